@@ -1,0 +1,1 @@
+"""The blueprint language: its schema, loader, lint and writer, and the bundled blueprints."""

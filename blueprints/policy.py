@@ -1,0 +1,47 @@
+"""Tables that say what an agent may do. The user's config has the same ones."""
+
+from typing import Annotated, Literal
+
+from tickwork.blueprints.values import Amount, AnyCase, Level, Positive, Table
+
+
+class Limits(Table):
+    max_cost_usd: Amount | None = None
+    max_tokens: Positive | None = None
+    max_minutes: Amount | None = None
+    max_agents: Positive | None = None
+
+
+class ToolSecurity(Table):
+    output: Level | None = None
+    clearance: Level | None = None
+
+
+class Security(Table):
+    taint_tracking: bool = False
+    tools: dict[str, ToolSecurity] = {}
+
+
+class Sandbox(Table):
+    kind: Annotated[Literal["none", "namespace", "container"], AnyCase] = "none"
+    network: bool = True
+    image: str | None = None
+    mounts: tuple[str, ...] = ()
+    on_unavailable: Annotated[Literal["error", "warn"], AnyCase] = "error"
+
+
+class ReadPaths(Table):
+    allow: tuple[str, ...] = ()
+
+
+class SafeCommands(Table):
+    shell: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+
+
+class McpServer(Table):
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    url: str | None = None
+    headers: dict[str, str] = {}

@@ -1,0 +1,32 @@
+"""Tools as the systems see them: descriptions and outcomes, with no code behind them."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tickwork.blueprints.errors import TickworkError
+from tickwork.components.entries import INTERNAL, FileRef
+
+
+class ToolSpec(Struct, frozen=True, omit_defaults=True):
+    name: str
+    description: str
+    schema: dict[str, Any]  # JSON Schema of the arguments
+    read_only: bool = False  # safe to run beside other calls, and again after a crash
+    permission: Literal["allow", "ask"] = "allow"  # unless the user or the blueprint says otherwise
+    output: int = INTERNAL  # the taint level of its results
+    local: bool = False  # known not to send data off the machine
+    needs: Literal["workdir", "person"] | None = None  # withheld from a run that has none
+
+
+class ToolOutput(Struct, frozen=True, omit_defaults=True):
+    text: str
+    is_error: bool = False
+    file: FileRef | None = None  # the one file that was read or written
+    content: str | None = None  # that file's new text, after a write
+    taint: int | None = None  # where the level depends on the call
+    warning: str | None = None  # for the user, not the model
+
+
+class ToolError(TickworkError):
+    """Raised in a tool, its message becomes the call's error result."""

@@ -1,0 +1,57 @@
+"""The user's configuration."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from tickwork.blueprints.policy import McpServer, ReadPaths, SafeCommands, Sandbox, Security
+from tickwork.blueprints.values import AnyCase, Count, Permission, Positive, Table
+
+Api = Literal["anthropic", "openai-chat", "openai-responses", "gemini"]
+
+
+class Capacity(Table):
+    """Keys of a provider that one of its models may set again."""
+
+    context_window: Positive | None = None
+    max_output_tokens: Positive | None = None
+    max_concurrent: Positive | None = None
+    requests_per_minute: Positive | None = None
+    tokens_per_minute: Positive | None = None
+
+
+class ProviderConfig(Capacity):
+    api: Annotated[Api, AnyCase] | None = None
+    base_url: str | None = None
+    api_key_env: str | None = None
+    stream: bool = True
+
+
+class ModelConfig(Capacity):
+    pass
+
+
+class Retry(Table):
+    attempts: Positive = 6
+    base_ms: Count = 1000
+
+
+class Web(Table):
+    allow_private: bool = False
+
+
+class Config(Table):
+    """Providers, models and what the user grants to blueprints."""
+
+    default_model: str | None = None
+    max_concurrent_tools: Positive = 256
+    providers: dict[str, ProviderConfig] = {}
+    models: dict[str, ModelConfig] = {}
+    retry: Retry = Field(default_factory=Retry)
+    tool_permissions: dict[str, Permission] = {}
+    security: Security = Field(default_factory=Security)
+    sandbox: Sandbox | None = None
+    read_paths: ReadPaths = Field(default_factory=ReadPaths)
+    safe_commands: SafeCommands = Field(default_factory=SafeCommands)
+    mcp_servers: dict[str, McpServer] = {}
+    web: Web = Field(default_factory=Web)

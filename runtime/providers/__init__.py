@@ -1,0 +1,1 @@
+"""Model providers, and the gateway through which every model call passes."""

@@ -1,0 +1,1 @@
+"""A durable, cache-friendly runtime for LLM agents."""
