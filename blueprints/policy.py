@@ -1,8 +1,10 @@
 """Tables that say what an agent may do. The user's config has the same ones."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from tickwork.blueprints.values import Amount, AnyCase, Level, Positive, Table
+from pydantic import model_validator
+
+from tickwork.blueprints.values import Amount, AnyCase, ByTool, Level, Positive, Table, ToolName
 
 
 class Limits(Table):
@@ -19,7 +21,7 @@ class ToolSecurity(Table):
 
 class Security(Table):
     taint_tracking: bool = False
-    tools: dict[str, ToolSecurity] = {}
+    tools: ByTool[ToolSecurity] = {}
 
 
 class Sandbox(Table):
@@ -36,7 +38,7 @@ class ReadPaths(Table):
 
 class SafeCommands(Table):
     shell: tuple[str, ...] = ()
-    tools: tuple[str, ...] = ()
+    tools: tuple[ToolName, ...] = ()
 
 
 class McpServer(Table):
@@ -45,3 +47,11 @@ class McpServer(Table):
     env: dict[str, str] = {}
     url: str | None = None
     headers: dict[str, str] = {}
+
+    @model_validator(mode="after")
+    def _has_one_transport(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("needs either command or url")
+        if self.headers if self.command else (self.args or self.env):
+            raise ValueError("args and env go with command, and headers with url")
+        return self

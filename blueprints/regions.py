@@ -1,12 +1,29 @@
 """The `[context]` and `[compaction]` tables: what an agent remembers, and what it gives up."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from tickwork.blueprints.values import AnyCase, Count, Positive, Share, Table
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+
+from tickwork.blueprints.models import model_id
+from tickwork.blueprints.values import (
+    AnyCase,
+    Count,
+    JsonTable,
+    Positive,
+    Share,
+    Table,
+    ToolName,
+    respell,
+)
 
 CONVERSATION = "conversation"
 INSTRUCTIONS = "stage_instructions"
 TASK = "task"
+TOOL_RESULTS = "tool_results"
+NO_ITEM_LIMIT = 10**9
+
+# Stands for the region's name in `seed = "input"`, until the layout fills it in.
+_OWN_NAME = "{region}"
 
 RegionKind = Literal[
     "pinned",
@@ -22,12 +39,19 @@ RegionKind = Literal[
 
 
 class SeedTool(Table):
-    name: str
-    args: dict[str, Any] = {}
+    name: ToolName
+    args: JsonTable = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, written: Any) -> Any:
+        return {"name": written} if isinstance(written, str) else written
 
 
 class Seed(Table):
     """Where a region's first contents come from. Exactly one source is set."""
+
+    also_written: ClassVar = ("tool",)
 
     caller: str | None = None
     literal: str | None = None
@@ -37,9 +61,38 @@ class Seed(Table):
     tools: tuple[SeedTool, ...] = ()
     refresh: Annotated[Literal["once", "each_stage"], AnyCase] = "once"
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_short_forms(cls, written: Any) -> Any:
+        if isinstance(written, str):
+            words = {"input": _OWN_NAME, "task": TASK, "task_input": TASK}
+            return {"caller": words.get(written.strip().lower(), written)}
+        if isinstance(written, dict) and "tool" in written:
+            return respell({**written, "tool": [written["tool"]]}, tool="tools")
+        return written
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        sources = (
+            self.caller,
+            self.literal is not None,
+            self.files,
+            self.glob,
+            self.command,
+            self.tools,
+        )
+        if sum(map(bool, sources)) != 1:
+            raise ValueError(
+                "needs exactly one of caller, literal, files, glob, command, tool and tools"
+            )
+        return self
+
+
+_HashMap = BeforeValidator(lambda kind: "hashmap" if kind == "hash_map" else kind)
+
 
 class RegionSpec(Table):
-    kind: Annotated[RegionKind, AnyCase] = "temporary"
+    kind: Annotated[RegionKind, _HashMap, AnyCase] = "temporary"
     budget: Share | None = None
     max_tokens: Positive | None = None
     min_tokens: Positive | None = None
@@ -70,6 +123,21 @@ class RegionSpec(Table):
         return max(share, self.min_tokens or 0)
 
 
+def named(name: str, region: RegionSpec) -> RegionSpec:
+    """The region with what its name implies."""
+    implied: dict[str, Any] = {}
+    if "kind" not in region.model_fields_set:
+        if name in (TASK, INSTRUCTIONS):
+            implied["kind"] = "pinned"
+        elif name == CONVERSATION:
+            implied["kind"] = "sliding_window"
+            if "max_items" not in region.model_fields_set:
+                implied["max_items"] = NO_ITEM_LIMIT
+    if region.seed.caller == _OWN_NAME if region.seed else name == TASK:
+        implied["seed"] = Seed(caller=name)
+    return region.model_copy(update=implied) if implied else region
+
+
 class FileTracking(Table):
     region: str = "files"
     track_reads: bool = True
@@ -79,6 +147,11 @@ class FileTracking(Table):
 
 class StageContext(Table):
     regions: dict[str, RegionSpec] = {}
+
+    @field_validator("regions")
+    @classmethod
+    def _apply_names(cls, regions: dict[str, RegionSpec]) -> dict[str, RegionSpec]:
+        return {name: named(name, region) for name, region in regions.items()}
 
 
 class Context(StageContext):
@@ -97,7 +170,12 @@ class Compaction(Table):
     summarizer: Annotated[Literal["model", "structural"], AnyCase] = "model"
     system_prompt: str | None = None
     max_summary_tokens: Positive = 600
-    temperature: float | None = None
+    temperature: Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)] | None = None
+
+    @field_validator("model")
+    @classmethod
+    def _name_provider(cls, model: str | None, info: ValidationInfo) -> str | None:
+        return model if model is None or info.data.get("provider") else model_id(model)
 
     @property
     def model_id(self) -> str | None:

@@ -1,12 +1,25 @@
 """The `[stages.NAME]` table and the tables inside it."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
+from tickwork.blueprints.models import ModelChoice as ModelChoice
 from tickwork.blueprints.policy import Sandbox, Security
 from tickwork.blueprints.regions import CONVERSATION, StageContext
-from tickwork.blueprints.values import Amount, AnyCase, Count, Permission, Positive, Table
+from tickwork.blueprints.schemas import compile_schema
+from tickwork.blueprints.values import (
+    Amount,
+    AnyCase,
+    ByTool,
+    Count,
+    JsonTable,
+    Permission,
+    Positive,
+    Table,
+    ToolName,
+    respell,
+)
 
 Mode = Literal[
     "autonomous", "output", "fan_out", "chat", "interactive_points", "interactive", "fan_out_merge"
@@ -14,25 +27,26 @@ Mode = Literal[
 Condition = Literal["always", "llm_choice", "error", "max_iterations", "dead_end", "stuck"]
 
 
-class ModelChoice(Table):
-    """Every way to write `model` is held as this table."""
-
-    models: tuple[str, ...] = ()  # "provider/name", in order of preference, fallbacks included
-    allow_user_default: bool = True
-    request_timeout_secs: Amount | None = None
-    parameters: dict[str, Any] = {}
+def _implying(table: Any, key: str, **defaults: str) -> Any:
+    """The table, with other defaults if it sets `key`."""
+    return {**defaults, **table} if isinstance(table, dict) and table.get(key) else table
 
 
 class Route(Table):
     region: str | None = None
     max_result_tokens: Positive | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_region(cls, written: Any) -> Any:
+        return {"region": written} if isinstance(written, str) else written
+
 
 class ToolRouting(Table):
     default_region: str = CONVERSATION
     max_result_tokens: Positive | None = None
-    overrides: dict[str, Route] = {}
-    max_result_tokens_per_tool: dict[str, Positive] = {}
+    overrides: ByTool[Route] = {}
+    max_result_tokens_per_tool: ByTool[Positive] = {}
     persist: bool = True
 
 
@@ -40,8 +54,15 @@ class Output(Table):
     format: Annotated[str, AnyCase] | None = None
     instructions: str | None = None
     example: str | None = None
-    json_schema: dict[str, Any] | None = Field(None, alias="schema")
+    json_schema: JsonTable | None = Field(default=None, alias="schema")
     validator: str | None = None
+
+    @field_validator("json_schema")
+    @classmethod
+    def _compiles(cls, schema: dict[str, Any] | None) -> dict[str, Any] | None:
+        if schema is not None:
+            compile_schema(schema)
+        return schema
 
 
 class Acceptance(Table):
@@ -69,6 +90,8 @@ class Hooks(Table):
 
 
 class InteractionPoint(Table):
+    also_written: ClassVar = ("choices", "followups")
+
     name: str
     prompt: str = ""
     required: bool = True
@@ -80,10 +103,16 @@ class InteractionPoint(Table):
     document_region: str | None = None
     unattended: Annotated[Literal["auto_approve", "ask"], AnyCase] = "auto_approve"
 
+    @model_validator(mode="before")
+    @classmethod
+    def _respell(cls, written: Any) -> Any:
+        table = respell(written, choices="options", followups="directives")
+        return _implying(table, "options", style="multiple_choice")
+
 
 class Gate(Table):
     require_modifications: bool = False
-    tools: tuple[str, ...] = ()
+    tools: tuple[ToolName, ...] = ()
     region: str | None = None
     require_regions: tuple[str, ...] = ()
     require_region_updated: str | None = None
@@ -112,6 +141,11 @@ class Edge(Table):
     transform_config: TransformConfig | None = None
     gate: Gate | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _hint_asks_the_model(cls, written: Any) -> Any:
+        return _implying(written, "hint", condition="llm_choice")
+
     @property
     def normal(self) -> bool:
         return self.condition in ("always", "llm_choice")
@@ -120,6 +154,12 @@ class Edge(Table):
 class ItemsFrom(Table):
     glob: str | None = None
     input: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if bool(self.glob) == bool(self.input):
+            raise ValueError("needs either glob or input")
+        return self
 
 
 class Overridable(Table):
@@ -137,11 +177,11 @@ class Stage(Overridable):
     description: str = ""
     system_prompt: str = ""
     context: StageContext | None = None
-    available_tools: tuple[str, ...] = ()
+    available_tools: tuple[ToolName, ...] = ()
     available_connectors: tuple[str, ...] = ()
-    required_tools: tuple[str, ...] = ()
+    required_tools: tuple[ToolName, ...] = ()
     allow_blocking_tools: bool = False
-    tool_permissions: dict[str, Permission] = {}
+    tool_permissions: ByTool[Permission] = {}
     sandbox: Sandbox | None = None
     security: Security | None = None
     tool_timeout_secs: Amount = 120
@@ -164,7 +204,17 @@ class Stage(Overridable):
     merge_stage: str | None = None
     results_region: str | None = None
     max_workers: Count = 30
-    max_items: Positive | None = None
+    max_items: Count | None = None
     max_attempts: Positive = 3
     on_worker_failure: Annotated[Literal["continue", "fail_all"], AnyCase] = "continue"
     items_from: ItemsFrom | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _points_set_the_mode(cls, written: Any) -> Any:
+        return _implying(written, "interaction_points", mode="interactive_points")
+
+    @field_validator("max_items")
+    @classmethod
+    def _zero_is_no_cap(cls, cap: int | None) -> int | None:
+        return cap or None

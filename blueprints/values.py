@@ -1,14 +1,44 @@
 """The base of every table, and the value types that tables share."""
 
-from typing import Annotated, Literal
+import json
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    SerializationInfo,
+)
+
+from tickwork.blueprints.source import MAX_DEPTH
+
+V = TypeVar("V")
+
+TOOL_ALIASES = {"bash": "shell"}
 
 
 class Table(BaseModel):
     """A TOML table that accepts no unknown key."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, defer_build=True, serialize_by_alias=True
+    )
+
+    # Keys that a validator turns into fields.
+    also_written: ClassVar[tuple[str, ...]] = ()
+
+
+def respell(table: Any, **spellings: str) -> Any:
+    """The table with each other spelling of a key replaced by the usual one."""
+    if not isinstance(table, dict):
+        return table
+    for other, usual in spellings.items():
+        if other in table and usual in table:
+            raise ValueError(f"{other} is another name for {usual}; keep one of them")
+    return {spellings.get(key, key): value for key, value in table.items()}
 
 
 def _fold_case(value: object) -> object:
@@ -18,12 +48,37 @@ def _fold_case(value: object) -> object:
 def _read_percent(value: object) -> float:
     text = value.strip() if isinstance(value, str) else ""
     try:
-        share = float(text[:-1]) / 100 if text.endswith("%") else 0
+        share = round(float(text[:-1]) / 100, 10) if text.endswith("%") else 0
     except ValueError:
         share = 0
     if not 0 < share <= 1:
-        raise ValueError(f'{value!r} is not a percentage from 0 to 100; write it like "30%"')
+        raise ValueError(f'{value!r:.60} is not a percentage from 0 to 100; write it like "30%"')
     return share
+
+
+def _is_json(value: object, *, nulls: bool, depth: int = 0) -> bool:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return depth < MAX_DEPTH and all(_is_json(v, nulls=nulls, depth=depth + 1) for v in value)
+    if isinstance(value, float):
+        return abs(value) < float("inf")
+    return nulls if value is None else isinstance(value, str | int)
+
+
+def _read_json(value: object) -> object:
+    try:
+        value = json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"expected a table, or text that holds a JSON object: {error}") from None
+    if not _is_json(value, nulls=True):
+        raise ValueError(f"must be JSON: no dates, inf or nan, and at most {MAX_DEPTH} levels deep")
+    return value
+
+
+def _write_json(table: dict[str, Any], info: SerializationInfo) -> Any:
+    """TOML has no null, so a table with one in it is written as JSON text."""
+    return json.dumps(table) if info.exclude_none and not _is_json(table, nulls=False) else table
 
 
 AnyCase = BeforeValidator(_fold_case)
@@ -39,3 +94,10 @@ Positive = Annotated[int, Field(gt=0, strict=True)]
 Amount = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
 Permission = Annotated[Literal["allow", "ask", "deny"], AnyCase]
 Level = Annotated[Literal["public", "internal", "private"], AnyCase]
+JsonTable = Annotated[
+    dict[str, Any],
+    BeforeValidator(_read_json, json_schema_input_type=dict[str, Any] | str),
+    PlainSerializer(_write_json),
+]
+ToolName = Annotated[str, AfterValidator(lambda name: TOOL_ALIASES.get(name, name))]
+ByTool = Annotated[dict[str, V], AfterValidator(lambda table: respell(table, **TOOL_ALIASES))]

@@ -1,0 +1,99 @@
+"""Building a blueprint so that all of its mistakes are reported together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic import ValidationError
+
+from tickwork.blueprints import references, rules, scripts
+from tickwork.blueprints.errors import BlueprintError
+from tickwork.blueprints.source import Finding, Key, Source, nearest
+from tickwork.blueprints.strict import MAX_PROBLEMS, explain, locate
+
+if TYPE_CHECKING:
+    from tickwork.blueprints.blueprint import Blueprint
+
+B = TypeVar("B", bound="Blueprint")
+
+MAX_STAGES = 500
+MAX_REGIONS = 200
+
+
+def checked(model: type[B], data: Any, build: Callable[[Any], B], source: Source) -> B:
+    if excess := next(_excess(data), None):
+        raise BlueprintError([Source(file=source.file).problem(*excess)])
+    try:
+        blueprint = build(data)
+    except ValidationError as error:
+        found = list(islice(explain(model, error), MAX_PROBLEMS + 1))
+        rest = _remaining(data, [key for key, _ in found], build, source.folder)
+        raise BlueprintError(locate(chain(found, rest), source)) from None
+    if problems := locate(_mistakes(blueprint, source.folder, []), source):
+        raise BlueprintError(problems)
+    return blueprint
+
+
+def warnings(blueprint: Blueprint) -> Iterator[Finding]:
+    yield from ((key, message) for key, message, fatal in rules.breaches(blueprint) if not fatal)
+    yield from scripts.stray_rhai(blueprint.folder)
+
+
+def _excess(data: Any) -> Iterator[Finding]:
+    """The limits, checked on the raw tables so that refusing costs no validation."""
+
+    def table(owner: Any, key: str) -> Any:
+        return owner.get(key) if isinstance(owner, dict) else getattr(owner, key, None)
+
+    def entries(owner: Any, key: str) -> dict[str, Any]:
+        return found if isinstance(found := table(owner, key), dict) else {}
+
+    stages = entries(data, "stages")
+    if len(stages) > MAX_STAGES:
+        yield ("stages",), f"has {len(stages)} stages; the limit is {MAX_STAGES}"
+    layouts = (entries(table(owner, "context"), "regions") for owner in (data, *stages.values()))
+    if (count := len(set(chain.from_iterable(layouts)))) > MAX_REGIONS:
+        yield ("context", "regions"), f"has {count} regions; the limit is {MAX_REGIONS}"
+
+
+def _mistakes(blueprint: Blueprint, folder: Path | None, failed: list[Key]) -> Iterator[Finding]:
+    """What is wrong between keys, except what may only follow from the `failed` keys' absence."""
+    yield from references.unknown_stages(blueprint)
+    if not any(nearest(str(key[-1]), ("context", "regions")) for key in failed):
+        yield from references.unknown_regions(blueprint)
+    yield from scripts.unusable(blueprint, folder)
+    damaged = {key[:-1] for key in failed}
+    for key, message, fatal in rules.breaches(blueprint):
+        if fatal and key[:-1] not in damaged and key[:-2] not in damaged - {()}:
+            yield key, message
+
+
+def _remaining(
+    data: Any, failed: list[Key], build: Callable[[Any], Blueprint], folder: Path | None
+) -> Iterator[Finding]:
+    """The mistakes in what is left of the blueprint without its failed keys."""
+    if not isinstance(data, dict) or not all(failed):
+        return
+    for key in failed:
+        data = _without(data, key)
+    agent = data.get("agent")
+    data["agent"] = {"name": "unnamed", **(agent if isinstance(agent, dict) else {})}
+    try:
+        blueprint = build(data)
+    except ValidationError:
+        return
+    yield from _mistakes(blueprint, folder, failed)
+
+
+def _without(table: dict[Any, Any], key: Key, parent: str | int = "") -> dict[Any, Any]:
+    """A copy without the key. A stage or region stays as an empty table, for those who name it."""
+    copy, (name, *rest) = dict(table), key
+    inner = copy.pop(name, None)
+    if isinstance(inner, dict) and rest and (rest[0] in inner or name == "agent"):
+        copy[name] = _without(inner, tuple(rest), name)
+    elif parent in ("stages", "regions"):
+        copy[name] = {}
+    return copy

@@ -1,0 +1,66 @@
+"""The `model` key, and the ways to write it."""
+
+import re
+from typing import Any, ClassVar
+
+from pydantic import field_validator, model_validator
+
+from tickwork.blueprints.source import unknown
+from tickwork.blueprints.values import Amount, JsonTable, Table, respell
+
+_FAMILIES = {"anthropic": "claude-", "openai": r"gpt-|o\d", "google": "gemini-"}
+
+
+def model_id(written: object) -> str:
+    """`provider/name`, from that, from a table of the two, or from a vendor's own model name."""
+    if isinstance(written, dict):
+        for key in written.keys() - {"provider", "model"}:
+            raise ValueError(unknown("key", key, ("provider", "model")))
+        if not all(isinstance(part, str) for part in (written.get("model"), *written.values())):
+            raise ValueError('write it like { provider = "ollama", model = "qwen3" }')
+        written = "/".join(written[key].strip() for key in ("provider", "model") if key in written)
+    if isinstance(written, str):
+        written = written.strip()
+        if re.fullmatch(r"[^/\s]+/.+", written):
+            return written
+        for provider, prefix in _FAMILIES.items():
+            if re.match(prefix, written):
+                return f"{provider}/{written}"
+    raise ValueError(f'{written!r:.80} does not name a provider and a model; write "provider/name"')
+
+
+class ModelChoice(Table):
+    """Every way to write `model` is held as this table."""
+
+    also_written: ClassVar = ("provider", "model", "fallbacks")
+
+    models: tuple[str, ...] = ()  # "provider/name", in order of preference, fallbacks included
+    allow_user_default: bool = True
+    request_timeout_secs: Amount | None = None
+    parameters: JsonTable = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather(cls, written: Any) -> Any:
+        if isinstance(written, cls):
+            return written
+        table = dict(written) if isinstance(written, dict) else {"models": written}
+        first = {key: table.pop(key) for key in ("provider", "model") if key in table}
+        named = [first] if first else []
+        for key in ("models", "fallbacks"):
+            more = table.pop(key, ())
+            named += more if isinstance(more, list | tuple) else [more]
+        if table.keys() - cls.model_fields.keys():
+            return table  # A misspelt key explains more than what its absence would cause.
+        return {"models": tuple(dict.fromkeys(map(model_id, named))), **table}
+
+    @field_validator("parameters")
+    @classmethod
+    def _check_parameters(cls, written: dict[str, Any]) -> dict[str, Any]:
+        parameters: dict[str, Any] = respell(written, max_tokens="max_output_tokens")
+        limit = parameters.get("max_output_tokens", 1)
+        if type(limit) is not int or limit < 1:
+            raise ValueError(f"the output limit must be a whole number above 0, found {limit!r}")
+        if type(parameters.get("temperature", 0)) not in (int, float):
+            raise ValueError("temperature must be a number")
+        return parameters

@@ -1,0 +1,151 @@
+"""Keys that are right alone but wrong together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from tickwork.blueprints.derived import declared
+from tickwork.blueprints.references import names_in
+from tickwork.blueprints.regions import CONVERSATION, INSTRUCTIONS, RegionSpec
+from tickwork.blueprints.source import Key, unknown
+from tickwork.blueprints.stages import Edge, InteractionPoint, Stage
+from tickwork.blueprints.values import Table
+
+if TYPE_CHECKING:
+    from tickwork.blueprints.blueprint import Blueprint
+
+
+class Breach(NamedTuple):
+    key: Key
+    message: str
+    fatal: bool = True
+
+
+_KIND_KEYS = {
+    "sliding_window": ("max_items", "strategy", "overflow", "compact_count"),
+    "compacting": ("compact_at", "threshold_tokens"),
+    "compact_history": ("source_region",),
+    "hashmap": ("max_entries",),
+    "custom": ("script", "persistent"),
+}
+_FAN_OUT_KEYS = (
+    *("worker_stage", "worker_agent", "split_prompt", "merge_stage", "results_region"),
+    *("max_workers", "max_items", "max_attempts", "on_worker_failure", "items_from"),
+)
+_STUCK_KEYS = tuple(name for name in Edge.model_fields if name.startswith("stuck_after"))
+
+
+def breaches(blueprint: Blueprint) -> Iterator[Breach]:
+    yield from _agent(blueprint)
+    for key, name, region in declared(blueprint):
+        yield from _region(region, key, name)
+    for name, stage in blueprint.stages.items():
+        at = ("stages", name)
+        yield from _stage(stage, at)
+        for target, edge in (stage.transitions or {}).items():
+            yield from _edge(edge, (*at, "transitions", target))
+        for index, point in enumerate(stage.interaction_points):
+            yield from _point(point, (*at, "interaction_points", index))
+
+
+def _only_with(
+    table: Table, at: Key, setting: str, value: str, *keys: str, fatal: bool = True
+) -> Iterator[Breach]:
+    """Keys that need a setting. One that restates its default does no harm, and only warns."""
+    if getattr(table, setting) != value:
+        for key in keys:
+            if key in table.model_fields_set:
+                changed = getattr(table, key) != type(table).model_fields[key].default
+                message = f'has no effect without {setting} = "{value}"'
+                yield Breach((*at, key), message, fatal and changed)
+
+
+def _agent(blueprint: Blueprint) -> Iterator[Breach]:
+    context, compaction = blueprint.context, blueprint.compaction
+    if not blueprint.agent.name.strip():
+        yield Breach(("agent", "name"), "must not be empty")
+    if not blueprint.stages:
+        yield Breach(("stages",), "needs at least one stage; add a table such as [stages.work]")
+    if context.target >= context.high_water:
+        key = "target" if "target" in context.model_fields_set else "high_water"
+        shares = (
+            f"target ({context.target:.0%}) must be below high_water ({context.high_water:.0%})"
+        )
+        yield Breach(("context", key), shares)
+    yield from _only_with(context, ("context",), "on_pressure", "handoff", "handoff_at")
+    if compaction.provider and not compaction.model:
+        yield Breach(("compaction", "provider"), "needs a model beside it")
+    for_a_model = ("model", "system_prompt", "temperature")
+    yield from _only_with(
+        compaction, ("compaction",), "summarizer", "model", *for_a_model, fatal=False
+    )
+    for index, inheritance in enumerate(blueprint.transforms):
+        for position, mapping in enumerate(inheritance.mappings):
+            at = ("transforms", index, "mappings", position)
+            yield from _only_with(mapping, at, "transform", "extract", "fields")
+            if mapping.transform == "extract" and not mapping.fields:
+                yield Breach((*at, "transform"), "needs the fields to extract")
+
+
+def _region(region: RegionSpec, at: Key, name: str) -> Iterator[Breach]:
+    for kind, keys in _KIND_KEYS.items():
+        yield from _only_with(region, at, "kind", kind, *keys)
+    if region.kind == "sliding_window":
+        yield from _only_with(region, at, "strategy", "bulk", "overflow", fatal=False)
+        yield from _only_with(region, at, "strategy", "compact", "compact_count", fatal=False)
+    fixed = {CONVERSATION: "sliding_window", INSTRUCTIONS: "pinned"}.get(name, region.kind)
+    if region.kind != fixed:
+        yield Breach((*at, "kind"), f'{name} must have kind = "{fixed}"')
+    if region.min_tokens and region.budget is None:
+        yield Breach((*at, "min_tokens"), "has no effect without a budget")
+    elif region.min_tokens and region.min_tokens > (region.max_tokens or region.min_tokens):
+        yield Breach((*at, "min_tokens"), f"is above max_tokens ({region.max_tokens})")
+    if region.required_message and not region.required:
+        yield Breach((*at, "required_message"), "has no effect without required = true", False)
+    if region.source_region == name:
+        yield Breach((*at, "source_region"), "must name another region")
+
+
+def _stage(stage: Stage, at: Key) -> Iterator[Breach]:
+    yield from _only_with(stage, at, "mode", "fan_out", *_FAN_OUT_KEYS)
+    yield from _only_with(stage, at, "mode", "interactive_points", "interaction_points")
+    if stage.mode == "fan_out" and bool(stage.worker_stage) == bool(stage.worker_agent):
+        yield Breach((*at, "mode"), "a fan-out needs either worker_stage or worker_agent")
+    if stage.items_from and stage.split_prompt:
+        yield Breach((*at, "split_prompt"), "has no effect with items_from", False)
+    if stage.mode == "chat" and stage.nudge:
+        yield Breach((*at, "nudge"), "has no effect in a chat stage", False)
+    connected = tuple(f"{server}__" for server in stage.available_connectors)
+    offered = {*stage.available_tools, "submit_output", "fan_out"}
+    for key, tool in names_in(stage, at, "required_tools"):
+        if tool not in offered and not tool.startswith(connected):
+            yield Breach(key, f"{tool!r} must also be in available_tools")
+    for target, edge in (stage.transitions or {}).items() if stage.merge_stage else ():
+        if edge.normal != (target == stage.merge_stage):
+            message = f"has no effect: merge_stage is the normal edge, to {stage.merge_stage!r}"
+            yield Breach((*at, "transitions", target), message, False)
+
+
+def _edge(edge: Edge, at: Key) -> Iterator[Breach]:
+    yield from _only_with(edge, at, "condition", "stuck", *_STUCK_KEYS)
+    yield from _only_with(edge, at, "transform", "custom", "transform_config")
+    if edge.transform == "custom" and edge.transform_config is None:
+        yield Breach((*at, "transform"), "needs a transform_config")
+    fates: dict[str, str | int] = {}
+    listed = names_in(edge.transform_config, (*at, "transform_config"), "carry", "compact", "clear")
+    for key, region in listed:
+        if fates.setdefault(region, key[-2]) != key[-2]:
+            yield Breach(key, f"{region!r} is already listed under {fates[region]}")
+    if edge.gate and not edge.gate.require_modifications:
+        for key, _ in names_in(edge.gate, (*at, "gate"), "tools", "region"):
+            yield Breach(key, "has no effect without require_modifications = true")
+
+
+def _point(point: InteractionPoint, at: Key) -> Iterator[Breach]:
+    yield from _only_with(point, at, "style", "multiple_choice", "options", fatal=False)
+    if point.style == "multiple_choice" and not point.options:
+        yield Breach((*at, "style"), "needs options to choose from")
+    for key, option in names_in(point, at, "directives", "edit_options", "abort_options"):
+        if point.options and option not in point.options:
+            yield Breach(key, unknown("option", option, point.options))

@@ -1,0 +1,83 @@
+"""The code that a blueprint names. Nothing here runs it."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tickwork.blueprints.derived import declared
+from tickwork.blueprints.references import names_in
+from tickwork.blueprints.source import Finding, Key
+from tickwork.blueprints.stages import Hooks
+from tickwork.blueprints.strict import NO_RHAI
+
+if TYPE_CHECKING:
+    from tickwork.blueprints.blueprint import Blueprint
+
+
+def python_files(blueprint: Blueprint) -> Iterator[tuple[Key, str, str | None]]:
+    """Each key that names a Python file, the file, and the function that it must define."""
+
+    def defining(function: str | None, *found: Finding) -> list[tuple[Key, str, str | None]]:
+        return [(key, file, function) for key, file in found]
+
+    agent = blueprint.agent
+    yield from defining(None, *names_in(agent, ("agent",), "tools"))
+    yield from defining("validate", *names_in(agent.output, ("agent", "output"), "validator"))
+    for key, _, region in declared(blueprint):
+        yield from defining("render", *names_in(region, key, "script"))
+    for name, stage in blueprint.stages.items():
+        at = ("stages", name)
+        yield from defining("validate", *names_in(stage.output, (*at, "output"), "validator"))
+        yield from defining("check", *names_in(stage.acceptance, (*at, "acceptance"), "script"))
+        for point in Hooks.model_fields:
+            yield from defining(point, *names_in(stage.hooks, (*at, "hooks"), point))
+
+
+def code(blueprint: Blueprint) -> list[str]:
+    lines = [f"Python file {file}" for _, file, _ in python_files(blueprint)]
+    for stage in blueprint.stages.values():
+        if stage.acceptance and stage.acceptance.command:
+            lines.append(f"acceptance command: {stage.acceptance.command}")
+    for name, server in blueprint.mcp_servers.items():
+        target = shlex.join([server.command, *server.args]) if server.command else server.url
+        lines.append(f"MCP server {name}: {target}")
+    return list(dict.fromkeys(lines))
+
+
+def unusable(blueprint: Blueprint, folder: Path | None) -> Iterator[Finding]:
+    for key, file, function in python_files(blueprint):
+        if reason := _fault(file, function, folder):
+            yield key, reason
+
+
+def _fault(file: str, function: str | None, folder: Path | None) -> str | None:
+    if file.lower().endswith(".rhai"):
+        return NO_RHAI
+    if not file.endswith(".py"):
+        return f"{file!r} is not a Python file; its name must end in .py"
+    if folder is None:
+        return f"there is no folder to find {file!r} in; use Blueprint.load, or from_toml(folder=)"
+    try:
+        path = (folder / file).resolve()
+        if not path.is_relative_to(folder):
+            return f"{file!r} is outside the blueprint's folder; move it inside"
+        if not path.is_file():
+            return f"there is no file {file!r} in the blueprint's folder"
+        text = path.read_bytes()
+        names = compile(text, file, "exec", dont_inherit=True).co_names
+    except SyntaxError as error:
+        return f"{file}:{error.lineno or 1}: {error.msg}"
+    except (OSError, ValueError, RuntimeError) as error:
+        return f"{file!r} cannot be read: {error}"
+    if function and function not in names and b"import *" not in text:
+        return f"{file!r} must define {function}(ctx)"
+    return None
+
+
+def stray_rhai(folder: Path | None) -> Iterator[Finding]:
+    for pattern in ("*.rhai", "tools/*.rhai") if folder else ():
+        for path in sorted(folder.glob(pattern)) if folder else ():
+            yield (), f"{pattern.replace('*.rhai', path.name)} is not used: {NO_RHAI}"

@@ -1,0 +1,216 @@
+"""TOML as people save it, and the way back from a key to its line."""
+
+import codecs
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tickwork.blueprints.errors import BlueprintError, Problem
+
+Key = tuple[str | int, ...]
+Finding = tuple[Key, str]
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 64
+
+# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+# Closing quotes are optional so that broken text is scanned once, without backtracking.
+_STRING = (
+    r'"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"{0,5}'
+    r"|'''(?:[^']++|'(?!''))*+'{0,5}"
+    r'|"(?:[^"\\\n]++|\\.)*+"?'
+    r"|'[^'\n]*+'?"
+)
+_COMMENT = r"#[^\n]*"
+
+
+def decode(data: bytes) -> str:
+    """Text with `\\n` line ends, from UTF-8, UTF-16 or UTF-32. Anything else is a ValueError."""
+    unmarked = {0: "utf-16-be", 1: "utf-16-le"}.get(data.find(b"\0", 0, 2), "utf-8")
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), unmarked)
+    try:
+        return _plain(data.decode(encoding))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"byte 0x{data[error.start]:02x} is not {encoding.upper()}; "
+            f"save the file as UTF-8 (at line {line})"
+        ) from None
+
+
+def _plain(text: str) -> str:
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def nearest(name: str, options: Iterable[str]) -> str | None:
+    """The option that `name` is probably a misspelling of."""
+    from difflib import get_close_matches
+
+    folded = {option[:80].lower(): option for option in options}
+    close = get_close_matches(name[:80].strip().lower(), folded, n=1)
+    return folded[close[0]] if close else None
+
+
+def unknown(what: str, name: object, options: Iterable[str]) -> str:
+    """Say that a name is unknown, and offer the nearest one or else all of them."""
+    names = list(options)
+    if close := nearest(str(name), names):
+        advice = f"did you mean {close!r}?"
+    elif names:
+        advice = f"choose from: {', '.join(names[:60])}{', ...' if names[60:] else ''}"
+    else:
+        advice = "none is declared"
+    return f"unknown {what} {name!r:.80}; {advice}"
+
+
+def dotted(key: Key) -> str:
+    """A key path as TOML spells it, with positions in lists counted from 0."""
+    text = ""
+    for part in key:
+        if isinstance(part, int):
+            text += f"[{part}]"
+        else:
+            text += f".{part}" if re.fullmatch(r"[\w-]+", part) else f'."{part}"'
+    return text.removeprefix(".")
+
+
+@dataclass(eq=False)
+class Source:
+    """Where a document came from. One that was built in code has no text."""
+
+    text: str = ""
+    file: str = ""
+    folder: Path | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> "Source":
+        source = cls(file=str(path), folder=path.parent.resolve())
+        try:
+            with path.open("rb") as stream:
+                data = stream.read(4 * MAX_BYTES + 8)
+            source._limit(len(data) // 4 - 1)
+            source.text = decode(data)
+        except OSError as error:
+            raise source._refusal(f"cannot be read: {error.strerror}") from None
+        except ValueError as error:
+            raise source._refusal(str(error)) from None
+        return source
+
+    def parse(self) -> dict[str, Any]:
+        try:
+            self._limit(len(self.text.encode()))
+            self.text = _plain(self.text)
+            # tomllib takes quadratic time in the parts of one key.
+            bare = re.sub(f"{_STRING}|{_COMMENT}", "_", self.text)
+            if re.search(rf"\.(?:[\w \t-]++\.){{{MAX_DEPTH}}}", bare):
+                raise RecursionError
+            return tomllib.loads(self.text)
+        except RecursionError:
+            raise self._refusal("is nested too deeply") from None
+        except ValueError as error:
+            raise self._refusal(f"not valid TOML: {error}") from None
+
+    def problem(self, key: Key, message: str) -> Problem:
+        """A problem on the line of this key, or of the nearest table around it."""
+        found = (self._lines.get(key[:size]) for size in range(len(key), 0, -1))
+        line = next(filter(None, found), 1 if self.text else 0)
+        return Problem(message, dotted(key), self.file, line)
+
+    def _limit(self, size: int) -> None:
+        if size > MAX_BYTES:
+            raise self._refusal("is larger than the limit of 1 MiB")
+
+    def _refusal(self, message: str) -> BlueprintError:
+        line = 0
+        if place := re.search(
+            r" \(at (?:line (\d+)(?:, (column \d+))?|end of document)\)$", message
+        ):
+            line = int(place[1]) if place[1] else self.text.rstrip().count("\n") + 1
+            message = message[: place.start()] + (f" ({place[2]})" if place[2] else "")
+            shown = self.text.split("\n")[line - 1 : line]
+            if shown and shown[0].strip():
+                message += f" in {shown[0].strip()!r:.100}"
+        return BlueprintError([Problem(message, file=self.file, line=line)])
+
+    @cached_property
+    def _lines(self) -> dict[Key, int]:
+        return _Scanner(self.text).scan()
+
+
+class _Scanner:
+    """Finds the line on which each key and list item of a valid document first appears."""
+
+    def __init__(self, text: str) -> None:
+        self.lines: dict[Key, int] = {}
+        self.line = 1
+        self.tokens = self._tokens(text)
+
+    def scan(self) -> dict[Key, int]:
+        table: Key = ()
+        lengths: Counter[Key] = Counter()
+        for token in self.tokens:
+            if token != "[":
+                self._pair(table, token)
+                continue
+            token = next(self.tokens)
+            repeated = token == "["
+            *parents, last = self._names(next(self.tokens) if repeated else token)
+            table = ()
+            for name in parents:
+                table += (name,)
+                if table in lengths:
+                    table += (lengths[table] - 1,)
+            table += (last,)
+            if repeated:
+                next(self.tokens)
+                lengths[table] += 1
+                table += (lengths[table] - 1,)
+            self._mark(table)
+        return self.lines
+
+    def _tokens(self, text: str) -> Iterator[str]:
+        # The last choice is a bare key or a scalar, which may be a date with a space in it.
+        pattern = (
+            rf"""{_STRING}|{_COMMENT}|[\n\[\]{{}}=,]|[^\s\[\]{{}}=,#"']+(?: \d\d:[\w:.+-]+)?"""
+        )
+        for token in re.findall(pattern, text):
+            if token[0] not in "\n#,":
+                yield token
+            self.line += token.count("\n")
+
+    def _names(self, token: str) -> list[str]:
+        names: list[str] = []
+        while token not in ("=", "]"):
+            quoted = token[0] in "\"'"
+            names += tomllib.loads(f"{token}=0") if quoted else filter(None, token.split("."))
+            token = next(self.tokens)
+        return names
+
+    def _mark(self, key: Key) -> None:
+        while key and key not in self.lines:
+            self.lines[key] = self.line
+            key = key[:-1]
+
+    def _pair(self, table: Key, token: str) -> None:
+        key = (*table, *self._names(token))
+        self._value(key, next(self.tokens))
+
+    def _value(self, key: Key, token: str) -> None:
+        self._mark(key)
+        if token == "[":
+            for index, item in enumerate(iter(self.tokens.__next__, "]")):
+                self._value((*key, index), item)
+        elif token == "{":
+            for name in iter(self.tokens.__next__, "}"):
+                self._pair(key, name)

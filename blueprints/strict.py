@@ -1,0 +1,76 @@
+"""Validation errors, said in the terms of the file that the user wrote."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any, TypeVar, get_args, get_origin
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from tickwork.blueprints.errors import BlueprintError, Problem
+from tickwork.blueprints.source import Finding, Key, Source, unknown
+from tickwork.blueprints.values import Table
+
+T = TypeVar("T", bound=Table)
+
+MAX_PROBLEMS = 100
+NO_RHAI = "Rhai scripts are not supported; write it in Python (see docs/blueprints.md)"
+
+_EXPECTED = {
+    "bool": "true or false",
+    "dict": "a table",
+    "float": "a number",
+    "int": "a whole number",
+    "model": "a table",
+    "string": "text in quotes",
+    "tuple": "a list in [ ]",
+}
+
+
+def validate(model: type[T], data: Mapping[str, Any], source: Source) -> T:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise BlueprintError(locate(explain(model, error), source)) from None
+
+
+def locate(findings: Iterable[Finding], source: Source) -> list[Problem]:
+    """The findings in the order of their lines, up to a number that somebody might read."""
+    found = dict.fromkeys(islice(findings, MAX_PROBLEMS + 1))
+    problems = sorted((source.problem(*finding) for finding in found), key=lambda p: p.line)
+    if len(problems) > MAX_PROBLEMS:
+        problems[-1] = Problem(f"stopped after {MAX_PROBLEMS} problems", file=source.file)
+    return problems
+
+
+def explain(model: type[Table], error: ValidationError) -> Iterator[Finding]:
+    for details in error.errors(include_url=False):
+        yield tuple(part for part in details["loc"] if part != "[key]"), _message(model, details)
+
+
+def _message(model: type[Table], error: ErrorDetails) -> str:
+    kind, key, value = error["type"], error["loc"], error["input"]
+    if kind == "extra_forbidden":
+        return NO_RHAI if key[-1] == "rhai" else unknown("key", key[-1], _keys(model, key[:-1]))
+    if kind == "literal_error":
+        return unknown("value", value, re.findall(r"'(\w[\w-]*)'", error["ctx"]["expected"]))
+    if kind == "missing":
+        return "is missing"
+    if kind == "value_error":
+        return str(error["ctx"]["error"])
+    wanted = _EXPECTED.get(kind.partition("_")[0])
+    said = f"expected {wanted}" if wanted else error["msg"].replace("Input should", "must")
+    found = "a table" if isinstance(value, dict) else f"{value!r:.60}"
+    return f"{said}, found {found}"
+
+
+def _keys(hint: Any, key: Key) -> list[str]:
+    """The keys of the table that `key` leads to, starting from the type `hint`."""
+    if isinstance(hint, type) and issubclass(hint, Table):
+        fields = {field.alias or name: field for name, field in hint.model_fields.items()}
+        if not key:
+            return [*fields, *hint.also_written]
+        return _keys(fields[key[0]].annotation, key[1:]) if key[0] in fields else []
+    rest = key[1:] if get_origin(hint) in (dict, tuple) else key
+    return [name for inner in get_args(hint) for name in _keys(inner, rest)]

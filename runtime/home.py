@@ -1,0 +1,52 @@
+"""The user's own folder: the configuration, installed blueprints and the store."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tickwork.blueprints.errors import BlueprintError
+from tickwork.blueprints.source import Source
+from tickwork.blueprints.strict import validate
+from tickwork.runtime.config import Config
+from tickwork.runtime.errors import ConfigError
+
+
+def home() -> Path:
+    """`$TICKWORK_HOME`, else the platform's folder for application data. It may not exist yet."""
+    if chosen := os.environ.get("TICKWORK_HOME"):
+        return Path(chosen).expanduser()
+    from platformdirs import user_data_path
+
+    return user_data_path("tickwork", appauthor=False)
+
+
+def config_path() -> Path:
+    return home() / "config.toml"
+
+
+def store_path() -> Path:
+    return home() / "runs.db"
+
+
+def blueprint_folder() -> Path:
+    return home() / "blueprints"
+
+
+def load_config(config: str | os.PathLike[str] | Mapping[str, Any] | Config | None) -> Config:
+    """A configuration from a file or a dict. None gives the defaults, and reads nothing."""
+    if config is None or isinstance(config, Config):
+        return config or Config()
+    try:
+        if isinstance(config, Mapping):
+            return validate(Config, config, Source(file="config"))
+        source = Source.read(Path(config).expanduser())
+        return validate(Config, source.parse(), source)
+    except BlueprintError as error:
+        raise ConfigError(str(error)) from None
+
+
+def user_config() -> Config:
+    """The user's `config.toml`, or the defaults if there is none."""
+    path = config_path()
+    return load_config(path if path.exists() else None)
