@@ -38,6 +38,10 @@ class Retry(Table):
 
 class Web(Table):
     allow_private: bool = False
+    allow_hosts: tuple[str, ...] = ()  # local or private ones, as "name" or "name:port"
+    search: Annotated[Literal["searxng", "brave"], AnyCase] = "searxng"
+    search_url: str | None = None
+    search_api_key_env: str = "BRAVE_API_KEY"
 
 
 class Config(Table):

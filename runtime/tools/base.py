@@ -1,0 +1,173 @@
+"""What a tool is, and `@tool`, which makes one of a function."""
+
+import asyncio
+import json
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial, update_wrapper
+from pathlib import Path
+from typing import Any, Generic, Literal, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
+
+from msgspec.structs import replace
+from pydantic import PydanticUserError
+from pydantic_core import to_jsonable_python
+
+from tickwork.blueprints.policy import Sandbox
+from tickwork.components.entries import LEVELS
+from tickwork.components.text import clean
+from tickwork.components.tools import ToolError, ToolOutput, ToolSpec
+from tickwork.runtime.config import Config
+from tickwork.runtime.errors import UsageError
+from tickwork.runtime.tools.signatures import Signature
+from tickwork.runtime.tools.threads import call_function
+
+__all__ = ["MAX_BYTES", "FunctionTool", "Tool", "ToolContext", "call_function", "tool"]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+MAX_BYTES = 16 << 20  # the most that a built-in tool returns
+
+
+@dataclass(frozen=True, slots=True)
+class ToolContext:
+    """The run that a call belongs to. A tool gets it by declaring a parameter of this type."""
+
+    deps: Any = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    run_id: str = ""
+    agent: str = ""
+    workdir: Path | None = None
+    config: Config = field(default_factory=Config)
+    sandbox: Sandbox | None = None
+    read_paths: tuple[str, ...] = ()
+
+
+class Tool:
+    """A description for the model, and the code behind it."""
+
+    def __init__(
+        self, spec: ToolSpec, run: Callable[[dict[str, Any], ToolContext], Awaitable[object]]
+    ) -> None:
+        self.spec, self._run = spec, run
+
+    def __repr__(self) -> str:
+        return f"<tool {self.spec.name}>"
+
+    async def call(self, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:
+        """Run the tool. Every failure but the caller's own cancellation is an error result."""
+        try:
+            return _as_output(await self._run(arguments, context))
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise
+            return ToolOutput(clean(explain(error)), is_error=True)
+
+
+class Options(TypedDict, total=False):
+    name: str
+    description: str
+    read_only: bool
+    permission: Literal["allow", "ask"]
+    output: Literal["public", "internal", "private"]
+    local: bool
+    needs: Literal["workdir", "person"]
+
+
+class FunctionTool(Tool, Generic[P, R]):
+    """A tool that can still be called as the function it was made of."""
+
+    def __init__(self, function: Callable[P, R], **options: Unpack[Options]) -> None:
+        update_wrapper(self, function, updated=())
+        self._function = function
+        name = options.get("name", getattr(function, "__name__", ""))
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name):
+            raise UsageError(
+                f"{name!r} cannot name a tool. Pass name= with up to 64 ASCII letters, digits, "
+                "'_' and '-', starting with a letter or '_'."
+            )
+        for key, valid in (("permission", ("allow", "ask")), ("output", LEVELS)):
+            if options.get(key, valid[0]) not in valid:
+                raise UsageError(f"tool {name!r}: {key} must be one of {', '.join(valid)}")
+        try:
+            self._signature = signature = Signature(function, hidden=ToolContext)
+        except (TypeError, NameError, PydanticUserError) as error:
+            reason = str(error).partition(". ")[0]
+            raise UsageError(
+                f"tool {name!r}: {reason}. Give it named parameters of types that JSON can "
+                "express, and pass anything else through ToolContext.deps."
+            ) from error
+        fields: dict[str, Any] = {"description": signature.description or name, **options}
+        fields.update(name=name, output=LEVELS.index(options.get("output", "internal")))
+        super().__init__(ToolSpec(schema=signature.schema, **fields), self._invoke)
+
+    def __call__(self, *args: P.args, **keywords: P.kwargs) -> R:
+        return self._function(*args, **keywords)
+
+    def _invoke(self, arguments: dict[str, Any], context: ToolContext) -> Awaitable[object]:
+        hidden = dict.fromkeys(self._signature.hidden, context)
+        return call_function(self._function, **self._signature.convert(arguments), **hidden)
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> FunctionTool[P, R]: ...
+
+
+@overload
+def tool(function: Callable[P, R], /, **options: Unpack[Options]) -> FunctionTool[P, R]: ...
+@overload
+def tool(**options: Unpack[Options]) -> _Decorator: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Options]) -> Any:
+    """Make a tool of a sync or async function, described by its signature and docstring.
+
+    name, description  replace the function's own
+    read_only          it may run beside other calls, and again after a crash
+    permission         "ask" makes each call wait for approval, unless the user allows the tool
+    output             the taint level of its results
+    local              it sends nothing off the machine
+    needs              it is withheld from a run with no "workdir", or no "person"
+    """
+    make = partial(FunctionTool, **options)
+    return make if function is None else make(function)
+
+
+def explain(error: BaseException) -> str:
+    """An exception in one message, without a traceback."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    kind, text = type(error).__name__, str(error)
+    if not text:
+        return kind
+    return text if isinstance(error, ToolError) else f"{kind}: {text}"
+
+
+def _as_output(value: object) -> ToolOutput:
+    if isinstance(value, str):
+        return ToolOutput(clean(value))
+    if isinstance(value, ToolOutput):
+        return replace(
+            value, text=clean(value.text), content=value.content and clean(value.content)
+        )
+    if value is None:
+        return ToolOutput("Done.")
+    try:
+        plain = value if isinstance(value, dict | list) else _as_json(value)
+        if not isinstance(plain, str):
+            plain = json.dumps(plain, ensure_ascii=False, default=_as_json)
+    except (TypeError, ValueError, RecursionError):
+        plain = _placeholder(value)
+    return ToolOutput(clean(plain))
+
+
+def _as_json(value: object) -> Any:
+    if isinstance(value, bytes | bytearray | memoryview):
+        return f"[binary data, {len(value)} bytes]"
+    return to_jsonable_python(value, fallback=_placeholder)
+
+
+def _placeholder(value: object) -> str:
+    return f"[{type(value).__name__} object, which is neither text nor JSON]"

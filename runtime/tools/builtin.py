@@ -1,0 +1,144 @@
+"""The built-in tools that do I/O.
+
+Their schemas are written out, and a tool's module is imported at its first call, so that listing
+them costs a run nothing at start-up.
+"""
+
+from collections.abc import Awaitable, Callable
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from tickwork.components.entries import PUBLIC
+from tickwork.components.tools import ToolSpec
+from tickwork.runtime.tools.base import Tool, ToolContext, call_function
+
+Schema = dict[str, Any]
+
+_TEXT: Schema = {"type": "string"}
+_PATH: Schema = {**_TEXT, "description": "Relative to the working directory."}
+_PATHS: Schema = {"type": "array", "items": _TEXT}
+_COUNT: Schema = {"type": "integer", "minimum": 1}
+
+_READ: dict[str, Any] = {"read_only": True, "local": True, "needs": "workdir"}
+_CHANGE: dict[str, Any] = {"permission": "ask", "local": True, "needs": "workdir"}
+_WEB: dict[str, Any] = {"read_only": True, "permission": "ask", "output": PUBLIC}
+_FACT: dict[str, Any] = {"read_only": True, "local": True, "output": PUBLIC}
+
+
+def builtin_tools() -> dict[str, Tool]:
+    """The tools that a stage may offer, by name."""
+    tools = [
+        _declare(
+            "reading.read_file",
+            "Read a text file, or `limit` lines of it from line `offset` (the first is 1).",
+            _READ,
+            {"path": _PATH},
+            {"offset": {**_COUNT, "minimum": 0}, "limit": _COUNT},
+        ),
+        _declare("reading.read_files", "Read several text files.", _READ, {"paths": _PATHS}),
+        _declare(
+            "reading.list_dir",
+            "List a folder, by default the working directory. Folders end with a slash.",
+            _READ,
+            optional={"path": _PATH},
+        ),
+        _declare(
+            "reading.grep",
+            "Find the lines that match a regular expression in a file or below a folder, "
+            "as path:line:text. Start the pattern with (?i) to ignore case.",
+            _READ,
+            {"pattern": _TEXT},
+            {"path": _PATH},
+        ),
+        _declare(
+            "reading.glob",
+            "List the files whose paths match a pattern, such as src/**/*.{py,md}.",
+            _READ,
+            {"pattern": _TEXT},
+        ),
+        _declare(
+            "writing.write_file",
+            "Create or replace a text file, and any folders above it.",
+            _CHANGE,
+            {"path": _PATH, "content": _TEXT},
+        ),
+        _declare(
+            "writing.edit_file",
+            "Replace `old_str`, which must be in the file exactly once, with `new_str`.",
+            _CHANGE,
+            {"path": _PATH, "old_str": _TEXT, "new_str": _TEXT},
+        ),
+        _declare(
+            "shell.shell",
+            "Run a command in a new shell in the working directory, with no input, and return its "
+            "output. Redirect the output of anything that you leave running in the background.",
+            {**_CHANGE, "local": False},
+            {"command": _TEXT},
+        ),
+        _declare("web.web_fetch", "Fetch a web page as readable text.", _WEB, {"url": _TEXT}),
+        _declare(
+            "web.web_search",
+            "Search the web for titles, addresses and excerpts.",
+            _WEB,
+            {"query": _TEXT},
+            {
+                "count": {**_COUNT, "maximum": 20},
+                "freshness": {**_TEXT, "enum": ["day", "week", "month", "year"]},
+            },
+        ),
+        _declare("facts.current_time", "The date and time, local and in UTC.", _FACT),
+        _declare("facts.system_info", "The operating system, processor and shell.", _FACT),
+        _declare("facts.locale_info", "The user's language, encoding and time zone.", _FACT),
+        _declare(
+            "facts.environment_info",
+            "The working directory and the environment variables, without secrets.",
+            {"read_only": True, "local": True},
+        ),
+        _declare("facts.which_command", "Where a program is on PATH.", _FACT, {"command": _TEXT}),
+    ]
+    return {tool.spec.name: tool for tool in tools}
+
+
+def internal_tools() -> dict[str, Tool]:
+    """The tools that the engine calls for itself, and never offers to a model."""
+    flags = {**_READ, "prefix": "_"}
+    tools = [
+        _declare(
+            "reading.read_seed",
+            "The text of the files that exist or match, each headed by its path.",
+            flags,
+            optional={"paths": _PATHS, "pattern": _TEXT},
+        ),
+        _declare("reading.find_files", "Every file that matches.", flags, {"pattern": _TEXT}),
+        _declare("reading.missing_files", "The paths that do not exist.", flags, {"paths": _PATHS}),
+    ]
+    return {tool.spec.name: tool for tool in tools}
+
+
+def _declare(
+    place: str,
+    description: str,
+    flags: dict[str, Any],
+    required: Schema | None = None,
+    optional: Schema | None = None,
+) -> Tool:
+    """A tool for the function at `module.name`, which takes the context and then the arguments."""
+    properties = (required or {}) | (optional or {})
+    schema = {"type": "object", "properties": properties, "additionalProperties": False}
+    if required:
+        schema["required"] = list(required)
+
+    def run(arguments: dict[str, Any], context: ToolContext) -> Awaitable[object]:
+        return call_function(_load(place), context, **arguments)
+
+    flags = dict(flags)
+    name = flags.pop("prefix", "") + place.partition(".")[2]
+    return Tool(ToolSpec(name, description, schema, **flags), run)
+
+
+@cache
+def _load(place: str) -> Callable[..., object]:
+    module, name = place.split(".")
+    function: Callable[..., object] = getattr(import_module(f"{__package__}.{module}"), name)
+    return function

@@ -1,0 +1,28 @@
+"""The environment variables that commands and models may see."""
+
+import os
+import re
+
+from tickwork.runtime.config import Config
+
+_SECRET_NAME = re.compile(
+    r"SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|CONNECTION_?STRING|WEBHOOK|_PWD$"
+    r"|(KEY|TOKEN|COOKIE)S?(_|\d*$)|(^|_)(O?AUTH|AUTHORIZATION|PASS|PAT|JWT|DSN|CREDS|HEADERS)(_|$)",
+    re.IGNORECASE,
+)
+_SECRET_VALUE = re.compile(r"://[^/\s:@]*:[^/\s@]+@|PRIVATE KEY-----")
+_GIT_SETTING = re.compile(r"GIT_CONFIG_(COUNT|KEY_\d+|VALUE_\d+)")
+
+
+def without_secrets(config: Config) -> dict[str, str]:
+    """This process's variables, less the configured keys and whatever looks like a credential."""
+    named = {provider.api_key_env for provider in config.providers.values()}
+    named.add(config.web.search_api_key_env)
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name not in named
+        and not _SECRET_NAME.search(name)
+        and not _SECRET_VALUE.search(value)
+        and not _GIT_SETTING.fullmatch(name)  # may hold a token, and git needs all or none
+    }

@@ -1,0 +1,69 @@
+"""A function's signature and docstring, read as a tool's schema."""
+
+import inspect
+import re
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Annotated, Any, get_args, get_type_hints
+
+from pydantic import ConfigDict, Field, ValidationError, create_model
+
+from tickwork.components.tools import ToolError
+
+_ARGS_SECTION = re.compile(r"^(?:Args|Arguments|Parameters):\n((?:[ \t]+.*\n?)+)", re.MULTILINE)
+_ARGS_ENTRY = re.compile(r"^(\w+)(?: \(.*?\))?:(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
+_SPHINX_ENTRY = re.compile(r"^:param (?:.*? )??(\w+):(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
+
+
+class Signature:
+    """What a model may pass to a function. Parameters of the `hidden` type are not among it."""
+
+    def __init__(self, function: Callable[..., Any], hidden: type) -> None:
+        self.description, notes = _read_docstring(inspect.getdoc(function) or "")
+        self.hidden: list[str] = []
+        self._names: dict[str, str] = {}
+        fields: dict[str, Any] = {}
+        for name, parameter in inspect.signature(function).parameters.items():
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise TypeError(f"`{parameter}` cannot be passed by name")
+            hint = _resolve(parameter, function)
+            if hint is hidden or hidden in get_args(hint):
+                self.hidden.append(name)
+                continue
+            # Aliases let a parameter have a name that pydantic reserves, such as `schema`.
+            field = f"field_{len(fields)}"
+            self._names[field] = name
+            noted: dict[str, Any] = {"description": notes[name]} if name in notes else {}
+            default = ... if parameter.default is parameter.empty else parameter.default
+            fields[field] = (Annotated[hint, Field(alias=name, **noted)], default)
+        self._model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+        self.schema: dict[str, Any] = self._model.model_json_schema()
+        for part in (self.schema, *self.schema["properties"].values()):
+            part.pop("title", None)
+
+    def convert(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """JSON values as the annotated types."""
+        try:
+            values = vars(self._model.model_validate(arguments))
+        except ValidationError as error:
+            reasons = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            raise ToolError(f"Invalid arguments. {'; '.join(reasons)}") from None
+        return {name: values[field] for field, name in self._names.items()}
+
+
+def _resolve(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:
+    """One annotation at a time, so that a return type need not exist at run time."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    scope = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
+    return get_type_hints(holder, scope, include_extras=True)["hint"]
+
+
+def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
+    """The description, and the notes on parameters in Google or Sphinx style."""
+    notes = _SPHINX_ENTRY.findall(text)
+    if section := _ARGS_SECTION.search(text):
+        notes += _ARGS_ENTRY.findall(inspect.cleandoc("\n" + section[1]))
+    rest = _SPHINX_ENTRY.sub("", _ARGS_SECTION.sub("", text))
+    return re.sub(r"\n{3,}", "\n\n", rest).strip(), {k: " ".join(v.split()) for k, v in notes}

@@ -1,0 +1,91 @@
+"""Opening and replacing text files without trusting what a path holds."""
+
+import codecs
+import hashlib
+import io
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from tickwork.components.entries import FileRef
+from tickwork.components.tools import ToolError
+
+# UTF-32's marks come first because one of them begins like UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
+_SAMPLE = 8192
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Report a failed file operation under the name that the model used."""
+    try:
+        yield
+    except OSError as error:
+        raise ToolError(f"{name}: {error.strerror or error}.") from error
+
+
+def open_regular(path: Path) -> io.BufferedReader:
+    """Refuse pipes and devices, where opening or reading could block for ever."""
+    mode = path.stat().st_mode
+    if stat.S_ISDIR(mode):
+        raise OSError("Is a folder, not a file")
+    if not stat.S_ISREG(mode):
+        raise OSError("Not a regular file")
+    return path.open("rb")
+
+
+def sniff(start: bytes) -> tuple[bytes, str]:
+    """A file's byte-order mark and encoding."""
+    for mark, encoding in _MARKS.items():
+        if start.startswith(mark):
+            return mark, encoding
+    if b"\0" in start[:_SAMPLE]:
+        raise OSError("Is a binary file, not text")
+    return b"", "utf-8"
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Line endings are left as they are, and invalid bytes are replaced."""
+    with open_regular(path) as file:
+        mark, encoding = sniff(file.peek(_SAMPLE))
+        file.read(len(mark))
+        with io.TextIOWrapper(file, encoding, "replace", newline="\n") as text:
+            yield text
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """A reader, or a crash, finds either the old bytes or the new. Mode and owner are kept."""
+    old = path.stat() if path.exists() else None
+    if old and not stat.S_ISREG(old.st_mode):
+        raise OSError("Not a regular file")
+    if old and not os.access(path, os.W_OK):
+        raise OSError("Is read-only")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".tickwork-{os.urandom(8).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if old:
+                if hasattr(os, "geteuid") and os.geteuid() == 0:
+                    os.chown(draft, old.st_uid, old.st_gid)
+                draft.chmod(stat.S_IMODE(old.st_mode))
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def reference(name: str, text: str) -> FileRef:
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
+    return FileRef(name.encode(errors="replace").decode(), digest[:12])

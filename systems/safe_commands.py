@@ -1,0 +1,69 @@
+"""Shell commands that need no approval."""
+
+import re
+import shlex
+from collections.abc import Iterable
+
+# The exact lines that a seed may run without permission.
+SEED_COMMANDS = frozenset({"git ls-files", "ls", "ls -l", "ls -la", "ls -a", "ls -R", "pwd"})
+
+# Words and quoted text only: no operator, redirection, substitution, comment or second line.
+_ONE_COMMAND = re.compile(r"""(?:[\w \t@%+=:,./*?~^-]|'[^'\0]*'|"(?:[^"$`\\\0]|\\[^\n\0])*")*+""")
+
+# Programs whose arguments are another command.
+_LAUNCHERS = re.compile(
+    r"env|xargs|sudo|doas|su|nohup|nice|time|timeout|watch|setsid|stdbuf|command|builtin|exec|eval"
+    r"|source|\.|ssh|(ba|da|z|k)?sh"
+)
+
+# Options with which a program that usually only reads runs another program or writes a file.
+_LONG_ESCAPES = (
+    "--output --exec --pre --hostname-bin --ext-diff --upload-pack --receive-pack --config-env "
+    "--open-files-in-pager --compress-program --use-compress-program --to-command --in-place"
+)
+_SHORT_ESCAPES = {
+    "find": r"-(exec|ok|delete|fprint|fls)",
+    "fd": r"-\w*[xX]",
+    "git": r"-c$|-[a-zA-Z]*O",
+    "sed": r"-\w*i",
+    "sort": r"-\w*o",
+    "tree": r"-\w*o",
+}
+
+
+def is_safe(command: str, prefixes: Iterable[str]) -> bool:
+    """Whether the line is one command, whose first words are one of the prefixes."""
+    words = _words(command)
+    return any(_covers(_words(prefix), words) for prefix in prefixes)
+
+
+def granted(requested: Iterable[str], allowed: Iterable[str]) -> tuple[str, ...]:
+    """What a blueprint asks for and the user grants: of two nested prefixes, the longer.
+
+    A tool's name is a prefix of one word, so this serves for `tools` as for `shell`.
+    """
+    grants = tuple(allowed)
+    pairs = ((want, grant) for want in requested for grant in grants)
+    both = (one for a, b in pairs for one, other in ((a, b), (b, a)) if is_safe(one, [other]))
+    return tuple(dict.fromkeys(both))
+
+
+def _words(line: str) -> list[str]:
+    line = line.strip(" \t\n")
+    return shlex.split(line) if _ONE_COMMAND.fullmatch(line) else []
+
+
+def _covers(prefix: list[str], words: list[str]) -> bool:
+    if not prefix or words[: len(prefix)] != prefix:
+        return False
+    program, added = prefix[0].rpartition("/")[2], words[len(prefix) :]
+    if added and _LAUNCHERS.fullmatch(program):
+        return False
+    return not any(_escapes(program, word) for word in added)
+
+
+def _escapes(program: str, word: str) -> bool:
+    option = word.partition("=")[0]
+    if option.startswith("--") and option != "--":  # most programs accept any abbreviation
+        return any(escape.startswith(option) for escape in _LONG_ESCAPES.split())
+    return program in _SHORT_ESCAPES and bool(re.match(_SHORT_ESCAPES[program], word))
