@@ -5,9 +5,19 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from tickwork.blueprints.policy import McpServer, ReadPaths, SafeCommands, Sandbox, Security
-from tickwork.blueprints.values import AnyCase, Count, Permission, Positive, Table
+from tickwork.blueprints.values import Amount, AnyCase, Count, Permission, Positive, Table
 
 Api = Literal["anthropic", "openai-chat", "openai-responses", "gemini"]
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
+
+
+class PriceTable(Table):
+    """US dollars per million tokens. A cache price that is left out equals `input`."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
 
 
 class Capacity(Table):
@@ -18,6 +28,7 @@ class Capacity(Table):
     max_concurrent: Positive | None = None
     requests_per_minute: Positive | None = None
     tokens_per_minute: Positive | None = None
+    prices: PriceTable | None = None
 
 
 class ProviderConfig(Capacity):
@@ -25,6 +36,7 @@ class ProviderConfig(Capacity):
     base_url: str | None = None
     api_key_env: str | None = None
     stream: bool = True
+    silence_secs: Amount | None = None
 
 
 class ModelConfig(Capacity):

@@ -1,0 +1,141 @@
+"""Windows and prices, from the first source that knows them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from tickwork.components.inference import ModelInfo, Prices
+from tickwork.runtime.config import Capacity
+from tickwork.runtime.providers.endpoints import PRESETS, Endpoint
+
+ASSUMED_WINDOW = 32_768
+FREE = (Prices(0, 0, 0, 0),)
+# These models think before they answer, which the general default would cut short. Their true
+# maximum would make each call's worst case, which spending limits reserve, needlessly large.
+ROOMY_OUTPUT = 32_000
+_ROOMY = re.compile(r"claude-[a-z]+-[4-9]|gpt-[5-9]|gemini-(2\.5|[3-9])|deepseek-(v4|flash)")
+_CLOSED = ("claude-", "gpt-", "gemini-")
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """What one source knows of a model."""
+
+    source: str
+    window: int | None = None
+    output: int | None = None
+    prices: tuple[Prices, ...] = ()
+    warnings: tuple[str, ...] = ()
+    provisional: bool = False  # the source could not be asked, and should be asked again
+
+
+def _gpt(input: float, output: float, read: float) -> tuple[int, tuple[Prices, ...]]:
+    long = Prices(input * 2, output * 1.5, read * 2, input * 2.5, above=272_000)
+    return 1_050_000, (Prices(input, output, read, input * 1.25), long)
+
+
+_BUILT_IN: dict[str, tuple[int, tuple[Prices, ...]]] = {
+    "claude-fable-5-2": (1_000_000, (Prices(8, 40, 0.2, 10),)),
+    "claude-opus-5-6": (1_000_000, (Prices(4, 20, 0.4, 5),)),
+    "claude-sonnet-5-6": (1_000_000, (Prices(2, 10, 0.2, 2.5),)),
+    "claude-haiku-5-5": (
+        1_000_000,
+        (Prices(0.1, 0.5, 0.01, 0.125), Prices(0.5, 2.5, 0.05, 0.625, above=100_000)),
+    ),
+    "gpt-6.3-astra": _gpt(8, 40, 0.4),
+    "gpt-6.2-sol": _gpt(2, 10, 0.1),
+    "gpt-6.1-terra": _gpt(1, 5, 0.05),
+    "gpt-6-luna": _gpt(0.1, 0.5, 0.01),
+    "gemini-4-carbon": (1_048_576, (Prices(4, 20, 0.2, 4),)),
+    "gemini-4-neon": (1_048_576, (Prices(3, 15, 0.15, 3),)),
+    "gemini-4-hydrogen": (1_048_576, (Prices(1.5, 7.5, 0.075, 1.5),)),
+    "deepseek-v4-pro": (1_000_000, (Prices(1.32, 3.96, 0.132, 1.32),)),
+    "deepseek-flash": (1_000_000, (Prices(0.3, 1.2, 0.006, 0.3),)),
+}
+
+
+def from_config(table: Capacity) -> Facts:
+    prices: tuple[Prices, ...] = ()
+    if given := table.prices:
+        read = given.input if given.cache_read is None else given.cache_read
+        write = given.input if given.cache_write is None else given.cache_write
+        prices = (Prices(given.input, given.output, read, write),)
+    return Facts("config", table.context_window, table.max_output_tokens, prices)
+
+
+def built_in(name: str) -> Facts:
+    window, prices = _BUILT_IN.get(name, (None, ()))
+    return Facts("built-in", window, ROOMY_OUTPUT if _ROOMY.search(name) else None, prices)
+
+
+def worth_looking_up(endpoint: Endpoint, name: str, known: Iterable[Facts]) -> bool:
+    """Loading genai-prices takes half a second, so it is asked only where it may add something."""
+    window = any(facts.window for facts in known)
+    if endpoint.local or (window and any(facts.prices for facts in known)):
+        return False
+    public = endpoint.name in PRESETS or endpoint.url.startswith("https:")
+    return public or (not window and name.startswith(_CLOSED))
+
+
+def look_up(endpoint: Endpoint, name: str) -> Facts:
+    """Ask genai-prices, which works offline."""
+    from genai_prices import Usage, calc_price
+
+    places: list[dict[str, Any]] = [{"provider_api_url": endpoint.url}]
+    if endpoint.name in PRESETS:
+        places.append({"provider_id": endpoint.name})
+    if name.startswith(_CLOSED):  # whoever serves these passes on the maker's price
+        places.append({})
+    for place in places:
+        try:
+            found = calc_price(Usage(input_tokens=1), name, **place)
+        except LookupError:
+            continue
+        return Facts("genai-prices", found.model.context_window, prices=_tiers(found.model_price))
+    return Facts("genai-prices")
+
+
+def _tiers(table: Any) -> tuple[Prices, ...]:
+    plain, output, read, write = (
+        getattr(table, f"{kind}_mtok", None)
+        for kind in ("input", "output", "cache_read", "cache_write")
+    )
+    if plain is None or output is None:
+        return ()
+    rates = (plain, output, plain if read is None else read, plain if write is None else write)
+
+    def at(rate: Any, start: int) -> float:
+        reached = [tier.price for tier in getattr(rate, "tiers", ()) if tier.start <= start]
+        return float(reached[-1] if reached else getattr(rate, "base", rate))
+
+    starts = {0} | {tier.start for rate in rates for tier in getattr(rate, "tiers", ())}
+    return tuple(
+        Prices(at(rates[0], s), at(rates[1], s), at(rates[2], s), at(rates[3], s), above=s)
+        for s in sorted(starts)
+    )
+
+
+def combine(model: str, known: list[Facts]) -> tuple[ModelInfo, dict[str, str | None]]:
+    """Take each figure from the first source that has it, and say which source that was."""
+    window = next((facts for facts in known if facts.window), None)
+    priced = next((facts for facts in known if facts.prices), None)
+    size = (window and window.window) or ASSUMED_WINDOW
+    warnings = [warning for facts in known for warning in facts.warnings]
+    if window is None:
+        warnings.append(
+            f"The context window of {model} is unknown, so {ASSUMED_WINDOW:,} tokens are assumed. "
+            f'Set context_window under [models."{model}"] in the config.'
+        )
+    warnings += [
+        f"The config gives {model} a context_window of {size:,}, but its server has only "
+        f"{facts.window:,} and may cut prompts short. Lower the one or raise the other."
+        for facts in known
+        if facts.source == "server" and facts.window and facts.window < size
+    ]
+    output = next((facts.output for facts in known if facts.output), None)
+    info = ModelInfo(model, size, output, priced.prices if priced else (), warnings=tuple(warnings))
+    return info, {
+        "window_source": window.source if window else "assumed",
+        "prices_source": priced.source if priced else None,
+    }

@@ -1,0 +1,56 @@
+"""JSON in and out: fast for sound text, forgiving of half a surrogate pair."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from tickwork.components.text import clean
+
+Json = dict[str, Any]
+
+_encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return _encode(scrub(value))
+
+
+def decode(data: bytes | str) -> Any:
+    """Parse JSON or raise `ValueError`. Lone surrogates stay: the next delta may complete them."""
+    try:
+        return _decode(data)
+    except ValueError:
+        text = data if isinstance(data, str) else data.decode(errors="replace")
+        return json.loads(text, strict=False, parse_constant=_refuse)
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not JSON")
+
+
+def scrub(value: Any) -> Any:
+    """The value without lone surrogates, at any depth."""
+    if isinstance(value, str):
+        return clean(value)
+    if isinstance(value, dict):
+        return {scrub(key): scrub(item) for key, item in value.items()}
+    return [scrub(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def object_text(text: str) -> str | None:
+    """The text as the strict JSON of an object, or None if it cannot be read as one."""
+    try:
+        return text if isinstance(_decode(text), dict) else None
+    except RecursionError:
+        return None
+    except ValueError:
+        pass
+    try:
+        value = decode(text)
+        return encode(value).decode() if isinstance(value, dict) else None
+    except (ValueError, RecursionError):
+        return None

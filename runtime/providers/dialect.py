@@ -1,0 +1,168 @@
+"""What the four APIs share in writing a request: each message is serialised only once."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+from zlib import crc32
+
+from msgspec import Raw, Struct
+
+from tickwork.components.entries import Entry, ToolCall
+from tickwork.components.inference import Request
+from tickwork.components.tools import ToolSpec
+from tickwork.runtime.providers.codec import Json, encode
+from tickwork.runtime.providers.endpoints import Endpoint
+from tickwork.runtime.providers.reader import Reader
+
+SAMPLING = frozenset({"temperature", "top_p", "top_k"})
+EPHEMERAL = {"cache_control": {"type": "ephemeral"}}
+_MARKED_END = b',"cache_control":{"type":"ephemeral"}}]}'
+_OURS = frozenset({"model", "messages", "input", "contents", "system", "tools", "stream"})
+_LIMITS = frozenset({"max_tokens", "max_output_tokens"})  # already in `Request.max_output_tokens`
+_ID, _MISTRAL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}"), re.compile(r"[A-Za-z0-9]{9}")
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_LOOKBACK_ENTRIES = 8  # more new entries than this may outrun the cache's 20 blocks of lookback
+
+
+class Transcript(Struct, gc=False):
+    """The messages serialised so far. It is all that an agent's memo holds."""
+
+    data: bytes = b""  # each message follows a comma
+    entries: int = 0
+    ids: str = " "  # the call ids in use, between spaces: far smaller than a set
+    far: int = 0  # where the previous request ended, if that is a long way back
+
+
+class Dialect(ABC):
+    """How to speak one API to one model."""
+
+    reader: ClassVar[type[Reader]]
+    messages_key: ClassVar[bytes] = b"messages"
+    bound = False  # the model's reasoning state is void once its prefix changes
+    marks = False  # the last message takes a `cache_control`
+
+    def __init__(self, endpoint: Endpoint, model: str) -> None:
+        self.endpoint, self.model, self.name = endpoint, model, model.partition("/")[2]
+        self.refused: set[str] = set()  # optional fields that the model is known to reject
+        self._tools: dict[tuple[int, ...], tuple[Raw, tuple[ToolSpec, ...]]] = {}
+        mistral = re.search(r"(mi[sx]|code|dev|magi|mini)s?tral", self.name.lower())
+        self._valid_id = (_MISTRAL_ID if mistral else _ID).fullmatch
+
+    @staticmethod
+    def headers(key: str) -> dict[str, str]:
+        return {"authorization": f"Bearer {key}"} if key else {}
+
+    @abstractmethod
+    def path(self) -> str: ...
+
+    @abstractmethod
+    def fields(self, request: Request) -> Json:
+        """The body, less its messages and the user's parameters."""
+
+    @abstractmethod
+    def tool(self, spec: ToolSpec) -> Json: ...
+
+    @abstractmethod
+    def user(self, text: str) -> Json: ...
+
+    @abstractmethod
+    def round(self, turn: Entry, calls: list[ToolCall], results: Sequence[Entry]) -> list[Json]:
+        """An assistant turn and its results. `calls` are the turn's, made fit to send."""
+
+    def opening(self, request: Request) -> Json | None:
+        """The system prompt, for an API that takes it as the first message."""
+        return None
+
+    def apply(self, body: Json, name: str, value: Any) -> None:
+        """Put one of the user's parameters into the body."""
+        body[name] = value
+
+    def tools(self, specs: tuple[ToolSpec, ...]) -> Raw:
+        """The tool definitions, serialised once for all the agents that share them."""
+        key = tuple(map(id, specs))
+        if (found := self._tools.get(key)) is None:
+            if len(self._tools) >= 256:
+                self._tools.clear()
+            # Holding the specs keeps their ids from being reused.
+            found = self._tools[key] = (Raw(encode([self.tool(spec) for spec in specs])), specs)
+        return found[0]
+
+    def body(self, request: Request, more: Json | None = None) -> tuple[bytes, tuple[str, ...]]:
+        """The request's bytes, and a warning for each parameter that was left out."""
+        body, warnings = self.fields(request), []
+        for name in self.refused:
+            body.pop(name, None)
+        for name, value in request.parameters.items():
+            if name in self.refused or name in _OURS:
+                warnings.append(f"{self.model} does not take the parameter {name!r}; left out.")
+            elif name not in _LIMITS:
+                self.apply(body, name, value)
+        transcript = self._transcript(request)
+        data = memoryview(transcript.data)
+        messages: list[bytes | memoryview] = [data[1:]]
+        if self.marks and request.memo is not None:
+            messages = [data[1:-3], _MARKED_END]
+            if (far := transcript.far) and sum(block.cache for block in request.system) < 3:
+                messages[:1] = [data[1 : far - 3], _MARKED_END, data[far:-3]]
+        if opening := self.opening(request):
+            messages[:0] = [encode(opening), b","]
+        head = encode(body | more if more else body)[:-1]
+        return b"".join([head, b',"', self.messages_key, b'":[', *messages, b"]}"]), tuple(warnings)
+
+    def _transcript(self, request: Request) -> Transcript:
+        memo, entries = request.memo, request.messages
+        transcript: Transcript | None = memo.get(self.model) if memo else None
+        if transcript is None or transcript.entries > len(entries):
+            transcript = Transcript()
+        at, ids, messages = transcript.entries, transcript.ids, []
+        while at < len(entries):
+            entry = entries[at]
+            at += 1
+            if entry.kind != "assistant":
+                messages.append(self.user(entry.text))
+                continue
+            calls = []
+            for call in entry.calls:
+                calls.append(self._fit(call, ids))
+                ids += calls[-1].id + " "
+            messages += self.round(entry, calls, entries[at : at + len(calls)])
+            at += len(calls)
+        if messages:
+            far = len(transcript.data) if at - transcript.entries > _LOOKBACK_ENTRIES else 0
+            data = b",".join([transcript.data, memoryview(encode(messages))[1:-1]])
+            transcript = Transcript(data, at, ids, far)
+        if memo is not None:
+            memo[self.model] = transcript
+        return transcript
+
+    def _fit(self, call: ToolCall, used: str) -> ToolCall:
+        """The call with a legal name and a legal, unused id, decided only by what precedes it."""
+        id, name = call.id, call.name
+        while not self._valid_id(id) or f" {id} " in used:
+            id = f"c{crc32(f'{len(used)}{id}'.encode(errors='replace')):08x}"
+        if not _NAME.fullmatch(name):
+            name = "_" + re.sub(r"[^A-Za-z0-9_-]", "_", name)[:63]
+        return call if id is call.id and name is call.name else ToolCall(id, name, call.arguments)
+
+
+def result_text(result: Entry, flagged: bool = False) -> str:
+    """Never blank, and marked as an error unless the API has a flag for that."""
+    text = result.text if result.text and not result.text.isspace() else "(no output)"
+    if result.is_error and not flagged and text[:5].lower() != "error":
+        return f"Error: {text}"
+    return text
+
+
+def allowed_tools(request: Request) -> list[str] | None:
+    """The names that may be called, if that is fewer than all."""
+    if request.allowed is None:
+        return None
+    names = [spec.name for spec in request.tools if spec.name in request.allowed]
+    return names if len(names) < len(request.tools) else None
+
+
+def shared_prefix(request: Request) -> list[str]:
+    """The system prompt up to its first cache breakpoint."""
+    end = next((index + 1 for index, block in enumerate(request.system) if block.cache), 0)
+    return [block.text for block in request.system[:end]]

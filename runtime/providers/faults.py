@@ -1,0 +1,107 @@
+"""Reading a provider's error: what kind it is, and what the user can do about it."""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from tickwork.components.inference import FaultKind, ProviderError
+from tickwork.runtime.providers.codec import decode, encode
+
+_QUOTA = (
+    r"enforced_spend_limit_reached|credit balance is too low|reached your specified|billing_error"
+    r"|insufficient_quota|credit_balance_exhausted|billing_hard_limit_reached"
+    r"|_spend_limit_exceeded|organization_usage_limit_exceeded|\"quotaId\":\"[^\"]*PerDay"
+)
+_KEY = r"API_KEY_INVALID|API key (not valid|expired)|authentication_error|invalid_api_key"
+_OVERFLOW = (
+    r"prompt is too long|context_length_exceeded|maximum context length|input token count"
+    r"|number of tokens allowed|exceed_context_size_error|exceeds? (the )?(available )?context"
+    r"|no user query found|request_too_large"
+)
+_REASONING = (
+    r"bound to a different conversation|invalid_encrypted_content|provided without its required"
+    r"|thought.?signature|invalid `?signature`? in `?thinking|thinking`? blocks.*cannot be modified"
+    r"|Item with id 'rs_"
+)
+_REJECTED = r"invalid_request_error|invalid_prompt|not_found_error|permission_error|_policy"
+_LIMIT = (
+    r"> ?(\d+) maximum|maximum context length is (\d+)|\"n_ctx\":(\d+)|tokens allowed \(?(\d+)"
+    r"|limit of (\d+) tokens|context size \((\d+)|\d+ \+ \d+ > (\d+)"
+)
+_SENT = (
+    r"too long: (\d+)|resulted in (\d+)|\"n_prompt_tokens\":(\d+)|input token count \((\d+)"
+    r"|\((\d+) (?:in the messages|of text input)|request has (\d+) input|request \((\d+) tokens"
+    r"|(\d+) \+ \d+ > \d+"
+)
+
+
+def from_response(status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
+    """The error of a response whose status is not a success."""
+    try:
+        payload = decode(body)
+    except ValueError:
+        payload = " ".join(re.sub(r"<[^>]*>", " ", body.decode(errors="replace")).split())
+    error = from_payload(payload, status)
+    advice = headers.get("x-should-retry")
+    if advice in ("true", "false") and error.kind in ("outage", "rejected"):
+        error.kind = "outage" if advice == "true" else "rejected"
+    if (delay := _retry_after(headers)) is not None:
+        error.retry_after = delay
+    return error
+
+
+def from_payload(payload: Any, status: int | None = None) -> ProviderError:
+    """The error in a body or an event. One that follows a 200 has no status but its own `code`."""
+    payload = payload[0] if isinstance(payload, list) and payload else payload
+    inner = payload.get("error") or payload if isinstance(payload, dict) else payload
+    whole, message = encode(payload).decode(), inner
+    if isinstance(inner, dict):
+        message = inner.get("message") or inner.get("detail") or whole
+        if isinstance(metadata := inner.get("metadata"), dict) and metadata.get("raw"):
+            message = f"{message} ({metadata['raw']})"
+        if status is None and re.fullmatch(r"[45]\d\d", str(inner.get("code"))):
+            status = int(inner["code"])
+    kind, overflow = _kind(status, whole), {}
+    if kind == "overflow":
+        plain = re.sub(r"(?<=\d),(?=\d{3})", "", whole)
+        overflow = {"limit": _number(_LIMIT, plain), "sent": _number(_SENT, plain)}
+    delay = re.search(r'"retryDelay":"(\d+(?:\.\d+)?)s"', whole)
+    text = f"HTTP {status}: {message}".rstrip(": ") if status else str(message)
+    return ProviderError(text, kind, retry_after=float(delay[1]) if delay else None, **overflow)
+
+
+def _kind(status: int | None, text: str) -> FaultKind:
+    def says(pattern: str) -> bool:
+        return re.search(pattern, text, re.IGNORECASE) is not None
+
+    if status == 402 or says(_QUOTA):
+        return "quota"
+    if status in (401, 403) or says(_KEY):
+        return "key"
+    if status == 429:  # a limit on tokens per minute can be worded like an overflow
+        return "outage"
+    if status == 413 or says(_OVERFLOW):
+        return "overflow"
+    if says(_REASONING):
+        return "reasoning"
+    if status is None:
+        return "rejected" if says(_REJECTED) else "outage"
+    return "outage" if status in (408, 409) or status >= 500 else "rejected"
+
+
+def _number(pattern: str, text: str) -> int | None:
+    found = re.search(pattern, text)
+    return int(found[found.lastindex or 0]) if found else None
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    from email.utils import parsedate_to_datetime
+
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"\d+(\.\d+)?", value := headers.get(name, "").strip()):
+            return float(value) * unit
+    with suppress(ValueError):
+        return max(parsedate_to_datetime(value).timestamp() - time.time(), 0)
+    return None

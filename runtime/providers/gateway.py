@@ -1,0 +1,266 @@
+"""The one door to every model: which providers exist, what their models are, and calling them."""
+
+import asyncio
+import difflib
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import structs
+
+from tickwork.components.inference import ModelInfo, ProviderError, Reply, Request
+from tickwork.runtime.config import Capacity, Config, ModelConfig, ProviderConfig
+from tickwork.runtime.errors import ConfigError
+from tickwork.runtime.providers import catalog
+from tickwork.runtime.providers.catalog import Facts
+from tickwork.runtime.providers.endpoints import CUSTOM, PRESETS, Endpoint, resolve, variable
+from tickwork.runtime.providers.pacing import Breaker, RateLimit
+from tickwork.runtime.providers.protocol import OnRetry, OnText, Provider
+from tickwork.runtime.providers.remote import Remote
+from tickwork.runtime.providers.route import Route
+
+NO_MODEL = """No model is available. Use one of these:
+  a key        set ANTHROPIC_API_KEY, OPENAI_API_KEY, GOOGLE_API_KEY or OPENROUTER_API_KEY
+  Ollama       --model ollama/NAME
+  a GGUF file  --model llama/FILE.gguf or llama/OWNER/REPOSITORY, with llama-server on PATH
+  any server   add [providers.NAME] with api and base_url to config.toml, and set default_model"""
+
+
+class Gateway:
+    """Serves "provider/name" from a host's providers, the config's and the presets, in that order.
+
+    Nothing is started or contacted until a model is first described or called.
+    """
+
+    NO_MODEL = NO_MODEL
+
+    def __init__(self, config: Config, providers: Mapping[str, Provider] | None = None) -> None:
+        self._config, self._hosts = config, dict(providers or {})
+        self._remotes: dict[str, Remote] = {}
+        self._routes: dict[str, Route] = {}
+        self._provisional: set[str] = set()
+        self._learning: dict[str, asyncio.Lock] = {}
+        self._limits: dict[tuple[str, str], RateLimit] = {}
+
+    def configured(self, provider: str, sole: bool = False) -> bool:
+        """Whether the provider may serve. In a list, a keyless preset must have been set up."""
+        if provider in self._hosts:
+            return True
+        try:
+            endpoint = self._endpoint(provider)
+        except ConfigError:
+            return False
+        if sole or not endpoint.local or provider in self._config.providers:
+            return True
+        return bool(variable(PRESETS[provider].url_env)[1])
+
+    def default_model(self) -> str | None:
+        """The config's default, else that of the first preset with a key."""
+        if self._config.default_model:
+            return self._config.default_model
+        for name, preset in PRESETS.items():
+            if preset.default_model and name not in self._hosts:
+                key_env = self._table(name).api_key_env
+                if variable((key_env,) if key_env else preset.key_env)[1]:
+                    return f"{name}/{preset.default_model}"
+        return None
+
+    async def describe(self, model: str) -> ModelInfo:
+        """The model's window, prices and pool sizes, or a `ConfigError` that says what to fix."""
+        if model not in self._routes or model in self._provisional:
+            async with self._learning.setdefault(model, asyncio.Lock()):
+                if model not in self._routes or model in self._provisional:
+                    await self._learn(model)
+        return self._routes[model].info
+
+    async def complete(
+        self, request: Request, on_text: OnText | None = None, on_retry: OnRetry | None = None
+    ) -> Reply:
+        """Call a model until it replies, or raise `ProviderError`.
+
+        `on_retry(reason, delay)` precedes each retry, and voids the text passed on so far.
+        """
+        if request.model not in self._routes:
+            try:
+                await self.describe(request.model)
+            except ConfigError as error:
+                raise ProviderError(str(error), "key") from None
+        call = self._routes[request.model].complete(request, on_text, on_retry)
+        if request.timeout is None:
+            return await call
+        try:
+            async with asyncio.timeout(request.timeout):
+                return await call
+        except TimeoutError:
+            message = f"{request.model}: no reply within request_timeout_secs ({request.timeout:g})"
+            raise ProviderError(message, "outage") from None
+
+    def report(self) -> dict[str, Any]:
+        """The providers and models in effect, as plain data. It contacts no server."""
+        names = dict.fromkeys([*self._hosts, *self._config.providers, *PRESETS])
+        default = self.default_model()
+        usual = [f"{n}/{p.default_model}" for n, p in PRESETS.items() if p.default_model]
+        usual = [model for model in usual if self.configured(model.partition("/")[0])]
+        models = dict.fromkeys(filter(None, [default, *self._config.models, *usual, *self._routes]))
+        return {
+            "default_model": default,
+            "providers": [self._provider_row(name) for name in names],
+            "models": [self._model_row(model) for model in models],
+            "missing": None if default else NO_MODEL,
+        }
+
+    async def aclose(self) -> None:
+        """Close every provider, even if one of them fails to."""
+        providers = {id(p): p for p in [*self._remotes.values(), *self._hosts.values()]}
+        self._remotes.clear()
+        self._routes.clear()
+        closing = [_optional(provider, "aclose") for provider in providers.values()]
+        for outcome in await asyncio.gather(*closing, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+
+    def _table(self, provider: str) -> ProviderConfig:
+        return self._config.providers.get(provider) or ProviderConfig.model_construct()
+
+    def _tables(self, model: str) -> tuple[Capacity, Capacity]:
+        own = self._config.models.get(model) or ModelConfig.model_construct()
+        return own, self._table(model.partition("/")[0])
+
+    def _endpoint(self, provider: str) -> Endpoint:
+        if provider in self._config.providers or provider in PRESETS:
+            return resolve(provider, self._table(provider))
+        known = sorted({*self._hosts, *self._config.providers, *PRESETS})
+        near = "".join(
+            f" Did you mean {n!r}?" for n in difflib.get_close_matches(provider, known, 1)
+        )
+        raise ConfigError(
+            f"There is no provider {provider!r}.{near} Choose one of {', '.join(known)}, "
+            f"or add [providers.{provider}] with api and base_url to the config."
+        )
+
+    def _remote(self, provider: str) -> Remote:
+        if provider not in self._remotes:
+            endpoint = self._endpoint(provider)
+            if endpoint.url:
+                self._remotes[provider] = Remote(endpoint)
+            else:
+                from tickwork.runtime.providers.llama import Llama
+
+                self._remotes[provider] = Llama(endpoint, self._tables)
+        return self._remotes[provider]
+
+    async def _learn(self, model: str) -> None:
+        provider, name = _split(model)
+        own, shared = self._tables(model)
+        known = [catalog.from_config(own), catalog.from_config(shared)]
+        pool, provider_pool = own.max_concurrent, shared.max_concurrent
+        if provider in self._hosts:
+            server = self._hosts[provider]
+            if told := await _describe_host(server, model):
+                figures = (told.context_window, told.max_output_tokens, told.prices, told.warnings)
+                known.append(Facts("provider", *figures))
+                pool = pool or told.max_concurrent
+                provider_pool = provider_pool or told.provider_max_concurrent
+        else:
+            server = remote = self._remote(provider)
+            endpoint = remote.endpoint
+            provider_pool = provider_pool or max(
+                PRESETS.get(provider, CUSTOM).max_concurrent, pool or 0
+            )
+            if endpoint.local or not any(facts.window for facts in known):
+                known.append(await remote.inspect(model))
+            known.append(_listed(endpoint, name))
+            if catalog.worth_looking_up(endpoint, name, known):
+                known.append(await asyncio.to_thread(catalog.look_up, endpoint, name))
+        info, _ = catalog.combine(model, known)
+        info = structs.replace(info, max_concurrent=pool, provider_max_concurrent=provider_pool)
+        self._provisional.discard(model)
+        if any(facts.provisional for facts in known):
+            self._provisional.add(model)
+        if route := self._routes.get(model):
+            route.info = info
+            return
+        retry = self._config.retry
+        route = self._routes[model] = Route(server, info, retry, Breaker(retry.base_ms / 1000))
+        for scope, table in ((model, own), (provider, shared)):
+            if rate := table.requests_per_minute:
+                route.requests.append(self._limits.setdefault((scope, "calls"), RateLimit(rate)))
+            if rate := table.tokens_per_minute:
+                route.tokens.append(self._limits.setdefault((scope, "tokens"), RateLimit(rate)))
+
+    def _provider_row(self, name: str) -> dict[str, Any]:
+        source = "config" if name in self._config.providers else "preset"
+        row: dict[str, Any] = dict.fromkeys(("api", "base_url", "key_env", "missing"))
+        row |= {"name": name, "source": source, "configured": self.configured(name)}
+        if name in self._hosts:
+            return row | {"source": "host"}
+        try:
+            endpoint = self._endpoint(name)
+            row |= {"api": endpoint.api, "base_url": endpoint.address, "key_env": endpoint.key_env}
+            if not endpoint.url:
+                from tickwork.runtime.providers.llama import program
+
+                program()
+        except ConfigError as error:
+            row["missing"] = str(error)
+        return row
+
+    def _model_row(self, model: str) -> dict[str, Any]:
+        known = [catalog.from_config(table) for table in self._tables(model)]
+        missing, asks_later = None, False
+        try:
+            provider, name = _split(model)
+            asks_later = provider in self._hosts
+            if not asks_later:
+                endpoint = self._endpoint(provider)
+                asks_later = endpoint.local
+                known.append(_listed(endpoint, name))
+                if catalog.worth_looking_up(endpoint, name, known):
+                    known.append(catalog.look_up(endpoint, name))
+        except ConfigError as error:
+            missing = str(error)
+        info, sources = catalog.combine(model, known)
+        row: dict[str, Any] = {
+            "id": model,
+            "context_window": info.context_window,
+            "max_output_tokens": info.max_output_tokens,
+            "prices": [structs.asdict(tier) for tier in info.prices],
+            **sources,
+            "warnings": list(info.warnings),
+            "missing": missing,
+        }
+        if asks_later and sources["window_source"] == "assumed":
+            window = route.info.context_window if (route := self._routes.get(model)) else None
+            row |= {"context_window": window, "window_source": "server", "warnings": []}
+        return row
+
+
+def _split(model: str) -> tuple[str, str]:
+    provider, _, name = model.partition("/")
+    if not provider or not name.strip():
+        raise ConfigError(
+            f'{model!r} is not a model id. Write "provider/name", '
+            'like "anthropic/claude-sonnet-5-6".'
+        )
+    return provider, name
+
+
+def _listed(endpoint: Endpoint, name: str) -> Facts:
+    return Facts("local", prices=catalog.FREE) if endpoint.local else catalog.built_in(name)
+
+
+async def _optional(provider: object, method: str, *arguments: str) -> Any:
+    """Call a method that a provider need not have, and that may be sync or async."""
+    function = getattr(provider, method, None)
+    outcome = function(*arguments) if function else None
+    return await outcome if inspect.isawaitable(outcome) else outcome
+
+
+async def _describe_host(provider: Provider, model: str) -> ModelInfo | None:
+    try:
+        info: ModelInfo | None = await _optional(provider, "describe", model)
+    except (ConfigError, ProviderError):
+        raise
+    except Exception as error:
+        raise ConfigError(f"The provider of {model} could not describe it: {error!r}") from error
+    return info

@@ -1,0 +1,127 @@
+"""Holding calls back: rate limits, the breaker and the staggered start of siblings."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from time import monotonic
+
+from tickwork.components.inference import ProviderError
+
+
+class RateLimit:
+    """At most `limit` units in any `period`, handed out in order of arrival."""
+
+    def __init__(self, limit: int, period: float = 60.0) -> None:
+        self._limit, self._period, self._used = limit, period, 0
+        self._spent: deque[tuple[float, int]] = deque()
+        self._queue = asyncio.Lock()
+
+    async def take(self, amount: int) -> None:
+        """Wait for room. An amount above the limit waits until it is alone."""
+        async with self._queue:
+            while self._spent:
+                expiry, oldest = self._spent[0]
+                if (left := expiry - monotonic()) <= 0:
+                    self._spent.popleft()
+                    self._used -= oldest
+                elif self._used + amount > self._limit:
+                    await asyncio.sleep(left)
+                else:
+                    break
+            self.add(amount)
+
+    def add(self, amount: int) -> None:
+        self._spent.append((monotonic() + self._period, amount))
+        self._used += amount
+
+
+class Breaker:
+    """After a streak of outages, one call at a time probes the model on behalf of the rest.
+
+    Failures come back sooner than replies, so a merely flaky model opens it too. That is why
+    callers wait instead of failing, and why any answer at all closes it.
+    """
+
+    STREAK = 5
+
+    def __init__(self, spacing: float) -> None:
+        self.replies = 0
+        self._spacing = spacing
+        self._streak = 0
+        self._probing = False
+        self._next_probe = self._down_until = 0.0
+        self._waiting: list[asyncio.Future[str | None]] = []
+
+    @property
+    def open(self) -> bool:
+        return self._streak >= self.STREAK
+
+    @property
+    def down(self) -> bool:
+        """The outage has just outlasted one call's retries, so others need not sit them out."""
+        return self.open and monotonic() < self._down_until
+
+    def give_up(self, seconds: float) -> None:
+        if self.open and not self.down:
+            self._down_until = monotonic() + seconds
+
+    async def admit(self) -> bool:
+        """Wait for leave to call, and say if the call is the probe. A failed probe fails all."""
+        while self.open:
+            waiter: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+            self._waiting.append(waiter)
+            if not self._probing:
+                self._probing = True
+                try:
+                    await asyncio.wait([waiter], timeout=max(self._next_probe - monotonic(), 0))
+                except asyncio.CancelledError:
+                    self.release()
+                    raise
+                return True
+            if failure := await waiter:
+                raise ProviderError(failure, "outage")
+        return False
+
+    def answered(self) -> None:
+        self._streak, self._down_until = 0, 0.0
+        self._wake(None)
+
+    def failed(self, error: ProviderError, probe: bool) -> None:
+        self._streak += 1
+        self._next_probe = monotonic() + max(self._spacing, min(error.retry_after or 0, 60))
+        if probe:
+            self._wake(str(error))
+
+    def release(self) -> None:
+        """End the probe. If it was cancelled, a waiting call takes its place."""
+        self._probing = False
+        self._wake(None)
+
+    def _wake(self, failure: str | None) -> None:
+        for waiter in self._waiting:
+            if not waiter.done():
+                waiter.set_result(failure)
+        self._waiting.clear()
+
+
+class Stagger:
+    """A cache entry can be read once the first reply starts, so one sibling goes ahead."""
+
+    PATIENCE, LIFETIME = 10.0, 240.0
+
+    def __init__(self) -> None:
+        self._leaders: dict[Hashable, tuple[float, asyncio.Event]] = {}
+
+    async def enter(self, prefix: Hashable) -> Callable[[], None] | None:
+        """Wait for the prefix's leader, or become it and get the function that frees the rest."""
+        now = monotonic()
+        if (leader := self._leaders.get(prefix)) and now < leader[0]:
+            if not leader[1].is_set():
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(leader[1].wait(), self.PATIENCE)
+            return None
+        self._leaders = {key: value for key, value in self._leaders.items() if now < value[0]}
+        started = asyncio.Event()
+        self._leaders[prefix] = (now + self.LIFETIME, started)
+        return started.set

@@ -1,0 +1,141 @@
+"""A provider behind an HTTP API: a dialect joined to a transport."""
+
+import re
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from tickwork.components.inference import ProviderError, Reply, Request
+from tickwork.components.text import clean, estimate
+from tickwork.runtime.providers import windows
+from tickwork.runtime.providers.catalog import Facts
+from tickwork.runtime.providers.dialect import SAMPLING, Dialect, shared_prefix
+from tickwork.runtime.providers.endpoints import Endpoint
+from tickwork.runtime.providers.pacing import Stagger
+from tickwork.runtime.providers.protocol import OnText
+
+if TYPE_CHECKING:
+    from tickwork.runtime.providers.transport import Transport
+
+MIN_CACHED_TOKENS = 1024
+MAX_CONTINUATIONS = 8
+_DIALECTS = {
+    "anthropic": ("anthropic", "Messages"),
+    "openai-chat": ("chat", "Chat"),
+    "openai-responses": ("responses", "Responses"),
+    "gemini": ("gemini", "Gemini"),
+}
+# Fields that a call can do without, should a server turn out to reject them.
+_OPTIONAL = ("allowed_tools", "tool_choice", "stream_options", "prompt_cache_key", *SAMPLING)
+
+
+class Remote:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        module, name = _DIALECTS[endpoint.api]
+        self._speak: type[Dialect] = getattr(import_module(f"{__package__}.{module}"), name)
+        self._dialects: dict[str, tuple[Dialect, str]] = {}
+        self._transport: Transport | None = None
+        self._stagger = Stagger()
+
+    @property
+    def transport(self) -> "Transport":
+        if self._transport is None:
+            from tickwork.runtime.providers.transport import Transport
+
+            self._transport = Transport(self.endpoint, self._speak.headers(self.endpoint.key))
+        return self._transport
+
+    async def inspect(self, model: str) -> Facts:
+        """What a server of the user's own says about the model."""
+        endpoint = self.endpoint
+        if endpoint.name == "ollama":
+            return await windows.ask_ollama(self.transport, model, endpoint.address)
+        if endpoint.local or endpoint.url.startswith("http:"):
+            return await windows.ask_compatible(self.transport, model)
+        return Facts("server")
+
+    async def complete(self, request: Request, on_text: OnText | None) -> Reply:
+        on_start = await self._wait_for_sibling(request) if request.shared else None
+        try:
+            return await self._exchange(request, on_text, on_start)
+        except ProviderError as error:
+            error.args = (self._explain(request.model, error),)
+            raise error from None
+        finally:
+            if on_start:
+                on_start()
+
+    async def aclose(self) -> None:
+        if transport := self._transport:
+            self._transport = None
+            await transport.aclose()
+
+    async def _exchange(
+        self, request: Request, on_text: OnText | None, on_start: Callable[[], None] | None
+    ) -> Reply:
+        if (found := self._dialects.get(request.model)) is None:
+            dialect = self._speak(self.endpoint, request.model)
+            found = self._dialects[request.model] = (dialect, dialect.path())
+        dialect, path = found
+        reader, more, continued = dialect.reader(on_text), None, 0
+        while True:
+            body, warnings = dialect.body(request, more)
+            try:
+                await self.transport.post(path, body, reader, on_start)
+            except ProviderError as error:
+                if not _do_without(dialect, body, error) or dialect.body(request, more)[0] == body:
+                    raise
+                continue
+            except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+                api, cause = self.endpoint.api, type(error).__name__
+                message = f"{self.endpoint.address} sent no valid {api} reply ({cause})"
+                raise ProviderError(message, "outage") from None
+            if (
+                not (more := reader.resume)
+                or reader.usage.output_tokens >= request.max_output_tokens
+                or (continued := continued + 1) > MAX_CONTINUATIONS
+            ):
+                reply = reader.reply(request.model, dialect.bound)
+                reply.warnings = warnings
+                return reply
+            reader.resume = reader.stop = None
+
+    async def _wait_for_sibling(self, request: Request) -> Callable[[], None] | None:
+        prefix = shared_prefix(request)
+        if self.endpoint.local or not prefix or 0 < request.tokens < MIN_CACHED_TOKENS:
+            return None
+        text = "".join([*(f"{t.name}{t.description}{t.schema}" for t in request.tools), *prefix])
+        if estimate(text) < MIN_CACHED_TOKENS:
+            return None
+        return await self._stagger.enter(hash((request.model, text)))
+
+    def _explain(self, model: str, error: ProviderError) -> str:
+        endpoint, text = self.endpoint, str(error)
+        if len(endpoint.key) >= 4:
+            text = text.replace(endpoint.key, "[key]")
+        text = f"{model}: {clean(text[:1000]).rstrip('. ')}."
+        if error.kind == "key" and endpoint.key_env:
+            return f"{text} Check the key in {endpoint.key_env}."
+        if error.kind == "key":
+            return f"{text} Name the key's variable in providers.{endpoint.name}.api_key_env."
+        if error.kind == "quota":
+            return f"{text} Add credit or raise the limit with the provider, then resume."
+        if re.match(r"HTTP (3..|404|405)", str(error)):
+            return f"{text} Check the model's name, and that {endpoint.address} is {endpoint.api}."
+        return text
+
+
+def _do_without(dialect: Dialect, body: bytes, error: ProviderError) -> bool:
+    """If the error blames a field that is not essential, stop sending it to this model."""
+    text = str(error)
+    if error.kind != "rejected" or not text.startswith(("HTTP 400", "HTTP 422")):
+        return False
+    if "max_completion_tokens" in text and dialect.endpoint.api == "openai-chat":
+        blamed = ["max_tokens"] if "unsupported" in text.lower() else []
+    elif "tool_choice" in text and b'"type":"allowed_tools"' in body:
+        blamed = ["allowed_tools"]
+    else:
+        blamed = [name for name in _OPTIONAL if name in text]
+    dialect.refused.update(blamed)
+    return bool(blamed)

@@ -1,0 +1,70 @@
+"""Tool schemas in the form that every API accepts.
+
+What is dropped here only guides the model less: arguments are checked against the original.
+"""
+
+from typing import Any
+
+from tickwork.runtime.providers.codec import Json
+
+_NAMED = {"properties", "patternProperties", "$defs", "definitions", "dependentSchemas"}
+_NESTED = {
+    "items", "prefixItems", "additionalProperties", "propertyNames", "contains",
+    "allOf", "anyOf", "oneOf", "not", "if", "then", "else",
+}  # fmt: skip
+_PLAIN = {
+    "type", "title", "description", "default", "examples", "enum", "const", "format", "$ref",
+    "required", "dependentRequired", "minProperties", "maxProperties", "pattern", "minLength",
+    "maxLength", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf",
+    "minItems", "maxItems", "uniqueItems",
+}  # fmt: skip
+
+
+def portable(schema: Json) -> Json:
+    """A plain object at the root, and only standard keywords below it."""
+    root = _flatten(standard := _standard(schema), standard, 0)
+    for keyword in ("not", "enum", "const", "if", "then", "else"):
+        root.pop(keyword, None)
+    return root | {"type": "object"}
+
+
+def _standard(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_standard(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    kept: Json = {}
+    for keyword, value in schema.items():
+        if keyword in _NAMED and isinstance(value, dict):
+            kept[keyword] = {name: _standard(item) for name, item in value.items()}
+        elif keyword in _NESTED:
+            kept[keyword] = _standard(value)
+        elif keyword in _PLAIN:
+            kept[keyword] = value
+    if kept.get("type") == "array":
+        kept.setdefault("items", {})  # OpenAI and Gemini refuse an array without it
+    return kept
+
+
+def _flatten(schema: Any, root: Json, depth: int) -> Json:
+    """Merge the properties of a reference, and of each branch of a union, into one object."""
+    flat = dict(schema) if isinstance(schema, dict) and depth < 8 else {}
+    properties, required = dict(flat.get("properties") or {}), list(flat.get("required") or ())
+    if reference := flat.pop("$ref", None):
+        section, _, name = reference.removeprefix("#/").partition("/")
+        flat["allOf"] = [*flat.get("allOf", ()), root.get(section, {}).get(name)]
+    for keyword in ("allOf", "anyOf", "oneOf"):
+        branches = [_flatten(branch, root, depth + 1) for branch in flat.pop(keyword, ())]
+        for branch in branches:
+            for name, value in branch["properties"].items():
+                if (known := properties.setdefault(name, value)) != value:
+                    properties[name] = {"allOf" if keyword == "allOf" else "anyOf": [known, value]}
+            required += [
+                name
+                for name in branch.get("required", ())
+                if keyword == "allOf" or all(name in b.get("required", ()) for b in branches)
+            ]
+    flat["properties"] = properties
+    if required:
+        flat["required"] = list(dict.fromkeys(required))
+    return flat
