@@ -80,14 +80,14 @@ class Blueprint(Table):
     ) -> "Blueprint":
         """Read a file, a folder, or the blueprint of that name in `folders` or the bundled ones."""
         source = Source.read(resolve(name_or_path, tuple(folders)))
-        return cls.model_validate(source.parse(), context=source)
+        return cls.model_validate(checks.parse(source), context=source)
 
     @classmethod
     def from_toml(cls, text: str, folder: str | Path | None = None) -> "Blueprint":
         """Read TOML text. The Python files that it names are in `folder`."""
         home = None if folder is None else Path(folder).resolve()
         source = Source(text, str(Path(folder or "", "agent.toml")), home)
-        return cls.model_validate(source.parse(), context=source)
+        return cls.model_validate(checks.parse(source), context=source)
 
     def to_toml(self) -> str:
         """Text that `from_toml` reads back as an equal blueprint."""
@@ -147,7 +147,7 @@ class Blueprint(Table):
 
     def code(self) -> list[str]:
         """A line for each Python file, acceptance command and MCP server that it would run."""
-        return scripts.code(self)
+        return list(dict.fromkeys(line for _, line in scripts.code(self)))
 
     def check_tools(self, known: Collection[str]) -> None:
         """Refuse any tool that is not known. `NAME__*` stands for all tools of an MCP server."""

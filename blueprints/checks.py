@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -22,10 +23,22 @@ B = TypeVar("B", bound="Blueprint")
 MAX_STAGES = 500
 MAX_REGIONS = 200
 
+_OPENING = 100_000
+
+
+def parse(source: Source) -> dict[str, Any]:
+    """The source's tables. Parsing is slow, so a long text's opening is held to the limits first."""
+    if len(source.text) > _OPENING:
+        opening = Source(source.text[: source.text.rfind("\n", 0, _OPENING) + 1], source.file)
+        data = {}
+        with suppress(BlueprintError):  # The cut may fall inside a value.
+            data = opening.parse()
+        _refuse_excess(data, opening)
+    return source.parse()
+
 
 def checked(model: type[B], data: Any, build: Callable[[Any], B], source: Source) -> B:
-    if excess := next(_excess(data), None):
-        raise BlueprintError([Source(file=source.file).problem(*excess)])
+    _refuse_excess(data, source)
     try:
         blueprint = build(data)
     except ValidationError as error:
@@ -39,10 +52,11 @@ def checked(model: type[B], data: Any, build: Callable[[Any], B], source: Source
 
 def warnings(blueprint: Blueprint) -> Iterator[Finding]:
     yield from ((key, message) for key, message, fatal in rules.breaches(blueprint) if not fatal)
-    yield from scripts.stray_rhai(blueprint.folder)
+    if blueprint.folder:
+        yield from scripts.stray_rhai(blueprint.folder)
 
 
-def _excess(data: Any) -> Iterator[Finding]:
+def _refuse_excess(data: Any, source: Source) -> None:
     """The limits, checked on the raw tables so that refusing costs no validation."""
 
     def table(owner: Any, key: str) -> Any:
@@ -53,10 +67,11 @@ def _excess(data: Any) -> Iterator[Finding]:
 
     stages = entries(data, "stages")
     if len(stages) > MAX_STAGES:
-        yield ("stages",), f"has {len(stages)} stages; the limit is {MAX_STAGES}"
+        raise BlueprintError([source.problem(("stages",), f"too many; the limit is {MAX_STAGES}")])
     layouts = (entries(table(owner, "context"), "regions") for owner in (data, *stages.values()))
-    if (count := len(set(chain.from_iterable(layouts)))) > MAX_REGIONS:
-        yield ("context", "regions"), f"has {count} regions; the limit is {MAX_REGIONS}"
+    if len(set(chain.from_iterable(layouts))) > MAX_REGIONS:
+        message = f"too many, counting those of stages; the limit is {MAX_REGIONS}"
+        raise BlueprintError([source.problem(("context", "regions"), message)])
 
 
 def _mistakes(blueprint: Blueprint, folder: Path | None, failed: list[Key]) -> Iterator[Finding]:

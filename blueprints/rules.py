@@ -116,6 +116,9 @@ def _stage(stage: Stage, at: Key) -> Iterator[Breach]:
         yield Breach((*at, "split_prompt"), "has no effect with items_from", False)
     if stage.mode == "chat" and stage.nudge:
         yield Breach((*at, "nudge"), "has no effect in a chat stage", False)
+    if stage.available_global_tools:
+        advice = "has no effect: name each tool in available_tools"
+        yield Breach((*at, "available_global_tools"), advice, False)
     connected = tuple(f"{server}__" for server in stage.available_connectors)
     offered = {*stage.available_tools, "submit_output", "fan_out"}
     for key, tool in names_in(stage, at, "required_tools"):

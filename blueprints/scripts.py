@@ -36,15 +36,15 @@ def python_files(blueprint: Blueprint) -> Iterator[tuple[Key, str, str | None]]:
             yield from defining(point, *names_in(stage.hooks, (*at, "hooks"), point))
 
 
-def code(blueprint: Blueprint) -> list[str]:
-    lines = [f"Python file {file}" for _, file, _ in python_files(blueprint)]
-    for stage in blueprint.stages.values():
-        if stage.acceptance and stage.acceptance.command:
-            lines.append(f"acceptance command: {stage.acceptance.command}")
+def code(blueprint: Blueprint) -> Iterator[Finding]:
+    for key, file, _ in python_files(blueprint):
+        yield key, f"Python file {file}"
+    for name, stage in blueprint.stages.items():
+        for key, command in names_in(stage.acceptance, ("stages", name, "acceptance"), "command"):
+            yield key, f"acceptance command: {command}"
     for name, server in blueprint.mcp_servers.items():
         target = shlex.join([server.command, *server.args]) if server.command else server.url
-        lines.append(f"MCP server {name}: {target}")
-    return list(dict.fromkeys(lines))
+        yield ("mcp_servers", name), f"MCP server {name}: {target}"
 
 
 def unusable(blueprint: Blueprint, folder: Path | None) -> Iterator[Finding]:
@@ -77,7 +77,6 @@ def _fault(file: str, function: str | None, folder: Path | None) -> str | None:
     return None
 
 
-def stray_rhai(folder: Path | None) -> Iterator[Finding]:
-    for pattern in ("*.rhai", "tools/*.rhai") if folder else ():
-        for path in sorted(folder.glob(pattern)) if folder else ():
-            yield (), f"{pattern.replace('*.rhai', path.name)} is not used: {NO_RHAI}"
+def stray_rhai(folder: Path) -> Iterator[Finding]:
+    for path in sorted([*folder.glob("*.rhai"), *folder.glob("tools/*.rhai")]):
+        yield (), f"{path.relative_to(folder).as_posix()} is not used: {NO_RHAI}"

@@ -33,6 +33,12 @@ _STRING = (
     r"|'[^'\n]*+'?"
 )
 _COMMENT = r"#[^\n]*"
+_ALSO_SPELT: dict[str | int, str] = {
+    "shell": "bash",
+    "options": "choices",
+    "directives": "followups",
+    "tools": "tool",
+}
 
 
 def decode(data: bytes) -> str:
@@ -123,8 +129,13 @@ class Source:
 
     def problem(self, key: Key, message: str) -> Problem:
         """A problem on the line of this key, or of the nearest table around it."""
-        found = (self._lines.get(key[:size]) for size in range(len(key), 0, -1))
-        line = next(filter(None, found), 1 if self.text else 0)
+        written: Key = ()
+        for part in key:
+            spellings = ((*written, name) for name in (part, _ALSO_SPELT.get(part, part)))
+            if (deeper := next((path for path in spellings if path in self._lines), None)) is None:
+                break
+            written = deeper
+        line = self._lines.get(written, 1 if self.text else 0)
         return Problem(message, dotted(key), self.file, line)
 
     def _limit(self, size: int) -> None:

@@ -179,6 +179,7 @@ class Stage(Overridable):
     context: StageContext | None = None
     available_tools: tuple[ToolName, ...] = ()
     available_connectors: tuple[str, ...] = ()
+    available_global_tools: bool = False  # Leviath's switch for its Rhai tools; it only warns
     required_tools: tuple[ToolName, ...] = ()
     allow_blocking_tools: bool = False
     tool_permissions: ByTool[Permission] = {}

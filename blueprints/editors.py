@@ -1,0 +1,62 @@
+"""A blueprint as a diagram, and the language as a JSON Schema."""
+
+import re
+from typing import Any
+
+from tickwork.blueprints.blueprint import Blueprint
+
+
+def mermaid(blueprint: Blueprint) -> str:
+    """The stage graph as a Mermaid flowchart. Escape edges are dotted and fan-outs thick."""
+    nodes = {name: f"s{index}" for index, name in enumerate(blueprint.stages)}
+    lines = ["flowchart TD", "start((start))", "done((done))"]
+    lines += (f"{node}[{_label(name)}]" for name, node in nodes.items())
+    lines.append(f"start --> {nodes[blueprint.entry]}")
+    for name, stage in blueprint.stages.items():
+        node = nodes[name]
+        if stage.worker_stage:
+            lines.append(f"{node} ==>|fan out| {nodes[stage.worker_stage]}")
+        elif stage.worker_agent:
+            lines.append(f"{node} ==>|fan out| {node}_agent[[{_label(stage.worker_agent)}]]")
+        worker = stage.allow_as_worker and name != blueprint.entry
+        edges = blueprint.edges(name, worker)
+        for target, edge in edges.items():
+            arrow, text = ("-->", edge.hint) if edge.normal else ("-.->", edge.condition)
+            lines.append(f"{node} {arrow}{f'|{_label(text)}|' if text else ''} {nodes[target]}")
+        if not worker and (stage.allow_complete or not any(e.normal for e in edges.values())):
+            lines.append(f"{node} --> done")
+    return "\n    ".join(lines) + "\n"
+
+
+def _label(text: str) -> str:
+    escaped = re.sub(r"[^\w ,.:'-]", lambda match: f"#{ord(match[0])};", " ".join(text.split()))
+    return f'"{escaped or " "}"'
+
+
+def json_schema() -> dict[str, Any]:
+    """A schema of `agent.toml` in every form that it may be written, for editors."""
+    schema = Blueprint.model_json_schema()
+    tables = schema["$defs"]
+    text: dict[str, Any] = {"type": "string"}
+    pair = {
+        "type": "object",
+        "properties": {"provider": text, "model": text},
+        "required": ["model"],
+        "additionalProperties": False,
+    }
+    models = {"anyOf": [text, {"type": "array", "items": {"anyOf": [text, pair]}}]}
+    point = tables["InteractionPoint"]["properties"]
+    point.update(choices=point["options"], followups=point["directives"])
+    tables["ModelChoice"]["properties"].update(
+        provider=text, model=text, models=models, fallbacks=models
+    )
+    tables["Seed"]["properties"]["tool"] = {"$ref": "#/$defs/SeedTool"}
+    tables["RegionSpec"]["properties"]["kind"]["enum"].append("hash_map")
+    for name, short in (
+        ("ModelChoice", models),
+        ("Seed", text),
+        ("SeedTool", text),
+        ("Route", text),
+    ):
+        tables[name] = {"anyOf": [short, tables[name]]}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

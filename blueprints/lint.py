@@ -1,0 +1,171 @@
+"""What loads but is probably not what its author meant, and views of a blueprint for tools."""
+
+from collections.abc import Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
+
+from tickwork.blueprints import checks, scripts
+from tickwork.blueprints.blueprint import Blueprint
+from tickwork.blueprints.derived import declared
+from tickwork.blueprints.editors import json_schema, mermaid
+from tickwork.blueprints.errors import Problem
+from tickwork.blueprints.references import names_in, regions_used
+from tickwork.blueprints.source import Finding
+
+__all__ = ["json_schema", "lint", "mermaid"]
+
+Graph = dict[str, list[str]]
+
+_BLOCKING = {
+    "ask_user_text",
+    "ask_user_choice",
+    "ask_user_confirm",
+    "present_for_review",
+    "edit_document",
+}
+_NEVER_EVICTED = ("pinned", "checklist", "compact_history")
+
+
+def lint(blueprint: Blueprint, window: int | None = None, *, code: bool = True) -> list[Problem]:
+    """Every warning, those from loading included.
+
+    Budgets in tokens are judged only against a `window`. With `code`, each piece of code that the
+    blueprint would run is a warning too.
+    """
+    graph = {name: list(blueprint.edges(name)) for name in blueprint.stages}
+    findings = [
+        *checks.warnings(blueprint),
+        *_unreachable(blueprint),
+        *_endless_cycles(blueprint, graph),
+        *_dead_ends(blueprint, graph),
+        *_hidden_regions(blueprint),
+        *_budgets(blueprint, window),
+        *_tools(blueprint),
+        *((key, f"runs with your rights: {what}") for key, what in scripts.code(blueprint) if code),
+    ]
+    return sorted((blueprint.problem(*found) for found in findings), key=lambda p: p.line)
+
+
+def _reach(graph: Graph, starts: Iterable[str]) -> set[str]:
+    todo = list(starts)
+    seen = set(todo)
+    while todo:
+        fresh = set(graph[todo.pop()]) - seen
+        seen |= fresh
+        todo += fresh
+    return seen
+
+
+def _unreachable(blueprint: Blueprint) -> Iterator[Finding]:
+    seen, todo = set(), [(blueprint.entry, False)]
+    while todo:
+        name, worker = visit = todo.pop()
+        if visit not in seen:
+            seen.add(visit)
+            todo += ((target, worker) for target in blueprint.edges(name, worker))
+            if worker_stage := blueprint.stages[name].worker_stage:
+                todo.append((worker_stage, True))
+    for name in blueprint.stages:
+        if not seen & {(name, False), (name, True)}:
+            yield ("stages", name), f"is unreachable: no edge leads here from {blueprint.entry!r}"
+
+
+def _endless_cycles(blueprint: Blueprint, graph: Graph) -> Iterator[Finding]:
+    unlimited = {
+        name: graph[name] for name, s in blueprint.stages.items() if s.max_revisits is None
+    }
+    while True:
+        try:
+            return TopologicalSorter(unlimited).prepare()
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+        path = " -> ".join(cycle)
+        yield (
+            ("stages", cycle[0]),
+            f"the cycle {path} has no limit; set max_revisits on a stage in it",
+        )
+        unlimited = {name: targets for name, targets in unlimited.items() if name not in cycle}
+
+
+def _dead_ends(blueprint: Blueprint, graph: Graph) -> Iterator[Finding]:
+    stages = blueprint.stages
+    sources: Graph = {name: [n for n in graph if name in graph[n]] for name in graph}
+    normal = {n: [t for t, edge in blueprint.edges(n).items() if edge.normal] for n in graph}
+    ends = [name for name in graph if not normal[name] or stages[name].allow_complete]
+    can_end = _reach(sources, ends)
+
+    def runs_out(name: str, target: str) -> bool:
+        own, limit = stages[name].max_revisits, stages[target].max_revisits
+        outlasts = sources[target] == [name] and target not in (name, blueprint.entry)
+        return limit is not None and not (outlasts and own is not None and own <= limit)
+
+    for name in graph:
+        escapes = {edge.condition for edge in blueprint.edges(name).values()} & {
+            "dead_end",
+            "error",
+        }
+        if name not in can_end:
+            advice = "add an edge to a final stage, or allow_complete = true"
+            yield ("stages", name), f"dead end: no path from here ends the run; {advice}"
+        elif (
+            not (name in ends or escapes)
+            and all(runs_out(name, target) for target in normal[name])
+            and name in _reach(graph, graph[name])
+        ):
+            spent = f"the run fails here once {', '.join(normal[name])} cannot be revisited"
+            yield ("stages", name), f'dead end: {spent}; add an edge with condition = "dead_end"'
+
+
+def _hidden_regions(blueprint: Blueprint) -> Iterator[Finding]:
+    for name, stage in blueprint.stages.items():
+        for key, region in regions_used(stage, ("stages", name)):
+            # A fan-out's report is for the stages that follow it.
+            readers = [name, *blueprint.edges(name)] if key[-1] == "results_region" else [name]
+            if not any(region in blueprint.layout(reader) for reader in readers):
+                yield key, f"stage {name!r} cannot see region {region!r}; add it to its layout"
+
+
+def _budgets(blueprint: Blueprint, window: int | None) -> Iterator[Finding]:
+    layouts = {
+        ("stages", n, "context"): s.context for n, s in blueprint.stages.items() if s.context
+    }
+    for at, context in ((("context",), blueprint.context), *layouts.items()):
+        fixed = [r for r in context.regions.values() if r.kind in _NEVER_EVICTED or r.persistent]
+        if window:
+            share = sum(region.tokens(window) for region in fixed) / window
+        else:
+            share = sum(region.budget or 0 for region in fixed if not region.max_tokens)
+        if round(share, 6) >= 1:
+            yield (
+                (*at, "regions"),
+                f"regions that are never evicted may fill {share:.0%} of the window; "
+                "lower their budgets",
+            )
+    for key, _, region in declared(blueprint):
+        tokens = region.tokens(window or 0)
+        if window and tokens > window:
+            yield key, f"its budget of {tokens:,} tokens cannot fit a window of {window:,}"
+        elif (window or region.budget is None) and (region.threshold_tokens or 0) > tokens:
+            yield (
+                (*key, "threshold_tokens"),
+                f"is never reached within a budget of {tokens:,} tokens",
+            )
+
+
+def _tools(blueprint: Blueprint) -> Iterator[Finding]:
+    for name, stage in blueprint.stages.items():
+        at = ("stages", name)
+        attended = stage.mode in ("chat", "interactive", "interactive_points")
+        for key, tool in names_in(stage, at, "available_tools"):
+            if tool in _BLOCKING and not (attended or stage.allow_blocking_tools):
+                yield key, f"{tool} waits for a person; if that is meant, set allow_blocking_tools"
+        for target, edge in (stage.transitions or {}).items():
+            gate = edge.gate
+            if (
+                gate
+                and gate.require_modifications
+                and not (gate.region or stage.available_connectors)
+            ):
+                writers = {"write_file", "edit_file", *gate.tools}
+                if not writers.intersection(stage.available_tools):
+                    key = (*at, "transitions", target, "gate", "require_modifications")
+                    yield key, "cannot be met: the stage offers no tool that counts as a change"
