@@ -1,0 +1,42 @@
+"""The MCP servers of a world. The SDK is imported when the first one is needed."""
+
+import asyncio
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tickwork.blueprints.policy import McpServer
+from tickwork.runtime.errors import ConfigError
+from tickwork.runtime.tools.base import Tool
+from tickwork.runtime.tools.threads import in_thread
+
+if TYPE_CHECKING:
+    from tickwork.runtime.tools.mcp_client import Connector
+
+
+class McpConnections:
+    """One connection per server, shared by every run that names it in the same way."""
+
+    def __init__(self) -> None:
+        self._connectors: dict[tuple[str, str, Path | None], Connector] = {}
+
+    async def tools(self, name: str, server: McpServer, folder: Path | None = None) -> list[Tool]:
+        """The server's tools, or a `ConfigError` that says why it cannot be used.
+
+        A server that is a command runs in `folder`.
+        """
+        key = (name, server.model_dump_json(), folder if server.command else None)
+        if key not in self._connectors:
+            try:
+                client = await in_thread(import_module, f"{__package__}.mcp_client")
+            except ImportError as error:
+                raise ConfigError(
+                    f"MCP server {name!r} needs the MCP SDK: pip install 'tickwork[mcp]'"
+                ) from error
+            self._connectors.setdefault(key, client.Connector(name, server, folder))
+        return await self._connectors[key].tools()
+
+    async def aclose(self) -> None:
+        """Close every connection and stop the servers that were started. Any task may call it."""
+        connectors, self._connectors = self._connectors, {}
+        await asyncio.gather(*(connector.aclose() for connector in connectors.values()))
