@@ -27,7 +27,7 @@ _OPENING = 100_000
 
 
 def parse(source: Source) -> dict[str, Any]:
-    """The source's tables. Parsing is slow, so a long text's opening is held to the limits first."""
+    """The source's tables. Parsing is slow, so a long text's opening must meet the limits."""
     if len(source.text) > _OPENING:
         opening = Source(source.text[: source.text.rfind("\n", 0, _OPENING) + 1], source.file)
         data = {}

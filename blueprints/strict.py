@@ -62,6 +62,8 @@ def _message(model: type[Table], error: ErrorDetails) -> str:
     wanted = _EXPECTED.get(kind.partition("_")[0])
     said = f"expected {wanted}" if wanted else error["msg"].replace("Input should", "must")
     found = "a table" if isinstance(value, dict) else f"{value!r:.60}"
+    if kind in ("int_type", "float_type") and isinstance(value, str):
+        said += " without quotes"
     return f"{said}, found {found}"
 
 

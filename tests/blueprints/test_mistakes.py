@@ -20,7 +20,7 @@ TOOLS = ["read_file", "shell", "todo_add", "list_dir", "current_time", "runtime_
         ('"7%"', '"lots"', "context.regions.brief.budget: 'lots' is not a percentage"),
         ('"7%"', "0.07", 'like "30%"'),
         ('"lab/big", "claude', '"big", "claude', 'write "provider/name"'),
-        ("max_revisits = 2", 'max_revisits = "2"', "expected a whole number, found '2'"),
+        ("max_revisits = 2", 'max_revisits = "2"', "a whole number without quotes"),
         ("max_revisits = 2", "max_revisits = -1", "greater than or equal to 0"),
         ('available_tools = ["read_file"]', 'available_tools = "ls"', "expected a list"),
         ('merge_stage = "report"', 'merge_stage = "reprot"', "did you mean 'report'"),
