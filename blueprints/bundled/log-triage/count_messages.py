@@ -51,17 +51,18 @@ REQUEST = re.compile(r'"([A-Z]+) ([^ ?"]*)[^"]*" (\d{3}) ')
 
 CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z| ?[+-]\d\d:?\d\d| UTC| GMT)?"
 DAY = r"(?:[A-Z][a-z]{2} ){1,2} ?\d\d?|\d{2,4}[-/.]\w{2,3}[-/.]\d{2,4}"
-TIME = re.compile(rf"(?:(?:{DAY})[T :]+)?{CLOCK}(?: \d{{4}}(?=\]))?|^\[ *\d+\.\d+\]")
+TIME = re.compile(rf"(?:(?:{DAY})[T :]+)?{CLOCK}(?: 20\d\d\b)?")
 SYSLOG_HOST = re.compile(
     rf"^(?:{DAY})[T ]{CLOCK} (?!(?i:{NAMES}) )[\w.-]+ (?=[\w./()-]+(?:\[\d+\])?: )"
 )
-NOISE = re.compile(r"\b(?:time|ts)=\"?\"?|\[(?:pid )?[\d ]*\]")
+NOISE = re.compile(r"\b(?:time|ts)=\"?\"?|\[(?:pid )?[\d. ]*\]")
 VARIABLE = re.compile(
     r"(?P<kept>\b(?i:status|code|errno|error|signal|http)[ =:]{1,2}\d{1,4}\b)"
     r"|(?P<ip>\b\d{1,3}(?:\.\d{1,3}){3}(?::\d+)?\b)"
     r"|(?P<id>\b(?:0x[0-9a-f]+|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
     r"|(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{6,})\b|(?<=_id=)\S+)"
     r"|(?P<user>(?<=[Ii]nvalid user )\S+|(?<=user=)\S+)"
+    r"|(?P<host>(?<=rhost=)\S+)"
     r"|(?P<n>(?<![A-Za-z\d])\d+(?:\.\d+)*|\d{3,})"
 )
 
