@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 from zlib import crc32
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, structs
 
 from tickwork.components.entries import Entry, ToolCall
 from tickwork.components.inference import Request
@@ -22,6 +22,8 @@ _OURS = frozenset({"model", "messages", "input", "contents", "system", "tools", 
 _LIMITS = frozenset({"max_tokens", "max_output_tokens"})  # already in `Request.max_output_tokens`
 _ID, _MISTRAL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}"), re.compile(r"[A-Za-z0-9]{9}")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+# Some of Claude's hosts refuse a history that holds calls unless a tool is defined.
+_NO_TOOLS = (ToolSpec("unavailable", "No tool can be called now.", {}),)
 _LOOKBACK_ENTRIES = 8  # more new entries than this may outrun the cache's 20 blocks of lookback
 
 
@@ -90,6 +92,9 @@ class Dialect(ABC):
 
     def body(self, request: Request, more: Json | None = None) -> tuple[bytes, tuple[str, ...]]:
         """The request's bytes, and a warning for each parameter that was left out."""
+        transcript = self._transcript(request)
+        if not request.tools and transcript.ids != " " and "claude" in self.name:
+            request = structs.replace(request, tools=_NO_TOOLS, allowed=())
         body, warnings = self.fields(request), []
         for name in self.refused:
             body.pop(name, None)
@@ -98,7 +103,6 @@ class Dialect(ABC):
                 warnings.append(f"{self.model} does not take the parameter {name!r}; left out.")
             elif name not in _LIMITS:
                 self.apply(body, name, value)
-        transcript = self._transcript(request)
         data = memoryview(transcript.data)
         messages: list[bytes | memoryview] = [data[1:]]
         if self.marks and request.memo is not None:

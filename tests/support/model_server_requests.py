@@ -1,0 +1,191 @@
+"""Each dialect's request as a flat list of items, refused where the real service would."""
+
+import json
+import re
+from dataclasses import dataclass
+
+UNSIGNED = "skip_thought_signature_validator"
+
+
+class Malformed(Exception):
+    pass
+
+
+def require(condition, message):
+    if not condition:
+        raise Malformed(message)
+
+
+@dataclass
+class Item:
+    kind: str  # tool, system, user, assistant, call, result or thought
+    text: str
+    id: str = ""  # a tool's name, a call's id or a thought's signature
+    marked: bool = False  # a cache breakpoint follows it
+
+
+def tool(name, description, schema):
+    require(re.fullmatch(r"[A-Za-z_][\w-]{0,63}", name, re.ASCII), f"bad tool name {name!r}")
+    require(schema.get("type") == "object", f"the schema of {name} is not an object")
+    require(not {"oneOf", "anyOf", "allOf"} & set(schema), f"{name} has a union at its root")
+    return Item("tool", f"{name} {description} {json.dumps(schema)}", name)
+
+
+def made(id, name, arguments):
+    require(isinstance(arguments, dict), "a call's arguments must be an object")
+    require(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII), f"bad name in a call: {name!r}")
+    return Item("call", f"{name} {json.dumps(arguments, ensure_ascii=False)}", id)
+
+
+def parts(content):
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+
+
+def plain(content):
+    return "".join(part["text"] for part in parts(content))
+
+
+def names(items):
+    return [item.id for item in items if item.kind == "tool"]
+
+
+def read_anthropic(body, headers):
+    require("anthropic-version" in headers, "anthropic-version: header is required")
+    require(body["max_tokens"] > 0, "max_tokens must be positive")
+    items = [tool(t["name"], t["description"], t["input_schema"]) for t in body.get("tools", ())]
+    system = [{"role": "system", "content": body["system"]}] if "system" in body else []
+    for message in system + body["messages"]:
+        blocks = parts(message["content"])
+        require(blocks and blocks[-1]["type"] != "thinking", "a message is empty or only thinks")
+        for block in blocks:
+            if block["type"] == "text":
+                item = Item(message["role"], block["text"])
+            elif block["type"] == "thinking":
+                require("cache_control" not in block, "thinking cannot be marked for the cache")
+                item = Item("thought", block["thinking"], block["signature"])
+            elif block["type"] == "tool_use":
+                item = made(block["id"], block["name"], block["input"])
+            else:
+                item = Item("result", plain(block["content"]), block["tool_use_id"])
+                require(item.text or not block.get("is_error"), "an error result is empty")
+            item.marked = "cache_control" in block
+            items.append(item)
+    require(sum(item.marked for item in items) <= 4, "more than 4 blocks have cache_control")
+    return items, [] if body.get("tool_choice") == {"type": "none"} else names(items)
+
+
+def openai_tools(body, inner):
+    require(body.get("tools") != [], "tools: empty array")
+    require("tools" in body or "tool_choice" not in body, "tool_choice needs tools")
+    functions = [inner(definition) for definition in body.get("tools", ())]
+    items = [tool(f["name"], f["description"], f["parameters"]) for f in functions]
+    choice = body.get("tool_choice")
+    if isinstance(choice, dict):
+        return items, [inner(t)["name"] for t in choice.get("allowed_tools", choice)["tools"]]
+    return items, [] if choice == "none" else names(items)
+
+
+def read_chat(body, headers):
+    items, allowed = openai_tools(body, lambda definition: definition["function"])
+    require(body.get("stream") or "stream_options" not in body, "stream_options needs stream")
+    for index, message in enumerate(body["messages"]):
+        role, text = message["role"], plain(message.get("content"))
+        require(role != "system" or index == 0, "the system message must be first")
+        require(message.get("tool_calls") != [], "tool_calls: empty array")
+        for detail in message.get("reasoning_details", ()):
+            items.append(Item("thought", detail["text"], detail["signature"]))
+        if role == "tool":
+            items.append(Item("result", text, message["tool_call_id"]))
+        elif text or "tool_calls" not in message:
+            items.append(Item(role, text))
+        for one in message.get("tool_calls", ()):
+            function = one["function"]
+            items.append(made(one["id"], function["name"], json.loads(function["arguments"])))
+    return items, allowed
+
+
+def read_responses(body, headers):
+    items, allowed = openai_tools(body, lambda definition: definition)
+    require(body.get("store") is False, "the conversation would be stored")
+    thinking = False
+    for item, following in zip(body["input"], [*body["input"][1:], {}], strict=True):
+        kind = item.get("type", "message")
+        if kind == "reasoning":
+            require("id" in following, "reasoning provided without its required following item")
+            items.append(Item("thought", "", item["encrypted_content"]))
+        elif kind == "function_call":
+            items.append(made(item["call_id"], item["name"], json.loads(item["arguments"])))
+        elif kind == "function_call_output":
+            items.append(Item("result", item["output"], item["call_id"]))
+        else:
+            role = "system" if item["role"] == "developer" else item["role"]
+            items.append(Item(role, plain(item["content"])))
+        thinking = kind == "reasoning" or (thinking and items[-1].kind in ("assistant", "call"))
+        require(thinking or "id" not in item, "item provided without its required reasoning item")
+    return items, allowed
+
+
+def read_gemini(body, headers):
+    functions = [f for group in body.get("tools", ()) for f in group["functionDeclarations"]]
+    items = [tool(f["name"], f["description"], f["parametersJsonSchema"]) for f in functions]
+    choice = body.get("toolConfig", {}).get("functionCallingConfig", {})
+    allowed = (
+        [] if choice.get("mode") == "NONE" else choice.get("allowedFunctionNames", names(items))
+    )
+    items += [Item("system", p["text"]) for p in body.get("systemInstruction", {}).get("parts", ())]
+    owed = []
+    for turn in body["contents"]:
+        role = {"user": "user", "model": "assistant"}[turn["role"]]
+        answers = [part["functionResponse"] for part in turn["parts"] if "functionResponse" in part]
+        require(turn["parts"], "a turn has no parts")
+        require(len(answers) in (0, len(turn["parts"])), "function responses are mixed with text")
+        require(len(answers) == len(owed), "each call needs one response, in the next turn")
+        for answer, (id, asked) in zip(answers, owed, strict=True):
+            same = all(answer.get(key) == asked.get(key) for key in ("name", "id"))
+            require(same, "a response does not match its call")
+            (text,) = answer["response"].values()
+            items.append(Item("result", text, id))
+        owed = []
+        for part in turn["parts"]:
+            signature = part.get("thoughtSignature")
+            if signature and signature != UNSIGNED:
+                items.append(Item("thought", "", signature))
+            if asked := part.get("functionCall"):
+                require(signature or owed, "function call is missing a thought_signature")
+                owed.append((asked.get("id", f"at_{len(items)}"), asked))
+                items.append(made(owed[-1][0], asked["name"], asked["args"]))
+            elif "text" in part and (part["text"] or not signature):
+                items.append(Item(role, part["text"]))
+    return items, allowed
+
+
+def check_conversation(items):
+    tools = names(items)
+    require(len(set(tools)) == len(tools), "tool names must be unique")
+    talk = [item for item in items if item.kind not in ("tool", "system")]
+    require(talk and talk[0].kind == "user", "the conversation must begin with a user turn")
+    require(talk[-1].kind in ("user", "result"), "the conversation must end with a user turn")
+    used, owed, answering = set(), [], False
+    for item in items:
+        if item.kind in ("system", "user", "assistant"):
+            require(item.text.strip(), f"blank {item.kind} text")
+        if item.kind == "result":
+            require(item.id in owed, f"result {item.id} answers no call")
+            owed.remove(item.id)
+        elif item.kind == "user" or answering:
+            require(not owed, f"no result for {owed}")
+        answering = item.kind == "result"
+        if item.kind == "call":
+            require(re.fullmatch(r"[\w-]{1,40}", item.id, re.ASCII), f"bad call id {item.id!r}")
+            require(item.id not in used, f"call id {item.id} is repeated")
+            used.add(item.id)
+            owed.append(item.id)
+    require(not owed, f"no result for {owed}")
+
+
+READERS = {
+    "anthropic": read_anthropic,
+    "openai-chat": read_chat,
+    "openai-responses": read_responses,
+    "gemini": read_gemini,
+}
