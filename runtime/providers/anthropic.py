@@ -107,7 +107,7 @@ class Messages(Dialect):
     def __init__(self, endpoint: Endpoint, model: str) -> None:
         super().__init__(endpoint, model)
         self.bound = families.claude_binds_thinking(self.name)
-        if "claude" in self.name:
+        if self.claude:
             self.refused |= SAMPLING
 
     @staticmethod

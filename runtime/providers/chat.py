@@ -134,7 +134,7 @@ class Chat(OpenAIDialect):
     def __init__(self, endpoint: Endpoint, model: str) -> None:
         super().__init__(endpoint, model)
         name = self.name.lower()
-        if "claude" in name:
+        if self.claude:
             self.marks, self.breakpoint = True, EPHEMERAL
             self.bound = families.claude_binds_thinking(name)
         elif "gemini" in name:

@@ -1,4 +1,4 @@
-"""What the four APIs share in writing a request: each message is serialised only once."""
+"""What the four APIs share in writing a request: a long history is serialised only once."""
 
 import re
 from abc import ABC, abstractmethod
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 from zlib import crc32
 
-from msgspec import Raw, Struct, structs
+from msgspec import Raw, Struct, field, structs
 
 from tickwork.components.entries import Entry, ToolCall
 from tickwork.components.inference import Request
@@ -25,15 +25,18 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 # Some of Claude's hosts refuse a history that holds calls unless a tool is defined.
 _NO_TOOLS = (ToolSpec("unavailable", "No tool can be called now.", {}),)
 _LOOKBACK_ENTRIES = 8  # more new entries than this may outrun the cache's 20 blocks of lookback
+_WORTH_KEEPING = 8192  # bytes; a shorter history is written again in microseconds, and not held
 
 
 class Transcript(Struct, gc=False):
     """The messages serialised so far. It is all that an agent's memo holds."""
 
-    data: bytes = b""  # each message follows a comma
+    chunks: list[bytes] = field(default_factory=list)  # a user message or a round each
     entries: int = 0
+    size: int = 0
     ids: str = " "  # the call ids in use, between spaces: far smaller than a set
-    far: int = 0  # where the previous request ended, if that is a long way back
+    last_chunk: int = 0  # where the latest round begins, which is where the last request ended
+    last_entry: int = 0
 
 
 class Dialect(ABC):
@@ -46,6 +49,7 @@ class Dialect(ABC):
 
     def __init__(self, endpoint: Endpoint, model: str) -> None:
         self.endpoint, self.model, self.name = endpoint, model, model.partition("/")[2]
+        self.claude = "claude" in self.name.lower() and not endpoint.local
         self.refused: set[str] = set()  # optional fields that the model is known to reject
         self._tools: dict[tuple[int, ...], tuple[Raw, tuple[ToolSpec, ...]]] = {}
         mistral = re.search(r"(mi[sx]|code|dev|magi|mini)s?tral", self.name.lower())
@@ -93,7 +97,7 @@ class Dialect(ABC):
     def body(self, request: Request, more: Json | None = None) -> tuple[bytes, tuple[str, ...]]:
         """The request's bytes, and a warning for each parameter that was left out."""
         transcript = self._transcript(request)
-        if not request.tools and transcript.ids != " " and "claude" in self.name:
+        if not request.tools and transcript.ids != " " and self.claude:
             request = structs.replace(request, tools=_NO_TOOLS, allowed=())
         body, warnings = self.fields(request), []
         for name in self.refused:
@@ -103,42 +107,41 @@ class Dialect(ABC):
                 warnings.append(f"{self.model} does not take the parameter {name!r}; left out.")
             elif name not in _LIMITS:
                 self.apply(body, name, value)
-        data = memoryview(transcript.data)
-        messages: list[bytes | memoryview] = [data[1:]]
+        chunks = transcript.chunks.copy()
         if self.marks and request.memo is not None:
-            messages = [data[1:-3], _MARKED_END]
-            if (far := transcript.far) and sum(block.cache for block in request.system) < 3:
-                messages[:1] = [data[1 : far - 3], _MARKED_END, data[far:-3]]
+            chunks[-1] = _marked(chunks[-1])
+            far = transcript.entries - transcript.last_entry > _LOOKBACK_ENTRIES
+            if far and (at := transcript.last_chunk) and sum(b.cache for b in request.system) < 3:
+                chunks[at - 1] = _marked(chunks[at - 1])
         if opening := self.opening(request):
-            messages[:0] = [encode(opening), b","]
+            chunks.insert(0, encode(opening))
         head = encode(body | more if more else body)[:-1]
-        return b"".join([head, b',"', self.messages_key, b'":[', *messages, b"]}"]), tuple(warnings)
+        chunks[0] = b'%b,"%b":[%b' % (head, self.messages_key, chunks[0])
+        chunks[-1] += b"]}"
+        return b",".join(chunks), tuple(warnings)
 
     def _transcript(self, request: Request) -> Transcript:
         memo, entries = request.memo, request.messages
-        transcript: Transcript | None = memo.get(self.model) if memo else None
-        if transcript is None or transcript.entries > len(entries):
-            transcript = Transcript()
-        at, ids, messages = transcript.entries, transcript.ids, []
-        while at < len(entries):
-            entry = entries[at]
-            at += 1
-            if entry.kind != "assistant":
-                messages.append(self.user(entry.text))
-                continue
-            calls = []
-            for call in entry.calls:
-                calls.append(self._fit(call, ids))
-                ids += calls[-1].id + " "
-            messages += self.round(entry, calls, entries[at : at + len(calls)])
-            at += len(calls)
-        if messages:
-            far = len(transcript.data) if at - transcript.entries > _LOOKBACK_ENTRIES else 0
-            data = b",".join([transcript.data, memoryview(encode(messages))[1:-1]])
-            transcript = Transcript(data, at, ids, far)
-        if memo is not None:
-            memo[self.model] = transcript
-        return transcript
+        kept: Transcript | None = memo.pop(self.model, None) if memo else None
+        if kept is None or kept.entries > len(entries):
+            kept = Transcript()
+        while (at := kept.entries) < len(entries):
+            entry, calls = entries[at], []
+            if entry.kind == "assistant":
+                for call in entry.calls:
+                    calls.append(self._fit(call, kept.ids))
+                    kept.ids += calls[-1].id + " "
+                kept.last_chunk, kept.last_entry = len(kept.chunks), at
+                messages = self.round(entry, calls, entries[at + 1 : at + 1 + len(calls)])
+            else:
+                messages = [self.user(entry.text)]
+            if messages:
+                kept.chunks.append(encode(messages)[1:-1])
+                kept.size += len(kept.chunks[-1])
+            kept.entries += 1 + len(calls)
+        if memo is not None and kept.size >= _WORTH_KEEPING:
+            memo[self.model] = kept
+        return kept
 
     def _fit(self, call: ToolCall, used: str) -> ToolCall:
         """The call with a legal name and a legal, unused id, decided only by what precedes it."""
@@ -148,6 +151,11 @@ class Dialect(ABC):
         if not _NAME.fullmatch(name):
             name = "_" + re.sub(r"[^A-Za-z0-9_-]", "_", name)[:63]
         return call if id is call.id and name is call.name else ToolCall(id, name, call.arguments)
+
+
+def _marked(chunk: bytes) -> bytes:
+    """Put a cache breakpoint on the last content block of serialised messages."""
+    return chunk[:-3] + _MARKED_END if chunk.endswith(b"}]}") else chunk
 
 
 def result_text(result: Entry, flagged: bool = False) -> str:

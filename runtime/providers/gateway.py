@@ -38,6 +38,7 @@ class Gateway:
         self._config, self._hosts = config, dict(providers or {})
         self._remotes: dict[str, Remote] = {}
         self._routes: dict[str, Route] = {}
+        self._known: dict[str, list[Facts]] = {}
         self._provisional: set[str] = set()
         self._learning: dict[str, asyncio.Lock] = {}
         self._limits: dict[tuple[str, str], RateLimit] = {}
@@ -172,6 +173,7 @@ class Gateway:
             known.append(_listed(endpoint, name))
             if catalog.worth_looking_up(endpoint, name, known):
                 known.append(await asyncio.to_thread(catalog.look_up, endpoint, name))
+        self._known[model] = known
         info, _ = catalog.combine(model, known)
         info = structs.replace(info, max_concurrent=pool, provider_max_concurrent=provider_pool)
         self._provisional.discard(model)
@@ -219,7 +221,7 @@ class Gateway:
                     known.append(catalog.look_up(endpoint, name))
         except ConfigError as error:
             missing = str(error)
-        info, sources = catalog.combine(model, known)
+        info, sources = catalog.combine(model, self._known.get(model, known))
         row: dict[str, Any] = {
             "id": model,
             "context_window": info.context_window,
@@ -229,9 +231,8 @@ class Gateway:
             "warnings": list(info.warnings),
             "missing": missing,
         }
-        if asks_later and sources["window_source"] == "assumed":
-            window = route.info.context_window if (route := self._routes.get(model)) else None
-            row |= {"context_window": window, "window_source": "server", "warnings": []}
+        if asks_later and model not in self._known and sources["window_source"] == "assumed":
+            row |= {"context_window": None, "window_source": "server", "warnings": []}
         return row
 
 

@@ -44,8 +44,7 @@ class Transport:
         try:
             async with (
                 asyncio.timeout(self._endpoint.silence * 1.05) as deadline,
-                # A redirect would carry the key to wherever it points.
-                self._session.post(url, data=body, allow_redirects=False) as response,
+                await self._send(url, body) as response,
             ):
                 if response.status >= 300:
                     body = await response.read()
@@ -62,6 +61,16 @@ class Transport:
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             if not reader.closed:
                 raise ProviderError(self._explain(error), "outage") from None
+
+    async def _send(self, url: URL, body: bytes) -> aiohttp.ClientResponse:
+        """Follow no redirect, which would carry the key to wherever it points."""
+        try:
+            return await self._session.post(url, data=body, allow_redirects=False)
+        except aiohttp.ClientConnectorError:
+            raise
+        except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError, ConnectionResetError):
+            # A kept connection that the server was just closing is no sign of an outage.
+            return await self._session.post(url, data=body, allow_redirects=False)
 
     async def _events(
         self,

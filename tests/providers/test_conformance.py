@@ -56,8 +56,9 @@ async def test_siblings_start_so_that_they_read_one_cache_entry(lab, api):
 async def test_a_stored_conversation_gives_the_same_request_again(lab, api):
     agent = lab.agent(api, policy=lambda seen: Answer("Next.", [("lookup", {"key": "a"})]))
     for _ in range(3):
-        await agent.step()
+        await agent.step(LONG)
     await agent.gateway.complete(agent.request())
+    assert agent.memo
     agent.entries = msgspec.json.decode(msgspec.json.encode(agent.entries), type=list[Entry])
     await agent.gateway.complete(agent.request(memo={}))
     assert agent.server.seen[-1].body == agent.server.seen[-2].body

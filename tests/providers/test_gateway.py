@@ -1,8 +1,11 @@
 """Which providers serve, and what is known of their models."""
 
 import json
+import re
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -166,3 +169,12 @@ async def test_the_report_names_sources_and_gaps_without_contacting_anything(lab
     assert rows["lab"]["configured"] and "OPENAI_API_KEY" in rows["openai"]["missing"]
     assert "sk-secret" not in json.dumps(report)
     assert server.connections == 0
+
+
+async def test_the_examples_in_the_docs_work(lab):
+    page = (Path(__file__).parents[2] / "docs" / "providers.md").read_text(encoding="utf-8")
+    examples, names = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)), {}
+    exec(examples["python"], names)
+    gateway = lab.gateway({"shout": names["Shouter"]()}, **tomllib.loads(examples["toml"]))
+    assert (await lab.agent_of(gateway, "shout/anything").step()).text == "BEGIN."
+    assert all(f"`{key}`" in page for key in ProviderConfig.model_fields)

@@ -41,3 +41,9 @@ async def test_a_redirect_is_not_followed_with_the_key(lab):
     with pytest.raises(ProviderError, match="HTTP 307"):
         await agent_for(lab, lab.server(moved)).step()
     assert elsewhere.connections == 0
+
+
+async def test_a_kept_connection_that_was_closed_costs_no_retry(lab):
+    agent = agent_for(lab, lab.server("one", Answer(fault="hangup"), "two"))
+    assert [(await agent.step()).text for _ in range(2)] == ["one", "two"]
+    assert not agent.retries

@@ -84,7 +84,7 @@ class Answer:
 
     `fault` spoils a 200: "cut" drops the connection halfway, "unfinished" ends the body cleanly
     before the finish event, "stall" sends only keep-alives from halfway, "error" sends an error
-    event there, and "garbage" sends a web page.
+    event there, "garbage" sends a web page, and "hangup" sends nothing at all.
     """
 
     text: str = ""
@@ -240,6 +240,9 @@ class _Handler(BaseHTTPRequestHandler):
         if answer.status != 200 or isinstance(answer.raw, dict):
             body = answer.raw or error_body(api, answer.status, answer.text or "try again")
             return self.send_json(answer.status, body, answer.headers)
+        if answer.fault == "hangup":
+            self.close_connection = True
+            return None
         if answer.fault == "garbage":
             return self.send(200, "text/html", b"<html>Please sign in to the network</html>")
         if answer.raw is not None:
