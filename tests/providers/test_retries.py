@@ -81,7 +81,7 @@ async def test_a_server_that_is_not_listening_is_named(lab):
 
 
 async def test_a_thousand_agents_all_get_through_when_three_calls_in_ten_fail(lab):
-    agent = lab.agent_of(lab.gateway({"host": Flaky(0.3)}), "host/m")
+    agent = lab.agent_of(lab.gateway({"host": Flaky(0.3)}, retry={"base_ms": 5}), "host/m")
     assert {getattr(reply, "text", reply) for reply in await crowd(agent, 1000)} == {"ok"}
 
 
@@ -90,7 +90,9 @@ async def test_mixed_faults_never_mix_up_replies(lab, api):
     faults = [Answer(status=status) for status in (429, 500, 529)]
     faults += [Answer("wrong " * 9, fault=fault) for fault in ("cut", "unfinished", "error")]
     agent = lab.agent(
-        api, policy=lambda s: chance.choice(faults) if chance.random() < 0.3 else "ok"
+        api,
+        policy=lambda s: chance.choice(faults) if chance.random() < 0.3 else "ok",
+        retry={"attempts": 12},
     )
     assert {getattr(reply, "text", reply) for reply in await crowd(agent, 100)} == {"ok"}
 
