@@ -2,9 +2,18 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from tickwork.blueprints.values import Amount, AnyCase, ByTool, Level, Positive, Table, ToolName
+from tickwork.blueprints.values import (
+    Amount,
+    AnyCase,
+    ByTool,
+    Level,
+    Permission,
+    Positive,
+    Table,
+    ToolName,
+)
 
 
 class Limits(Table):
@@ -39,6 +48,16 @@ class ReadPaths(Table):
 class SafeCommands(Table):
     shell: tuple[str, ...] = ()
     tools: tuple[ToolName, ...] = ()
+
+
+class Grants(Table):
+    """The part of the user's config that bounds every blueprint."""
+
+    tool_permissions: ByTool[Permission] = {}
+    security: Security = Field(default_factory=Security)
+    sandbox: Sandbox | None = None
+    read_paths: ReadPaths = Field(default_factory=ReadPaths)
+    safe_commands: SafeCommands = Field(default_factory=SafeCommands)
 
 
 class McpServer(Table):

@@ -3,9 +3,16 @@
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+from tickwork.components.text import ENTRY_OVERHEAD, estimate
 
 PUBLIC, INTERNAL, PRIVATE = range(3)
 LEVELS = ("public", "internal", "private")
+
+# task: never leaves. notice: the runtime's own words. summary: derived from other entries.
+# snipped: a file's path stands in for its text. done: a checked-off item.
+Note = Literal["task", "notice", "summary", "snipped", "done"]
 
 
 class ToolCall(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -40,7 +47,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
     tokens: int = 0  # the uncalibrated estimate
     key: str | None = None
     taint: int = PUBLIC
-    note: Literal["notice", "summary", "done"] | None = None  # "done" is a checked-off item
+    note: Note | None = None
     file: FileRef | None = None
     calls: tuple[ToolCall, ...] = ()  # of an assistant turn
     reasoning: Reasoning | None = None  # of an assistant turn
@@ -52,3 +59,13 @@ class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
     def handle(self) -> str:
         """The name under which `recall` finds the entry's whole text."""
         return f"h{self.id}"
+
+    def reworded(self, text: str, **changes: Any) -> "Entry":
+        """The same entry with another text."""
+        tokens = self.tokens - estimate(self.text) + estimate(text)
+        return replace(self, text=text, tokens=max(tokens, ENTRY_OVERHEAD), **changes)
+
+
+def measure(text: str) -> int:
+    """The uncalibrated tokens of an entry that holds this text."""
+    return estimate(text) + ENTRY_OVERHEAD

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from tickwork.blueprints.policy import McpServer, ReadPaths, SafeCommands, Sandbox, Security
-from tickwork.blueprints.values import Amount, AnyCase, Count, Permission, Positive, Table
+from tickwork.blueprints.policy import Grants, McpServer
+from tickwork.blueprints.values import Amount, AnyCase, Count, Positive, Table
 
 Api = Literal["anthropic", "openai-chat", "openai-responses", "gemini"]
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
@@ -56,7 +56,7 @@ class Web(Table):
     search_api_key_env: str = "BRAVE_API_KEY"
 
 
-class Config(Table):
+class Config(Grants):
     """Providers, models and what the user grants to blueprints."""
 
     default_model: str | None = None
@@ -64,10 +64,5 @@ class Config(Table):
     providers: dict[str, ProviderConfig] = {}
     models: dict[str, ModelConfig] = {}
     retry: Retry = Field(default_factory=Retry)
-    tool_permissions: dict[str, Permission] = {}
-    security: Security = Field(default_factory=Security)
-    sandbox: Sandbox | None = None
-    read_paths: ReadPaths = Field(default_factory=ReadPaths)
-    safe_commands: SafeCommands = Field(default_factory=SafeCommands)
     mcp_servers: dict[str, McpServer] = {}
     web: Web = Field(default_factory=Web)

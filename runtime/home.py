@@ -8,7 +8,6 @@ from typing import Any
 from tickwork.blueprints.errors import BlueprintError
 from tickwork.blueprints.source import Source
 from tickwork.blueprints.strict import validate
-from tickwork.blueprints.values import TOOL_ALIASES, respell
 from tickwork.runtime.config import Config
 from tickwork.runtime.errors import ConfigError
 
@@ -40,20 +39,11 @@ def load_config(config: str | os.PathLike[str] | Mapping[str, Any] | Config | No
         return config or Config()
     try:
         if isinstance(config, Mapping):
-            return _validate(config, Source(file="config"))
+            return validate(Config, config, Source(file="config"))
         source = Source.read(Path(config).expanduser())
-        return _validate(source.parse(), source)
+        return validate(Config, source.parse(), source)
     except BlueprintError as error:
         raise ConfigError(str(error)) from None
-
-
-def _validate(data: Mapping[str, Any], source: Source) -> Config:
-    config = validate(Config, data, source)
-    try:
-        permissions = respell(config.tool_permissions, **TOOL_ALIASES)
-    except ValueError as error:
-        raise BlueprintError([source.problem(("tool_permissions",), str(error))]) from None
-    return config.model_copy(update={"tool_permissions": permissions})
 
 
 def user_config() -> Config:

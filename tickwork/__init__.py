@@ -1,1 +1,89 @@
-"""A durable, cache-friendly runtime for LLM agents."""
+"""Tickwork runs LLM agents as entities in an ECS world."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tickwork.blueprints.blueprint import Blueprint
+    from tickwork.blueprints.errors import BlueprintError, TickworkError
+    from tickwork.components import events
+    from tickwork.components.entries import ToolCall
+    from tickwork.components.inference import (
+        InferenceConfig,
+        ModelInfo,
+        ProviderError,
+        Reply,
+        Request,
+        Usage,
+    )
+    from tickwork.components.plan import ToolResultRouting
+    from tickwork.components.tick import Tick
+    from tickwork.components.tools import ToolError
+    from tickwork.components.window import ContextWindow
+    from tickwork.runtime.config import Config
+    from tickwork.runtime.errors import ConfigError, Conflict, StoreError, UnknownRun, UsageError
+    from tickwork.runtime.providers.protocol import Provider
+    from tickwork.runtime.results import Result
+    from tickwork.runtime.run import Run
+    from tickwork.runtime.tools.base import ToolContext, tool
+    from tickwork.runtime.world import World, run_sync
+
+# Names load on first use, so that a command pays only for what it needs.
+_HOMES = {
+    "blueprints.blueprint": "Blueprint",
+    "blueprints.errors": "BlueprintError TickworkError",
+    "components.entries": "ToolCall",
+    "components.inference": "InferenceConfig ModelInfo ProviderError Reply Request Usage",
+    "components.plan": "ToolResultRouting",
+    "components.tick": "Tick",
+    "components.tools": "ToolError",
+    "components.window": "ContextWindow",
+    "runtime.config": "Config",
+    "runtime.errors": "ConfigError Conflict StoreError UnknownRun UsageError",
+    "runtime.providers.protocol": "Provider",
+    "runtime.results": "Result",
+    "runtime.run": "Run",
+    "runtime.tools.base": "ToolContext tool",
+    "runtime.world": "World run_sync",
+}
+
+__all__ = [
+    "Blueprint",
+    "BlueprintError",
+    "Config",
+    "ConfigError",
+    "Conflict",
+    "ContextWindow",
+    "InferenceConfig",
+    "ModelInfo",
+    "Provider",
+    "ProviderError",
+    "Reply",
+    "Request",
+    "Result",
+    "Run",
+    "StoreError",
+    "Tick",
+    "TickworkError",
+    "ToolCall",
+    "ToolContext",
+    "ToolError",
+    "ToolResultRouting",
+    "UnknownRun",
+    "Usage",
+    "UsageError",
+    "World",
+    "events",
+    "run_sync",
+    "tool",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "events":
+            return import_module("tickwork.components.events")
+        for module, names in _HOMES.items():
+            if name in names.split():
+                return getattr(import_module(f"tickwork.{module}"), name)
+        raise AttributeError(f"module 'tickwork' has no attribute {name!r}")

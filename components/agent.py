@@ -1,0 +1,183 @@
+"""An agent, its place in a stage, and the run that it belongs to."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from tickwork.components.entries import Entry
+from tickwork.components.events import (
+    ROOT,
+    AgentSpawned,
+    Ending,
+    FanOutStarted,
+    Launch,
+    ModelCalled,
+    Question,
+    Status,
+    Step,
+    ToolFinished,
+)
+from tickwork.components.inference import Usage
+from tickwork.components.plan import Check, Plan, Role, StagePlan
+from tickwork.components.tools import ToolOutput
+from tickwork.components.window import ContextWindow
+
+if TYPE_CHECKING:
+    from tickwork.components.jobs import Job
+
+NOTHING = Usage()
+NO_REPLY = Entry(0, "assistant", "")
+
+
+@dataclass(slots=True, eq=False)
+class Budget:
+    """Limits, and what counts against them, for an agent's whole tree or for a batch."""
+
+    limits: dict[str, float]
+    spent: Usage = NOTHING
+    agents: int = 0
+    held_tokens: int = 0  # the worst case of the calls in flight
+    held_cost: float = 0.0
+    in_flight: int = 0
+    exhausted: bool = False  # it has paused a run
+
+
+@dataclass(slots=True, eq=False)
+class FanOut:
+    started: FanOutStarted
+    workers: list["Agent"] = field(default_factory=list)  # in item order
+    running: int = 0
+    failed: "Agent | None" = None  # the first to fail
+
+
+@dataclass(slots=True, eq=False)
+class Cursor:
+    """How far an agent has come in one visit to a stage."""
+
+    stage: str = ""
+    step: Step = "seeding"
+    entered_seq: int = 0
+    entered_at: float = 0.0  # on the run's own clock
+    iterations: int = 0
+    failover: int = 0
+    tries: dict[str, int] = field(default_factory=dict)
+    # What this step's jobs and questions gave, by key. None stands for an open question.
+    outcomes: dict[str, ToolOutput | None] = field(default_factory=dict)
+    call: ModelCalled | None = None
+    reply: Entry = NO_REPLY
+    stop: str = "end"
+    started: tuple[int, ...] = ()  # the open round's calls, by index
+    results: dict[int, ToolFinished] = field(default_factory=dict)
+    spawned: tuple["Agent", ...] = ()  # the children that those calls made
+    fan: FanOut | None = None
+    submitted: bool = False
+    concluded: bool = False  # the open round ends the stage
+    merged: bool = False
+    choosing: bool = False
+    point: int = 0
+    target: str | None = None
+    reason: str | None = None
+    tool_calls: int = 0
+    succeeded: tuple[str, ...] = ()  # the tools that have worked
+    edits: dict[str, int] = field(default_factory=dict)
+    rounds: dict[int, int] = field(default_factory=dict)  # repeats since the last new round
+    repeats: int = 0
+    read_streak: int = 0
+    faults: int = 0  # replies in a row that were cut off or broken, and calls that were refused
+
+
+@dataclass(slots=True, eq=False)
+class Agent:
+    """One agent. All but the last group of fields is a fold over its events."""
+
+    run: "RunState"
+    id: str  # "main", then "1", "2", "1.1" and so on
+    parent: "Agent | None"
+    origin: AgentSpawned
+    budgets: tuple[Budget, ...]
+    parent_stage: str = ""
+    window: ContextWindow = field(default_factory=ContextWindow)
+    cursor: Cursor = field(default_factory=Cursor)
+    visits: dict[str, int] = field(default_factory=dict)
+    children: list["Agent"] = field(default_factory=list)
+    inbox: tuple[tuple[str, int], ...] = ()
+    usage: Usage = NOTHING
+    replies: int = 0
+    idle_entries: int = 0  # stages entered since it last did anything
+    said: str = ""
+    submission: str | None = None
+    paused: str | None = None
+    ended: Ending | None = None
+    error: str | None = None
+
+    stage: StagePlan = field(init=False)
+    entity: int = 0
+    marker: type | None = None
+    jobs: dict[str | int, "Job"] = field(default_factory=dict)
+
+    @property
+    def output(self) -> str:
+        return self.said if self.submission is None else self.submission
+
+    @property
+    def plan(self) -> Plan:
+        return self.run.plans[self.origin.blueprint]
+
+    @property
+    def role(self) -> Role:
+        return "worker" if self.origin.worker else "child" if self.parent else "root"
+
+    @property
+    def name(self) -> str:
+        return self.origin.label or self.origin.blueprint
+
+    @property
+    def halted(self) -> bool:
+        agent: Agent | None = self
+        while agent is not None and agent.paused is None:
+            agent = agent.parent
+        return agent is not None or self.run.held
+
+    def tree(self) -> Iterator["Agent"]:
+        """This agent and its descendants, parents first."""
+        yield self
+        for child in self.children:
+            yield from child.tree()
+
+
+@dataclass(slots=True, eq=False)
+class RunState:
+    """One run. All but the last group of fields is a fold over its events."""
+
+    id: str
+    seq: int = 0
+    at: float = 0.0
+    started: float = 0.0
+    elapsed: float = 0.0  # seconds spent running, rather than waiting or paused
+    sources: str = ""
+    launch: Launch = field(default_factory=Launch)
+    metadata: dict[str, Any] = field(default_factory=dict)
+    prepared: dict[str, str] = field(default_factory=dict)
+    agents: dict[str, Agent] = field(default_factory=dict)
+    status: Status = "running"
+    reason: str | None = None
+    warnings: dict[str, None] = field(default_factory=dict)
+    asked: int = 0
+    questions: dict[str, tuple[str, Question]] = field(default_factory=dict)
+    approved: tuple[str, ...] = ()  # tools that a person allowed for the rest of the run
+    file_taints: dict[str, int] = field(default_factory=dict)
+    barrier: int = 0  # no job may start before the journal is durable up to here
+
+    plans: dict[str, Plan] = field(default_factory=dict)
+    batch: Budget | None = None
+    check: Check | None = None  # the caller's own test of the final output
+    held: bool = False  # loaded to be changed, and not to go on
+    busy: int = 0  # jobs queued or in flight
+
+    @property
+    def root(self) -> Agent:
+        return self.agents[ROOT]
+
+    @property
+    def usage(self) -> Usage:
+        return self.root.budgets[0].spent

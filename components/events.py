@@ -1,0 +1,350 @@
+"""Every fact that a run's journal can hold.
+
+These classes are the stored format. A later release may add an event, or a field with a default.
+Anything else needs a new `FORMAT` and a migration.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tickwork.components.entries import Entry
+from tickwork.components.inference import Usage
+from tickwork.components.tools import ToolOutput
+
+FORMAT = 1
+ROOT = "main"
+
+Ending = Literal["complete", "failed", "stuck", "cancelled"]
+Status = Literal["running", "waiting", "paused", "complete", "failed", "stuck", "cancelled"]
+Step = Literal[
+    "seeding",
+    "entering",
+    "splitting",
+    "ready",
+    "replied",
+    "listening",
+    "ending",
+    "reviewing",
+    "routing",
+    "leaving",
+    "failing",
+]
+QuestionKind = Literal["approval", "text", "choice", "confirm", "review", "edit"]
+
+
+class Value(Struct, frozen=True, omit_defaults=True):
+    """A part of an event."""
+
+
+class Launch(Value, frozen=True):
+    """The options that a run keeps for life."""
+
+    model: str | None = None
+    workdir: str | None = None
+    allow: tuple[str, ...] = ()
+    unattended: bool = False
+    no_code: bool = False
+    host: str = ""  # the kind of world that takes it up again after a restart, if any
+    output_schema: dict[str, Any] | None = None
+
+
+class Question(Value, frozen=True):
+    """Something that an agent waits to hear from a person."""
+
+    id: str
+    agent: str
+    kind: QuestionKind
+    prompt: str
+    tool: str | None = None
+    arguments: dict[str, Any] | None = None
+    options: tuple[str, ...] = ()
+    document: str | None = None
+    optional: bool = False
+
+
+class Section(Value, frozen=True):
+    """How one region stands in a prompt."""
+
+    region: str
+    form: Literal["plain", "checklist", "rendered"] = "plain"
+    about: str = ""
+    cache: bool = False
+
+
+class Item(Value, frozen=True):
+    """One worker's share of a fan-out."""
+
+    id: str
+    task: str
+
+
+class Event(Struct, tag=True, kw_only=True, omit_defaults=True, gc=False):
+    """A change to a run. `seq` counts from 1 within the run, and `at` is Unix time."""
+
+    run: str = ""
+    agent: str = ""
+    seq: int = 0
+    at: float = 0.0
+
+
+# The run
+
+
+class RunStarted(Event):
+    sources: str  # the digest of the document that holds its blueprints
+    launch: Launch = Launch()
+    metadata: dict[str, Any] = {}
+
+
+class Prepared(Event):
+    """A blueprint met this process's tools, models and config, which the `facts` document lists."""
+
+    blueprint: str
+    facts: str
+
+
+class StatusChanged(Event):
+    status: Status
+    reason: str | None = None
+
+
+class Paused(Event):
+    """The agent and its descendants start nothing new."""
+
+    reason: str
+
+
+class Resumed(Event):
+    limits: dict[str, float] = {}
+
+
+class Warned(Event):
+    text: str
+
+
+class QuestionAsked(Event):
+    key: str
+    question: Question
+
+
+class QuestionAnswered(Event):
+    id: str
+    value: str
+
+
+class MessageSent(Event):
+    text: str
+    taint: int = 0
+
+
+# An agent's way through its stages
+
+
+class AgentSpawned(Event):
+    blueprint: str
+    task: str = ""
+    inputs: dict[str, str] = {}
+    label: str = ""
+    worker: bool = False  # runs one of its parent's stages
+    fanned: bool = False  # belongs to its parent's open fan-out
+    call: int | None = None  # the parent's call that asked for it
+    inherited: dict[str, str] = {}
+    limits: dict[str, float] = {}
+    taint: int = 0
+
+
+class AgentEnded(Event):
+    status: Ending
+    error: str | None = None
+
+
+class StageEntered(Event):
+    stage: str
+    hidden: tuple[str, ...] = ()
+
+
+class Moved(Event):
+    step: Step
+    tried: str | None = None  # the bounded retry that this move counts towards
+    choosing: bool = False  # the next reply names an edge
+    point: int = 0  # the interaction point under review
+    target: str | None = None  # the stage to leave for; None ends the agent
+    reason: str | None = None
+
+
+class OutputSet(Event):
+    text: str
+    submitted: bool = True
+
+
+class FanOutStarted(Event):
+    items: tuple[Item, ...]
+    blueprint: str
+    stage: str | None = None
+    skipped: tuple[str, ...] = ()
+
+
+class FanOutMerged(Event):
+    pass
+
+
+class JobFinished(Event):
+    """A seed, hook, check or summary came back."""
+
+    key: str
+    output: ToolOutput
+    usage: Usage | None = None
+
+
+# Model and tool calls
+
+
+class ModelCalled(Event):
+    model: str
+    estimate: int  # uncalibrated
+    window: int
+    max_output_tokens: int
+    allowed: tuple[str, ...] | None = None
+    stale: int = 0
+
+
+class ModelReplied(Event):
+    entry: Entry
+    usage: Usage
+    stop: Literal["end", "length", "refusal"] = "end"
+
+
+class ModelFailed(Event):
+    kind: str
+    message: str
+    failover: bool = False
+    window: int | None = None  # the model's real window, after an overflow
+    factor: float | None = None
+
+
+class ReplyEdited(Event):
+    text: str
+
+
+class ToolStarted(Event):
+    index: int
+    tool: str
+    read_only: bool = False
+
+
+class ToolFinished(Event):
+    index: int
+    entry: Entry  # whole, as the region's `on_write` left it
+    region: str | None = None
+    wrote: bool = False  # it changed `entry.file`
+
+
+class RoundClosed(Event):
+    """A batch's results join the window, in call order. Both maps are by call index."""
+
+    step: Step = "ready"
+    previews: dict[int, str] = {}
+    regions: dict[int, str] = {}
+
+
+# The context window
+
+
+class EntryAdded(Event):
+    region: str
+    entry: Entry
+    own: bool = False  # the model wrote it, so it needs no showing
+    grows: bool = False  # the region grows to hold it
+
+
+class Archived(Event):
+    """Text that `recall` can find, though it was never in the window whole."""
+
+    region: str
+    entry: Entry
+
+
+class MessageDelivered(Event):
+    entry: Entry
+    opens: bool = False  # it is the new active request
+
+
+class EntriesRemoved(Event):
+    region: str
+    ids: tuple[int, ...]
+    reason: str
+    tokens: int = 0  # what this freed
+    summary: Entry | None = None  # goes to the head of the region
+
+
+class EntriesReplaced(Event):
+    region: str
+    entries: tuple[Entry, ...]
+    reason: str
+    tokens: int = 0
+
+
+class HookReturned(Event):
+    region: str
+    point: str
+    value: Any = None
+
+
+class RegionRendered(Event):
+    region: str
+    text: str
+    messages: tuple[Entry, ...] = ()
+
+
+class PressureRose(Event):
+    tokens: int
+
+
+class PressureEased(Event):
+    tokens: int
+    floor: int = 0  # below this usage, another attempt would free nothing worth having
+
+
+class RungReached(Event):
+    rung: Literal["none", "warned", "urgent", "saved", "stopped"]
+
+
+class NotesSaved(Event):
+    text: str
+
+
+class ResetRequested(Event):
+    pending: bool = True
+
+
+class SnapshotTaken(Event):
+    reason: str
+    model: str
+    sections: tuple[Section, ...]
+    tools: tuple[str, ...] = ()
+    tools_digest: str = ""
+    tool_tokens: int = 0
+
+
+class PromptExtended(Event):
+    """Changed regions are appended to the prompt, and a user turn if it lacks one."""
+
+    sections: tuple[Section, ...] = ()
+
+
+STORED = tuple(Event.__subclasses__())
+
+
+# Streamed to listeners with `seq` 0, and never stored
+
+
+class TextDelta(Event):
+    text: str
+
+
+class CallRetried(Event):
+    """A model call failed and will be made again. Text streamed from it so far is void."""
+
+    reason: str
+    delay: float

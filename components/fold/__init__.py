@@ -1,0 +1,49 @@
+"""State as a fold over events. It runs no system and no hook, and needs no blueprint."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from tickwork.blueprints.regions import CONVERSATION
+from tickwork.components import events as ev
+from tickwork.components import rendering
+from tickwork.components.agent import Agent, Budget, Cursor, FanOut, RunState
+from tickwork.components.entries import measure
+from tickwork.components.fold import calls, runs, stages, windows
+from tickwork.components.fold.base import FOLDS
+from tickwork.components.inference import Usage
+from tickwork.components.tools import ToolOutput
+from tickwork.components.window import ContextWindow, Handoff
+
+__all__ = ["apply", "calls", "restore", "runs", "stages", "windows"]
+
+# The time before these may have passed with no process running.
+_FROM_OUTSIDE = {
+    ev.RunStarted,
+    ev.Prepared,
+    ev.Resumed,
+    ev.Paused,
+    ev.MessageSent,
+    ev.QuestionAnswered,
+}
+
+
+def apply(run: RunState, event: ev.Event) -> None:
+    kind = type(event)
+    if run.status == "running" and kind not in _FROM_OUTSIDE:
+        run.elapsed += event.at - run.at
+    run.seq, run.at = event.seq, event.at
+    if fold := FOLDS.get(kind):
+        fold(run.agents[event.agent], event)
+    elif isinstance(event, ev.AgentSpawned):
+        runs.spawned(run, event)
+    elif isinstance(event, ev.RunStarted):
+        run.sources, run.launch, run.metadata = event.sources, event.launch, event.metadata
+        run.started = event.at
+
+
+def restore(run_id: str, events: Iterable[ev.Event]) -> RunState:
+    run = RunState(run_id)
+    for event in events:
+        apply(run, event)
+    return run

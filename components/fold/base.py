@@ -1,0 +1,33 @@
+"""The table of folds, and the changes that several of them make."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tickwork.components import events as ev
+from tickwork.components.agent import Agent
+from tickwork.components.inference import Usage
+
+E = TypeVar("E", bound=ev.Event)
+FOLDS: dict[type, Callable[[Agent, Any], None]] = {}
+
+
+def on(kind: type[E]) -> Callable[[Callable[[Agent, E], None]], None]:
+    return lambda fold: FOLDS.__setitem__(kind, fold)
+
+
+def step_to(agent: Agent, step: ev.Step) -> None:
+    cursor, questions = agent.cursor, agent.run.questions
+    cursor.step = step
+    if cursor.outcomes:
+        if None in cursor.outcomes.values():
+            for stale in [id for id, (_, asked) in questions.items() if asked.agent == agent.id]:
+                del questions[stale]
+        cursor.outcomes = {}
+
+
+def spend(agent: Agent, usage: Usage) -> None:
+    agent.usage += usage
+    for budget in agent.budgets:
+        budget.spent += usage
+    if agent.run.batch:
+        agent.run.batch.spent += usage

@@ -1,0 +1,117 @@
+"""Events of model and tool calls."""
+
+import math
+
+from tickwork.components import events as ev
+from tickwork.components import rendering
+from tickwork.components.agent import Agent
+from tickwork.components.fold.base import on, spend, step_to
+
+
+@on(ev.ModelCalled)
+def _called(agent: Agent, event: ev.ModelCalled) -> None:
+    agent.cursor.call = event
+    agent.window.prompt.waste += event.stale
+
+
+@on(ev.ModelReplied)
+def _replied(agent: Agent, event: ev.ModelReplied) -> None:
+    cursor, window, entry = agent.cursor, agent.window, event.entry
+    spend(agent, event.usage)
+    if (call := cursor.call) and 0 < (
+        factor := event.usage.input_tokens / call.estimate
+    ) < math.inf:
+        window.factors[call.model] = factor
+    window.unseen.clear()
+    window.admit(entry, seen=True)
+    if entry.text or entry.calls:
+        window.say(entry, event.seq)
+    if not cursor.choosing:
+        cursor.iterations += 1
+        if entry.text:
+            continued = cursor.stop == "length" and not cursor.reply.calls and cursor.reply.text
+            agent.said = agent.said + entry.text if continued else entry.text
+    faulty = event.stop == "length" or any(call.broken for call in entry.calls)
+    cursor.faults = cursor.faults + 1 if faulty else 0
+    cursor.reply, cursor.stop = entry, event.stop
+    agent.replies += 1
+    agent.idle_entries = 0
+    step_to(agent, "routing" if cursor.choosing else "replied")
+
+
+@on(ev.ModelFailed)
+def _failed(agent: Agent, event: ev.ModelFailed) -> None:
+    cursor, window = agent.cursor, agent.window
+    cursor.faults = 0 if event.failover or event.kind in ("outage", "quota") else cursor.faults + 1
+    cursor.failover += event.failover
+    if cursor.call and event.window:
+        window.limits[cursor.call.model], window.floor = event.window, 0
+    if cursor.call and event.factor:
+        window.factors[cursor.call.model] = event.factor
+    if event.kind == "reasoning":
+        rendering.forget_reasoning(window, bound_only=False)
+        window.prompt.void = "reasoning state refused"
+
+
+@on(ev.ReplyEdited)
+def _edited(agent: Agent, event: ev.ReplyEdited) -> None:
+    cursor, window = agent.cursor, agent.window
+    old, talk = cursor.reply, window.conversation
+    if old.text or old.calls:
+        talk.rewrite(talk.entries[:-1], event.seq)
+        window.prompt.tokens -= window.prompt.messages.pop().tokens
+    cursor.reply = rendering.without_reasoning(old).reworded(event.text)
+    if event.text or old.calls:
+        window.say(cursor.reply, event.seq)
+    agent.said = agent.said.removesuffix(old.text) + event.text if old.text else event.text
+
+
+@on(ev.ToolStarted)
+def _tool_started(agent: Agent, event: ev.ToolStarted) -> None:
+    if not event.read_only:
+        agent.cursor.started += (event.index,)
+        agent.run.barrier = event.seq
+
+
+@on(ev.ToolFinished)
+def _tool_finished(agent: Agent, event: ev.ToolFinished) -> None:
+    cursor, entry = agent.cursor, event.entry
+    cursor.results[event.index] = event
+    cursor.tool_calls += 1
+    agent.window.admit(entry)
+    if event.index in cursor.started:
+        agent.run.barrier = event.seq
+    if not entry.is_error and entry.tool not in cursor.succeeded:
+        cursor.succeeded += (entry.tool,)
+    if event.wrote and entry.file:
+        path, taints = entry.file.path, agent.run.file_taints
+        cursor.edits[path] = cursor.edits.get(path, 0) + 1
+        taints[path] = max(taints.get(path, 0), agent.window.taint)
+
+
+@on(ev.RoundClosed)
+def _round_closed(agent: Agent, event: ev.RoundClosed) -> None:
+    cursor, window = agent.cursor, agent.window
+    seen = []
+    for index, call in enumerate(cursor.reply.calls):
+        result = cursor.results[index].entry
+        if call.name != "check_agent":  # polling is no loop
+            seen.append((call.name, call.arguments, result.text))
+        if index in event.previews:
+            result = result.reworded(event.previews[index])
+        if region := event.regions.get(index):
+            window[region].add(result, event.seq)
+            window.conversation.add(rendering.pointer(result, region), event.seq)
+            window.prompt.append(result)
+            window.prompt.dirty = True
+        else:
+            window.say(result, event.seq)
+    signature = hash(tuple(seen))
+    if seen and signature in cursor.rounds:
+        cursor.rounds[signature] += 1
+    else:
+        cursor.rounds = dict.fromkeys(list(cursor.rounds)[-3:], 1) | {signature: 1}
+    cursor.repeats = cursor.rounds[signature]
+    cursor.read_streak = 0 if cursor.started else cursor.read_streak + 1
+    cursor.started, cursor.results, cursor.spawned, cursor.concluded = (), {}, (), False
+    step_to(agent, event.step)

@@ -1,0 +1,81 @@
+"""Events of a run as a whole."""
+
+from tickwork.components import events as ev
+from tickwork.components.agent import Agent, Budget, RunState
+from tickwork.components.fold.base import on
+from tickwork.components.tools import ToolOutput
+
+MAX_WARNINGS = 100
+
+
+def spawned(run: RunState, event: ev.AgentSpawned) -> None:
+    parent = (
+        None if event.agent == ev.ROOT else run.agents[event.agent.rpartition(".")[0] or ev.ROOT]
+    )
+    budgets = parent.budgets if parent else ()
+    if event.limits or not parent:
+        budgets += (Budget(event.limits),)
+    agent = run.agents[event.agent] = Agent(run, event.agent, parent, event, budgets)
+    agent.window.taint = event.taint
+    for budget in (*budgets, run.batch) if run.batch else budgets:
+        budget.agents += 1
+    if parent:
+        agent.parent_stage, parent.idle_entries = parent.cursor.stage, 0
+        parent.children.append(agent)
+        if event.fanned and (fan := parent.cursor.fan):
+            fan.workers.append(agent)
+            fan.running += 1
+        if event.call is not None:
+            parent.cursor.spawned += (agent,)
+
+
+@on(ev.Prepared)
+def _prepared(agent: Agent, event: ev.Prepared) -> None:
+    agent.run.prepared[event.blueprint] = event.facts
+
+
+@on(ev.StatusChanged)
+def _status_changed(agent: Agent, event: ev.StatusChanged) -> None:
+    agent.run.status, agent.run.reason = event.status, event.reason
+
+
+@on(ev.Paused)
+def _paused(agent: Agent, event: ev.Paused) -> None:
+    agent.paused = event.reason
+
+
+@on(ev.Resumed)
+def _resumed(agent: Agent, event: ev.Resumed) -> None:
+    for member in agent.tree():
+        member.paused, member.cursor.failover = None, 0
+        for index, budget in enumerate(member.budgets):
+            raised = {k: v for k, v in event.limits.items() if not index or k in budget.limits}
+            budget.limits = budget.limits | raised
+
+
+@on(ev.Warned)
+def _warned(agent: Agent, event: ev.Warned) -> None:
+    warnings = agent.run.warnings
+    warnings[event.text if len(warnings) < MAX_WARNINGS else "more warnings are in the journal"] = (
+        None
+    )
+
+
+@on(ev.QuestionAsked)
+def _asked(agent: Agent, event: ev.QuestionAsked) -> None:
+    agent.run.asked += 1
+    agent.run.questions[event.question.id] = (event.key, event.question)
+    agent.cursor.outcomes[event.key] = None
+
+
+@on(ev.QuestionAnswered)
+def _answered(agent: Agent, event: ev.QuestionAnswered) -> None:
+    key, question = agent.run.questions.pop(event.id)
+    agent.cursor.outcomes[key] = ToolOutput(event.value)
+    if question.kind == "approval" and event.value == "always" and question.tool:
+        agent.run.approved += (question.tool,)
+
+
+@on(ev.MessageSent)
+def _sent(agent: Agent, event: ev.MessageSent) -> None:
+    agent.inbox += ((event.text, event.taint),)

@@ -1,0 +1,68 @@
+"""Events of an agent's way through its stages."""
+
+from tickwork.components import events as ev
+from tickwork.components.agent import Agent, Cursor, FanOut
+from tickwork.components.fold.base import on, spend, step_to
+from tickwork.components.window import ContextWindow
+
+
+@on(ev.AgentEnded)
+def _ended(agent: Agent, event: ev.AgentEnded) -> None:
+    step_to(agent, agent.cursor.step)
+    agent.ended, agent.error = event.status, event.error
+    if parent := agent.parent:
+        agent.window = ContextWindow(taint=agent.window.taint)
+        agent.cursor = Cursor(agent.cursor.stage)
+        if agent.origin.fanned and (fan := parent.cursor.fan):
+            fan.running -= 1
+            if event.status != "complete":
+                fan.failed = fan.failed or agent
+
+
+@on(ev.StageEntered)
+def _entered(agent: Agent, event: ev.StageEntered) -> None:
+    step_to(agent, "seeding")
+    agent.cursor = Cursor(event.stage, entered_seq=event.seq, entered_at=agent.run.elapsed)
+    agent.visits[event.stage] = agent.visits.get(event.stage, 0) + 1
+    agent.idle_entries += 1
+    window = agent.window
+    window.hidden, window.floor, window.relieving = event.hidden, 0, False
+    window.prompt.void = "stage entry"
+    if window.handoff:
+        window.handoff.rung = "none"
+
+
+@on(ev.Moved)
+def _moved(agent: Agent, event: ev.Moved) -> None:
+    step_to(agent, event.step)
+    cursor = agent.cursor
+    cursor.choosing, cursor.point, cursor.concluded = event.choosing, event.point, False
+    cursor.target, cursor.reason = event.target, event.reason
+    if event.tried:
+        cursor.tries[event.tried] = cursor.tries.get(event.tried, 0) + 1
+
+
+@on(ev.OutputSet)
+def _output_set(agent: Agent, event: ev.OutputSet) -> None:
+    if event.submitted:
+        agent.submission = event.text
+        agent.cursor.submitted = agent.cursor.concluded = True
+    else:
+        agent.said = event.text
+
+
+@on(ev.FanOutStarted)
+def _fanned_out(agent: Agent, event: ev.FanOutStarted) -> None:
+    agent.cursor.fan = FanOut(event)
+
+
+@on(ev.FanOutMerged)
+def _merged(agent: Agent, event: ev.FanOutMerged) -> None:
+    agent.cursor.fan, agent.cursor.merged = None, True
+
+
+@on(ev.JobFinished)
+def _job_finished(agent: Agent, event: ev.JobFinished) -> None:
+    agent.cursor.outcomes[event.key] = event.output
+    if event.usage:
+        spend(agent, event.usage)

@@ -1,0 +1,98 @@
+"""Work that systems hand to the runtime, and what reaches them from outside."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tickwork.blueprints.policy import Sandbox
+from tickwork.components.agent import Agent, Budget
+from tickwork.components.inference import ModelInfo, ProviderError, Reply, Request
+from tickwork.components.tools import ToolOutput
+
+Action = Literal["send", "answer", "pause", "resume", "cancel"]
+TURN = "turn"  # the key of an agent's own model call; a tool call's key is its index
+
+
+@dataclass(slots=True)
+class Infer:
+    request: Request
+    model: ModelInfo
+    window: int = 0
+    stale: int = 0
+    calibrated: bool = False
+
+
+@dataclass(slots=True)
+class RunTool:
+    name: str
+    arguments: dict[str, Any]
+    timeout: float
+    read_only: bool
+    sandbox: Sandbox | None = None
+
+
+@dataclass(slots=True)
+class RunHook:
+    """Call a function in one of the blueprint's files. It gives its return value as JSON."""
+
+    file: str
+    function: str
+    context: dict[str, Any]
+    timeout: float
+
+
+@dataclass(slots=True)
+class Prepare:
+    """Make the plan of a blueprint that the run has not used yet."""
+
+    blueprint: str
+
+
+Work = Infer | RunTool | RunHook | Prepare
+Outcome = Reply | ProviderError | ToolOutput | None  # None where the job was aborted
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    agent: Agent
+    key: str | int
+    work: Work
+    pool: "Pool"
+    arrival: int
+    state: Literal["queued", "running", "dropped"] = "queued"
+    held: tuple[int, float, list[Budget]] | None = None  # tokens and dollars reserved, and where
+
+    @property
+    def is_turn(self) -> bool:
+        return self.key == TURN
+
+
+@dataclass(slots=True, eq=False)
+class Pool:
+    """Slots for one model, one provider or all tools, taken in order of arrival."""
+
+    limit: float
+    outer: "Pool | None" = None
+    busy: int = 0
+    queue: deque[Job] = field(default_factory=deque)
+
+
+@dataclass(slots=True)
+class Pools:
+    tools: Pool
+    by_name: dict[str, Pool] = field(default_factory=dict)
+    arrivals: int = 0
+    waiting: dict[Pool, None] = field(default_factory=dict)  # those with a queue
+    unfunded: dict[Budget, deque[Job]] = field(default_factory=dict)  # by the budget they wait on
+
+
+class Command(Struct, frozen=True, omit_defaults=True):
+    """What a person or a host asks of an agent, from this process or another."""
+
+    action: Action
+    agent: str
+    text: str = ""  # the message, the answer or the reason
+    question: str = ""
+    limits: dict[str, float] = {}

@@ -1,0 +1,97 @@
+"""A blueprint, resolved against the tools, models and grants of the process that runs it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tickwork.blueprints.blueprint import Blueprint
+from tickwork.blueprints.policy import Sandbox
+from tickwork.blueprints.regions import CONVERSATION, RegionSpec
+from tickwork.blueprints.stages import Edge, Nudge, Output, Stage
+from tickwork.components.inference import InferenceConfig, ModelInfo
+from tickwork.components.tools import ToolSpec
+
+Role = Literal["root", "child", "worker"]
+Check = Callable[[Any], list[str]]  # gives the reasons why a value is wrong
+
+
+class Facts(Struct, frozen=True):
+    """All that a plan takes from outside its blueprint. A recording carries it."""
+
+    tools: dict[str, ToolSpec]
+    models: dict[str, tuple[ModelInfo, ...]]  # by stage
+    summarizer: ModelInfo | None
+    grants: dict[str, Any]  # the user's config, as far as `Grants` goes
+    agents: dict[str, str] = {}  # the blueprints that it may spawn, with their descriptions
+    shell: str = "sh"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResultRouting:
+    """Which region owns each tool's results, and how large one may be."""
+
+    default_region: str = CONVERSATION
+    max_result_tokens: int | None = None
+    regions: Mapping[str, str] | None = None
+    ceilings: Mapping[str, int] | None = None
+    persist: bool = True
+
+    def region(self, tool: str) -> str:
+        return self.regions.get(tool, self.default_region) if self.regions else self.default_region
+
+    def ceiling(self, tool: str) -> int | None:
+        return (self.ceilings or {}).get(tool, self.max_result_tokens)
+
+
+@dataclass(frozen=True, slots=True)
+class Toolset:
+    specs: tuple[ToolSpec, ...]
+    by_name: Mapping[str, ToolSpec]
+    tokens: int
+    digest: str
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """What one stage lets its agent, and that agent's children, do."""
+
+    permissions: Mapping[str, str]  # only where they differ from the tool's own default
+    safe_commands: tuple[str, ...]
+    safe_tools: tuple[str, ...]
+    sandbox: Sandbox | None
+    taint_tracking: bool
+    outputs: Mapping[str, int]
+    clearances: Mapping[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class StagePlan:
+    name: str
+    spec: Stage
+    blueprint: Blueprint
+    layout: Mapping[str, RegionSpec]
+    custom: tuple[str, ...]  # its custom regions
+    instructions: str
+    inference: InferenceConfig
+    routing: ToolResultRouting
+    tools: Toolset
+    rules: Rules
+    edges: Mapping[str, Edge]
+    nudge: Nudge
+    output: Output
+    owes_output: bool
+    final: bool  # its output can be the run's
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """Built once, and shared by every agent that runs the blueprint with the same options."""
+
+    blueprint: Blueprint
+    facts: Facts
+    stages: Mapping[tuple[str, Role], StagePlan]
+    tools: Mapping[str, ToolSpec]
+    check: Callable[[dict[str, Any]], Check]  # compiles a JSON Schema once
+    warnings: tuple[str, ...]

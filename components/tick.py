@@ -1,0 +1,68 @@
+"""All that a system can see and do."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, TypeVar
+
+from tickwork.components.agent import Agent, RunState
+from tickwork.components.events import Event
+from tickwork.components.jobs import Action, Command, Job, Outcome, Pools
+from tickwork.components.markers import Marker
+
+T = TypeVar("T")
+
+
+class Tick(Protocol):
+    now: float
+    commands: deque[tuple[RunState, Command]]
+    outcomes: deque[tuple[Job, Outcome]]
+    pools: Pools
+    touched: dict[RunState, None]  # runs whose status may have changed
+    current: Agent | None  # the agent that an exception would fail
+
+    def query(self, kind: type[T]) -> Iterator[tuple[Agent, T]]:
+        """Every live agent that has a component of this type, with that component."""
+
+    def waiting(self, marker: type[Marker]) -> bool:
+        """Whether any agent has this marker."""
+
+    def take(self, marker: type[Marker]) -> Iterator[Agent]:
+        """Every agent that has this marker and may act. Each loses the marker."""
+
+    def get(self, agent: Agent, kind: type[T]) -> T:
+        """One of the agent's components."""
+
+    def attach(self, agent: Agent, component: object) -> None:
+        """Give the agent a component, in place of any of the same type."""
+
+    def detach(self, agent: Agent, kind: type) -> None:
+        """Take a component from the agent."""
+
+    def mark(self, agent: Agent, marker: type[Marker] | None = None) -> None:
+        """Swap the agent's marker, by default for that of its current step."""
+
+    def record(self, agent: Agent, event: Event) -> None:
+        """Journal the event and apply it."""
+
+    def spawn(self, run: RunState, id: str, event: Event) -> Agent:
+        """Record the event that makes an agent, and give that agent an entity."""
+
+    def emit(self, job: Job) -> None:
+        """Start a job. Its outcome is in `outcomes` on a later tick, even if it is aborted."""
+
+    def abort(self, job: Job) -> None:
+        """Stop a job that is in flight."""
+
+    def region_hook(self, agent: Agent, region: str, point: str) -> Callable[[Any], Any] | None:
+        """A hook of a custom region, if it has that one."""
+
+    def write(
+        self, agent: Agent, region: str, text: str, *, key: str | None = None, replace: bool = False
+    ) -> None:
+        """Write to a region under its own rules. A refusal is a ToolError."""
+
+    def command(self, agent: Agent, action: Action, text: str = "", question: str = "") -> None:
+        """Do as a person would: send, answer, pause, resume or cancel."""
+
+
+System = Callable[[Tick], None]

@@ -1,0 +1,127 @@
+"""The context window: regions of entries, and the prompt that was built from them."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tickwork.blueprints.regions import CONVERSATION
+from tickwork.components.entries import PUBLIC, Entry
+from tickwork.components.events import RegionRendered, Section
+from tickwork.components.inference import Block
+
+
+@dataclass(slots=True, eq=False)
+class Region:
+    """A named list of entries, oldest first. Its rules are the current stage's."""
+
+    name: str
+    entries: list[Entry] = field(default_factory=list)
+    tokens: int = 0  # uncalibrated, like every count in this module
+    added: int = 0  # entries ever added
+    changed: int = 0  # the sequence number of its last change
+    grown: int = 0  # the size that a task or required seed stretched it to
+    rendered: RegionRendered | None = None
+    rendered_tokens: int = 0
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(entry.text for entry in self.entries)
+
+    @property
+    def taint(self) -> int:
+        return max((entry.taint for entry in self.entries), default=PUBLIC)
+
+    def add(self, entry: Entry, seq: int) -> None:
+        self.entries.append(entry)
+        self.tokens += entry.tokens
+        self.added += 1
+        self.changed = seq
+
+    def rewrite(self, entries: Iterable[Entry], seq: int) -> None:
+        self.entries = list(entries)
+        self.tokens = sum(entry.tokens for entry in self.entries)
+        self.changed = seq
+
+
+@dataclass(slots=True, eq=False)
+class Prompt:
+    """What the model was last shown, and what has been appended since."""
+
+    model: str = ""
+    sections: tuple[Section, ...] = ()
+    system: tuple[Block, ...] = ()
+    messages: list[Entry] = field(default_factory=list)
+    tools: tuple[str, ...] = ()
+    tools_digest: str = ""
+    tokens: int = 0
+    void: str | None = "start"  # why the next request needs a snapshot
+    dirty: bool = False  # a snapshot would differ from it
+    pending: tuple[str, ...] = ()  # regions with changes that the model has not been told of
+    waste: int = 0  # stale tokens, summed over the requests that carried them
+    memo: dict[str, Any] = field(default_factory=dict)  # see `Request.memo`
+
+    def append(self, entry: Entry) -> None:
+        self.messages.append(entry)
+        self.tokens += entry.tokens
+
+
+@dataclass(slots=True)
+class Handoff:
+    """An agent's place on the handoff ladder. Times are counts of its replies."""
+
+    rung: str = "none"
+    reached: int = 0
+    notes: str = ""
+    saved: int = -1
+    reset: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class ContextWindow:
+    """An agent's memory."""
+
+    regions: dict[str, Region] = field(default_factory=dict)
+    hidden: Collection[str] = ()
+    prompt: Prompt = field(default_factory=Prompt)
+    next_id: int = 1
+    unseen: list[int] = field(default_factory=list)  # ids of entries that no reply has followed
+    active: int = 0  # user messages from this id on are the active request
+    taint: int = PUBLIC  # the highest level that it has ever held
+    factors: dict[str, float] = field(default_factory=dict)  # real over estimated tokens, by model
+    limits: dict[str, int] = field(default_factory=dict)  # windows that providers have corrected
+    relieving: bool = False
+    floor: int = 0
+    handoff: Handoff | None = None
+
+    def __getitem__(self, name: str) -> Region:
+        region = self.regions.get(name)
+        if region is None:
+            region = self.regions[name] = Region(name)
+        return region
+
+    @property
+    def conversation(self) -> Region:
+        return self[CONVERSATION]
+
+    def holds(self, entry: Entry) -> bool:
+        """Whether the entry must stay in every request, word for word."""
+        if entry.kind == "user" and entry.note is None:
+            return entry.id >= self.active
+        return entry.note == "task"
+
+    def movable(self, entry: Entry) -> bool:
+        return entry.id not in self.unseen and not self.holds(entry)
+
+    def admit(self, entry: Entry, *, seen: bool = False) -> None:
+        """Account for a new entry, wherever it goes."""
+        if entry.id >= self.next_id:
+            self.next_id = entry.id + 1
+        if entry.taint > self.taint:
+            self.taint = entry.taint
+        if not seen:
+            self.unseen.append(entry.id)
+
+    def say(self, entry: Entry, seq: int) -> None:
+        """Add to the conversation, and so to the prompt."""
+        self.conversation.add(entry, seq)
+        self.prompt.append(entry)

@@ -1,0 +1,112 @@
+"""One run per row, a bounded number at a time."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import quote
+
+from tickwork.blueprints.blueprint import Blueprint
+from tickwork.components.agent import Budget
+from tickwork.runtime import launching
+from tickwork.runtime.engine import Engine
+from tickwork.runtime.errors import Conflict, UsageError
+from tickwork.runtime.live import Extras
+from tickwork.runtime.ownership import Runs
+from tickwork.runtime.results import ENDED, Result
+from tickwork.runtime.run import Run
+
+# An exception stands for a row that could not be read.
+Row = str | Mapping[str, Any] | Exception
+Rows = Iterable[Row] | AsyncIterable[Row]
+
+
+async def _each(rows: Rows) -> AsyncIterator[Row]:
+    if isinstance(rows, AsyncIterable):
+        async for row in rows:
+            yield row
+    else:
+        for row in rows:
+            yield row
+
+
+@dataclass
+class Batch:
+    engine: Engine
+    runs: Runs
+    blueprint: Blueprint
+    id: str | None
+    options: launching.Options
+    extras: Extras
+
+    async def results(self, rows: Rows, concurrency: int) -> AsyncGenerator[Result, None]:
+        if concurrency < 1 or isinstance(rows, str | Mapping):
+            raise UsageError("map takes an iterable of rows, and a concurrency of at least 1")
+        if self.id is not None and not launching.RUN_ID.fullmatch(self.id):
+            raise UsageError(
+                f"{self.id!r} cannot be a batch's id. Use letters, digits and . : @ _ -"
+            )
+        await launching.prepare(self.engine, self.blueprint, self.options)
+        budget = self.extras.batch = Budget(launching.read_limits(self.options.get("limits")))
+        source, number, ids = _each(rows), 0, set[str]()
+        running: set[asyncio.Task[Result]] = set()
+        done: asyncio.Queue[asyncio.Task[Result]] = asyncio.Queue()
+        end, more = object(), True
+        try:
+            while more or running:
+                if more and len(running) < concurrency and done.empty():
+                    row: Any = await anext(source, end)
+                    if more := row is not end and not budget.exhausted:
+                        task = asyncio.create_task(self._row(row, number := number + 1, ids))
+                        task.add_done_callback(done.put_nowait)
+                        running.add(task)
+                else:
+                    running.remove(task := await done.get())
+                    yield task.result()
+        finally:
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
+
+    async def _row(self, row: Row, number: int, ids: set[str]) -> Result:
+        fields = (
+            {"task": row} if isinstance(row, str) else dict(row) if isinstance(row, Mapping) else {}
+        )
+        given, line = fields.pop("id", None), fields.pop("_row", getattr(row, "row", number))
+        row_id = str(line if given in (None, "") else given)
+        try:
+            if not isinstance(row, str | Mapping):
+                raise UsageError(
+                    str(row) if isinstance(row, Exception) else "it is neither text nor a mapping"
+                )
+            if self.id and (row_id in ids or ids.add(row_id)):  # type: ignore[func-returns-value]
+                raise UsageError(f"an earlier row has the id {row_id!r} too")
+            result = await self._run(fields, self.id and f"{self.id}:{quote(row_id, safe='')}")
+        except UsageError as error:
+            result = Result(run_id="", status="failed", error=f"row {line}: {error}")
+        result.id = row_id
+        return result
+
+    async def _run(self, fields: dict[str, Any], id: str | None) -> Result:
+        task, extras, options = fields.pop("task", None), replace(self.extras), self.options.copy()
+        inputs = {name: fields.pop(name) for name in self.blueprint.inputs if name in fields}
+        inputs = {name: value for name, value in inputs.items() if value not in (None, "")}
+        if task in (None, "") and not inputs:
+            raise UsageError("it has no task")
+        options["metadata"] = {**(options.get("metadata") or {}), **fields}
+        try:
+            id = await launching.start(
+                self.engine, self.blueprint, task or "", inputs, id, options, extras
+            )
+        except Conflict:  # an earlier pass over the same rows began it
+            run = Run(self.engine, self.runs, id or "", extras)
+            info = await self.runs.info(run.id)
+            if info.task != (task or "")[:200]:
+                raise UsageError(
+                    f"run {id} was started with another task. Give the batch a new id."
+                ) from None
+            if info.status not in ENDED:
+                await run.resume()
+            elif extras.batch:
+                extras.batch.spent += info.usage
+        return await Run(self.engine, self.runs, id or "", extras).result()

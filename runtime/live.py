@@ -1,0 +1,39 @@
+"""A run that this world owns and has in memory."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from tickwork.components.agent import Budget, RunState
+from tickwork.components.events import Event
+from tickwork.runtime.results import Result
+
+if TYPE_CHECKING:
+    from tickwork.runtime.programs import Program
+
+
+@dataclass(slots=True)
+class Extras:
+    """What a host gives a run that no store can hold."""
+
+    deps: Any = None
+    output_type: type[BaseModel] | None = None
+    components: Sequence[object] = ()
+    batch: Budget | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Live:
+    state: RunState
+    extras: Extras
+    programs: dict[str, "Program"] = field(default_factory=dict)
+    unsaved: list[Event] = field(default_factory=list)  # text deltas too, to keep their order
+    obeyed: tuple[int, ...] = ()  # inbox rows that the unsaved events carry out
+    inbox_read: int = 0
+    written: int = 0  # the last event handed to the store
+    durable: int = 0  # the last that it has confirmed
+    listed: float = 0.0  # when its RunInfo was last written
+    waiters: list["asyncio.Future[Result]"] = field(default_factory=list)

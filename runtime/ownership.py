@@ -1,0 +1,250 @@
+"""Reaching a run wherever it is: in this world, in another, or only in the store."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from tickwork.blueprints.errors import TickworkError
+from tickwork.components import events as ev
+from tickwork.components.agent import RunState
+from tickwork.components.fold import restore
+from tickwork.components.jobs import Command
+from tickwork.runtime.engine import Engine
+from tickwork.runtime.errors import Conflict, UnknownRun, UsageError
+from tickwork.runtime.launching import check_prices
+from tickwork.runtime.live import Extras, Live
+from tickwork.runtime.log import log
+from tickwork.runtime.programs import Program
+from tickwork.runtime.results import INTERRUPTED, Result, RunInfo, result_of
+from tickwork.runtime.sources import Sources
+from tickwork.runtime.store.base import Listing, Write, encode
+from tickwork.runtime.streams import POLL
+from tickwork.systems.control import checked
+
+PARK_AFTER = 30.0  # seconds that a waiting run stays in memory
+PATIENCE = 10.0  # seconds to wait for another world to obey; the command stands after that too
+
+
+class Runs:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    # Reading
+
+    async def state(self, id: str) -> RunState:
+        live = self._engine.live.get(id)
+        return live.state if live else restore(id, await self._engine.history(id))
+
+    async def infos(
+        self,
+        id: str | None = None,
+        statuses: Sequence[str] = (),
+        before: int | None = None,
+        limit: int | None = None,
+    ) -> list[RunInfo]:
+        await self._engine.journal.flush()
+        stored = {*statuses, "running"} if "paused" in statuses else {*statuses}
+        found: list[RunInfo] = []
+        while limit is None or len(found) < limit:
+            rows = await self._listings(id, sorted(stored), before, limit)
+            found += [
+                info for info in map(self._info, rows) if not statuses or info.status in statuses
+            ]
+            if limit is None or len(rows) < limit:
+                break
+            before = rows[-1].number
+        return found[:limit]
+
+    async def _listings(
+        self, id: str | None, statuses: Sequence[str], before: int | None, limit: int | None
+    ) -> list[Listing]:
+        return await self._engine.db(
+            lambda store: store.listings(id=id, statuses=statuses, before=before, limit=limit)
+        )
+
+    def _info(self, row: Listing) -> RunInfo:
+        info = msgspec.json.decode(row.info, type=RunInfo)
+        info.number = row.number
+        if info.status == "running" and (not row.owned or row.id in self._engine.failures):
+            info.status, info.reason = "paused", INTERRUPTED
+        return info
+
+    async def info(self, id: str) -> RunInfo:
+        for info in await self.infos(id):
+            return info
+        raise UnknownRun(f"there is no run {id!r}")
+
+    async def result(self, id: str) -> Result:
+        engine = self._engine
+        while (live := engine.live.get(id)) is None:
+            if error := engine.failures.get(id):
+                raise error
+            info = await self.info(id)
+            if info.status == "running":
+                await asyncio.sleep(POLL)
+            elif id not in engine.live:
+                result = result_of(await self.state(id))
+                if info.reason == INTERRUPTED:
+                    result.status, result.reason = "paused", INTERRUPTED
+                if result.status != "running":
+                    return result
+        future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        live.waiters.append(future)
+        if live.state.status != "running":
+            engine.journal.touch(live)
+            engine.journal.hurry()
+        return await future
+
+    # Commanding
+
+    async def command(self, id: str, command: Command, extras: Extras | None) -> None:
+        """Carry out a command. A run that it frees to go on does so, here or where it is placed."""
+        engine, wake = self._engine, self._engine.placement.here
+        async with self._locks.setdefault(id, asyncio.Lock()):
+            if id in engine.live or await self._claim(id):
+                live = engine.live.get(id) or await self._load(id, command, extras, wake)
+                live.extras.deps = (
+                    extras.deps if extras and extras.deps is not None else live.extras.deps
+                )
+                self._apply(live, _checked(live.state, command))
+                if not await engine.durable(live, live.state.seq):
+                    raise engine.failures[id]
+                return
+        if command.action == "resume" and command.agent == ev.ROOT and not await self._halted(id):
+            raise Conflict(f"run {id} is being run by another process. Pause it there, or wait.")
+        await self._post(id, _checked(await self.state(id), command), wake)
+
+    async def _claim(self, id: str) -> bool:
+        return await self._engine.db(lambda store: store.claim(id))
+
+    async def _halted(self, id: str) -> bool:
+        return (await self.info(id)).status == "paused"
+
+    async def _post(self, id: str, command: Command, wake: bool) -> None:
+        db, deadline = self._engine.db, time.monotonic() + PATIENCE
+        number = await db(lambda store: store.post(id, encode(command)))
+        while time.monotonic() < deadline:
+            await asyncio.sleep(POLL / 5)
+            if all(row[0] != number for row in await db(lambda store: store.inbox(id))):
+                return
+            if await self._claim(id):  # its owner left without reading it
+                await self._read_inbox(id, wake=wake)
+
+    def _apply(self, live: Live, *commands: Command) -> None:
+        self._engine.scene.commands.extend((live.state, command) for command in commands)
+        self._engine.tick()
+
+    async def _load(
+        self, id: str, command: Command | None, extras: Extras | None, wake: bool
+    ) -> Live:
+        """Bring in a run that this world has just claimed, and obey what its inbox holds."""
+        engine = self._engine
+        run = None
+        try:
+            run = restore(id, await engine.history(id))
+            if command:
+                _checked(run, command)
+            action = command.action if command else "send"
+            resumed = action == "resume" or (action != "pause" and run.status == "waiting")
+            ends = action == "cancel" and command is not None and command.agent == ev.ROOT
+            goes_on = wake and resumed and not ends and not run.root.ended
+            programs = await self._programs(run, command) if goes_on else []
+            rows = await engine.db(lambda store: store.inbox(id))
+        except BaseException:
+            if run and id not in engine.parked:
+                write = Write(id, run.seq, run.seq, b"", run.status, None, True, ())
+                await asyncio.shield(engine.db(lambda store: store.commit([write], {})))
+            raise
+        kept = engine.extras.get(id) or Extras()
+        if extras:
+            given = {name: getattr(extras, name) for name in Extras.__slots__}
+            kept = replace(
+                kept, **{name: one for name, one in given.items() if one is not None and one != ()}
+            )
+        live = engine.adopt(run, programs, kept)
+        self._queue(live, rows)
+        return live
+
+    async def _programs(self, run: RunState, command: Command | None) -> list[Program]:
+        engine, workdir = self._engine, run.launch.workdir
+        if workdir and not Path(workdir).is_dir():
+            raise UsageError(f"run {run.id} works in {workdir}, which this process cannot see")
+        sources = Sources.read(await engine.db(lambda store: store.document(run.sources)))
+        programs = [
+            await engine.programs.prepare(sources, name, run.launch) for name in run.prepared
+        ]
+        check_prices(programs, command.limits if command else {})
+        return programs
+
+    def _queue(self, live: Live, rows: list[tuple[int, str, bytes]]) -> None:
+        for number, _, data in rows:
+            if number > live.inbox_read:
+                live.obeyed, live.inbox_read = (*live.obeyed, number), number
+                self._engine.scene.commands.append(
+                    (live.state, msgspec.json.decode(data, type=Command))
+                )
+                self._engine.journal.touch(live)
+
+    async def _read_inbox(self, id: str, *, wake: bool) -> None:
+        engine = self._engine
+        async with self._locks.setdefault(id, asyncio.Lock()):
+            rows = await engine.db(lambda store: store.inbox(id))
+            if live := engine.live.get(id):
+                self._queue(live, rows)
+            elif rows and await self._claim(id):
+                try:
+                    await self._load(id, None, None, wake)
+                except TickworkError as error:  # record the commands, and leave it to be resumed
+                    log().warning("run cannot go on here", run=id, reason=str(error))
+                    if await self._claim(id):
+                        await self._load(id, None, None, False)
+            engine.tick()
+            await engine.journal.flush()
+
+    async def keep_house(self) -> None:
+        """Obey other processes' commands, and put runs that have long waited out of memory."""
+        engine = self._engine
+        while True:
+            await asyncio.sleep(POLL)
+            try:
+                if engine.db.store.shared and (engine.live or engine.parked):
+                    for id in {row[1] for row in await engine.db(lambda store: store.inbox())}:
+                        await self._read_inbox(id, wake=True)
+            except TickworkError as error:
+                log().warning("cannot read commands", reason=str(error))
+            self._park()
+
+    def _park(self) -> None:
+        engine, cutoff = self._engine, time.monotonic() - PARK_AFTER
+        for id in list(
+            takewhile(lambda id: engine.waiting_since[id] < cutoff, engine.waiting_since)
+        ):
+            live = engine.live[id]
+            del engine.waiting_since[id]
+            # A host's own systems may be watching its components.
+            if live.durable == live.state.seq and not (
+                live.extras.components or live.waiters or live.obeyed
+            ):
+                engine.journal.forget(live)
+                engine.parked.add(id)
+                engine.unload(live)
+
+
+def _checked(run: RunState, command: Command) -> Command:
+    name = run.id if command.agent == ev.ROOT else f"{run.id}/{command.agent}"
+    if command.agent not in run.agents:
+        raise UnknownRun(f"run {run.id} has no agent {command.agent!r}")
+    try:
+        return checked(run, command)
+    except ValueError as error:
+        stale = run.agents[command.agent].ended or str(error).startswith(("question", "there is"))
+        raise (Conflict if stale else UsageError)(
+            f"cannot {command.action} {name}: {error}"
+        ) from None

@@ -1,0 +1,105 @@
+"""How a run stands, in the forms that callers get."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from tickwork.components.agent import RunState
+from tickwork.components.events import Question, Status
+from tickwork.components.inference import Usage
+
+ENDED = ("complete", "failed", "stuck", "cancelled")
+INTERRUPTED = "its process stopped"  # the reason of a pause that nobody asked for
+
+
+class Result(Struct, kw_only=True):
+    """A run that has ended, is paused or waits for a person."""
+
+    run_id: str
+    status: Status
+    output: str = ""
+    data: Any = None  # the output parsed, where it is JSON
+    error: str | None = None
+    warnings: list[str] = []
+    usage: Usage = Usage()
+    reason: str | None = None  # why it is paused or waiting
+    questions: list[Question] = []
+    children: list[dict[str, str]] = []  # the outputs so far of a run that has not ended
+    id: str | None = None  # its row, in a batch
+
+    def to_dict(self) -> dict[str, Any]:
+        """The object that `--json` prints."""
+        fields = msgspec.structs.asdict(self)
+        fields["usage"] = msgspec.structs.asdict(self.usage)
+        fields["questions"] = [msgspec.structs.asdict(one) for one in self.questions]
+        if hasattr(self.data, "model_dump"):
+            fields["data"] = self.data.model_dump(mode="json")
+        if self.status in ENDED:
+            del fields["reason"], fields["questions"], fields["children"]
+        id = fields.pop("id")
+        return fields if id is None else {"id": id, **fields}
+
+
+class RunInfo(Struct, kw_only=True):
+    """A line in a list of runs."""
+
+    id: str
+    blueprint: str
+    status: Status
+    reason: str | None = None  # what it waits for, or its error
+    host: str = ""
+    stage: str = ""
+    task: str = ""  # its first 200 characters
+    started: float = 0.0
+    updated: float = 0.0
+    agents: int = 1
+    questions: int = 0
+    usage: Usage = Usage()
+    metadata: dict[str, Any] = {}
+    number: int = 0  # for paging: `World.runs(before=number)`
+
+
+def result_of(run: RunState) -> Result:
+    root = run.root
+    result = Result(
+        run_id=run.id,
+        status=run.status,
+        output=root.output,
+        error=root.error,
+        warnings=list(run.warnings),
+        usage=run.usage,
+        reason=run.reason,
+    )
+    if root.output.lstrip()[:1] in tuple('{["-0123456789tf'):
+        try:
+            result.data = msgspec.json.decode(root.output)
+        except (msgspec.MsgspecError, RecursionError):
+            result.data = None
+    if not root.ended:
+        result.questions = [question for _, question in run.questions.values()]
+        result.children = [
+            {"agent": agent.id, "name": agent.name, "output": agent.output}
+            for agent in run.agents.values()
+            if agent.ended == "complete"
+        ]
+    return result
+
+
+def info_of(run: RunState) -> RunInfo:
+    root = run.root
+    return RunInfo(
+        id=run.id,
+        blueprint=root.origin.blueprint,
+        status=run.status,
+        reason=run.reason or root.error,
+        host=run.launch.host,
+        stage=root.cursor.stage,
+        task=root.origin.task[:200],
+        started=run.started,
+        updated=run.at,
+        agents=len(run.agents),
+        questions=len(run.questions),
+        usage=run.usage,
+        metadata=run.metadata,
+    )

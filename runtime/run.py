@@ -1,0 +1,101 @@
+"""A caller's handle on a run."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from pydantic import ValidationError
+
+from tickwork.components.events import ROOT, Event, Question, Status
+from tickwork.components.jobs import Action, Command
+from tickwork.runtime.engine import Engine
+from tickwork.runtime.errors import Conflict
+from tickwork.runtime.inspection import ContextView, context_at
+from tickwork.runtime.launching import LimitsLike, read_limits
+from tickwork.runtime.live import Extras
+from tickwork.runtime.ownership import Runs
+from tickwork.runtime.results import Result
+
+
+class Run:
+    """A run, or one agent of it and that agent's descendants. It holds none of their state."""
+
+    __slots__ = ("_engine", "_extras", "_runs", "agent", "id")
+
+    def __init__(
+        self, engine: Engine, runs: Runs, id: str, extras: Extras, agent: str = ROOT
+    ) -> None:
+        self._engine, self._runs, self._extras = engine, runs, extras
+        self.id, self.agent = id, agent
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id}>" if self.agent == ROOT else f"<Run {self.id}/{self.agent}>"
+
+    async def result(self) -> Result:
+        """How the whole run stands, once it has ended, is paused or waits for a person."""
+        result = await self._runs.result(self.id)
+        if (model := self._extras.output_type) and result.status == "complete":
+            result.data = None
+            with suppress(ValidationError):  # a warning says why a run completed without it
+                result.data = model.model_validate_json(result.output)
+        return result
+
+    async def status(self) -> Status:
+        if self.agent != ROOT:
+            agent = (await self._runs.state(self.id)).agents[self.agent]
+            if agent.ended or agent.paused:
+                return agent.ended or "paused"
+        live = self._engine.live.get(self.id)
+        return live.state.status if live else (await self._runs.info(self.id)).status
+
+    def events(self, after: int = 0) -> AsyncGenerator[Event, None]:
+        """The whole run's events after this sequence number, until it ends or the world closes."""
+        return self._engine.streams.follow(self.id, after)
+
+    async def pending(self) -> list[Question]:
+        """The questions that wait for a person."""
+        run = await self._runs.state(self.id)
+        tree = {member.id for member in run.agents[self.agent].tree()}
+        return [question for _, question in run.questions.values() if question.agent in tree]
+
+    async def context(self, step: int | None = None) -> ContextView:
+        """What the model saw at a step, by default its latest."""
+        return context_at(await self._engine.history(self.id), self.agent, step)
+
+    async def answer(self, id: str, value: str | bool) -> None:
+        """Answer an open question. An approval takes yes, no, "no: reason" or always."""
+        text = ("yes" if value else "no") if isinstance(value, bool) else str(value)
+        await self._command("answer", text, id)
+
+    async def send(self, text: str) -> None:
+        """Give the agent a message, which it reads before its next model call."""
+        await self._command("send", text)
+
+    async def ask(self, text: str) -> str:
+        """Send a chat message and return the reply, waiting through any approvals on the way."""
+        await self.send(text)
+        while (result := await self.result()).status == "waiting" and result.questions:
+            run = await self._runs.state(self.id)
+            if run.status == "waiting" and run.questions:
+                async with aclosing(self.events(after=run.seq)) as events:
+                    if await anext(events, None) is None:
+                        break
+        if result.status not in ("waiting", "complete") or result.questions:
+            raise Conflict(f"run {self.id} is {result.status}: {result.error or result.reason}")
+        return result.output
+
+    async def pause(self) -> None:
+        """Start nothing new. Calls that are in flight still land."""
+        await self._command("pause")
+
+    async def resume(self, limits: LimitsLike = None) -> None:
+        """Go on in this world. Limits given here replace the earlier ones."""
+        command = Command("resume", self.agent, limits=read_limits(limits))
+        await self._runs.command(self.id, command, self._extras)
+
+    async def cancel(self) -> None:
+        """End it for good, stopping its tools and descendants."""
+        await self._command("cancel")
+
+    async def _command(self, action: Action, text: str = "", question: str = "") -> None:
+        command = Command(action, self.agent, text, question)
+        await self._runs.command(self.id, command, self._extras)

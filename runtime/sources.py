@@ -1,0 +1,89 @@
+"""The blueprints that a run may use, fixed when it starts and stored with it."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from tickwork.blueprints.blueprint import Blueprint
+from tickwork.blueprints.errors import BlueprintError
+from tickwork.blueprints.library import catalog
+from tickwork.blueprints.source import unknown
+
+
+class Stored(msgspec.Struct, frozen=True):
+    toml: str
+    folder: str | None
+    description: str = ""
+
+
+def digest_of(document: bytes) -> str:
+    return hashlib.sha256(document).hexdigest()[:24]
+
+
+@dataclass(slots=True)
+class Sources:
+    document: bytes
+    digest: str
+    stored: dict[str, Stored]
+    loaded: dict[str, Blueprint] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, document: bytes) -> "Sources":
+        return cls(
+            document, digest_of(document), msgspec.json.decode(document, type=dict[str, Stored])
+        )
+
+    @classmethod
+    def gather(cls, root: Blueprint, folders: Iterable[Path]) -> "Sources":
+        """The root, its workers' blueprints and, if any of them can spawn by name, all with one."""
+        found, installed = {root.agent.name: root}, tuple(folders)
+        for blueprint in (queue := [root]):
+            near = (blueprint.folder, blueprint.folder.parent) if blueprint.folder else ()
+            wanted = {
+                s.worker_agent: name for name, s in blueprint.stages.items() if s.worker_agent
+            }
+            if not wanted and not spawns_by_name(blueprint):
+                continue
+            paths = catalog((*near, *installed))
+            for name, stage in wanted.items():
+                if name not in found:
+                    if name not in paths:
+                        key = ("stages", stage, "worker_agent")
+                        raise BlueprintError(
+                            [blueprint.problem(key, unknown("blueprint", name, paths))]
+                        )
+                    queue.append(found.setdefault(name, Blueprint.load(paths[name])))
+            for name in sorted(paths.keys() - found.keys()) if spawns_by_name(blueprint) else ():
+                try:
+                    queue.append(found.setdefault(name, Blueprint.load(paths[name])))
+                except BlueprintError:
+                    continue  # some other TOML file, or a neighbour's mistake
+        stored = {
+            name: Stored(
+                one.to_toml(), str(one.folder) if one.folder else None, one.agent.description
+            )
+            for name, one in found.items()
+        }
+        document = msgspec.json.encode(stored)
+        return cls(document, digest_of(document), stored, found)
+
+    def __getitem__(self, name: str) -> Blueprint:
+        if name not in self.loaded:
+            self.loaded[name] = Blueprint.from_toml(
+                self.stored[name].toml, self.stored[name].folder
+            )
+        return self.loaded[name]
+
+
+def spawns_by_name(blueprint: Blueprint) -> bool:
+    return any(
+        "spawn_agent" in stage.available_tools
+        or (
+            (stage.mode == "fan_out" or "fan_out" in stage.available_tools)
+            and not (stage.worker_stage or stage.worker_agent)
+        )
+        for stage in blueprint.stages.values()
+    )

@@ -1,0 +1,46 @@
+"""A store on a thread of its own, so that the event loop never waits for a disk."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from os import PathLike
+from pathlib import Path
+from typing import TypeVar
+
+from tickwork.runtime.store.base import Store
+from tickwork.runtime.store.sqlite import SqliteStore
+
+T = TypeVar("T")
+Location = str | PathLike[str] | Callable[[], Store] | None
+
+
+def open_store(location: Location) -> Store:
+    if callable(location):
+        return location()
+    return SqliteStore(
+        None if location in (None, ":memory:") else Path(location or "").expanduser()
+    )
+
+
+class Connection:
+    """Calls run in the order in which they were made."""
+
+    store: Store
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "tickwork-store")
+
+    async def open(self, location: Location) -> None:
+        try:
+            self.store = await asyncio.wrap_future(self._thread.submit(open_store, location))
+        except BaseException:
+            self._thread.shutdown(wait=False)
+            raise
+
+    def __call__(self, work: Callable[[Store], T]) -> "asyncio.Future[T]":
+        return asyncio.wrap_future(self._thread.submit(work, self.store))
+
+    async def close(self) -> None:
+        closed = self(lambda store: store.close())
+        self._thread.shutdown(wait=False)
+        await asyncio.shield(closed)

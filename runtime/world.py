@@ -1,0 +1,235 @@
+"""The world that a host embeds."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+from pydantic import BaseModel
+
+from tickwork.blueprints.blueprint import Blueprint
+from tickwork.blueprints.source import unknown
+from tickwork.components.events import ROOT, Event, Status
+from tickwork.components.tick import System
+from tickwork.runtime import launching
+from tickwork.runtime.batch import Batch, Rows
+from tickwork.runtime.config import Config
+from tickwork.runtime.engine import Engine
+from tickwork.runtime.errors import UnknownRun, UsageError
+from tickwork.runtime.home import load_config
+from tickwork.runtime.launching import LimitsLike, Options
+from tickwork.runtime.live import Extras
+from tickwork.runtime.ownership import Runs
+from tickwork.runtime.placement import Placement
+from tickwork.runtime.programs import Programs
+from tickwork.runtime.providers.gateway import Gateway
+from tickwork.runtime.providers.protocol import Provider
+from tickwork.runtime.results import ENDED, Result, RunInfo
+from tickwork.runtime.run import Run
+from tickwork.runtime.store.connection import Connection, Location
+from tickwork.runtime.tools.base import Tool
+from tickwork.systems.schedule import PHASES, Phase
+
+BlueprintLike = Blueprint | str | PathLike[str]
+ConfigLike = str | PathLike[str] | Mapping[str, Any] | Config | None
+STATUSES = ("running", "waiting", "paused", *ENDED)
+
+
+class World:
+    """Any number of runs on one event loop. Use it with `async with`.
+
+    config      a path, a dict or a Config; by default no file is read
+    tools       functions marked with @tool, which blueprints may name
+    providers   the host's own model providers, by name
+    store       a path or a PostgreSQL URL; by default runs are kept in memory
+    regions     objects with the hooks of custom regions, by region name
+    blueprints  folders in which blueprints are found by name, before the bundled ones
+    """
+
+    def __init__(
+        self,
+        config: ConfigLike = None,
+        tools: Iterable[Tool] = (),
+        providers: Mapping[str, Provider] | None = None,
+        store: Location = None,
+        *,
+        regions: Mapping[str, object] | None = None,
+        blueprints: Iterable[str | Path] = (),
+    ) -> None:
+        self.config, self._store = load_config(config), store
+        self._gateway = Gateway(self.config, providers)
+        self._programs = Programs(self.config, self._gateway, tools, regions or {}, blueprints)
+        self._systems: list[tuple[System, Phase]] = []
+        self._parts: tuple[Engine, Runs] | None = None
+        self._exits: AsyncExitStack | None = None
+        self._placement = Placement()
+
+    async def __aenter__(self) -> Self:
+        if self._exits:
+            raise UsageError("a World can be entered once. Make a new one.")
+        db = Connection()
+        await db.open(self._store)
+        engine = Engine(self.config, self._gateway, self._programs, db, self._placement)
+        self._parts, self._exits = (engine, runs := Runs(engine)), AsyncExitStack()
+        for system, phase in self._systems:
+            engine.scene.add_system(system, phase)
+        for close in (db.close, self._gateway.aclose, self._programs.aclose, engine.close):
+            self._exits.push_async_callback(close)
+        self._exits.callback(asyncio.create_task(runs.keep_house()).cancel)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """Pause what is still running."""
+        self._parts = None
+        if self._exits:
+            await self._exits.aclose()
+
+    def _open(self) -> tuple[Engine, Runs]:
+        if self._parts is None:
+            raise UsageError("the World is not open. Use it inside `async with World(...)`.")
+        return self._parts
+
+    def _blueprint(self, blueprint: BlueprintLike) -> Blueprint:
+        return (
+            blueprint
+            if isinstance(blueprint, Blueprint)
+            else Blueprint.load(blueprint, self._programs.folders)
+        )
+
+    async def spawn(
+        self,
+        blueprint: BlueprintLike,
+        task: str = "",
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        id: str | None = None,
+        **options: Unpack[Options],
+    ) -> Run:
+        """Start a run. With an `id` of the caller's, it is durable when this returns."""
+        engine, runs = self._open()
+        extras = _extras(options)
+        started = await launching.start(
+            engine, self._blueprint(blueprint), task, inputs or {}, id, options, extras
+        )
+        if id is not None:
+            await engine.journal.flush()
+        return Run(engine, runs, started, extras)
+
+    def map(
+        self,
+        blueprint: BlueprintLike,
+        rows: Rows,
+        concurrency: int = 64,
+        *,
+        id: str | None = None,
+        **options: Unpack[Options],
+    ) -> AsyncGenerator[Result, None]:
+        """Run once per row, and yield each result as it comes. Limits cover the whole batch.
+
+        A row is a task, or a mapping of `task`, `id`, inputs and metadata. With the `id` of an
+        earlier batch, its finished rows are yielded again and the rest are run.
+        """
+        batch = Batch(*self._open(), self._blueprint(blueprint), id, options, _extras(options))
+        return batch.results(rows, concurrency)
+
+    async def get(
+        self, id: str, *, deps: Any = None, output_type: type[BaseModel] | None = None
+    ) -> Run:
+        """A run in the store, or with `RUN/AGENT` one of its agents."""
+        engine, runs = self._open()
+        id, _, agent = id.partition("/")
+        if agent and agent not in (await runs.state(id)).agents:
+            raise UnknownRun(f"run {id} has no agent {agent!r}")
+        if id not in engine.live:
+            await runs.info(id)
+        known = live.extras if (live := engine.live.get(id)) else engine.extras.get(id)
+        return Run(
+            engine,
+            runs,
+            id,
+            Extras(deps, output_type or (known.output_type if known else None)),
+            agent or ROOT,
+        )
+
+    async def resume(
+        self,
+        id: str,
+        *,
+        deps: Any = None,
+        output_type: type[BaseModel] | None = None,
+        limits: LimitsLike = None,
+    ) -> Run:
+        """Go on with a stored run here. One that has ended is returned as it is."""
+        run = await self.get(id, deps=deps, output_type=output_type)
+        if await run.status() not in ENDED:
+            await run.resume(limits)
+        return run
+
+    async def runs(
+        self,
+        status: Status | Sequence[Status] = (),
+        *,
+        limit: int | None = None,
+        before: int | None = None,
+    ) -> list[RunInfo]:
+        """The runs in the store, newest first."""
+        statuses = [status] if isinstance(status, str) else status or ()
+        for strange in set(statuses).difference(STATUSES):
+            raise UsageError(unknown("status", strange, STATUSES))
+        return await self._open()[1].infos(None, statuses, before, limit)
+
+    async def delete(self, ids: Iterable[str]) -> list[str]:
+        """Delete runs for good. Gives those that were deleted; one that a world owns is not."""
+        engine, chosen = self._open()[0], list(ids)
+        await engine.journal.flush()
+        deleted = await engine.db(lambda store: store.delete(chosen))
+        for id in deleted:
+            engine.extras.pop(id, None)
+        return deleted
+
+    def events(self) -> AsyncGenerator[Event, None]:
+        """The events of all this world's runs, from the first read until it closes."""
+        return self._open()[0].streams.follow(None)
+
+    def add_system(self, function: System, phase: Phase = "guard") -> None:
+        """Run `function(tick)` in every tick, ahead of that phase's built-in systems."""
+        if phase not in PHASES:
+            raise UsageError(unknown("phase", phase, PHASES))
+        self._systems.append((function, phase))
+        if self._parts:
+            self._parts[0].scene.add_system(function, phase)
+
+
+def place(world: World, placement: Placement) -> World:
+    """Give a world that is not open yet its part in one of Tickwork's own commands."""
+    world._placement = placement
+    return world
+
+
+def _extras(options: Options) -> Extras:
+    return Extras(
+        options.get("deps"), options.get("output_type"), tuple(options.get("components", ()))
+    )
+
+
+def run_sync(
+    blueprint: BlueprintLike,
+    task: str = "",
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    id: str | None = None,
+    config: ConfigLike = None,
+    tools: Iterable[Tool] = (),
+    providers: Mapping[str, Provider] | None = None,
+    store: Location = None,
+    **options: Unpack[Options],
+) -> Result:
+    """Run one blueprint in a world of its own, from code that has no event loop."""
+
+    async def run() -> Result:
+        async with World(config, tools, providers, store) as world:
+            return await (await world.spawn(blueprint, task, inputs, id=id, **options)).result()
+
+    return asyncio.run(run())

@@ -1,0 +1,120 @@
+"""Regions become a request: by appending where that will do, and by a snapshot where not."""
+
+from msgspec.structs import replace
+
+from tickwork.blueprints.regions import CONVERSATION, INSTRUCTIONS, RegionSpec
+from tickwork.components import events as ev
+from tickwork.components.agent import Agent
+from tickwork.components.inference import Request
+from tickwork.components.jobs import TURN, Infer
+from tickwork.components.tick import Tick
+from tickwork.systems import handoff
+from tickwork.systems.flow import enqueue
+from tickwork.systems.gauge import Gauge
+from tickwork.systems.planning import STAND_IN
+
+ALWAYS, UNTIL_CHANGED, NEVER = range(3)
+READ_PRICE, WRITE_PRICE = 0.1, 1.25  # relative to input, where a model's own are unknown
+
+
+def assemble(tick: Tick, agent: Agent) -> None:
+    window, gauge, tools = agent.window, Gauge(tick, agent), agent.stage.tools
+    allowed = () if agent.cursor.choosing else handoff.ALLOWED.get(handoff.rung(agent))
+    if not tools.specs:
+        allowed = None
+        if any(entry.calls for entry in window.conversation.entries):
+            tools, allowed = STAND_IN, ()  # some providers refuse calls in a request with no tools
+    prompt = window.prompt
+    stale = max(prompt.tokens - gauge.live(), 0) if prompt.dirty else 0
+    if reason := _why_snapshot(agent, gauge, tools.digest, stale):
+        sections, names, stale = _sections(agent), tuple(tools.by_name), 0
+        event = ev.SnapshotTaken(
+            reason, gauge.model.id, sections, names, tools.digest, tools.tokens
+        )
+        tick.record(agent, event)
+        prompt = window.prompt
+    elif prompt.pending or prompt.messages[-1].kind == "assistant":
+        layout = agent.stage.layout
+        changed = (_section(name, layout[name]) for name in prompt.pending if name in layout)
+        tick.record(agent, ev.PromptExtended(tuple(changed)))
+    request = Request(
+        gauge.model.id,
+        prompt.system,
+        tuple(prompt.messages),
+        gauge.reserve,
+        tools.specs,
+        allowed,
+        gauge.config.parameters,
+        gauge.config.timeout,
+        gauge.real(prompt.tokens),
+        prompt.memo,
+        shared=not agent.replies and _has_siblings(agent),
+    )
+    calibrated = gauge.model.id in window.factors
+    enqueue(tick, agent, TURN, Infer(request, gauge.model, gauge.size, stale, calibrated))
+
+
+def _why_snapshot(agent: Agent, gauge: Gauge, tools: str, stale: int) -> str | None:
+    prompt = agent.window.prompt
+    if prompt.void:
+        return prompt.void
+    if prompt.model != gauge.model.id:
+        return "model changed"
+    if prompt.tools_digest != tools:
+        return "tools changed"
+    if prompt.dirty and agent.stage.blueprint.context.assembly == "snapshot":
+        return "regions changed"
+    if stale:
+        prices = gauge.model.prices_at(gauge.real(prompt.tokens))
+        known = prices and prices.cache_write > prices.cache_read
+        read, write = (
+            (prices.cache_read, prices.cache_write)
+            if prices and known
+            else (READ_PRICE, WRITE_PRICE)
+        )
+        if prompt.waste * read > (prompt.tokens - stale) * (write - read):
+            return "stale text"
+    return None
+
+
+def _has_siblings(agent: Agent) -> bool:
+    return agent.origin.fanned or (agent.run.batch is not None and agent.parent is None)
+
+
+def _section(name: str, spec: RegionSpec) -> ev.Section:
+    about = spec.description if spec.describe_in_prompt else ""
+    if spec.kind == "checklist":
+        return ev.Section(name, "checklist", about)
+    return ev.Section(name, "rendered" if spec.kind == "custom" else "plain", about)
+
+
+def _rank(agent: Agent, name: str, spec: RegionSpec) -> tuple[int, int]:
+    """A block's cache tier, and its place within that."""
+    if name == INSTRUCTIONS:
+        return ALWAYS, 1
+    if name == agent.stage.blueprint.task_region and _has_siblings(agent):
+        return UNTIL_CHANGED, -2  # so that the first tier is the same for all of them
+    if spec.volatility == "grows":
+        return UNTIL_CHANGED, -1
+    if spec.volatility == "stable" or spec.persistent or spec.kind in ("pinned", "compact_history"):
+        return ALWAYS, 0
+    return NEVER if spec.kind in ("temporary", "clearable") else UNTIL_CHANGED, 0
+
+
+def _sections(agent: Agent) -> tuple[ev.Section, ...]:
+    layout, regions = agent.stage.layout, agent.window.regions
+    ranks = {
+        name: _rank(agent, name, spec)
+        for name, spec in layout.items()
+        if name != CONVERSATION
+        and name in regions
+        and (regions[name].entries or spec.kind == "custom")
+    }
+    order = sorted(ranks, key=ranks.__getitem__)
+    first, second = (
+        [name for name in order if ranks[name][0] == tier] for tier in (ALWAYS, UNTIL_CHANGED)
+    )
+    breaks = first[-1:] + second[-1:]
+    if second and (newest := second.index(max(second, key=lambda name: regions[name].changed))):
+        breaks.append(second[newest - 1])
+    return tuple(replace(_section(name, layout[name]), cache=name in breaks) for name in order)

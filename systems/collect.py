@@ -1,0 +1,102 @@
+"""Finished jobs land."""
+
+from tickwork.components import events as ev
+from tickwork.components.agent import Agent
+from tickwork.components.entries import Entry, measure
+from tickwork.components.inference import ProviderError, Reply
+from tickwork.components.jobs import Job, Outcome
+from tickwork.components.rendering import without_reasoning
+from tickwork.components.text import clean
+from tickwork.components.tick import Tick
+from tickwork.components.tools import ToolOutput
+from tickwork.systems import dispatch
+from tickwork.systems.flow import StageError, pause, place, warn
+from tickwork.systems.gauge import Gauge, reply_room
+from tickwork.systems.lifecycle import attempt
+from tickwork.systems.results import finish_call
+
+MAX_REFUSALS = 8
+
+
+def land_outcomes(tick: Tick) -> None:
+    outcomes = tick.outcomes
+    while outcomes:
+        job, outcome = outcomes.popleft()
+        dispatch.release(tick, job)
+        agent = tick.current = job.agent
+        if agent.jobs.get(job.key) is job:  # or else it was aborted, and is too late
+            del agent.jobs[job.key]
+            attempt(tick, agent, _land, job, outcome)
+            tick.mark(agent)
+
+
+def _land(tick: Tick, agent: Agent, job: Job, outcome: Outcome) -> None:
+    key = job.key
+    if isinstance(outcome, ToolOutput):
+        if outcome.warning:
+            warn(tick, agent, outcome.warning)
+        if isinstance(key, int):
+            finish_call(tick, agent, key, outcome)
+        else:
+            tick.record(agent, ev.JobFinished(key, outcome))
+    elif isinstance(outcome, Reply):
+        for text in outcome.warnings:
+            warn(tick, agent, text)
+        if job.is_turn:
+            tick.record(agent, ev.ModelReplied(_turn(agent, outcome), outcome.usage, outcome.stop))
+        else:
+            output = ToolOutput(clean(outcome.text), outcome.stop == "refusal")
+            tick.record(agent, ev.JobFinished(str(key), output, outcome.usage))
+    elif outcome and job.is_turn:
+        _recover(tick, agent, outcome)
+    elif outcome:
+        tick.record(agent, ev.JobFinished(str(key), ToolOutput(clean(str(outcome)), True)))
+
+
+def _turn(agent: Agent, reply: Reply) -> Entry:
+    text = "" if reply.text.isspace() else clean(reply.text)
+    calls = () if agent.cursor.choosing or reply.stop == "refusal" else reply.calls
+    tokens = measure(text) + (reply.reasoning.tokens if reply.reasoning else 0)
+    for call in calls:
+        tokens += measure(call.name + call.arguments) + 4
+    window = agent.window
+    entry = Entry(
+        window.next_id,
+        "assistant",
+        text,
+        tokens,
+        None,
+        window.taint,
+        calls=calls,
+        reasoning=reply.reasoning,
+    )
+    return entry if len(calls) == len(reply.calls) else without_reasoning(entry)
+
+
+def _recover(tick: Tick, agent: Agent, error: ProviderError) -> None:
+    gauge, cursor, message = Gauge(tick, agent), agent.cursor, clean(str(error))
+    failed = ev.ModelFailed(error.kind, message)
+    again = cursor.faults < (MAX_REFUSALS if error.kind == "overflow" else 1)
+    if error.kind in ("overflow", "reasoning") and again:
+        if error.kind == "overflow":
+            failed.window, failed.factor = _real_window(gauge, error, agent.window.prompt.tokens)
+        tick.record(agent, failed)
+        return
+    failed.failover = cursor.failover + 1 < len(gauge.config.models)
+    tick.record(agent, failed)
+    if failed.failover:
+        successor = gauge.config.models[cursor.failover].id
+        warn(tick, agent, f"{successor} took over from {gauge.model.id}: {message}")
+    elif error.kind in ("outage", "quota"):
+        pause(tick, agent, f"{place(agent)} cannot reach its model: {message}")
+    else:
+        raise StageError(message)
+
+
+def _real_window(gauge: Gauge, error: ProviderError, estimate: int) -> tuple[int, float]:
+    """A window and a factor under which the refused request no longer fits."""
+    factor = max(error.sent / estimate, gauge.factor) if error.sent else gauge.factor
+    size, refused = min(error.limit or gauge.size, gauge.size), estimate * factor
+    if refused <= size - reply_room(gauge.config, gauge.model, size):
+        size = int(refused * 0.9)
+    return max(size, 16), factor

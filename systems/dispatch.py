@@ -1,0 +1,63 @@
+"""Queued jobs take their slots, in order of arrival."""
+
+from tickwork.components import events as ev
+from tickwork.components.jobs import Infer, Job, Pool, RunTool
+from tickwork.components.tick import Tick
+from tickwork.systems import spending
+
+
+def dispatch(tick: Tick) -> None:
+    waiting = tick.pools.waiting
+    while waiting and (pool := _next_pool(waiting)):
+        job = pool.queue.popleft()
+        if not pool.queue:
+            del waiting[pool]
+        if job.state == "queued":
+            tick.current = job.agent
+            _start(tick, job)
+
+
+def _next_pool(waiting: dict[Pool, None]) -> Pool | None:
+    first = None
+    for pool in waiting:
+        free = pool.busy < pool.limit and (not pool.outer or pool.outer.busy < pool.outer.limit)
+        if free and (first is None or pool.queue[0].arrival < first.queue[0].arrival):
+            first = pool
+    return first
+
+
+def _start(tick: Tick, job: Job) -> None:
+    agent, work = job.agent, job.work
+    if isinstance(work, Infer):
+        if not spending.fund(tick, job, work):
+            return
+        if job.is_turn:
+            request, estimate = work.request, agent.window.prompt.tokens
+            called = ev.ModelCalled(
+                request.model,
+                estimate,
+                work.window,
+                request.max_output_tokens,
+                request.allowed,
+                work.stale,
+            )
+            tick.record(agent, called)
+    elif isinstance(work, RunTool) and isinstance(job.key, int):
+        tick.record(agent, ev.ToolStarted(job.key, work.name, work.read_only))
+    job.state = "running"
+    _occupy(job.pool, 1)
+    tick.emit(job)
+
+
+def _occupy(pool: Pool, slots: int) -> None:
+    pool.busy += slots
+    if pool.outer:
+        pool.outer.busy += slots
+
+
+def release(tick: Tick, job: Job) -> None:
+    _occupy(job.pool, -1)
+    job.agent.run.busy -= 1
+    tick.touched[job.agent.run] = None
+    if job.held:
+        spending.release(tick, job)

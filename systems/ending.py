@@ -1,0 +1,108 @@
+"""Whether a stage that looks done is done."""
+
+import msgspec
+
+from tickwork.blueprints.stages import Acceptance
+from tickwork.components.agent import Agent
+from tickwork.components.entries import INTERNAL, PUBLIC
+from tickwork.components.jobs import RunTool
+from tickwork.components.text import tail
+from tickwork.components.tick import Tick
+from tickwork.systems.flow import StageError, Suspended, move, need, place, send_back, warn
+from tickwork.systems.hooks import run_check
+from tickwork.systems.permissions import sandbox_of
+
+REMINDERS = 3
+REGION_TOOLS = ("context_write", "context_append", "todo_add")
+NUDGE = (
+    "You have not used any tool in stage {stage}. If there is work to do, do it with your tools."
+)
+
+
+def end_stage(tick: Tick, agent: Agent) -> None:
+    spec = agent.stage.spec
+    if agent.inbox and spec.accepts_messages and spec.mode != "fan_out" and _may_go_on(agent):
+        move(tick, agent, "ready")
+    elif not (_idle(tick, agent) or _owing(tick, agent) or _unfilled(tick, agent)):
+        if spec.requires_children and not all(child.ended for child in agent.children):
+            raise Suspended
+        if not (spec.acceptance and _rejected(tick, agent, spec.acceptance)):
+            move(tick, agent, "reviewing" if spec.interaction_points else "routing")
+
+
+def _may_go_on(agent: Agent) -> bool:
+    return agent.cursor.iterations < agent.stage.spec.max_iterations
+
+
+def _idle(tick: Tick, agent: Agent) -> bool:
+    stage, cursor = agent.stage, agent.cursor
+    if cursor.tool_calls or not stage.nudge.enabled or stage.owes_output:
+        return False
+    if not stage.tools.specs or stage.spec.mode in ("chat", "fan_out") or not _may_go_on(agent):
+        return False
+    required = ", ".join(name for name, spec in stage.layout.items() if spec.required)
+    text = (stage.nudge.text or NUDGE).replace("{stage}", stage.name).replace("{regions}", required)
+    return send_back(tick, agent, "nudge", stage.nudge.max, text)
+
+
+def _owing(tick: Tick, agent: Agent) -> bool:
+    spec, cursor = agent.stage.spec, agent.cursor
+    if spec.mode == "fan_out" and not cursor.merged:
+        tool, limit = "fan_out", spec.max_attempts
+    elif agent.stage.owes_output and not cursor.submitted:
+        tool, limit = "submit_output", REMINDERS
+    else:
+        return False
+    if not send_back(
+        tick, agent, tool, limit, f"This stage ends only with a call of {tool}. Call it now."
+    ):
+        raise StageError(f"the model was asked {limit} times, and made no valid call of {tool}")
+    return True
+
+
+def _unfilled(tick: Tick, agent: Agent) -> bool:
+    stage = agent.stage
+    if agent.origin.worker or not any(tool in stage.tools.by_name for tool in REGION_TOOLS):
+        return False
+    empty = {
+        n: spec for n, spec in stage.layout.items() if spec.required and not agent.window[n].entries
+    }
+    if not empty:
+        return False
+    default = "Region {region} is required, and still empty. Write it before you finish."
+    text = "\n".join(
+        (spec.required_message or default).replace("{region}", n) for n, spec in empty.items()
+    )
+    if _may_go_on(agent) and send_back(tick, agent, "required", REMINDERS, text):
+        return True
+    warn(tick, agent, f"{place(agent)} left required regions empty: {', '.join(empty)}")
+    return False
+
+
+def _rejected(tick: Tick, agent: Agent, rules: Acceptance) -> bool:
+    failures, timeout = [], agent.stage.spec.tool_timeout_secs
+    answer = (
+        agent.output if agent.cursor.submitted or agent.cursor.merged else agent.cursor.reply.text
+    )
+    if rules.non_empty_answer and not answer.strip():
+        failures.append("non_empty_answer: the answer is empty")
+    if rules.files_exist:
+        look = RunTool("_missing_files", {"paths": list(rules.files_exist)}, timeout, True)
+        found = need(tick, agent, "files_exist", look)
+        if missing := [found.text] if found.is_error else msgspec.json.decode(found.text):
+            failures.append(f"files_exist: missing {', '.join(missing)}")
+    if rules.command:
+        run = RunTool("shell", {"command": rules.command}, timeout, False, sandbox_of(agent))
+        if (ran := need(tick, agent, "command", run)).is_error:
+            failures.append(f"command `{rules.command}` failed:\n{tail(ran.text, 2000)}")
+    if rules.script:
+        failures += run_check(tick, agent, "script", rules.script, "check", answer)
+    if not failures:
+        return False
+    text = "The work is not accepted yet. Put this right, then finish:\n- " + "\n- ".join(failures)
+    taint = INTERNAL if rules.command else PUBLIC
+    if _may_go_on(agent) and send_back(
+        tick, agent, "acceptance", rules.max_attempts - 1, text, taint
+    ):
+        return True
+    raise StageError(f"acceptance failed: {'; '.join(failures)}")

@@ -1,0 +1,170 @@
+"""One worker per item, and their merged report."""
+
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+from tickwork.blueprints.regions import CONVERSATION
+from tickwork.components import events as ev
+from tickwork.components.agent import Agent, FanOut
+from tickwork.components.entries import Entry, measure
+from tickwork.components.jobs import RunTool
+from tickwork.components.tick import Tick
+from tickwork.components.tools import ToolError, ToolOutput
+from tickwork.systems import children
+from tickwork.systems.flow import StageError, Suspended, move, need, notify, place, warn
+from tickwork.systems.gauge import Gauge, even_share
+from tickwork.systems.lifecycle import end
+from tickwork.systems.writing import capacity, excerpt, write
+
+
+def _names(ids: list[str] | tuple[str, ...]) -> str:
+    return ", ".join(ids[:10]) + (f" and {len(ids) - 10} more" if len(ids) > 10 else "")
+
+
+def start(tick: Tick, agent: Agent, items: list[ev.Item], named: str | None = None) -> None:
+    spec = agent.stage.spec
+    if repeated := [id for id, count in Counter(item.id for item in items).items() if count > 1]:
+        raise ToolError(f"Each item needs an id of its own. Repeated: {_names(repeated)}.")
+    name = agent.origin.blueprint if spec.worker_stage else spec.worker_agent or named
+    if name is None:
+        raise ToolError(
+            f"Name the workers' blueprint in agent: {', '.join(agent.plan.facts.agents)}."
+        )
+    children.admit(tick, agent, name, worker=bool(spec.worker_stage))
+    limit = spec.max_items or len(items)
+    skipped = tuple(item.id for item in items[limit:])
+    if skipped:
+        warn(
+            tick,
+            agent,
+            f"{place(agent)} left out items beyond max_items = {limit}: {_names(skipped)}",
+        )
+    if not items:
+        warn(tick, agent, f"{place(agent)} had no items to fan out")
+    tick.record(agent, ev.FanOutStarted(tuple(items[:limit]), name, spec.worker_stage, skipped))
+
+
+def _open(agent: Agent) -> FanOut:
+    assert agent.cursor.fan is not None
+    return agent.cursor.fan
+
+
+def run_workers(tick: Tick, agent: Agent) -> None:
+    """Keep the workers going, and return once all have ended."""
+    fan, spec = _open(agent), agent.stage.spec
+    started = fan.started
+    if fan.failed and spec.on_worker_failure == "fail_all":
+        for worker in fan.workers:
+            end(tick, worker, "cancelled", "another worker failed")
+        tick.record(agent, ev.FanOutMerged())
+        raise StageError(f"worker {fan.failed.name} {fan.failed.ended}: {fan.failed.error}")
+    while len(fan.workers) < len(started.items) and fan.running < (
+        spec.max_workers or len(started.items)
+    ):
+        item, worker_stage = started.items[len(fan.workers)], started.stage
+        event = ev.AgentSpawned(started.blueprint, item.task, {}, item.id, bool(worker_stage), True)
+        children.spawn(tick, agent, event, worker_stage)
+    if fan.running:
+        raise Suspended
+
+
+def merge(tick: Tick, agent: Agent, room: int, region: str = CONVERSATION) -> ToolOutput:
+    """Close the fan-out. Its reports, in item order, share the room evenly."""
+    fan = _open(agent)
+    failed = [worker.name for worker in fan.workers if worker.ended != "complete"]
+    if failed and fan.failed:
+        count = f"{len(failed)} of {len(fan.workers)} workers of {place(agent)}"
+        warn(tick, agent, f"{count} failed ({_names(failed)}). The first: {fan.failed.error}")
+    lead = f"Reports of {len(fan.workers)} worker(s), of which {len(failed)} failed."
+    if skipped := fan.started.skipped:
+        lead += f" Not run, being beyond max_items: {_names(skipped)}."
+    reports = [
+        (f"\n\n### {one.name}\n", one.output or "(no output)")
+        if one.ended == "complete"
+        else (f"\n\n### {one.name} (failed)\n", f"{one.ended}: {one.error}")
+        for one in fan.workers
+    ]
+    taint = max((worker.window.taint for worker in fan.workers), default=0)
+    text = lead + "".join(heading + report for heading, report in reports)
+    if measure(text) > room:
+        whole = Entry(agent.window.next_id, "text", text, measure(text), taint=taint)
+        tick.record(agent, ev.Archived(region, whole))
+        sizes = [measure(report) for _, report in reports]
+        cap = even_share(sizes, room - measure(lead + "".join(heading for heading, _ in reports)))
+        parts, offset = [lead], len(lead)
+        for (heading, report), tokens in zip(reports, sizes, strict=True):
+            offset += len(heading)
+            pointer = f'recall(handle="{whole.handle}", offset={offset})'
+            cut = excerpt(report, cap, pointer, cap * 6) if tokens > cap else report
+            parts += [heading, min(report, cut, key=len)]
+            offset += len(report)
+        text = "".join(parts)
+        if measure(text) > room:
+            text = excerpt(whole.text, room, f'recall(handle="{whole.handle}")', room * 6)
+    tick.record(agent, ev.FanOutMerged())
+    return ToolOutput(text, taint=taint)
+
+
+def split(tick: Tick, agent: Agent) -> None:
+    """Run a fan-out stage's workers, and leave their report for the next stage."""
+    try:
+        if agent.cursor.fan is None:
+            start(tick, agent, _listed_items(tick, agent))
+        run_workers(tick, agent)
+        gauge, name = Gauge(tick, agent), agent.stage.spec.results_region or CONVERSATION
+        room = gauge.intake()
+        if name == CONVERSATION:
+            report = merge(tick, agent, min(room, gauge.budget(name)))
+            notify(tick, agent, report.text, report.taint or 0)
+        else:
+            report = merge(tick, agent, min(room, capacity(agent, gauge, name)) - 8, name)
+            key = agent.cursor.stage if agent.stage.layout[name].kind == "hashmap" else None
+            write(
+                tick, agent, name, report.text, key=key, taint=report.taint or 0, too_large="spill"
+            )
+    except ToolError as error:
+        raise StageError(str(error)) from None
+    tick.record(agent, ev.OutputSet(report.text, submitted=False))
+    move(tick, agent, "ending")
+
+
+def _listed_items(tick: Tick, agent: Agent) -> list[ev.Item]:
+    spec = agent.stage.spec
+    source = spec.items_from
+    if source and source.glob:
+        find = RunTool("_find_files", {"pattern": source.glob}, spec.tool_timeout_secs, True)
+        found = need(tick, agent, "items", find)
+        if found.is_error:
+            raise ToolError(found.text)
+        return [ev.Item(path, path) for path in msgspec.json.decode(found.text)]
+    name = source.input if source else None
+    return read_items(
+        name or "", agent.origin.task if name == "task" else agent.origin.inputs.get(name or "", "")
+    )
+
+
+def read_items(name: str, text: str) -> list[ev.Item]:
+    """A JSON list: of `{id, context}` objects, or of anything else, numbered from 1."""
+    try:
+        values = msgspec.json.decode(text.removeprefix("\ufeff"), type=list[Any])
+    except msgspec.MsgspecError as error:
+        raise ToolError(
+            f'input {name!r} must be a JSON list, such as ["a", "b"]: {error}'
+        ) from None
+    items = []
+    for number, value in enumerate(values, 1):
+        id = value.get("id", number) if isinstance(value, dict) else number
+        context = (
+            value["context"]
+            if isinstance(value, dict) and value.keys() == {"id", "context"}
+            else value
+        )
+        items.append(
+            ev.Item(
+                str(id),
+                context if isinstance(context, str) else msgspec.json.encode(context).decode(),
+            )
+        )
+    return items

@@ -1,0 +1,136 @@
+"""How a system waits, moves an agent on, and gives up.
+
+A system never blocks. It asks for what it needs, and if that is not there yet `Suspended` unwinds
+it. When the outcome lands, the system runs again from the top and finds it under the same key. So
+whatever a system records before its last `need` must be harmless to reach twice.
+"""
+
+import math
+from typing import Any
+
+from tickwork.blueprints.regions import CONVERSATION
+from tickwork.components import events as ev
+from tickwork.components.agent import Agent
+from tickwork.components.entries import Entry, measure
+from tickwork.components.jobs import Infer, Job, Pool, Work
+from tickwork.components.text import clean
+from tickwork.components.tick import Tick
+from tickwork.components.tools import ToolOutput
+
+
+class Suspended(Exception):
+    """The agent waits for a job, a person or a child."""
+
+
+class StageError(Exception):
+    """The stage cannot go on. Its `error` edge, if it has one, is taken."""
+
+
+class Halt(Exception):
+    """The agent ends here, whatever edges its stage has."""
+
+    def __init__(self, status: ev.Ending, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+def enqueue(tick: Tick, agent: Agent, key: str | int, work: Work) -> None:
+    """Put a job in line for its pool."""
+    pools = tick.pools
+    pool = pools.tools
+    if isinstance(work, Infer):
+        model = work.model
+        if model.id not in pools.by_name:
+            limit = model.provider_max_concurrent or math.inf
+            provider = pools.by_name.setdefault(model.id.partition("/")[0], Pool(limit))
+            pools.by_name[model.id] = Pool(model.max_concurrent or math.inf, provider)
+        pool = pools.by_name[model.id]
+    pools.arrivals += 1
+    job = agent.jobs[key] = Job(agent, key, work, pool, pools.arrivals)
+    agent.run.busy += 1
+    pool.queue.append(job)
+    pools.waiting[pool] = None
+
+
+def poll(tick: Tick, agent: Agent, key: str, work: Work) -> ToolOutput | None:
+    """The job's outcome, if this step has it. Otherwise the job is started, once."""
+    outcome = agent.cursor.outcomes.get(key)
+    if outcome is None and key not in agent.jobs:
+        enqueue(tick, agent, key, work)
+    return outcome
+
+
+def need(tick: Tick, agent: Agent, key: str, work: Work) -> ToolOutput:
+    outcome = poll(tick, agent, key, work)
+    if outcome is None:
+        raise Suspended
+    return outcome
+
+
+def ask(tick: Tick, agent: Agent, key: str, kind: ev.QuestionKind, prompt: str, **more: Any) -> str:
+    """A person's answer."""
+    outcomes = agent.cursor.outcomes
+    if key not in outcomes:
+        question = ev.Question(f"q{agent.run.asked + 1}", agent.id, kind, prompt, **more)
+        tick.record(agent, ev.QuestionAsked(key, question))
+    if (answer := outcomes[key]) is None:
+        raise Suspended
+    return answer.text
+
+
+def drop_jobs(tick: Tick, agent: Agent, *, in_flight: bool) -> None:
+    for job in list(agent.jobs.values()):
+        if job.state == "queued":
+            job.state = "dropped"
+            agent.run.busy -= 1
+            del agent.jobs[job.key]
+        elif in_flight:
+            tick.abort(job)
+            del agent.jobs[job.key]
+
+
+def move(tick: Tick, agent: Agent, step: ev.Step, **more: Any) -> None:
+    if agent.jobs:
+        drop_jobs(tick, agent, in_flight=True)
+    tick.record(agent, ev.Moved(step, **more))
+    tick.mark(agent)
+
+
+def pause(tick: Tick, agent: Agent, reason: str) -> None:
+    """Start nothing new in this tree. What is in flight still lands."""
+    if agent.paused is None:
+        tick.record(agent, ev.Paused(reason))
+    for member in agent.tree():
+        drop_jobs(tick, member, in_flight=False)
+
+
+def warn(tick: Tick, agent: Agent, text: str) -> None:
+    if text not in agent.run.warnings:
+        tick.record(agent, ev.Warned(clean(text)))
+
+
+def place(agent: Agent) -> str:
+    """The agent and its stage, for a message to the user."""
+    stage = f"stage {agent.cursor.stage!r}"
+    return f"{stage} of agent {agent.id} ({agent.name})" if agent.parent else stage
+
+
+def notify(tick: Tick, agent: Agent, text: str, taint: int = 0) -> None:
+    """Tell the model something, unless it has been told that since it last spoke."""
+    window = agent.window
+    for entry in reversed(window.conversation.entries):
+        if entry.id not in window.unseen:
+            break
+        if entry.text == text:
+            return
+    entry = Entry(window.next_id, "user", text, measure(text), taint=taint, note="notice")
+    tick.record(agent, ev.EntryAdded(CONVERSATION, entry))
+
+
+def send_back(tick: Tick, agent: Agent, why: str, limit: int, text: str, taint: int = 0) -> bool:
+    """Have the model go on, unless that has been tried `limit` times for this reason."""
+    if agent.cursor.tries.get(why, 0) >= limit:
+        return False
+    notify(tick, agent, text, taint)
+    move(tick, agent, "ready", tried=why)
+    return True

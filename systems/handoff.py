@@ -1,0 +1,68 @@
+"""Handoff: the agent writes its own checkpoint, and starts afresh from it."""
+
+from tickwork.blueprints.regions import CONVERSATION
+from tickwork.components import events as ev
+from tickwork.components.agent import Agent
+from tickwork.components.entries import Entry, measure
+from tickwork.components.tick import Tick
+from tickwork.components.window import Handoff
+from tickwork.systems.flow import Suspended, notify, pause, place
+from tickwork.systems.gauge import Gauge
+from tickwork.systems.writing import total, units
+
+ALLOWED = {"urgent": ("write_handoff", "new_context"), "saved": ("new_context",)}
+WARNING = (
+    "Your context is filling up. At the next good moment, call write_handoff with what is done, "
+    "what you have learned and what comes next. Then call new_context."
+)
+URGENT = "Your context is nearly full. Call write_handoff now, and then new_context."
+
+
+def rung(agent: Agent) -> str:
+    return agent.window.handoff.rung if agent.window.handoff else "none"
+
+
+def next_rung(agent: Agent, gauge: Gauge) -> float:
+    """The usage at which the ladder next has something to say."""
+    line = gauge.room - gauge.rung_gap() * {"none": 3, "warned": 2}.get(rung(agent), 1)
+    share = agent.stage.blueprint.context.handoff_at
+    return min(line, share * gauge.room) if share and rung(agent) == "none" else line
+
+
+def climb(tick: Tick, agent: Agent, gauge: Gauge) -> None:
+    state, usage, gap = agent.window.handoff or Handoff(), gauge.usage(), gauge.rung_gap()
+    if agent.replies <= state.reached or agent.cursor.choosing:
+        return
+    if state.rung == "urgent" and state.saved > state.reached and usage < gauge.room - gap:
+        tick.record(agent, ev.RungReached("saved"))
+    elif state.rung in ALLOWED or usage >= gauge.room - gap:
+        tick.record(agent, ev.RungReached("stopped"))
+        reason = f"{place(agent)} filled its window without handing off; resuming compacts it"
+        pause(tick, agent, reason)
+        raise Suspended
+    elif usage >= gauge.room - 2 * gap:
+        tick.record(agent, ev.RungReached("urgent"))
+        notify(tick, agent, URGENT)
+    elif usage >= next_rung(agent, gauge):
+        tick.record(agent, ev.RungReached("warned"))
+        notify(tick, agent, WARNING)
+
+
+def start_afresh(tick: Tick, agent: Agent, state: Handoff) -> None:
+    window, asked = agent.window, agent.cursor.reply
+    gone = [
+        entry
+        for unit in units(agent, CONVERSATION)
+        if unit[0].id < asked.id and not window.holds(unit[0])
+        for entry in unit
+    ]
+    notes = None
+    if state.saved < agent.replies:  # or else they stand in the round that stays
+        text = (
+            f"[Your own handoff notes. Recall can read all before {asked.handle}.]\n{state.notes}"
+        )
+        notes = Entry(window.next_id, "user", text, measure(text), None, window.taint, "summary")
+    freed = total(gone) - (notes.tokens if notes else 0)
+    ids = tuple(entry.id for entry in gone)
+    tick.record(agent, ev.EntriesRemoved(CONVERSATION, ids, "handoff", freed, notes))
+    tick.record(agent, ev.ResetRequested(pending=False))

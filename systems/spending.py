@@ -1,0 +1,107 @@
+"""Spending limits. A call counts at its worst case from the moment it starts."""
+
+import math
+from collections import deque
+
+from tickwork.components.agent import Agent, Budget
+from tickwork.components.jobs import Infer, Job
+from tickwork.components.tick import Tick
+from tickwork.systems.flow import Suspended, pause
+
+MARGIN, FIRST_MARGIN = 1.1, 1.5  # on an input estimate, with and without calibration
+USUAL_REPLY, SHORTEST_REPLY = 4096, 512
+FLAGS = {"max_cost_usd": " (--max-cost)", "max_tokens": " (--max-tokens)"}
+
+
+def _budgets(agent: Agent) -> list[Budget]:
+    batch = agent.run.batch
+    return [one for one in ((*agent.budgets, batch) if batch else agent.budgets) if one.limits]
+
+
+def _stop(tick: Tick, agent: Agent, budget: Budget, limit: str) -> None:
+    scope = "batch" if budget is agent.run.batch else "run"
+    budget.exhausted = True
+    reason = (
+        f"the {scope} has reached its limit of {limit} = {budget.limits[limit]:.10g}; "
+        f"resume it with a higher one{FLAGS.get(limit, '')}"
+    )
+    pause(tick, agent.run.root, reason)
+
+
+def check_headcount(tick: Tick, agent: Agent) -> None:
+    for budget in _budgets(agent):
+        if budget.agents >= budget.limits.get("max_agents", math.inf):
+            _stop(tick, agent, budget, "max_agents")
+            raise Suspended
+
+
+def fund(tick: Tick, job: Job, work: Infer) -> bool:
+    """Reserve a call's worst case, or else set the job aside or pause its run."""
+    agent, request = job.agent, work.request
+    budgets = _budgets(agent)
+    if not budgets:
+        return True
+    tokens = math.ceil(request.tokens * (MARGIN if work.calibrated else FIRST_MARGIN))
+    prices = work.model.prices_at(tokens)
+    input_cost = tokens * max(prices.input, prices.cache_write) / 1e6 if prices else 0
+    output_price = prices.output / 1e6 if prices else 0
+    affordable, tightest, limit = math.inf, budgets[0], ""
+    for budget in budgets:
+        limits, spent = budget.limits, budget.spent
+        if agent.run.elapsed >= limits.get("max_minutes", math.inf) * 60:
+            _stop(tick, agent, budget, "max_minutes")
+            return False
+        used = spent.input_tokens + spent.output_tokens + budget.held_tokens
+        left = {"max_tokens": limits.get("max_tokens", math.inf) - used - tokens}
+        if "max_cost_usd" in limits:
+            if prices is None or spent.cost_usd is None:
+                pause(tick, agent.run.root, no_price(work.model.id))
+                return False
+            dollars = limits["max_cost_usd"] - spent.cost_usd - budget.held_cost - input_cost
+            left["max_cost_usd"] = (
+                dollars / output_price if output_price else math.copysign(math.inf, dollars)
+            )
+        for name, output in left.items():
+            if output < affordable:
+                affordable, tightest, limit = output, budget, name
+    # One call's room for a very long reply must not keep all its siblings waiting.
+    wanted = min(request.max_output_tokens, max(USUAL_REPLY, affordable / 8))
+    if affordable < wanted and tightest.in_flight:
+        tick.pools.unfunded.setdefault(tightest, deque()).append(job)
+        return False
+    if affordable < min(wanted, SHORTEST_REPLY):
+        _stop(tick, agent, tightest, limit)
+        return False
+    output = request.max_output_tokens = int(min(wanted, affordable))
+    job.held = (tokens + output, input_cost + output * output_price, budgets)
+    _hold(job, 1)
+    return True
+
+
+def no_price(model: str) -> str:
+    return (
+        f"a cost limit cannot hold, since the price of {model} is unknown. "
+        f'Set its prices under [models."{model}"] in the config, or limit tokens instead'
+    )
+
+
+def _hold(job: Job, sign: int) -> list[Budget]:
+    tokens, cost, budgets = job.held or (0, 0.0, [])
+    for budget in budgets:
+        budget.held_tokens += sign * tokens
+        budget.held_cost += sign * cost
+        budget.in_flight += sign
+    return budgets
+
+
+def release(tick: Tick, job: Job) -> None:
+    """Free a finished call's reservation, and let the jobs that waited for it try again."""
+    pools = tick.pools
+    for budget in _hold(job, -1):
+        if waiting := pools.unfunded.get(budget):
+            count = min(len(waiting), 4) if budget.in_flight else len(waiting)
+            for next_job in reversed([waiting.popleft() for _ in range(count)]):
+                next_job.pool.queue.appendleft(next_job)
+                pools.waiting[next_job.pool] = None
+            if not waiting:
+                del pools.unfunded[budget]

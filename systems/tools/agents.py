@@ -1,0 +1,111 @@
+"""Tools that start, watch and steer other agents."""
+
+from typing import Any
+
+import msgspec
+
+from tickwork.components import events as ev
+from tickwork.components.agent import Agent
+from tickwork.components.tools import ToolError, ToolOutput
+from tickwork.systems import children, fanout
+from tickwork.systems.flow import Suspended
+from tickwork.systems.gauge import Gauge
+from tickwork.systems.lifecycle import end
+from tickwork.systems.results import room_for_results
+from tickwork.systems.tools.registry import FLAG, TEXT, Call, engine_tool
+
+ITEM = {
+    "type": "object",
+    "properties": {
+        "id": {"type": ["string", "integer"]},
+        "context": {"type": ["string", "object"], "description": "All that the worker is told."},
+    },
+    "required": ["id", "context"],
+}
+
+
+def _descendant(call: Call, id: str) -> Agent:
+    found = above = call.agent.run.agents.get(id)
+    while above and (above := above.parent) is not call.agent:
+        pass
+    if not found or not above:
+        known = ", ".join(child.id for child in call.agent.children[-30:]) or "none"
+        raise ToolError(f"You have no agent {id!r}. Yours: {known}.")
+    return found
+
+
+def _report(child: Agent) -> ToolOutput:
+    if child.ended == "complete":
+        return ToolOutput(
+            f"Agent {child.id} is complete:\n{child.output}", taint=child.window.taint
+        )
+    if child.ended:
+        return ToolOutput(
+            f"Agent {child.id} {child.ended}: {child.error}", True, taint=child.window.taint
+        )
+    state = f"paused: {child.paused}" if child.paused else f"running, in stage {child.cursor.stage}"
+    return ToolOutput(f"Agent {child.id} is {state}.")
+
+
+@engine_tool(read_only=True, blueprint=TEXT, task=TEXT, wait=FLAG)
+def spawn_agent(call: Call, blueprint: str, task: str, wait: bool = False) -> ToolOutput:
+    """Start a sub-agent that knows only its task. With wait, get its result rather than its id."""
+    tick, agent = call.tick, call.agent
+    child = next((one for one in agent.cursor.spawned if one.origin.call == call.index), None)
+    if child is None:
+        children.admit(tick, agent, blueprint)
+        child = children.spawn(tick, agent, ev.AgentSpawned(blueprint, task, call=call.index))
+    return wait_for_agent(call, child.id) if wait else ToolOutput(f"Started agent {child.id}.")
+
+
+@engine_tool(read_only=True, agent_id=TEXT)
+def check_agent(call: Call, agent_id: str) -> ToolOutput:
+    """The state of a sub-agent, and its result if it has ended."""
+    return _report(_descendant(call, agent_id))
+
+
+@engine_tool(read_only=True, agent_id=TEXT)
+def wait_for_agent(call: Call, agent_id: str) -> ToolOutput:
+    """Wait for a sub-agent to end, and get its result."""
+    child = _descendant(call, agent_id)
+    if not child.ended:
+        raise Suspended
+    return _report(child)
+
+
+@engine_tool(agent_id=TEXT, message=TEXT)
+def send_to_agent(call: Call, agent_id: str, message: str) -> str:
+    """Send a message to a running sub-agent."""
+    child = _descendant(call, agent_id)
+    if child.ended or not message.strip():
+        raise ToolError(f"Agent {agent_id} has ended." if child.ended else "The message is empty.")
+    call.tick.record(child, ev.MessageSent(message, call.agent.window.taint))
+    call.tick.mark(child)
+    return "Sent."
+
+
+@engine_tool(agent_id=TEXT)
+def kill_agent(call: Call, agent_id: str) -> str:
+    """Stop a sub-agent and all that it started."""
+    end(call.tick, _descendant(call, agent_id), "cancelled", f"agent {call.agent.id} stopped it")
+    return f"Agent {agent_id} has ended."
+
+
+@engine_tool(items={"type": "array", "items": ITEM}, agent=TEXT)
+def fan_out(call: Call, items: list[dict[str, Any]], agent: str | None = None) -> str | ToolOutput:
+    """Run one worker per item, all at once, and get their reports. agent names their blueprint."""
+    tick, parent = call.tick, call.agent
+    in_stage = parent.stage.spec.mode == "fan_out"
+    if parent.cursor.fan and in_stage:
+        raise ToolError("The workers have started already. One call takes all the items.")
+    if not parent.cursor.fan:
+        work = [ev.Item(str(item["id"]), _text(item["context"])) for item in items]
+        fanout.start(tick, parent, work, agent)
+    if in_stage:
+        return f"Started workers for {len(items)} item(s)."
+    fanout.run_workers(tick, parent)
+    return fanout.merge(tick, parent, room_for_results(parent, Gauge(tick, parent)) - 32)
+
+
+def _text(context: object) -> str:
+    return context if isinstance(context, str) else msgspec.json.encode(context).decode()

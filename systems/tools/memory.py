@@ -1,0 +1,191 @@
+"""The model's own way to its regions, checklists and handoff notes."""
+
+from tickwork.blueprints.regions import CONVERSATION, INSTRUCTIONS
+from tickwork.components import events as ev
+from tickwork.components.entries import PUBLIC, Entry
+from tickwork.components.rendering import body
+from tickwork.components.text import head, size
+from tickwork.components.tools import ToolError, ToolOutput, ToolSpec
+from tickwork.systems.gauge import Gauge
+from tickwork.systems.tools.registry import COUNT, TEXT, Call, arguments, engine_tool
+from tickwork.systems.writing import capacity, remove, spec_of, write
+
+MAX_NOTES = 12_000
+ITEM = {"type": ["integer", "string"]}
+
+# The runtime answers this one, from the journal.
+RECALL = ToolSpec(
+    "recall",
+    "Read what has left your context. Search with query, or page through one handle from offset.",
+    arguments([], query=TEXT, handle=TEXT, offset=COUNT),
+    read_only=True,
+    output=PUBLIC,
+    local=True,
+)
+
+
+def _keyed(call: Call, region: str, key: str) -> Entry:
+    entries = call.agent.window[region].entries
+    if found := next((entry for entry in entries if entry.key == key), None):
+        return found
+    keys = head(", ".join(entry.key for entry in entries if entry.key), 500) or "none"
+    raise ToolError(f"Region {region!r} has no {key!r}. It has: {keys}.")
+
+
+def _write(call: Call, region: str, content: str, key: str | None, *, replace: bool) -> str:
+    agent = call.agent
+    if spec_of(agent, region).kind == "hashmap" and not key:
+        raise ToolError(f"Region {region!r} holds keyed entries. Give a key.")
+    if not content.strip() and not replace:
+        raise ToolError("There is nothing to write.")
+    if content.strip():
+        write(
+            call.tick,
+            agent,
+            region,
+            content,
+            key=key,
+            replace=replace,
+            own=True,
+            taint=agent.window.taint,
+        )
+    else:
+        old = [entry for entry in agent.window[region].entries if not agent.window.holds(entry)]
+        remove(call.tick, agent, region, old, "deleted")
+    return f"Written to {region}."
+
+
+@engine_tool(region=TEXT, content=TEXT, key=TEXT)
+def context_write(call: Call, region: str, content: str, key: str | None = None) -> str:
+    """Replace the content of one of your context regions, or only its entry with this key."""
+    return _write(call, region, content, key, replace=not key)
+
+
+@engine_tool(region=TEXT, content=TEXT, key=TEXT)
+def context_append(call: Call, region: str, content: str, key: str | None = None) -> str:
+    """Add an entry to one of your context regions. With a key, add to that entry."""
+    spec_of(call.agent, region)
+    old = [entry.text for entry in call.agent.window[region].entries if key and entry.key == key]
+    return _write(call, region, "\n".join([*old, content]), key, replace=False)
+
+
+@engine_tool(read_only=True, region=TEXT, key=TEXT)
+def context_read(call: Call, region: str, key: str | None = None) -> ToolOutput:
+    """Read a context region, or its entry with this key."""
+    form = "checklist" if spec_of(call.agent, region).kind == "checklist" else "plain"
+    held = call.agent.window[region]
+    text = _keyed(call, region, key).text if key else body(held, form)
+    return ToolOutput(text or f"Region {region} is empty.", taint=held.taint)
+
+
+@engine_tool(read_only=True, region=TEXT)
+def context_list(call: Call, region: str | None = None) -> str:
+    """List your context regions and how full they are, or the entries of one."""
+    agent, gauge = call.agent, Gauge(call.tick, call.agent)
+    if region:
+        spec_of(agent, region)
+        return (
+            "\n".join(
+                f"{index}: {entry.key or ''} ({gauge.real(entry.tokens)} tokens) "
+                f"{head(entry.text, 80)!r}"
+                for index, entry in enumerate(agent.window[region].entries)
+            )
+            or f"Region {region} is empty."
+        )
+    return "\n".join(
+        f"{name} ({spec.kind}): {len(agent.window[name].entries)} entries, "
+        f"{gauge.real(agent.window[name].tokens)} of {gauge.real(gauge.budget(name))} tokens. "
+        f"{spec.description}"
+        for name, spec in agent.stage.layout.items()
+        if name not in (CONVERSATION, INSTRUCTIONS)
+    )
+
+
+@engine_tool(region=TEXT, key=TEXT, index=COUNT, oldest={"type": ["integer", "boolean"]})
+def context_delete(
+    call: Call, region: str, key: str | None = None, index: int | None = None, oldest: int = 0
+) -> str:
+    """Delete from a context region: one entry by key or index, or a number of the oldest."""
+    spec_of(call.agent, region)
+    window = call.agent.window
+    entries = window[region].entries
+    if (key is not None) + (index is not None) + (oldest > 0) != 1:
+        raise ToolError("Give exactly one of key, index and oldest.")
+    if index is not None and index >= len(entries):
+        raise ToolError(f"Region {region!r} has {len(entries)} entries, counted from 0.")
+    if key is not None:
+        chosen = [_keyed(call, region, key)]
+    else:
+        chosen = entries[: int(oldest)] if index is None else [entries[int(index)]]
+    if any(map(window.holds, chosen)):
+        raise ToolError("The task cannot be deleted.")
+    remove(call.tick, call.agent, region, chosen, "deleted")
+    return f"Deleted {len(chosen)} from {region}."
+
+
+def _checklist(call: Call, region: str) -> None:
+    if spec_of(call.agent, region).kind != "checklist":
+        lists = [name for name, spec in call.agent.stage.layout.items() if spec.kind == "checklist"]
+        raise ToolError(
+            f"{region!r} is no checklist. The checklists: {', '.join(lists) or 'none'}."
+        )
+
+
+@engine_tool(region=TEXT, item=TEXT)
+def todo_add(call: Call, region: str, item: str) -> str:
+    """Add an open item to a checklist region."""
+    _checklist(call, region)
+    _write(call, region, item, None, replace=False)
+    return f"Added item {call.agent.window[region].added}."
+
+
+@engine_tool(region=TEXT, id=ITEM)
+def todo_done(call: Call, region: str, id: int | str) -> str:
+    """Check off an item of a checklist region."""
+    _checklist(call, region)
+    item = _keyed(call, region, str(id))
+    done = item.reworded(item.text, note="done")
+    call.tick.record(call.agent, ev.EntriesReplaced(region, (done,), "done"))
+    return f"Item {id} is done."
+
+
+@engine_tool(region=TEXT, id=ITEM, note=TEXT)
+def todo_note(call: Call, region: str, id: int | str, note: str) -> str:
+    """Add a note to an item of a checklist region."""
+    _checklist(call, region)
+    item = _keyed(call, region, str(id))
+    noted = item.reworded(f"{item.text}\n    note: {note}", taint=call.agent.window.taint)
+    if noted.tokens > capacity(call.agent, Gauge(call.tick, call.agent), region, [item]):
+        raise ToolError(f"Region {region!r} has no room for the note. Delete finished items first.")
+    call.tick.record(call.agent, ev.EntriesReplaced(region, (noted,), "note"))
+    return f"Noted on item {id}."
+
+
+@engine_tool(notes=TEXT)
+def write_handoff(call: Call, notes: str) -> str:
+    """Save the notes that you will start from after new_context. They replace earlier notes."""
+    if not 0 < size(notes := notes.strip()) <= MAX_NOTES:
+        raise ToolError(f"Notes must be 1 to {MAX_NOTES} bytes, and these are {size(notes)}.")
+    call.tick.record(call.agent, ev.NotesSaved(notes))
+    return "Notes saved. Call new_context to start afresh from them."
+
+
+@engine_tool()
+def new_context(call: Call) -> str:
+    """Clear the conversation, keeping your task, your regions and your saved notes."""
+    if not (state := call.agent.window.handoff) or not state.notes:
+        raise ToolError("Save notes with write_handoff first.")
+    call.tick.record(call.agent, ev.ResetRequested())
+    return "This is a fresh context. Go on from your notes."
+
+
+@engine_tool(read_only=True)
+def runtime_info(call: Call) -> str:
+    """Your stage, model, iteration and how full your context is."""
+    agent, gauge = call.agent, Gauge(call.tick, call.agent)
+    return (
+        f"blueprint: {agent.origin.blueprint}\nagent: {agent.id}\nstage: {agent.cursor.stage}\n"
+        f"iteration: {agent.cursor.iterations} of {agent.stage.spec.max_iterations}\n"
+        f"model: {gauge.model.id}\ncontext: {gauge.real(gauge.usage())} of {gauge.size} tokens\n"
+        f"unattended: {agent.run.launch.unattended}"
+    )

@@ -1,0 +1,59 @@
+"""Declaring an engine tool."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from inspect import Parameter, cleandoc, signature
+from typing import Any, Literal, TypeVar
+
+from tickwork.components.agent import Agent
+from tickwork.components.entries import PUBLIC
+from tickwork.components.tick import Tick
+from tickwork.components.tools import ToolOutput, ToolSpec
+
+F = TypeVar("F", bound=Callable[..., str | ToolOutput])
+
+TEXT = {"type": "string"}
+COUNT = {"type": "integer", "minimum": 0}
+FLAG = {"type": "boolean"}
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    tick: Tick
+    agent: Agent
+    index: int
+
+
+@dataclass(frozen=True, slots=True)
+class EngineTool:
+    spec: ToolSpec
+    run: Callable[..., str | ToolOutput]
+
+
+ENGINE_TOOLS: dict[str, EngineTool] = {}
+
+
+def arguments(required: list[str], **properties: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": required,
+        "additionalProperties": False,
+    }
+
+
+def engine_tool(
+    *, read_only: bool = False, needs: Literal["person"] | None = None, **properties: dict[str, Any]
+) -> Callable[[F], F]:
+    """Register a function, which may raise ToolError or Suspended. The model reads its doc."""
+
+    def register(run: F) -> F:
+        parameters = signature(run).parameters
+        required = [name for name in properties if parameters[name].default is Parameter.empty]
+        description = " ".join(cleandoc(run.__doc__ or run.__name__).split())
+        schema = arguments(required, **properties)
+        spec = ToolSpec(run.__name__, description, schema, read_only, "allow", PUBLIC, True, needs)
+        ENGINE_TOOLS[spec.name] = EngineTool(spec, run)
+        return run
+
+    return register

@@ -1,0 +1,71 @@
+"""Submitting an output, and what makes one valid."""
+
+import csv
+import io
+import re
+import tomllib
+from typing import Any
+
+import msgspec
+
+from tickwork.components import events as ev
+from tickwork.components.tools import ToolError
+from tickwork.systems.hooks import run_check
+from tickwork.systems.tools.registry import TEXT, Call, engine_tool
+
+FENCED = re.compile(r"\s*```\w*\n(.*)\n```\s*", re.DOTALL)
+
+
+def _read_xml(text: str) -> None:
+    from xml.parsers import expat
+
+    try:
+        expat.ParserCreate().Parse(text, True)
+    except expat.ExpatError as error:
+        raise ValueError(error) from None
+
+
+def _read_csv(text: str) -> list[list[str]]:
+    rows = [row for row in csv.reader(io.StringIO(text), strict=True) if row]
+    for number, row in enumerate(rows, 1):
+        if len(row) != len(rows[0]):
+            raise ValueError(
+                f"row {number} has {len(row)} fields, and the first has {len(rows[0])}"
+            )
+    return rows
+
+
+READERS: dict[str | None, Any] = {
+    "json": msgspec.json.decode,
+    "toml": tomllib.loads,
+    "xml": _read_xml,
+    "csv": _read_csv,
+}
+
+
+@engine_tool(content=TEXT)
+def submit_output(call: Call, content: str) -> str:
+    """Submit your final output. A valid submission ends this stage."""
+    agent, reasons = call.agent, []
+    rules = agent.stage.output
+    if not content.strip():
+        raise ToolError("The output is empty.")
+    form = rules.format if rules.format in READERS or rules.json_schema is None else "json"
+    if form in READERS:
+        content = fenced[1] if (fenced := FENCED.fullmatch(content)) else content
+        try:
+            value = READERS[form](content)
+        except (ValueError, csv.Error, msgspec.MsgspecError, RecursionError) as error:
+            raise ToolError(f"Not accepted: it is not valid {form}: {error}") from None
+        if rules.json_schema is not None:
+            reasons = agent.plan.check(rules.json_schema)(value)
+    if not reasons and agent.run.check and agent.stage.final:
+        reasons = agent.run.check(content)
+    if not reasons and rules.validator:
+        reasons = run_check(
+            call.tick, agent, f"validator:{call.index}", rules.validator, "validate", content
+        )
+    if reasons:
+        raise ToolError("Not accepted:\n- " + "\n- ".join(reasons))
+    call.tick.record(agent, ev.OutputSet(content))
+    return "Accepted."
