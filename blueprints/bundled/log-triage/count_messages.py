@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from tickwork.runtime.tools.base import ToolContext, tool
+from tickwork import ToolContext, tool
 from tickwork.runtime.tools.paths import Workspace
 from tickwork.runtime.tools.textfiles import naming, open_regular, sniff
 
