@@ -1,19 +1,11 @@
 """State as a fold over events. It runs no system and no hook, and needs no blueprint."""
 
-import math
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Iterable
 
-from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components import events as ev
-from tickwork.components import rendering
-from tickwork.components.agent import Agent, Budget, Cursor, FanOut, RunState
-from tickwork.components.entries import measure
+from tickwork.components.agent import RunState
 from tickwork.components.fold import calls, runs, stages, windows
 from tickwork.components.fold.base import FOLDS
-from tickwork.components.inference import Usage
-from tickwork.components.tools import ToolOutput
-from tickwork.components.window import ContextWindow, Handoff
 
 __all__ = ["apply", "calls", "restore", "runs", "stages", "windows"]
 
