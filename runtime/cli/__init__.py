@@ -1,1 +1,139 @@
-"""The `tickwork` command."""
+"""The `tickwork` command. A command's module is imported only when that command is used."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import click
+
+from tickwork.runtime.cli.terminal import note, prepare_streams
+
+# Each command is the click command of its name in its module.
+COMMANDS = {
+    "Run": {
+        "demo": ("running", "Triage a folder of logs; needs no key."),
+        "run": ("running", "Run a blueprint on a task, or on a file of tasks."),
+        "resume": ("running", "Go on with a run that is paused or waiting."),
+    },
+    "Write blueprints": {
+        "new": ("authoring", "Start a blueprint in a new folder."),
+        "validate": ("authoring", "Check a blueprint without running it."),
+        "schema": ("authoring", "Print the JSON Schema of agent.toml, for editors."),
+    },
+    "Look": {
+        "ps": ("listing", "List runs, and what each waits for."),
+        "show": ("showing", "Show a run's agents, stages, cost and output."),
+        "context": ("context", "Show what the model saw at a step."),
+        "doctor": ("doctor", "Check providers, models, prices and the store."),
+    },
+    "Control": {
+        "pause": ("control", "Stop a run or one agent from starting anything new."),
+        "cancel": ("control", "End a run or one agent for good."),
+        "send": ("control", "Give an agent a message."),
+        "answer": ("control", "Answer a question that a run waits on."),
+        "prune": ("listing", "Delete old runs."),
+    },
+    "Recordings": {
+        "export": ("recordings", "Write a run's recording."),
+        "replay": ("recordings", "Run a recording again, with no model and no tools."),
+        "fork": ("recordings", "Branch a run at one of its steps."),
+    },
+    "Serve": {
+        "serve": ("serve", "Start the HTTP API and the web console."),
+        "worker": ("cluster", "Take runs from the cluster."),
+        "submit": ("cluster", "Start a run on the cluster."),
+    },
+}
+_MODULES = {name: module for group in COMMANDS.values() for name, (module, _) in group.items()}
+
+
+def _set_debug(context: click.Context, _: click.Parameter, debug: bool) -> None:
+    if debug:
+        import logging
+
+        context.meta["debug"] = True
+        logging.basicConfig(format="%(name)s: %(message)s")
+        logging.getLogger("tickwork").setLevel(logging.DEBUG)
+
+
+_DEBUG = click.Option(
+    ["--debug"],
+    is_flag=True,
+    expose_value=False,
+    is_eager=True,
+    callback=_set_debug,
+    help="Show tracebacks and the runtime's log.",
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            if ctx.resilient_parsing:
+                return None
+            from tickwork.blueprints.source import unknown
+
+            ctx.fail(unknown("command", cmd_name, _MODULES))
+        command: click.Command = getattr(
+            import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name
+        )
+        if _DEBUG not in command.params:
+            command.params.append(_DEBUG)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, group in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:8}", text) for name, (_, text) in group.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, click.Abort):
+            raise
+        except KeyboardInterrupt:
+            ctx.exit(130)
+        except BrokenPipeError:
+            # Else the interpreter fails again, as it flushes on its way out.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(141)
+        except Exception as error:
+            ctx.exit(_report(error, ctx.meta.get("debug", False)))
+
+
+def _report(error: Exception, debug: bool) -> int:
+    from tickwork.blueprints.errors import BlueprintError, TickworkError
+    from tickwork.runtime.errors import UsageError
+
+    if debug:
+        import traceback
+
+        note("".join(traceback.format_exception(error)).rstrip())
+    elif isinstance(error, TickworkError):
+        note(str(error))
+    elif isinstance(error, OSError):
+        note(": ".join(map(str, filter(None, [error.filename, error.strerror or error]))))
+    else:
+        note(f"unexpected {type(error).__name__}: {error}\nAdd --debug to see where.")
+    return 2 if isinstance(error, BlueprintError | UsageError) else 1
+
+
+@click.group(
+    "tickwork",
+    cls=_Commands,
+    params=[_DEBUG],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="tickwork", message="tickwork %(version)s")
+def cli() -> None:
+    """Run LLM agents from TOML blueprints. Start with `tickwork demo`."""
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    prepare_streams()
+    cli.main(args, "tickwork", windows_expand_args=False)

@@ -1,0 +1,99 @@
+"""Text that the user hands over in a file or on standard input, however it was saved."""
+
+import codecs
+import io
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from tickwork.runtime.errors import UsageError
+from tickwork.runtime.tools.textfiles import sniff
+
+MAX_TEXT = 64 << 20  # characters
+
+_WINDOWS = "tickwork-cp1252"
+
+
+def _as_windows(error: UnicodeError) -> tuple[str, int]:
+    """Bytes that are not UTF-8 are Windows-1252, which is what Excel and Notepad fall back on."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error(_WINDOWS, _as_windows)
+
+
+def _encoding(start: bytes) -> tuple[bytes, str]:
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise OSError("Is a workbook, document or archive; save it as CSV or plain text")
+    for zeros, others, encoding in (
+        (start[1:200:2], start[0:200:2], "utf-16-le"),
+        (start[0:200:2], start[1:200:2], "utf-16-be"),
+    ):
+        unmarked = start[:2] not in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        if unmarked and zeros.count(0) > len(zeros) / 2 and 0 not in others:
+            return b"", encoding
+    return sniff(start)
+
+
+def label(name: str) -> str:
+    return "standard input" if name == "-" else name
+
+
+@contextmanager
+def opened(name: str) -> Iterator[TextIO]:
+    """A file, a pipe or `-`, as text with `\\n` line ends."""
+    with ExitStack() as stack:
+        try:
+            source: Any = (
+                sys.stdin.buffer
+                if name == "-"
+                else stack.enter_context(Path(name).expanduser().open("rb"))
+            )
+            file = source if hasattr(source, "peek") else io.BufferedReader(source)
+            start = file.peek(4)
+            mark, encoding = _encoding(start)
+            file.read(len(mark))
+        except OSError as error:
+            raise UsageError(f"{label(name)}: {error.strerror or error}") from None
+        if not start:  # a terminal reports its end only once
+            yield io.StringIO()
+            return
+        text = io.TextIOWrapper(file, encoding, _WINDOWS if encoding == "utf-8" else "replace")
+        stack.callback(text.detach)
+        yield text
+
+
+def read(name: str) -> str:
+    with opened(name) as file:
+        text = file.read(MAX_TEXT + 1)
+    if len(text) > MAX_TEXT:
+        raise UsageError(
+            f"{label(name)} is larger than {MAX_TEXT >> 20} MiB. Let the agent read it as a file."
+        )
+    return text.lstrip("\ufeff")
+
+
+def text_of(value: str) -> str:
+    """An argument's text: `@FILE` is read, `-` is standard input, and `@@` stands for one `@`."""
+    if value.startswith("@@"):
+        return value[1:]
+    if value != "-" and not value.startswith("@"):
+        return value
+    try:
+        return read(value.removeprefix("@")).rstrip("\n")
+    except UsageError as error:
+        advice = ". For text that starts with @, write @@." if " " in value else ""
+        raise UsageError(f"{error}{advice}") from None
+
+
+def read_json(name: str) -> Any:
+    try:
+        return json.loads(read(name))
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{label(name)}:{error.lineno}: not JSON: {error.msg}") from None
+    except (ValueError, RecursionError):
+        raise UsageError(f"{label(name)}: its JSON is too deep, or a number too long") from None

@@ -1,0 +1,126 @@
+"""Options that several commands share."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+
+import click
+
+from tickwork.runtime.cli import files
+from tickwork.runtime.errors import UsageError
+from tickwork.runtime.launching import Options
+
+Command = Callable[..., Any]
+
+
+@dataclass
+class Start:
+    """For `world.spawn(blueprint, start.task, start.inputs, id=start.id, **start.options)`."""
+
+    task: str
+    inputs: dict[str, str]
+    id: str | None
+    options: Options
+
+
+def _cost(text: str) -> float:
+    try:
+        if 0 < (cost := float(text.removeprefix("$"))) < math.inf:
+            return cost
+    except ValueError:
+        pass
+    raise click.BadParameter(f"{text!r} is not an amount of dollars above 0, such as 2.50")
+
+
+def _count(text: str) -> int:
+    found = re.fullmatch(r"(\d{1,15}|\d{1,3}(?:[,_]\d{3})+)([km]?)", text.strip().lower())
+    if not found or not (count := int(found[1].replace(",", ""))):
+        raise click.BadParameter(f"{text!r} is not a whole number above 0, such as 50000 or 50k")
+    return count * {"": 1, "k": 1000, "m": 1_000_000}[found[2]]
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
+model_option = click.option(
+    "--model", "-m", metavar="PROVIDER/NAME", help="Use this model in every stage."
+)
+
+
+def limit_options(command: Command) -> Command:
+    """Adds --max-cost and --max-tokens. The command gets `limits`, a dict."""
+
+    @click.option("--max-cost", metavar="USD", type=_cost, help="Pause before spending more.")
+    @click.option(
+        "--max-tokens", metavar="N", type=_count, help="Pause before input plus output passes N."
+    )
+    @wraps(command)
+    def limited(max_cost: float | None, max_tokens: int | None, **rest: Any) -> Any:
+        given = {"max_cost_usd": max_cost, "max_tokens": max_tokens}
+        return command(limits={name: one for name, one in given.items() if one}, **rest)
+
+    return limited
+
+
+def launch_options(command: Command) -> Command:
+    """Adds what a new run is started with. The command gets `start`, a `Start`."""
+
+    @click.option("--task", "-t", metavar="TEXT", help="The task; or @FILE, or - to read it in.")
+    @click.option(
+        "--input", "-i", "inputs", metavar="NAME=TEXT", multiple=True, help="An input; or =@FILE."
+    )
+    @model_option
+    @click.option("--workdir", metavar="DIR", default=".", help="Where tools work. Default: here.")
+    @click.option(
+        "--allow", metavar="TOOL", multiple=True, help="Let a tool run unasked; '*' for all."
+    )
+    @click.option("--unattended", is_flag=True, help="Never wait for a person.")
+    @click.option("--id", metavar="ID", help="Name the run.")
+    @limit_options
+    @click.option("--output-schema", metavar="FILE", help="A JSON Schema that the output must fit.")
+    @click.option("--no-code", is_flag=True, help="Refuse a blueprint that brings its own code.")
+    @wraps(command)
+    def launching(
+        task: str | None,
+        inputs: tuple[str, ...],
+        allow: tuple[str, ...],
+        id: str | None,
+        output_schema: str | None,
+        **rest: Any,
+    ) -> Any:
+        values = [task, output_schema, rest.get("tasks"), *(i.partition("=")[2] for i in inputs)]
+        if sum(value in ("-", "@-") for value in values) > 1:
+            raise UsageError("only one option can read standard input")
+        options = Options(
+            model=rest.pop("model"),
+            workdir=rest.pop("workdir"),
+            allow=[name.strip() for some in allow for name in some.split(",") if name.strip()],
+            unattended=rest.pop("unattended"),
+            limits=rest.pop("limits"),
+            output_schema=_schema(output_schema) if output_schema else None,
+            no_code=rest.pop("no_code"),
+        )
+        return command(start=Start(files.text_of(task or ""), _inputs(inputs), id, options), **rest)
+
+    return launching
+
+
+def _inputs(pairs: tuple[str, ...]) -> dict[str, str]:
+    inputs: dict[str, str] = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not (equals and (name := name.strip())):
+            raise UsageError(f"--input takes NAME=TEXT or NAME=@FILE, not {pair!r:.80}")
+        if name in inputs:
+            raise UsageError(f"--input {name} is given twice")
+        inputs[name] = files.text_of(value)
+    return inputs
+
+
+def _schema(name: str) -> dict[str, Any]:
+    schema = files.read_json(name.removeprefix("@"))
+    if not isinstance(schema, dict):
+        raise UsageError(f'{name}: a JSON Schema is an object, such as {{"type": "string"}}')
+    return schema

@@ -1,0 +1,72 @@
+"""Telling the user how a run stands, and what they can do about it."""
+
+import json
+import shlex
+from typing import NoReturn
+
+from tickwork.components.events import ROOT, Question
+from tickwork.runtime.cli.figures import spending
+from tickwork.runtime.cli.terminal import line, note, out, out_json
+from tickwork.runtime.results import ENDED, Result
+
+EXIT_CODES = {"complete": 0, "paused": 3, "waiting": 3}  # any other status is 1
+COLOURS = {"complete": "green", "running": "cyan", "paused": "yellow", "waiting": "yellow"}
+QUESTIONS_SHOWN = 10
+LIMIT_FLAGS = {"--max-cost": "USD", "--max-tokens": "N"}
+
+
+def finish(
+    result: Result, as_json: bool, *, code: int | None = None, printed: bool = False
+) -> NoReturn:
+    """Print the result, unless its output is `printed` already, and exit by its status."""
+    if as_json:
+        out_json(result.to_dict())
+    elif result.output and not printed:
+        out(result.output.removesuffix("\n"))
+    for warning in result.warnings:
+        note(f"warning: {warning}", fg="yellow")
+    colour = COLOURS.get(result.status, "red")
+    note(f"run {result.run_id} {result.status}: {spending(result.usage)}", fg=colour)
+    if result.error:
+        note(result.error)
+    for text in next_steps(result):
+        note(text)
+    raise SystemExit(EXIT_CODES.get(result.status, 1) if code is None else code)
+
+
+def next_steps(result: Result) -> list[str]:
+    """Why a run that has not ended stands still, and the commands that move it on."""
+    if result.status in ENDED:
+        return []
+    id, questions, reason = shlex.quote(result.run_id), result.questions, result.reason or ""
+    lines = []
+    if result.status == "paused":
+        lines.append(f"Paused: {reason}")
+    elif result.status == "waiting" and not questions:
+        lines += ["It waits for a message:", f"  tickwork send {id} TEXT"]
+    for question in questions[:QUESTIONS_SHOWN]:
+        which = f" --question {question.id}" if len(questions) > 1 else ""
+        choices = "|".join(map(shlex.quote, question.options)) or "TEXT"
+        lines += [*describe(question), f"  tickwork answer {id}{which} {line(choices)}"]
+    if len(questions) > QUESTIONS_SHOWN:
+        lines.append(f"{len(questions) - QUESTIONS_SHOWN} more: tickwork show {id} --json")
+    if result.status != "running":
+        higher = "".join(f" {flag} {what}" for flag, what in LIMIT_FLAGS.items() if flag in reason)
+        lines += ["To go on:", f"  tickwork resume {id}{higher}"]
+    return lines
+
+
+def describe(question: Question) -> list[str]:
+    """All that a person needs to answer. A call is shown whole, invisible characters included."""
+    asker = "" if question.agent == ROOT else f"[agent {question.agent}] "
+    lines = [*_margin(question.document or ""), asker + question.prompt]
+    for name, value in (question.arguments or {}).items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        text = "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+        name = line(name)
+        lines += [f"  {name}:", *_margin(text)] if "\n" in text else [f"  {name}: {text}"]
+    return lines
+
+
+def _margin(text: str) -> list[str]:
+    return [f"  | {one}" for one in text.splitlines()]

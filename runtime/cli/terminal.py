@@ -1,0 +1,81 @@
+"""The two output streams. Whatever goes to either stays text, and cannot drive a terminal."""
+
+import io
+import os
+import re
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+# Control characters but for tabs and line ends, direction overrides and lone surrogates.
+_UNSAFE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202d\u202e\ud800-\udfff]|\r(?!\n)")
+
+
+def prepare_streams() -> None:
+    """Files and pipes get UTF-8 in any locale, and no character can make a write fail."""
+    for name in ("stdin", "stdout", "stderr"):
+        if (stream := getattr(sys, name)) is None:
+            setattr(sys, name, open(os.devnull, "r+", encoding="utf-8"))  # noqa: SIM115
+        elif name != "stdin" and isinstance(stream, io.TextIOWrapper):
+            encoding = None if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
+def safe(text: str) -> str:
+    """The text with its control characters spelt out, such as `\\x1b`."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def line(text: str, width: int = 200) -> str:
+    """The start of a text, safe and on one line."""
+    flat = safe(" ".join(text[: 8 * width].split()))
+    return flat if len(flat) <= width else flat[: width - 1] + "…"
+
+
+def out(text: str = "", **style: Any) -> None:
+    """Write a line of the result. `style` is as for `click.style`, and shows only on a terminal."""
+    click.echo(_styled(text, style))
+
+
+def note(text: str = "", *, nl: bool = True, **style: Any) -> None:
+    """Write a line to standard error. A run goes on when nobody reads that any more."""
+    try:
+        click.echo(_styled(text, style), err=True, nl=nl)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
+def _styled(text: str, style: dict[str, Any]) -> str:
+    plain = not style or os.environ.get("NO_COLOR")
+    return safe(text) if plain else click.style(safe(text), **style)
+
+
+def out_json(value: object) -> None:
+    """Write one line of JSON, which holds every character exactly."""
+    import msgspec
+
+    text = msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+    click.echo(_UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[str] = ()) -> None:
+    """Write aligned columns, a line for each row. On a terminal the last is cut to fit."""
+    from rich.cells import cell_len, set_cell_size
+
+    cells = [[line(cell, 400) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    if sys.stdout.isatty():
+        from shutil import get_terminal_size
+
+        room = get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths[:-1])
+        for row in cells:
+            if cell_len(row[-1]) > max(room, 20):
+                row[-1] = set_cell_size(row[-1], max(room, 20) - 1) + "…"
+    for row in cells:
+        padded = []
+        for name, cell, width in zip(header, row, widths, strict=True):
+            gap = " " * (width - cell_len(cell))
+            padded.append(gap + cell if name in right else cell + gap)
+        out("  ".join(padded).rstrip(), **({"bold": True} if row is cells[0] else {}))

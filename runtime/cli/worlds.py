@@ -1,0 +1,71 @@
+"""The user's own world, and an event loop that a signal stops in good order."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import Coroutine, Mapping
+from typing import Any, TypeVar
+
+from tickwork.runtime import home
+from tickwork.runtime.placement import Placement
+from tickwork.runtime.providers.protocol import Provider
+from tickwork.runtime.world import World, place
+
+T = TypeVar("T")
+
+_STOPS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
+]
+
+
+def user_world(
+    placement: Placement | None = None, providers: Mapping[str, Provider] | None = None
+) -> World:
+    """A world, not yet open, on the user's config, store and installed blueprints."""
+    config = home.user_config()
+    world = World(config, (), providers, home.store_path(), blueprints=[home.blueprint_folder()])
+    return place(world, placement or Placement())
+
+
+def onlooker() -> World:
+    """A world that reads runs and records commands, and runs nothing."""
+    return user_world(Placement(here=False))
+
+
+class Interrupted(SystemExit):
+    """A signal stopped the work. Unless it is caught, the command exits as a shell expects."""
+
+
+def execute(work: Coroutine[Any, Any, T]) -> T:
+    """Run to the end. Ctrl-C or SIGTERM cancels the work, which closes its worlds on the way out.
+
+    A second Ctrl-C does not wait for that. The journal is sound at any moment.
+    """
+    caught: list[int] = []
+
+    async def guarded() -> T:
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+
+        def stop(number: int, _: object) -> None:
+            if task and not caught:
+                caught.append(number)
+                signal.signal(signal.SIGINT, signal.SIG_DFL)
+                loop.call_soon_threadsafe(task.cancel)
+
+        for number in before:
+            signal.signal(number, stop)
+        return await work
+
+    main = threading.current_thread() is threading.main_thread()
+    before = {n: signal.getsignal(n) for n in _STOPS if main}
+    if before.get(hangup := getattr(signal, "SIGHUP", 0)) == signal.SIG_IGN:  # under nohup
+        del before[hangup]
+    try:
+        return asyncio.run(guarded())
+    except asyncio.CancelledError:
+        if not caught:
+            raise
+        raise Interrupted(128 + caught[0]) from None
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
