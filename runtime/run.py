@@ -5,6 +5,8 @@ from contextlib import aclosing, suppress
 
 from pydantic import ValidationError
 
+from tickwork.blueprints.blueprint import Blueprint
+from tickwork.components.agent import RunState
 from tickwork.components.events import ROOT, Event, Question, Status
 from tickwork.components.jobs import Action, Command
 from tickwork.runtime.engine import Engine
@@ -13,7 +15,8 @@ from tickwork.runtime.inspection import ContextView, context_at
 from tickwork.runtime.launching import LimitsLike, read_limits
 from tickwork.runtime.live import Extras
 from tickwork.runtime.ownership import Runs
-from tickwork.runtime.results import Result
+from tickwork.runtime.results import Result, RunInfo
+from tickwork.runtime.sources import Sources
 
 
 class Run:
@@ -50,6 +53,25 @@ class Run:
     def events(self, after: int = 0) -> AsyncGenerator[Event, None]:
         """The whole run's events after this sequence number, until it ends or the world closes."""
         return self._engine.streams.follow(self.id, after)
+
+    async def history(self, after: int = 0) -> list[Event]:
+        """The whole run's events so far, after this sequence number."""
+        return await self._engine.history(self.id, after)
+
+    async def info(self) -> RunInfo:
+        """The run's line in `World.runs`."""
+        return await self._runs.info(self.id)
+
+    async def state(self) -> RunState:
+        """The whole run as it is now, without waiting. Read it, and change nothing."""
+        return await self._runs.state(self.id)
+
+    async def blueprints(self) -> dict[str, Blueprint]:
+        """The blueprints that the run has used, by name, as they were when it started."""
+        run = await self.state()
+        await self._engine.journal.flush()
+        sources = Sources.read(await self._engine.db(lambda store: store.document(run.sources)))
+        return {name: sources[name] for name in run.prepared}
 
     async def pending(self) -> list[Question]:
         """The questions that wait for a person."""
