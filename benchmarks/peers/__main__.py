@@ -1,0 +1,148 @@
+"""Measure Tickwork beside its peers: `python benchmarks/peers [FOLDER]`. Linux only.
+
+Each peer is installed in an environment of its own under FOLDER, where the table and the chart
+are written too. A figure is the median of three runs, taken in turn with the other runtimes'.
+"""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+
+from report import chart, table
+
+HERE = Path(__file__).parent
+ROUNDS = 3
+PEERS = {
+    "agno": "agno==3.1.10 openai==3.76.1",
+    "openai_agents": "openai-agents==0.28.0",
+    "pydantic_ai": "pydantic-ai-slim[openai]==2.82.0",
+    "langgraph": "langchain==1.7.1 langchain-openai==1.8.11 langgraph-checkpoint-sqlite==3.1.2",
+}
+RUNTIMES = {
+    "Tickwork": "tickwork",
+    "Agno": "agno",
+    "OpenAI Agents": "openai_agents",
+    "Pydantic AI": "pydantic_ai",
+    "LangGraph": "langgraph",
+    "LangGraph, SQLite": "langgraph --sqlite",
+    "bare loop": "bare_loop",
+}
+SCENARIOS = {
+    "call": ("", "ms_per_call"),
+    "streamed": ("--stream", "ms_per_call"),
+    "turn 200": ("--agents 1 --turns 200", "ms_per_last_call"),
+    "memory": ("--agents 2000 --turns 3", "kb_per_agent"),
+}
+SCALE = {
+    "1,000 agents": "--agents 1000 --turns 3",
+    "100,000 agents": "--agents 100000 --turns 3",
+    "200 agents": "",
+    "200 agents beside 10,000 waiting": "--waiting 10000",
+}
+# The drivers get nothing else: no key, no proxy, and every peer's telemetry off.
+ENVIRONMENT = {
+    "PATH": os.environ.get("PATH", ""),
+    "DO_NOT_TRACK": "1",
+    "AGNO_TELEMETRY": "false",
+    "LANGCHAIN_OPENAI_TCP_KEEPALIVE": "0",
+    "LANGSMITH_GATEWAY": "false",
+    "LANGSMITH_TRACING": "false",
+    "LOGFIRE_SEND_TO_LOGFIRE": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "OTEL_SDK_DISABLED": "true",
+    "PYDANTIC_AI_NO_BANNER": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+}
+
+
+def install(folder: Path, packages: str) -> str:
+    """The interpreter of an environment that has these packages."""
+    python, stamp = str(folder / "bin" / "python"), folder / "installed"
+    if not stamp.exists() or stamp.read_text() != packages:
+        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+        uv = ["uv", "pip", "install", "--compile-bytecode", "--python", python]
+        pip = uv if shutil.which("uv") else [python, "-m", "pip", "install"]
+        subprocess.run([*pip, "--quiet", *packages.split()], check=True)
+        stamp.write_text(packages)
+    return python
+
+
+@contextmanager
+def mock() -> Iterator[int]:
+    with subprocess.Popen(
+        [sys.executable, HERE / "mock.py", "50"], stdout=subprocess.PIPE
+    ) as server:
+        try:
+            assert server.stdout
+            yield int(server.stdout.readline())
+        finally:
+            server.kill()
+
+
+def drive(command: list[str], port: int, flags: str) -> dict[str, float]:
+    arguments = [*command, str(port), *flags.split()]
+    return json.loads(subprocess.check_output(arguments, env=ENVIRONMENT).splitlines()[-1])
+
+
+def import_seconds(command: list[str]) -> float:
+    """From starting Python until the driver's imports are done."""
+    code = f"import os, {Path(command[1]).stem}; os._exit(0)"
+    started = time.perf_counter()
+    subprocess.run([command[0], "-c", code], cwd=HERE, env=ENVIRONMENT, check=True)
+    return time.perf_counter() - started
+
+
+def first_request_seconds(command: list[str]) -> float:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(120)
+        started = time.perf_counter()
+        with subprocess.Popen([*command, str(server.getsockname()[1])], env=ENVIRONMENT) as client:
+            try:
+                while not (connection := server.accept()[0]).recv(4).startswith(b"POST"):
+                    connection.close()
+                return time.perf_counter() - started
+            finally:
+                client.kill()
+
+
+def main(folder: Path) -> None:
+    pythons = {peer: install(folder / peer, packages) for peer, packages in PEERS.items()}
+    commands = {}
+    for name, line in RUNTIMES.items():
+        driver, *flags = line.split()
+        commands[name] = [pythons.get(driver, sys.executable), f"{HERE}/on_{driver}.py", *flags]
+    samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    with mock() as port:
+        for round in range(1, ROUNDS + 1):
+            for name, command in commands.items():
+                print(f"round {round}: {name}", file=sys.stderr)
+                for scenario, (flags, figure) in SCENARIOS.items():
+                    samples[name][scenario].append(drive(command, port, flags)[figure])
+                samples[name]["import"].append(import_seconds(command))
+                samples[name]["first request"].append(first_request_seconds(command))
+            for name, flags in SCALE.items():
+                if round == 1 or "100000" not in flags:
+                    for figure, value in drive(commands["Tickwork"], port, flags).items():
+                        samples[name][figure].append(value)
+    medians = {
+        name: {figure: median(values) for figure, values in figures.items()}
+        for name, figures in samples.items()
+    }
+    beside = {name: medians[name] for name in RUNTIMES}
+    text = table(beside, {name: medians[name] for name in SCALE})
+    (folder / "peers.md").write_text(text)
+    (folder / "peers.svg").write_text(chart(beside))
+    print(text)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1] if len(sys.argv) > 1 else "build/benchmarks").resolve())
