@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import ValidationError
@@ -43,9 +42,9 @@ def checked(model: type[B], data: Any, build: Callable[[Any], B], source: Source
         blueprint = build(data)
     except ValidationError as error:
         found = list(islice(explain(model, error), MAX_PROBLEMS + 1))
-        rest = _remaining(data, [key for key, _ in found], build, source.folder)
+        rest = _remaining(data, [key for key, _ in found], build, source)
         raise BlueprintError(locate(chain(found, rest), source)) from None
-    if problems := locate(_mistakes(blueprint, source.folder, []), source):
+    if problems := locate(_mistakes(blueprint, source, []), source):
         raise BlueprintError(problems)
     return blueprint
 
@@ -74,12 +73,13 @@ def _refuse_excess(data: Any, source: Source) -> None:
         raise BlueprintError([source.problem(("context", "regions"), message)])
 
 
-def _mistakes(blueprint: Blueprint, folder: Path | None, failed: list[Key]) -> Iterator[Finding]:
+def _mistakes(blueprint: Blueprint, source: Source, failed: list[Key]) -> Iterator[Finding]:
     """What is wrong between keys, except what may only follow from the `failed` keys' absence."""
     yield from references.unknown_stages(blueprint)
     if not any(nearest(str(key[-1]), ("context", "regions")) for key in failed):
         yield from references.unknown_regions(blueprint)
-    yield from scripts.unusable(blueprint, folder)
+    if not source.detached:
+        yield from scripts.unusable(blueprint, source.folder)
     damaged = {key[:-1] for key in failed}
     for key, message, fatal in rules.breaches(blueprint):
         if fatal and key[:-1] not in damaged and key[:-2] not in damaged - {()}:
@@ -87,7 +87,7 @@ def _mistakes(blueprint: Blueprint, folder: Path | None, failed: list[Key]) -> I
 
 
 def _remaining(
-    data: Any, failed: list[Key], build: Callable[[Any], Blueprint], folder: Path | None
+    data: Any, failed: list[Key], build: Callable[[Any], Blueprint], source: Source
 ) -> Iterator[Finding]:
     """The mistakes in what is left of the blueprint without its failed keys."""
     if not isinstance(data, dict) or not all(failed):
@@ -100,7 +100,7 @@ def _remaining(
         blueprint = build(data)
     except ValidationError:
         return
-    yield from _mistakes(blueprint, folder, failed)
+    yield from _mistakes(blueprint, source, failed)
 
 
 def _without(table: dict[Any, Any], key: Key, parent: str | int = "") -> dict[Any, Any]:

@@ -98,6 +98,7 @@ class Source:
     text: str = ""
     file: str = ""
     folder: Path | None = None
+    detached: bool = False  # the files that it names are not here, and will not be needed
 
     @classmethod
     def read(cls, path: Path) -> "Source":

@@ -47,6 +47,7 @@ class Launch(Value, frozen=True):
     no_code: bool = False
     host: str = ""  # the kind of world that takes it up again after a restart, if any
     output_schema: dict[str, Any] | None = None
+    record: str | None = None  # the file that its owner keeps a recording in
 
 
 class Question(Value, frozen=True):
@@ -95,6 +96,21 @@ class RunStarted(Event):
     sources: str  # the digest of the document that holds its blueprints
     launch: Launch = Launch()
     metadata: dict[str, Any] = {}
+    batched: bool = False
+
+
+class Adopted(Event):
+    """A world took the run from the store. No job that was in flight before this will land."""
+
+    held: bool = False  # only to obey a command
+    batched: bool = False
+
+
+class Commanded(Event):
+    """What follows came from outside the run, though an agent or a limit could have caused it."""
+
+    action: Literal["send", "pause", "cancel"]
+    reason: str = ""
 
 
 class Prepared(Event):

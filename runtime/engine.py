@@ -1,8 +1,10 @@
 """The runs that a world has in memory, and what joins their scene to jobs and to the journal."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -42,12 +44,12 @@ class Engine:
         self.parked: set[str] = set()  # waiting runs that it owns, and has put out of memory
         self.extras: dict[str, Extras] = {}  # of runs that have left memory and may come back
         self.failures: dict[str, TickworkError] = {}  # why a run was dropped unsaved
+        self.stranded: dict[str, float] = {}  # since when a dropped run has been owned for nothing
         self.waiting_since: dict[str, float] = {}
         self.scene = Scene(self, config.max_concurrent_tools)
         self.streams = Streams(db, lambda id: id in self.live or id in self.parked)
         self.journal = Journal(db, self.streams, self._leaves, self._lost)
         self._executor, self._loop = Executor(self), asyncio.get_running_loop()
-        self._stored: set[str] = set()  # documents that the store has been given
         self._woken = False
 
     # The scene's outside
@@ -82,9 +84,14 @@ class Engine:
             self._woken = True
             self._loop.call_soon(self.tick)
 
+    def _advance(self) -> float:
+        """No two ticks share a time, however coarse the clock: a replay tells them apart by it."""
+        self.scene.now = max(time.time(), math.nextafter(self.scene.now, math.inf))
+        return self.scene.now
+
     def tick(self) -> None:
         self._woken = False
-        touched = self.scene.settle(time.time())
+        touched = self.scene.settle(self._advance())
         self.journal.frozen = touched is None
         if touched is None:
             return self.wake()
@@ -127,7 +134,8 @@ class Engine:
     ) -> None:
         live = self._admit(RunState(id), extras)
         live.state.plans[spawned.blueprint] = programs[0].plan
-        self.scene.now = time.time()
+        started.batched = extras.batch is not None
+        self._advance()
         root = self.scene.launch(live.state, started, spawned)
         for program in programs:
             self._use(live, program)
@@ -139,7 +147,9 @@ class Engine:
         """Take in a run from the store. Without its programs it is held: it obeys, and no more."""
         live = self._admit(run, extras)
         live.written = live.durable = run.seq
-        run.held, self.scene.now = not programs, time.time()
+        run.held = not programs
+        self._advance()
+        self.scene.record(run.root, ev.Adopted(run.held, extras.batch is not None))
         for program in programs:
             self._use(live, program)
         if run.batch:
@@ -152,29 +162,37 @@ class Engine:
 
     def _admit(self, run: RunState, extras: Extras) -> Live:
         run.batch = extras.batch
-        run.check = _check_for(extras.output_type) if extras.output_type else None
+        run.check = partial(self._check, run, extras.output_type) if extras.output_type else None
         self.parked.discard(run.id)
         self.extras.pop(run.id, None)
         self.failures.pop(run.id, None)
+        self.stranded.pop(run.id, None)
         live = self.live[run.id] = Live(run, extras)
         return live
+
+    def _check(self, run: RunState, model: type[BaseModel], text: str) -> list[str]:
+        reasons = []
+        try:
+            model.model_validate_json(text)
+        except ValidationError as error:
+            reasons = [
+                f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors()[:10]
+            ]
+        self.scene.record(run.root, ev.HookReturned("", "output_type", reasons))
+        return reasons
 
     async def prepare(self, live: Live, name: str) -> None:
         sources = next(iter(live.programs.values())).sources
         program = await self.programs.prepare(sources, name, live.state.launch)
-        self.scene.now = time.time()
+        self._advance()
         self._use(live, program)
 
     def _use(self, live: Live, program: Program) -> None:
         run, name = live.state, program.name
         live.programs[name], run.plans[name] = program, program.plan
-        for digest, document in (
-            (program.digest, program.document),
-            (program.sources.digest, program.sources.document),
-        ):
-            if digest not in self._stored:
-                self._stored.add(digest)
-                self.journal.documents[digest] = document
+        live.uses += (program.digest, program.sources.digest)
+        self.journal.documents[program.digest] = program.document
+        self.journal.documents[program.sources.digest] = program.sources.document
         self.scene.record(run.root, ev.Prepared(name, program.digest))
         for text in program.plan.warnings:
             warn(self.scene, run.root, text)
@@ -200,8 +218,7 @@ class Engine:
     def _lost(self, live: Live, error: TickworkError) -> None:
         """Drop a run whose events could not be saved. The store has it as of its last commit."""
         run = live.state
-        self._stored.clear()
-        self.failures[run.id] = error
+        self.failures[run.id], self.stranded[run.id] = error, time.monotonic()
         if self.live.get(run.id) is live:
             for agent in run.agents.values():
                 drop_jobs(self.scene, agent, in_flight=True)
@@ -235,16 +252,3 @@ class Engine:
                     live, TickworkError(f"the world closed before run {live.state.id} stopped")
                 )
             self.streams.close()
-
-
-def _check_for(model: type[BaseModel]) -> Callable[[str], list[str]]:
-    def check(text: str) -> list[str]:
-        try:
-            model.model_validate_json(text)
-        except ValidationError as error:
-            return [
-                f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in error.errors()[:10]
-            ]
-        return []
-
-    return check

@@ -59,7 +59,10 @@ class Executor:
             return ToolOutput("")
         except ProviderError as error:
             return error if isinstance(work, Infer) else ToolOutput(str(error), is_error=True)
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            # A tool may let out the cancellation of some task of its own, which is its failure.
+            if isinstance(error, asyncio.CancelledError) and self.tasks[job].cancelling():
+                raise
             log().debug("job failed", run=live.state.id, exc_info=error)
             text = clean(explain(error))
             return (

@@ -3,14 +3,16 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from tickwork.blueprints.errors import TickworkError
 from tickwork.components.events import Event
 from tickwork.runtime.errors import Conflict, StoreError
 from tickwork.runtime.live import Live
+from tickwork.runtime.log import log
 from tickwork.runtime.results import Result, info_of, result_of
-from tickwork.runtime.store.base import Write, encode
+from tickwork.runtime.store.base import Store, Write, encode
 from tickwork.runtime.store.connection import Connection
 from tickwork.runtime.streams import Streams
 
@@ -101,7 +103,7 @@ class Journal:
             else:
                 writes.append(write)
                 saved.append(rest)
-        done = self._db(lambda store: store.commit(writes, documents))
+        done = self._db(partial(_save, writes, documents, saved))
         done.add_done_callback(partial(self._committed, saved))
 
     def _take(self, live: Live) -> tuple[Write, Saved]:
@@ -109,11 +111,12 @@ class Journal:
         still, info = run.status != "running", None
         data = encode([event for event in events if event.seq])
         if still or run.questions or run.at - live.listed > LISTING_DELAY or not live.listed:
-            info, live.listed = encode(info_of(run)), 0 if still else run.at
+            info, live.listed = encode(info_of(run)), 0 if still or run.questions else run.at
         write = Write(
             run.id, live.written, run.seq, data, run.status, info, self._leaves(live), live.obeyed
         )
-        live.unsaved, live.obeyed, live.written = [], (), run.seq
+        write.uses = live.uses
+        live.unsaved, live.obeyed, live.uses, live.written = [], (), (), run.seq
         if still and live.waiters:
             waiters, live.waiters = live.waiters, []
             return write, (live, run.seq, events, waiters, result_of(run))
@@ -140,6 +143,27 @@ class Journal:
         self._writing = None
         if self._urgent or (self._dirty and self._timer is None):
             self._commit()
+
+
+def _save(
+    writes: list[Write], documents: dict[str, bytes], saved: list[Saved], store: Store
+) -> list[str]:
+    """On the store's thread: commit, and then bring recordings up to date."""
+    taken = store.commit(writes, documents)
+    for write, (live, _, _, _, result) in zip(writes, saved, strict=True):
+        if (path := live.state.launch.record) and write.run not in taken:
+            from tickwork.runtime.recordings.file import extend
+
+            # Once the run is let go another world may write too, so the file is replaced whole.
+            after, live.recorded = 0 if write.release else live.recorded, 0
+            try:
+                extend(store, write.run, Path(path), after, new=not write.after)
+                live.recorded = write.seq
+            except TickworkError as error:
+                log().warning("cannot record", run=write.run, reason=str(error))
+                if result:
+                    result.warnings.append(f"the recording is incomplete; use export. {error}")
+    return taken
 
 
 def _resolve(future: "asyncio.Future[Any]", value: object, error: BaseException | None) -> None:

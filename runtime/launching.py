@@ -44,6 +44,7 @@ class Options(TypedDict, total=False):
     output_type: type[BaseModel] | None
     output_schema: dict[str, Any] | None
     no_code: bool
+    record: str | PathLike[str] | None
     deps: Any
     metadata: Mapping[str, Any] | None
     components: Sequence[object]
@@ -101,6 +102,10 @@ def _launch(options: Options, host: str) -> ev.Launch:
             compile_schema(schema)
         except (ValueError, TypeError) as error:
             raise UsageError(f"the output schema is {error}") from None
+    if record := options.get("record"):
+        from tickwork.runtime.recordings.file import holder
+
+        holder(record := Path(record).expanduser().absolute())
     return ev.Launch(
         options.get("model"),
         str(folder) if folder else None,
@@ -109,6 +114,7 @@ def _launch(options: Options, host: str) -> ev.Launch:
         options.get("no_code", False),
         host,
         schema,
+        str(record) if record else None,
     )
 
 
@@ -188,6 +194,8 @@ async def start(
         )
     if not isinstance(task, str):
         raise UsageError(f"the task must be text, not {type(task).__name__}")
+    if extras.batch and options.get("record"):
+        raise UsageError("a recording holds one run. Export the rows that you want afterwards.")
     launch, programs = await prepare(engine, blueprint, options)
     texts = {
         k: clean(v if isinstance(v, str) else json.dumps(v, ensure_ascii=False, default=str))

@@ -32,8 +32,10 @@ class Live:
     programs: dict[str, "Program"] = field(default_factory=dict)
     unsaved: list[Event] = field(default_factory=list)  # text deltas too, to keep their order
     obeyed: tuple[int, ...] = ()  # inbox rows that the unsaved events carry out
+    uses: tuple[str, ...] = ()  # documents that they name
     inbox_read: int = 0
     written: int = 0  # the last event handed to the store
     durable: int = 0  # the last that it has confirmed
+    recorded: int = 0  # the last that this world has put in the run's recording
     listed: float = 0.0  # when its RunInfo was last written
     waiters: list["asyncio.Future[Result]"] = field(default_factory=list)

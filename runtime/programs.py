@@ -86,7 +86,7 @@ class Programs:
 
     async def prepare(self, sources: Sources, name: str, launch: Launch) -> Program:
         """Runs that start alike share one program."""
-        options = msgspec.structs.replace(launch, workdir=launch.workdir and ".")
+        options = msgspec.structs.replace(launch, workdir=launch.workdir and ".", record=None)
         key = (sources.digest, name, msgspec.json.encode(options))
         task = _remember(
             self._programs, key, lambda: asyncio.create_task(self._make(sources, name, options))

@@ -25,6 +25,10 @@ def obey_commands(tick: Tick) -> None:
 
 
 def _obey(tick: Tick, agent: Agent, command: Command) -> None:
+    if command.action == "send":
+        tick.record(agent, ev.Commanded("send"))
+    elif command.action == "pause" or command.action == "cancel":
+        tick.record(agent, ev.Commanded(command.action, command.text))
     match command.action:
         case "send":
             tick.record(agent, ev.MessageSent(command.text))

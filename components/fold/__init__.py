@@ -12,6 +12,8 @@ __all__ = ["apply", "calls", "restore", "runs", "stages", "windows"]
 # The time before these may have passed with no process running.
 _FROM_OUTSIDE = {
     ev.RunStarted,
+    ev.Adopted,
+    ev.Commanded,
     ev.Prepared,
     ev.Resumed,
     ev.Paused,

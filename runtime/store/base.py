@@ -1,14 +1,14 @@
 """What the runtime asks of a database, and the form that events take in one."""
 
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Protocol, Union
 
 import msgspec
 
-from tickwork.components.events import STORED, Event
+from tickwork.components.events import STORED, Event, Prepared, RunStarted
 from tickwork.runtime.errors import StoreError
 
 
@@ -24,6 +24,7 @@ class Write:
     info: bytes | None  # an encoded RunInfo, where it has changed enough to matter
     release: bool  # give up ownership
     obeyed: Sequence[int]  # the inbox rows that these events carry out
+    uses: Sequence[str] = ()  # the documents that they name, which come in the same commit
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +71,7 @@ class Store(Protocol):
         """The commands that wait for one run, or else for all of this world's."""
 
     def delete(self, ids: Sequence[str]) -> list[str]:
-        """Delete those of the runs that no live world owns."""
+        """Delete those of the runs that no live world owns, and the documents that no run uses."""
 
     def close(self) -> None:
         """Give up every run."""
@@ -87,6 +88,13 @@ def _decoder() -> "msgspec.json.Decoder[Any]":
 def decode(data: bytes) -> list[Event]:
     events: list[Event] = _decoder().decode(data)
     return events
+
+
+def digests(events: Iterable[Event]) -> Iterator[str]:
+    """The documents that these events name."""
+    for event in events:
+        if isinstance(event, RunStarted | Prepared):
+            yield event.sources if isinstance(event, RunStarted) else event.facts
 
 
 def unpack(id: str, rows: Iterable[tuple[bytes, int]], after: int, last: int) -> list[Event]:

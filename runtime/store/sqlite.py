@@ -26,6 +26,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             run TEXT NOT NULL, seq INTEGER NOT NULL, checksum INTEGER NOT NULL,
             events BLOB NOT NULL, UNIQUE (run, seq))""",
         "CREATE TABLE documents (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
+        "CREATE TABLE uses (run TEXT, digest TEXT, PRIMARY KEY (run, digest)) WITHOUT ROWID",
         """CREATE TABLE inbox (
             number INTEGER PRIMARY KEY AUTOINCREMENT, run TEXT NOT NULL, command BLOB NOT NULL)""",
     ),
@@ -52,6 +53,8 @@ class SqliteStore:
     def _open(self) -> None:
         db = self._db
         outdated = self._format() < FORMAT
+        if not self._format():
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")  # it can be chosen only in a new file
         deadline = time.monotonic() + BUSY_SECONDS
         while True:  # changing the journal mode does not wait for other connections by itself
             try:
@@ -156,6 +159,8 @@ class SqliteStore:
                     continue
                 if one.seq > one.after:
                     rows.append((one.run, one.seq, zlib.crc32(one.events), one.events))
+                for digest in one.uses:
+                    db.execute("INSERT OR IGNORE INTO uses VALUES (?, ?)", (one.run, digest))
                 for number in one.obeyed:
                     db.execute("DELETE FROM inbox WHERE number = ?", (number,))
             db.executemany("INSERT INTO journal VALUES (?, ?, ?, ?)", rows)
@@ -240,12 +245,25 @@ class SqliteStore:
         with self._transaction() as db:
             rows = (
                 db.execute("SELECT id, owner FROM runs WHERE id = ?", (id,)).fetchone()
-                for id in ids
+                for id in dict.fromkeys(ids)
             )
             free = [(row[0],) for row in rows if row and not self._alive(row[1])]
-            for table, column in (("journal", "run"), ("inbox", "run"), ("runs", "id")):
-                db.executemany(f"DELETE FROM {table} WHERE {column} = ?", free)
+            for table in ("journal", "inbox", "uses"):
+                db.executemany(f"DELETE FROM {table} WHERE run = ?", free)
+            db.executemany("DELETE FROM runs WHERE id = ?", free)
+            db.execute("DELETE FROM documents WHERE digest NOT IN (SELECT digest FROM uses)")
+        if free:
+            self._shrink()
         return [id for (id,) in free]
+
+    def _shrink(self) -> None:
+        """Give free pages back to the disk. If that must wait, the next delete will do it."""
+        with suppress(sqlite3.OperationalError):
+            self._db.executescript(
+                "PRAGMA busy_timeout = 1000; PRAGMA incremental_vacuum; "
+                "PRAGMA wal_checkpoint(TRUNCATE)"
+            )
+        self._db.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
 
     def close(self) -> None:
         self._db.close()

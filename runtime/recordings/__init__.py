@@ -1,0 +1,1 @@
+"""Runs as files that stand alone, and running them again."""

@@ -1,0 +1,169 @@
+"""A recording on disk: a header, then one JSON line for each event and each document it uses."""
+
+import os
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tickwork.blueprints import source
+from tickwork.components import events as ev
+from tickwork.runtime.errors import UsageError
+from tickwork.runtime.store.base import Store, decode, digests, encode
+
+KIND = "tickwork-recording"
+
+
+class Header(msgspec.Struct):
+    format: str
+    version: int
+    run: str = ""
+
+
+class Document(msgspec.Struct, tag=True):
+    digest: str
+    data: msgspec.Raw
+
+
+class Tagged(msgspec.Struct):
+    type: str
+
+
+@dataclass(slots=True)
+class Recording:
+    name: str
+    events: list[ev.Event] = field(default_factory=list)
+    documents: dict[str, bytes] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def lines(events: Sequence[ev.Event], document: Callable[[str], bytes]) -> Iterator[bytes]:
+    """A recording, or the next part of one. Each document comes before the event that names it."""
+    written = set()
+    for event in events:
+        if event.seq == 1:
+            yield encode(Header(KIND, ev.FORMAT, event.run)) + b"\n"
+        for digest in digests([event]):
+            if digest not in written:
+                written.add(digest)
+                yield encode(Document(digest, msgspec.Raw(document(digest)))) + b"\n"
+        yield encode(event) + b"\n"
+
+
+def holder(path: Path) -> str | None:
+    """The run that a file records, or None if it is missing or empty. Refuses any other file."""
+    try:
+        if path.exists() and not path.is_file():
+            raise UsageError(f"{path} is not a file. Name a file for the recording.")
+        if not os.access(path.parent, os.W_OK):
+            raise UsageError(f"cannot write {path}: its folder is missing or read-only")
+        if not path.exists() or not path.stat().st_size:
+            return None
+        with path.open("rb") as stream:
+            opening = stream.read(2048).replace(b"\0", b"")
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    header = _header(opening[opening.find(b"{") :].partition(b"\n")[0])
+    if header is None:
+        raise UsageError(f"{path} exists and is not a recording. Name another file, or delete it.")
+    return header.run
+
+
+def write(store: Store, id: str, path: Path, after: int = 0) -> None:
+    """Append the run's events after this one. From 0, the file is replaced in one step."""
+    parts = lines(store.read(id, after), store.document)
+    path = Path(os.path.realpath(path))
+    target = path if after else path.with_name(f".{secrets.token_hex(6)}.part")
+    flags = os.O_APPEND if after else os.O_CREAT | os.O_EXCL
+    try:
+        with open(os.open(target, os.O_WRONLY | flags, 0o600), "ab") as stream:
+            stream.writelines(parts)
+        target.replace(path)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        if not after:
+            target.unlink(missing_ok=True)
+
+
+def extend(store: Store, id: str, path: Path, after: int, new: bool) -> None:
+    """Bring a run's own recording up to date. Only a new run takes a file from another."""
+    if not (after or new) and (other := holder(path)) not in (None, id):
+        raise UsageError(f"{path} now holds run {other}")
+    write(store, id, path, after)
+
+
+def _header(line: str | bytes) -> Header | None:
+    try:
+        header = msgspec.json.decode(line, type=Header)
+    except (ValueError, RecursionError):
+        return None
+    return header if header.format == KIND else None
+
+
+def _whole(data: bytes) -> str:
+    """The text, though a crash may have cut it inside its last character."""
+    for end in range(len(data), max(len(data) - 4, 0), -1):
+        try:
+            return source.decode(data[:end])
+        except ValueError:
+            continue
+    return source.decode(data)
+
+
+def read(name: str, data: bytes) -> Recording:
+    """Only the last line may be incomplete. Any other damage is an error that names its line."""
+    try:
+        rows = [(n, row) for n, row in enumerate(_whole(data).split("\n"), 1) if row.strip()]
+    except ValueError as error:
+        raise UsageError(f"{name}: {error}") from None
+    header = _header(rows[0][1]) if rows else None
+    if header is None:
+        raise UsageError(f"{name}:1: this is not a recording. Make one with --record or export.")
+    if header.version > ev.FORMAT:
+        raise UsageError(
+            f"{name} has recording format {header.version}, and this version of Tickwork reads "
+            f"up to {ev.FORMAT}. Upgrade Tickwork."
+        )
+    recording = Recording(name)
+    for number, row in rows[1:]:
+        try:
+            _add(recording, row.encode())
+        except (ValueError, RecursionError) as error:
+            if number == rows[-1][0] and _parsed(row) is None:
+                recording.warnings.append(f"{name}:{number}: the last line is torn, and left out")
+                break
+            raise UsageError(f"{name}:{number}: {error}. Export the run again.") from None
+    if not any(isinstance(event, ev.Prepared) for event in recording.events):
+        raise UsageError(f"{name} ends before its run has started. Export the run again.")
+    return recording
+
+
+def _parsed(row: str | bytes) -> Any:
+    try:
+        return msgspec.json.decode(row)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _add(recording: Recording, row: bytes) -> None:
+    try:
+        kind = msgspec.json.decode(row, type=Tagged).type
+        if kind == "Document":
+            document = msgspec.json.decode(row, type=Document)
+            recording.documents[document.digest] = bytes(document.data)
+            return
+        if not any(kind == known.__name__ for known in ev.STORED):
+            raise ValueError(f"event {kind!r:.60} is unknown; a newer Tickwork may have written it")
+        (event,) = decode(b"[%s]" % row)
+    except msgspec.MsgspecError as error:
+        raise ValueError(f"the line is damaged ({error})") from None
+    if event.seq != (due := len(recording.events) + 1):
+        raise ValueError(f"event {due} should stand here, not {event.seq}")
+    for digest in digests([event]):
+        if digest not in recording.documents:
+            raise ValueError(f"document {digest!r:.60} is missing above this line")
+    recording.events.append(event)
