@@ -93,7 +93,7 @@ from tickwork.runtime.config import Config
 from tickwork.runtime.providers.gateway import Gateway
 config = Config(providers={"lab": {"base_url": sys.argv[1], "context_window": 9000}})
 asyncio.run(Gateway(config).describe("lab/gpt-4o"))
-assert not {"genai_prices", "aiohttp"} & set(sys.modules)
+assert not {"genai_prices", "httpx"} & set(sys.modules)
 """
     with ModelServer(None) as server:
         subprocess.run([sys.executable, "-c", code, server.url], check=True)
