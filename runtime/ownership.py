@@ -16,7 +16,7 @@ from tickwork.components.agent import RunState
 from tickwork.components.fold import restore
 from tickwork.components.jobs import Command
 from tickwork.runtime.engine import Engine
-from tickwork.runtime.errors import Conflict, UnknownRun, UsageError
+from tickwork.runtime.errors import Conflict, StoreError, UnknownRun, UsageError
 from tickwork.runtime.launching import check_prices
 from tickwork.runtime.live import Extras, Live
 from tickwork.runtime.log import log
@@ -28,6 +28,7 @@ from tickwork.runtime.streams import POLL
 from tickwork.systems.control import checked
 
 PARK_AFTER = 30.0  # seconds that a waiting run stays in memory
+LET_GO_AFTER = 2.0  # seconds between tries to give up a run that could not be saved
 PATIENCE = 10.0  # seconds to wait for another world to obey; the command stands after that too
 
 
@@ -220,6 +221,22 @@ class Runs:
             except TickworkError as error:
                 log().warning("cannot read commands", reason=str(error))
             self._park()
+            for id, since in list(engine.stranded.items()):
+                if time.monotonic() - since > LET_GO_AFTER:
+                    await self._let_go(id)
+
+    async def _let_go(self, id: str) -> None:
+        """Once the store works again, leave a run that was dropped unsaved for any world."""
+        engine = self._engine
+        async with self._locks.setdefault(id, asyncio.Lock()):
+            try:
+                if engine.stranded.pop(id, None) and await self._claim(id):
+                    await self._load(id, None, None, False)
+                    engine.tick()
+            except StoreError:
+                engine.stranded[id] = time.monotonic()
+            except UnknownRun:  # not even its start was saved
+                pass
 
     def _park(self) -> None:
         engine, cutoff = self._engine, time.monotonic() - PARK_AFTER

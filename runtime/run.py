@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from os import PathLike
 
 from pydantic import ValidationError
 
@@ -82,6 +83,30 @@ class Run:
     async def context(self, step: int | None = None) -> ContextView:
         """What the model saw at a step, by default its latest."""
         return context_at(await self._engine.history(self.id), self.agent, step)
+
+    async def recording(self) -> bytes:
+        """The whole run so far, as the JSON Lines that `replay` takes."""
+        from tickwork.runtime.recordings.file import lines
+
+        await self._engine.journal.flush()
+        return await self._engine.db(lambda store: b"".join(lines(store, self.id)))
+
+    async def fork(
+        self,
+        step: int | None = None,
+        *,
+        id: str | None = None,
+        model: str | None = None,
+        workdir: str | PathLike[str] | None = None,
+    ) -> "Run":
+        """A copy of the run, paused just before this agent's model call of that step."""
+        from tickwork.runtime.recordings.branching import fork
+
+        await self._engine.journal.flush()
+        new = await self._engine.db(
+            lambda store: fork(store, self.id, self.agent, step, id, model, workdir)
+        )
+        return Run(self._engine, self._runs, new, self._extras)
 
     async def answer(self, id: str, value: str | bool) -> None:
         """Answer an open question. An approval takes yes, no, "no: reason" or always."""

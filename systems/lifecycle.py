@@ -14,6 +14,8 @@ from tickwork.systems.results import close_round
 
 Ts = TypeVarTuple("Ts")
 
+INTERRUPTED = "Interrupted: the stage was stopped"
+
 
 def each(marker: type[Marker], act: Callable[[Tick, Agent], None]) -> System:
     """The system that acts on every agent with this marker."""
@@ -50,7 +52,7 @@ def _abandon_round(tick: Tick, agent: Agent) -> None:
             how = (
                 "while this ran, and its outcome is unknown" if index in cursor.started else "first"
             )
-            text = f"Interrupted: the stage was stopped {how}."
+            text = f"{INTERRUPTED} {how}."
             entry = Entry(
                 agent.window.next_id,
                 "result",

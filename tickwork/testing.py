@@ -3,14 +3,19 @@
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Any
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from tickwork.components.entries import ToolCall, measure
 from tickwork.components.inference import ModelInfo, Prices, ProviderError, Reply, Request, Usage
 
-__all__ = ["ScriptedModel", "call"]
+if TYPE_CHECKING:
+    from tickwork.runtime.results import Result
+    from tickwork.runtime.world import BlueprintLike
+
+__all__ = ["ScriptedModel", "call", "replay"]
 
 Answer = str | ToolCall | Sequence[ToolCall] | Reply | ProviderError
 Policy = Callable[[Request], Answer | Awaitable[Answer]]
@@ -19,6 +24,20 @@ Policy = Callable[[Request], Answer | Awaitable[Answer]]
 def call(tool: str, /, **arguments: Any) -> ToolCall:
     """A tool call for a script."""
     return ToolCall("", tool, json.dumps(arguments, ensure_ascii=False))
+
+
+def replay(recording: str | PathLike[str], blueprint: "BlueprintLike | None" = None) -> "Result":
+    """Run a recording again. A request that differs is an AssertionError, with the diff."""
+    from tickwork.blueprints.blueprint import Blueprint
+    from tickwork.runtime.recordings.file import load
+    from tickwork.runtime.recordings.replay import replay as play
+
+    if not (blueprint is None or isinstance(blueprint, Blueprint)):
+        blueprint = Blueprint.load(blueprint)
+    played = play(load(recording), blueprint)
+    if played.difference:
+        raise AssertionError(played.result.error)
+    return played.result
 
 
 class ScriptedModel:

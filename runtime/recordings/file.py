@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -40,16 +40,16 @@ class Recording:
     warnings: list[str] = field(default_factory=list)
 
 
-def lines(events: Sequence[ev.Event], document: Callable[[str], bytes]) -> Iterator[bytes]:
+def lines(store: Store, id: str, after: int = 0) -> Iterator[bytes]:
     """A recording, or the next part of one. Each document comes before the event that names it."""
     written = set()
-    for event in events:
+    for event in store.read(id, after):
         if event.seq == 1:
             yield encode(Header(KIND, ev.FORMAT, event.run)) + b"\n"
         for digest in digests([event]):
             if digest not in written:
                 written.add(digest)
-                yield encode(Document(digest, msgspec.Raw(document(digest)))) + b"\n"
+                yield encode(Document(digest, msgspec.Raw(store.document(digest)))) + b"\n"
         yield encode(event) + b"\n"
 
 
@@ -72,12 +72,11 @@ def holder(path: Path) -> str | None:
     return header.run
 
 
-def write(store: Store, id: str, path: Path, after: int = 0) -> None:
-    """Append the run's events after this one. From 0, the file is replaced in one step."""
-    parts = lines(store.read(id, after), store.document)
+def write(path: Path, parts: Iterable[bytes], *, append: bool = False) -> None:
+    """Add to a file that exists, or else replace it in one step."""
     path = Path(os.path.realpath(path))
-    target = path if after else path.with_name(f".{secrets.token_hex(6)}.part")
-    flags = os.O_APPEND if after else os.O_CREAT | os.O_EXCL
+    target = path if append else path.with_name(f".{secrets.token_hex(6)}.part")
+    flags = os.O_APPEND if append else os.O_CREAT | os.O_EXCL
     try:
         with open(os.open(target, os.O_WRONLY | flags, 0o600), "ab") as stream:
             stream.writelines(parts)
@@ -85,15 +84,16 @@ def write(store: Store, id: str, path: Path, after: int = 0) -> None:
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
     finally:
-        if not after:
+        if not append:
             target.unlink(missing_ok=True)
 
 
 def extend(store: Store, id: str, path: Path, after: int, new: bool) -> None:
     """Bring a run's own recording up to date. Only a new run takes a file from another."""
+    after = after if path.exists() else 0
     if not (after or new) and (other := holder(path)) not in (None, id):
         raise UsageError(f"{path} now holds run {other}")
-    write(store, id, path, after)
+    write(path, lines(store, id, after), append=bool(after))
 
 
 def _header(line: str | bytes) -> Header | None:
@@ -112,6 +112,13 @@ def _whole(data: bytes) -> str:
         except ValueError:
             continue
     return source.decode(data)
+
+
+def load(path: str | os.PathLike[str]) -> Recording:
+    try:
+        return read(str(path), Path(path).expanduser().read_bytes())
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
 
 
 def read(name: str, data: bytes) -> Recording:

@@ -1,0 +1,95 @@
+"""`export`, `replay` and `fork`."""
+
+import shlex
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from tickwork.blueprints.blueprint import Blueprint
+from tickwork.runtime import home
+from tickwork.runtime.cli.options import json_option, model_option
+from tickwork.runtime.cli.outcome import EXIT_CODES
+from tickwork.runtime.cli.terminal import note, out, out_json
+from tickwork.runtime.cli.worlds import execute, onlooker
+from tickwork.runtime.errors import UsageError
+from tickwork.runtime.recordings import file
+from tickwork.runtime.recordings.replay import replay as play
+
+_DIFF_COLOURS = {"-": "red", "+": "green", "@": "cyan"}
+
+
+@click.command()
+@click.argument("run")
+@click.option("--output", "-o", metavar="FILE", default="-", help="Default: standard output.")
+def export(run: str, output: str) -> None:
+    """Write RUN's recording: JSON Lines that `replay` can run on any machine."""
+    if "/" in run:
+        raise UsageError(f"a recording holds a whole run. Export {run.partition('/')[0]}.")
+
+    async def fetch() -> bytes:
+        async with onlooker() as world:
+            return await (await world.get(run)).recording()
+
+    data = execute(fetch())
+    if output != "-":
+        file.holder(path := Path(output).expanduser().absolute())
+        file.write(path, [data])
+    elif sys.stdout.isatty():
+        out(data.decode().removesuffix("\n"))
+    else:
+        click.echo(data, nl=False)
+
+
+@click.command()
+@click.argument("path", metavar="FILE")
+@click.option("--blueprint", "-b", metavar="BLUEPRINT", help="Try this edited blueprint.")
+@json_option
+def replay(path: str, blueprint: str | None, as_json: bool) -> None:
+    """Run a recording again with no model and no tools, and show the first request that differs.
+
+    No code from the recording is run. FILE may be - for standard input.
+    """
+    piped = path == "-"
+    recording = file.read("standard input", sys.stdin.buffer.read()) if piped else file.load(path)
+    folders = [home.blueprint_folder()]
+    played = play(recording, Blueprint.load(blueprint, folders) if blueprint else None, folders)
+    result, difference = played.result, played.difference
+    if as_json:
+        out_json(result.to_dict() | ({"difference": asdict(difference)} if difference else {}))
+    elif result.output:
+        out(result.output.removesuffix("\n"))
+    for warning in result.warnings:
+        note(f"warning: {warning}", fg="yellow")
+    if difference:
+        note(f"run {result.run_id}: {difference.summary}", bold=True)
+        for text in difference.diff.split("\n") if difference.diff else ():
+            note(text, fg=_DIFF_COLOURS.get(text[:1]))
+    else:
+        why = f" ({detail})" if (detail := result.error or result.reason) else ""
+        note(f"run {result.run_id}: no request differs, and it is {result.status}{why}")
+    raise SystemExit(EXIT_CODES.get(result.status, 1))
+
+
+@click.command()
+@click.argument("run")
+@click.option("--step", type=int, metavar="N", help="The model call to make anew. Default: last.")
+@click.option("--id", metavar="ID", help="Name the new run.")
+@model_option
+@click.option("--workdir", metavar="DIR", help="Where its tools work. Default: as before.")
+def fork(
+    run: str, step: int | None, id: str | None, model: str | None, workdir: str | None
+) -> None:
+    """Copy RUN up to a step, as a new run that is paused there, and print its id.
+
+    With RUN/AGENT the step is that agent's. Files that the run changed are not put back.
+    """
+
+    async def branch() -> str:
+        async with onlooker() as world:
+            source = await world.get(run)
+            return (await source.fork(step, id=id, model=model, workdir=workdir)).id
+
+    out(new := execute(branch()))
+    note(f"To go on, perhaps after a `tickwork send`:\n  tickwork resume {shlex.quote(new)}")

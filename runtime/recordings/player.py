@@ -1,0 +1,250 @@
+"""A scene whose outside is a recording.
+
+The real systems run, one recorded tick at a time. Each tick is given the commands and outcomes
+that it had, and only the calls that it started may start, so races end as they did.
+"""
+
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from tickwork.components import events as ev
+from tickwork.components import fold
+from tickwork.components.agent import Agent, Budget, RunState
+from tickwork.components.inference import InferenceConfig
+from tickwork.components.jobs import TURN, Command, Infer, Job, RunHook, RunTool
+from tickwork.components.plan import Plan
+from tickwork.components.tick import Tick
+from tickwork.components.tools import ToolSpec
+from tickwork.runtime.recordings.casting import Cast
+from tickwork.runtime.recordings.cues import Hook, Hooks, outcome_of
+from tickwork.runtime.recordings.diffs import Asked, diff
+from tickwork.runtime.scene import Scene
+from tickwork.runtime.tools.modules import load_module
+from tickwork.systems.flow import drop_jobs, place, warn
+from tickwork.systems.planning import STAND_IN
+
+Key = tuple[str, str | int]  # an agent's id, and its job's key
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    agent: str
+    step: int  # the agent's model call that differs, or that was to come next
+    summary: str
+    diff: str = ""
+
+
+@dataclass(slots=True)
+class Player:
+    original: Cast
+    cast: Cast
+    asked: dict[int, Asked]  # by the event of its outcome: work that the journal does not describe
+    difference: Difference | None = None
+    then: RunState = field(init=False)  # as recorded
+    run: RunState = field(init=False)
+    _scene: Scene = field(init=False)
+    _hooks: Hooks = field(default_factory=Hooks)
+    _due: dict[Key, Asked | None] = field(default_factory=dict)  # the calls that this tick started
+    _held: dict[Key, Job] = field(default_factory=dict)
+    _flying: dict[Key, Job] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.then, self.run = RunState(self.cast.started.run), RunState(self.cast.started.run)
+        self.run.check = self._check
+        self._scene = Scene(self, sys.maxsize)
+        self._scene.add_system(self._hold_back, "dispatch")
+
+    def play(self, events: Sequence[ev.Event]) -> None:
+        """One recorded tick."""
+        scene, run, sender = self._scene, self.run, None
+        scene.now = events[0].at
+        for event in events:
+            if isinstance(event, ev.MessageSent) and isinstance(sender, ev.Commanded):
+                scene.commands.append((run, Command("send", event.agent, event.text)))
+            elif agent := self.then.agents.get(event.agent):
+                self._cue(event, agent, events)
+            fold.apply(self.then, sender := event)
+            if isinstance(event, ev.ModelCalled):
+                self._due[event.agent, TURN] = self._recorded(self.then.agents[event.agent])
+        if isinstance(events[0], ev.Adopted):
+            scene.adopt(run)
+        if not isinstance(events[0], ev.RunStarted | ev.Adopted | ev.Prepared):
+            self._settle(events)
+
+    def _cue(self, event: ev.Event, agent: Agent, tick: Sequence[ev.Event]) -> None:
+        scene, run = self._scene, self.run
+        match event:
+            case ev.Prepared():
+                self._prepare(event)
+            case ev.Adopted():
+                for member in run.agents.values():
+                    drop_jobs(scene, member, in_flight=True)
+                scene.release(run)
+                run.held, run.batch = event.held, Budget({}) if event.batched else None
+                scene.record(run.root, replace(event))
+            case ev.Commanded() if event.action != "send":
+                scene.commands.append((run, Command(event.action, agent.id, event.reason)))
+            case ev.Resumed():
+                scene.commands.append((run, Command("resume", agent.id, limits=event.limits)))
+            case ev.QuestionAnswered():
+                key = self.then.questions[event.id][0]
+                for id, (other, question) in run.questions.items():  # an edit may renumber them
+                    if (other, question.agent) == (key, agent.id):
+                        scene.commands.append((run, Command("answer", agent.id, event.value, id)))
+            case ev.ToolStarted():
+                self._due[agent.id, event.index] = None
+            case ev.HookReturned() | ev.RegionRendered():
+                self._hooks.hear(event, agent)
+            case _ if (cue := outcome_of(event, agent, tick)) and (
+                job := self._flying.pop((agent.id, cue[0]), None)
+            ):
+                scene.outcomes.append((job, cue[1]))
+                if isinstance(event, ev.JobFinished):
+                    mine = Asked.of(job.work)
+                    self._compare(job, self.asked.setdefault(event.seq, mine), mine)
+
+    def _prepare(self, event: ev.Prepared) -> None:
+        scene, run, started = self._scene, self.run, self.cast.started
+        plan = run.plans[event.blueprint] = self.cast.plan(event.blueprint, event.facts)
+        if not run.agents:
+            run.batch = Budget({}) if started.batched else None
+            scene.launch(run, replace(started), self.cast.root(event.facts))
+        scene.record(run.root, replace(event))
+        for text in plan.warnings:
+            warn(scene, run.root, text)
+
+    def _settle(self, events: Sequence[ev.Event]) -> None:
+        scene = self._scene
+        while scene.settle(scene.now) is None:
+            pass
+        # A limit pauses a run as it refuses a call, and here that call was held back.
+        for event in events:
+            if isinstance(event, ev.Paused) and self.then.agents[event.agent].paused:
+                scene.commands.append((self.run, Command("pause", event.agent, event.reason)))
+        while scene.commands and scene.settle(scene.now) is None:
+            pass
+        for id, key in self._due:
+            if key == TURN:
+                agent = self.then.agents[id]
+                step = f"request {agent.replies + 1}" + (f" of agent {id}" if agent.parent else "")
+                self._stalled(agent, f"{step} is never made")
+        self._due.clear()
+
+    def finish(self) -> None:
+        """A run that ended must end in the same way."""
+        then, now = self.then.root, self.run.root
+        if then.ended and then.ended != now.ended:
+            self._stalled(then, f"the recorded run ends as {then.ended}")
+        elif then.ended and then.output != now.output:
+            old, new = (Asked({"output": one.output}) for one in (then, now))
+            self._differ(then, "every request is the same, and the output is not", diff(old, new))
+
+    # Telling the difference
+
+    def recorded_plan(self, name: str) -> Plan:
+        return self.original.plan(name, self.then.prepared[name])
+
+    def _recorded(self, agent: Agent) -> Asked:
+        stage = self.recorded_plan(agent.origin.blueprint).stages[agent.cursor.stage, agent.role]
+        stand_in = agent.window.prompt.tools_digest == STAND_IN.digest
+        return _turn(agent, stage.inference, (STAND_IN if stand_in else stage.tools).specs)
+
+    def _compare(self, job: Job, recorded: Asked, replayed: Asked) -> None:
+        if not recorded.same(replayed):
+            agent = job.agent
+            what = "a summary's request" if isinstance(job.work, Infer) else f"the job {job.key!r}"
+            what = f"request {agent.replies + 1}" if job.is_turn else what
+            self._differ(agent, f"{what} differs, in {place(agent)}", diff(recorded, replayed))
+
+    def _stalled(self, recorded: Agent, what: str) -> None:
+        self._differ(recorded, f"{what}: in the replay, {self._obstacle(recorded.id)}")
+
+    def _obstacle(self, id: str) -> str:
+        run = self.run
+        agent = run.agents.get(id, run.root)
+        if agent.ended:
+            error = f" ({agent.error})" if agent.error else ""
+            return f"{place(agent)} has ended as {agent.ended}{error}"
+        for member in (*reversed(list(agent.tree())), *run.agents.values()):
+            if member.paused:
+                return f"{place(member)} is paused: {member.paused}"
+            for _, question in run.questions.values():
+                if question.agent == member.id:
+                    return f"{place(member)} asks a new question: {question.prompt}"
+            for job in member.jobs.values():
+                return f"{place(member)} needs {_name(job)}, which the recording does not have"
+        return f"{place(agent)} waits for a message"
+
+    def _differ(self, agent: Agent, summary: str, text: str = "") -> None:
+        self.difference = self.difference or Difference(agent.id, agent.replies + 1, summary, text)
+
+    # The scene's outside
+
+    def _hold_back(self, tick: Tick) -> None:
+        waiting = tick.pools.waiting
+        for pool in list(waiting):
+            pool.limit, pool.outer = math.inf, None
+            for job in list(pool.queue):
+                if job.state == "queued" and (job.is_turn or isinstance(job.key, int)):
+                    pool.queue.remove(job)
+                    self._held[job.agent.id, job.key] = job
+            if not pool.queue:
+                del waiting[pool]
+        for key in self._due:
+            if due := self._held.pop(key, None):
+                due.pool.queue.append(due)
+                waiting[due.pool] = None
+
+    def _check(self, text: str) -> list[str]:
+        verdict = self._hooks.get(self.run.root, "", "output_type")
+        return list(verdict(text)) if verdict else []
+
+    def note(self, run: RunState, event: ev.Event) -> None:
+        """Nothing of a replay is kept."""
+
+    def start(self, job: Job) -> None:
+        agent, key = job.agent, (job.agent.id, job.key)
+        self._flying[key] = job
+        if (recorded := self._due.pop(key, None)) and isinstance(job.work, Infer):
+            replayed = _turn(agent, agent.stage.inference, job.work.request.tools)
+            self._compare(job, recorded, replayed)
+
+    def abort(self, job: Job) -> None:
+        if self._flying.pop((job.agent.id, job.key), None):
+            self._scene.outcomes.append((job, None))
+
+    def region_hook(self, agent: Agent, region: str, point: str) -> Hook | None:
+        """Only an edited blueprint has a folder. What `on_write` was given is not on record."""
+        folder, script = agent.stage.blueprint.folder, agent.stage.layout[region].script
+        recorded = self._hooks.get(agent, region, point)
+        if not (folder and script) or (recorded and point == "on_write"):
+            return recorded
+        return getattr(load_module(folder / script), point, None)
+
+
+def _turn(agent: Agent, config: InferenceConfig, tools: Sequence[ToolSpec]) -> Asked:
+    """The call that an agent has just made."""
+    call, prompt = agent.cursor.call, agent.window.prompt
+    assert call is not None
+    settings = {
+        "model": call.model,
+        "max_output_tokens": config.max_output_tokens,
+        "allowed_tools": call.allowed,
+        "tools_digest": prompt.tools_digest if tools else None,
+        **config.parameters,
+    }
+    given = {key: value for key, value in settings.items() if value is not None}
+    return Asked(given, prompt.system, tuple(prompt.messages), tools)
+
+
+def _name(job: Job) -> str:
+    work = job.work
+    if isinstance(work, Infer):
+        return "a further reply" if job.is_turn else "a summary"
+    if isinstance(work, RunHook):
+        return f"the result of {work.function} in {work.file}"
+    return f"a result of {work.name}" if isinstance(work, RunTool) else work.blueprint
