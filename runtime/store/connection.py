@@ -1,12 +1,15 @@
 """A store on a thread of its own, so that the event loop never waits for a disk."""
 
 import asyncio
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import TypeVar
 
+from tickwork.runtime.errors import ConfigError
 from tickwork.runtime.store.base import Store
 from tickwork.runtime.store.sqlite import SqliteStore
 
@@ -14,9 +17,25 @@ T = TypeVar("T")
 Location = str | PathLike[str] | Callable[[], Store] | None
 
 
+@contextmanager
+def needing_cluster_extra() -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise ConfigError(
+            f"PostgreSQL and Temporal need an extra: pip install 'tickwork[cluster]' ({error})"
+        ) from None
+
+
 def open_store(location: Location) -> Store:
     if callable(location):
         return location()
+    if isinstance(location, str) and (scheme := re.match(r"\s*([\w+]{2,})://", location)):
+        if scheme[1].lower() not in ("postgres", "postgresql"):
+            raise ConfigError(f"a store is a path or a postgresql:// URL, not {scheme[1]}://")
+        with needing_cluster_extra():
+            from tickwork.runtime.store.postgres import PostgresStore
+        return PostgresStore(location)
     return SqliteStore(
         None if location in (None, ":memory:") else Path(location or "").expanduser()
     )

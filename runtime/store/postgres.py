@@ -1,0 +1,252 @@
+"""The PostgreSQL store."""
+
+import re
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+import psycopg
+from psycopg import errors
+from psycopg.conninfo import conninfo_to_dict
+
+from tickwork.components.events import FORMAT
+from tickwork.runtime.errors import ConfigError, StoreError
+from tickwork.runtime.log import log
+from tickwork.runtime.store.sql import SqlStore, check_format
+
+T = TypeVar("T")
+
+OUTAGE = 60.0  # seconds that a call waits for the server to come back
+STALL = 3  # seconds that a silent world may keep others waiting for its locks
+LOCKS = 0x5469636B  # "Tick": with a second key, the advisory locks that are no world's own
+SCHEMA_LOCK, DOCUMENTS_LOCK = 1, 2
+
+# Each side learns within about half a minute that the other's machine has gone.
+DEFAULTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+}
+SESSION = f"""
+    SET application_name = tickwork; SET search_path = tickwork; SET lock_timeout = '{STALL}s';
+    SET default_transaction_isolation = 'read committed'; SET client_encoding = UTF8;
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
+    SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') = 'off'"""
+
+# The statements that bring a store from each format to the next, starting from an empty schema.
+MIGRATIONS = (
+    """
+    CREATE TABLE format (version integer NOT NULL);
+    INSERT INTO format VALUES (0);
+    CREATE TABLE runs (
+        number bigint GENERATED ALWAYS AS IDENTITY UNIQUE, id text COLLATE "C" PRIMARY KEY,
+        owner text, seq bigint NOT NULL DEFAULT 0, status text, info bytea,
+        segment bigint NOT NULL DEFAULT 0, attempt bigint NOT NULL DEFAULT 0, lessee text)
+        WITH (fillfactor = 80);
+    CREATE INDEX ON runs (status, number);
+    CREATE TABLE journal (
+        run text COLLATE "C", seq bigint, checksum bigint NOT NULL, events bytea NOT NULL,
+        PRIMARY KEY (run, seq));
+    CREATE TABLE documents (digest text PRIMARY KEY, data bytea NOT NULL);
+    CREATE TABLE uses (run text COLLATE "C", digest text, PRIMARY KEY (run, digest));
+    CREATE TABLE inbox (
+        number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, run text COLLATE "C" NOT NULL,
+        command bytea NOT NULL);
+    CREATE INDEX ON inbox (run);
+    CREATE TABLE receipts (owner text PRIMARY KEY, serial bigint NOT NULL, at timestamptz NOT NULL);
+    CREATE TABLE accounts (name text COLLATE "C" PRIMARY KEY, total float8[], limits bytea);
+    CREATE TABLE shares (
+        run text COLLATE "C" REFERENCES runs (id) ON DELETE CASCADE, account text COLLATE "C",
+        share float8[] NOT NULL, PRIMARY KEY (run, account));
+    """,
+)
+
+
+def _parameters(url: str) -> dict[str, Any]:
+    """No error quotes the URL: in one that is malformed, any part may be the password."""
+    problem = ConfigError(
+        "the store's URL is malformed. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+        "with any of @ : / ? % and spaces in the password as %40 %3A %2F %3F %25 %20."
+    )
+    scheme, _, rest = url.strip().partition("://")
+    try:
+        found = conninfo_to_dict(f"{scheme.lower()}://{rest}")
+    except (psycopg.Error, ValueError):
+        raise problem from None
+    place = f"{found.get('host', '')}{found.get('dbname', '')}"
+    if "@" in place or not re.fullmatch(r"[\d,]*", str(found.get("port", ""))):
+        raise problem
+    return DEFAULTS | found
+
+
+class PostgresStore(SqlStore):
+    """Ownership is an advisory lock of the world's own, which lasts as long as its connection.
+
+    Every transaction also numbers itself in `receipts`. After a connection is lost, that tells
+    whether its last commit happened.
+    """
+
+    shared, _BYTES, _FOR_UPDATE = True, "bytea", " FOR NO KEY UPDATE"
+
+    def __init__(self, url: str) -> None:
+        given = self._parameters = _parameters(url)
+        port = f":{given['port']}" if "port" in given else ""
+        self.name = f"postgresql://{given.get('host', '')}{port}/{given.get('dbname', '')}"
+        self._key = secrets.randbits(63)
+        self._me, self._serial, self._down = f"{self._key:x}", 0, False
+        try:
+            self._connect()
+            try:
+                self._migrate()
+            except BaseException:
+                self._db.close()
+                raise
+        except psycopg.Error as error:
+            raise self._failure(error) from None
+
+    def _connect(self) -> None:
+        db = psycopg.connect(autocommit=True, **self._parameters)
+        try:
+            db.execute(SESSION)
+            # The server may still hold an earlier connection, and with it an open transaction.
+            db.execute(
+                "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND "
+                "mode = 'ExclusiveLock' AND (classid::bigint, objid::bigint) = (%s, %s)",
+                divmod(self._key, 1 << 32),
+            )
+            db.execute("SELECT pg_advisory_lock(%s)", (self._key,))
+        except BaseException:
+            db.close()
+            raise
+        self._db = db
+
+    def _format(self) -> int:
+        query = "SELECT tablename::text FROM pg_tables WHERE schemaname = 'tickwork'"
+        if not (tables := self._rows(query)):
+            return 0
+        if ("format",) not in tables:
+            raise StoreError(
+                f"the schema tickwork in {self.name} is some other program's. "
+                "Name another database."
+            )
+        return check_format(self.name, self._rows("SELECT version FROM tickwork.format")[0][0])
+
+    def _migrate(self) -> None:
+        if self._format() == FORMAT:
+            return
+        with self._db.transaction():
+            self._rows("SET LOCAL lock_timeout = 0")
+            self._rows("SELECT pg_advisory_xact_lock(?, ?)", LOCKS, SCHEMA_LOCK)
+            if not self._rows("SELECT FROM pg_namespace WHERE nspname = 'tickwork'"):
+                self._rows("CREATE SCHEMA tickwork")
+            for statements in MIGRATIONS[self._format() :]:
+                self._db.execute(statements)
+            self._rows("UPDATE format SET version = ?", FORMAT)
+
+    def _reason(self, error: psycopg.Error) -> str:
+        text = str(error).strip().partition("\n")[0].rstrip(".")
+        if password := self._parameters.get("password"):
+            for form in (password, unquote(password)):
+                text = re.sub(rf"(?<!\w){re.escape(form)}(?!\w)", "***", text)
+        return text
+
+    def _failure(self, error: psycopg.Error) -> StoreError:
+        return StoreError(
+            f"the store {self.name} failed: {self._reason(error)}. Check that PostgreSQL is "
+            "running and has room, and that the URL's user may write to that database."
+        )
+
+    def _read(self, work: Callable[[], T]) -> T:
+        # Once one call has waited in vain, those queued behind it try only once.
+        deadline, delay = time.monotonic() + (0 if self._down else OUTAGE), 0.02
+        while True:
+            try:
+                if self._db.closed:
+                    self._connect()
+                    self._down = False
+                return work()
+            except psycopg.Error as error:
+                contended = isinstance(error, errors.LockNotAvailable | errors.DeadlockDetected)
+                if not (contended or self._db.closed) or time.monotonic() > deadline:
+                    self._down = self._db.closed
+                    raise self._failure(error) from None
+                if delay == 0.02:
+                    log().warning("waiting for the store", reason=self._reason(error))
+                if contended:
+                    self._end_stalled()
+                time.sleep(delay := min(delay * 2, 0.5))
+
+    def _end_stalled(self) -> None:
+        """A world that froze in the middle of a transaction will reconnect if it thaws."""
+        with suppress(psycopg.Error):
+            self._rows(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+                "WHERE datname = current_database() AND application_name = 'tickwork' "
+                f"AND wait_event_type = 'Client' AND xact_start < now() - interval '{STALL}s'"
+            )
+
+    def _write(self, work: Callable[[], T]) -> T:
+        self._serial += 1
+        unconfirmed: list[T] = []
+
+        def attempt() -> T:
+            query = "SELECT FROM receipts WHERE owner = ? AND serial = ?"
+            if unconfirmed and self._rows(query, self._me, self._serial):
+                return unconfirmed[0]
+            try:
+                self._db.execute("BEGIN")
+                unconfirmed[:] = [work()]
+                self._db.execute(
+                    f"INSERT INTO receipts VALUES ('{self._me}', {self._serial}, now()) "
+                    "ON CONFLICT (owner) DO UPDATE SET serial = excluded.serial, at = now(); COMMIT"
+                )
+            except BaseException:
+                with suppress(psycopg.Error):
+                    self._db.rollback()
+                raise
+            return unconfirmed[0]
+
+        return self._read(attempt)
+
+    def _rows(self, query: str, *values: object) -> list[Any]:
+        # PostgreSQL's text cannot hold NUL, so no run has one in its id.
+        given = [one.replace("\0", " ") if isinstance(one, str) else one for one in values]
+        cursor = self._db.execute(query.replace("?", "%s"), given, binary=True)
+        return [] if cursor.description is None else cursor.fetchall()
+
+    def _each(self, query: str, rows: Sequence[Sequence[object]]) -> None:
+        if len(rows) == 1:
+            self._rows(query, *rows[0])
+        elif rows:
+            self._db.cursor().executemany(query.replace("?", "%s"), rows)
+
+    def _owner(self) -> str:
+        return self._me
+
+    def _alive(self, owner: str | None) -> bool:
+        if owner is None or owner == self._me:
+            return owner is not None
+        return not self._rows("SELECT pg_try_advisory_xact_lock_shared(?)", int(owner, 16))[0][0]
+
+    def _lock_documents(self, *, alone: bool) -> None:
+        function = "pg_advisory_xact_lock" if alone else "pg_advisory_xact_lock_shared"
+        self._rows(f"SELECT {function}(?, ?)", LOCKS, DOCUMENTS_LOCK)
+
+    def _shrink(self) -> None:
+        with suppress(psycopg.Error):
+            self._rows("DELETE FROM receipts WHERE at < now() - interval '1 day'")
+            self._rows(
+                "DELETE FROM accounts WHERE NOT EXISTS (SELECT FROM shares WHERE account = name)"
+            )
+
+    def close(self) -> None:
+        with suppress(psycopg.Error):
+            self._rows("DELETE FROM receipts WHERE owner = ?", self._me)
+            self._rows("SELECT pg_advisory_unlock_all()")  # now, not once the server notices
+        self._db.close()

@@ -1,0 +1,211 @@
+"""The store's logic, in the SQL that SQLite and PostgreSQL both speak."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from tickwork.components.events import FORMAT, Event
+from tickwork.runtime.errors import StoreError, UnknownRun
+from tickwork.runtime.store.base import Listing, Write, unpack
+
+T = TypeVar("T")
+
+MOST_IDS = 500  # in one statement
+
+
+def check_format(name: object, version: int) -> int:
+    if version > FORMAT:
+        raise StoreError(
+            f"{name} has store format {version}, and this version of Tickwork reads up "
+            f"to {FORMAT}. Upgrade Tickwork; the store was not changed."
+        )
+    return version
+
+
+def _marks(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values))
+
+
+class SqlStore(ABC):
+    """A run's row names its owner and its last event. A write that has either wrong is refused."""
+
+    shared: bool
+    name: str  # for messages
+    _me: str
+    _BYTES = "BLOB"
+    _FOR_UPDATE = ""  # where a transaction does not lock the whole database
+
+    @abstractmethod
+    def _write(self, work: Callable[[], T]) -> T:
+        """Run `work` in a transaction, perhaps several times, and commit it once."""
+
+    @abstractmethod
+    def _read(self, work: Callable[[], T]) -> T:
+        """Run `work`, which changes nothing, with no transaction around it."""
+
+    @abstractmethod
+    def _rows(self, query: str, *values: object) -> list[Any]: ...
+
+    @abstractmethod
+    def _each(self, query: str, rows: Sequence[Sequence[object]]) -> None: ...
+
+    @abstractmethod
+    def _owner(self) -> str:
+        """This world's name, once others can tell that it is alive."""
+
+    @abstractmethod
+    def _alive(self, owner: str | None) -> bool: ...
+
+    def _lock_documents(self, *, alone: bool) -> None:  # noqa: B027
+        """Keep a commit that needs a document apart from a deletion that finds it unused."""
+
+    def _lock_runs(self, ids: Iterable[str]) -> dict[str, tuple[int, str | None]]:
+        """The last event and the owner of those that exist, which stand until the commit."""
+        wanted, found = sorted(set(ids)), {}
+        for start in range(0, len(wanted), MOST_IDS):
+            some = wanted[start : start + MOST_IDS]
+            query = f"SELECT id, seq, owner FROM runs WHERE id IN ({_marks(some)}) ORDER BY id"
+            for id, seq, owner in self._rows(query + self._FOR_UPDATE, *some):
+                found[id] = (seq, owner)
+        return found
+
+    def _add_runs(self, ids: Iterable[str], owner: str | None) -> None:
+        query = "INSERT INTO runs (id, owner) VALUES (?, ?) ON CONFLICT DO NOTHING"
+        self._each(query, [(id, owner) for id in ids])
+
+    def _own(self, ids: Iterable[str]) -> None:
+        self._each("UPDATE runs SET owner = ? WHERE id = ?", [(self._owner(), id) for id in ids])
+
+    def commit(self, writes: Sequence[Write], documents: Mapping[str, bytes]) -> list[str]:
+        def work() -> list[str]:
+            me, kept, lost = self._owner(), [], []
+            if documents:
+                self._lock_documents(alone=False)
+                query = "INSERT INTO documents VALUES (?, ?) ON CONFLICT DO NOTHING"
+                self._each(query, sorted(documents.items()))
+            self._add_runs((one.run for one in writes if not one.after), me)
+            runs = self._lock_runs(one.run for one in writes)
+            for one in writes:
+                if runs.get(one.run) == (one.after, me):
+                    runs[one.run] = (one.seq, None if one.release else me)
+                    kept.append(one)
+                else:
+                    lost.append(one.run)
+            self._each(
+                "UPDATE runs SET seq = ?, status = ?, info = coalesce(?, info), owner = ? "
+                "WHERE id = ?",
+                [(w.seq, w.status, w.info, None if w.release else me, w.run) for w in kept],
+            )
+            self._each(
+                "INSERT INTO journal VALUES (?, ?, ?, ?)",
+                [(w.run, w.seq, zlib.crc32(w.events), w.events) for w in kept if w.seq > w.after],
+            )
+            self._each(
+                "INSERT INTO uses VALUES (?, ?) ON CONFLICT DO NOTHING",
+                [(one.run, digest) for one in kept for digest in one.uses],
+            )
+            self._each(
+                "DELETE FROM inbox WHERE number = ?",
+                [(number,) for one in kept for number in one.obeyed],
+            )
+            return lost
+
+        return self._write(work)
+
+    def reserve(self, ids: Sequence[str]) -> list[bool]:
+        def work() -> list[bool]:
+            self._add_runs(ids, None)
+            runs = self._lock_runs(ids)
+            free = {id for id, (seq, owner) in runs.items() if not (seq or self._alive(owner))}
+            self._own(free)
+            return [id in free and runs.pop(id, None) is not None for id in ids]
+
+        return self._write(work)
+
+    def claim(self, id: str) -> bool:
+        def work() -> bool:
+            seq, owner = self._lock_runs([id]).get(id, (0, None))
+            if not seq:
+                raise UnknownRun(f"there is no run {id!r}")
+            if owner != self._me:
+                if self._alive(owner):
+                    return False
+                self._own([id])
+            return True
+
+        return self._write(work)
+
+    def read(self, id: str, after: int = 0) -> list[Event]:
+        query = (
+            f"SELECT runs.seq, CAST(events AS {self._BYTES}), checksum FROM runs "
+            "LEFT JOIN journal ON run = id AND journal.seq > ? "
+            "WHERE id = ? AND runs.seq > 0 ORDER BY journal.seq"
+        )
+        rows = self._read(lambda: self._rows(query, after, id))
+        if not rows:
+            raise UnknownRun(f"there is no run {id!r}")
+        return unpack(id, (row[1:] for row in rows if row[1] is not None), after, rows[0][0])
+
+    def document(self, digest: str) -> bytes:
+        query = "SELECT data FROM documents WHERE digest = ?"
+        for (data,) in self._read(lambda: self._rows(query, digest)):
+            return bytes(data)
+        raise StoreError(f"the store {self.name} is damaged: document {digest} is missing")
+
+    def listings(
+        self,
+        *,
+        id: str | None = None,
+        statuses: Sequence[str] = (),
+        before: int | None = None,
+        limit: int | None = None,
+    ) -> list[Listing]:
+        query = "SELECT id, number, info, owner FROM runs WHERE seq > 0"
+        values = list[object](statuses)
+        if statuses:
+            query += f" AND status IN ({_marks(statuses)})"
+        for clause, value in (("id = ?", id), ("number < ?", before)):
+            if value is not None:
+                query += f" AND {clause}"
+                values.append(value)
+        query += " ORDER BY number DESC" + ("" if limit is None else f" LIMIT {limit:d}")
+
+        def work() -> list[Listing]:
+            rows = self._rows(query, *values)
+            alive = {owner: self._alive(owner) for owner in {row[3] for row in rows}}
+            return [Listing(id, number, info, alive[owner]) for id, number, info, owner in rows]
+
+        return self._read(work)
+
+    def post(self, id: str, command: bytes) -> int:
+        def work() -> int:
+            self._lock_runs([id])  # so that one run's commands are numbered in order of commit
+            self._each("INSERT INTO inbox (run, command) VALUES (?, ?)", [(id, command)])
+            return int(self._rows("SELECT max(number) FROM inbox WHERE run = ?", id)[0][0])
+
+        return self._write(work)
+
+    def inbox(self, id: str | None = None) -> list[tuple[int, str, bytes]]:
+        where = "run = ?" if id else "(SELECT owner FROM runs WHERE runs.id = run) = ?"
+        query = f"SELECT number, run, command FROM inbox WHERE {where} ORDER BY number"
+        return self._read(lambda: self._rows(query, id or self._me))
+
+    def delete(self, ids: Sequence[str]) -> list[str]:
+        def work() -> list[str]:
+            self._lock_documents(alone=True)
+            runs = self._lock_runs(ids)
+            free = [id for id in dict.fromkeys(ids) if id in runs and not self._alive(runs[id][1])]
+            for table in ("journal", "inbox", "uses", "runs"):
+                column = "id" if table == "runs" else "run"
+                self._each(f"DELETE FROM {table} WHERE {column} = ?", [(id,) for id in free])
+            self._rows("DELETE FROM documents WHERE digest NOT IN (SELECT digest FROM uses)")
+            return free
+
+        if deleted := self._write(work):
+            self._shrink()
+        return deleted
+
+    @abstractmethod
+    def _shrink(self) -> None:
+        """Tidy up after runs were deleted."""

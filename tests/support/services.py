@@ -1,0 +1,134 @@
+"""A PostgreSQL and a Temporal server of the test's own, on free loopback ports."""
+
+import itertools
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from support.programs import missing, require
+
+PASSWORD = "s3cret-pw"
+PATIENCE = 240  # seconds for anything to happen, on the slowest machine
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, what):
+    """The condition's first true value."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return value
+
+
+def _postgres_folder():
+    """Debian keeps the server's programs off PATH."""
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    return Path(shutil.which("initdb") or (found[-1] if found else missing("no PostgreSQL"))).parent
+
+
+class Postgres:
+    def __init__(self, fsync=False):
+        self._psycopg = pytest.importorskip("psycopg")
+        self._bin, self.port, self._fsync = _postgres_folder(), free_port(), fsync
+        self._names = itertools.count(1)
+
+    def __enter__(self):
+        self._folder = Path(tempfile.mkdtemp(prefix="tickwork-postgres-"))
+        (self._folder / "password").write_text(PASSWORD)
+        self._as = {"cwd": self._folder}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
+            self._as["user"] = "nobody"
+            for path in (self._folder, self._folder / "password"):
+                shutil.chown(path, "nobody")
+        options = "-D data -U tickwork -A scram-sha-256 --pwfile password -E UTF8 --no-locale -N"
+        subprocess.run(
+            [self._bin / "initdb", *options.split()], check=True, capture_output=True, **self._as
+        )
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def start(self):
+        options = f"-D data -h 127.0.0.1 -p {self.port} -c unix_socket_directories="
+        with open(self._folder / "log", "a") as log:
+            self.process = subprocess.Popen(
+                [self._bin / "postgres", *options.split(), "-c", f"fsync={self._fsync}"],
+                stderr=log,
+                **self._as,
+            )
+        wait_for(self._ready, "PostgreSQL")
+
+    def _ready(self):
+        assert self.process.poll() is None, (self._folder / "log").read_text()
+        try:
+            return self.ask("SELECT 1")
+        except self._psycopg.OperationalError:
+            return False
+
+    def stop(self):
+        """As in a crash: no checkpoint, and no goodbye to clients."""
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait()
+
+    def url(self, database):
+        return f"postgresql://tickwork:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+
+    def ask(self, query, url=None):
+        with self._psycopg.connect(url or self.url("postgres"), autocommit=True) as db:
+            cursor = db.execute(query)
+            return cursor.fetchall() if cursor.description else None
+
+    def database(self):
+        """The URL of a new, empty database."""
+        self.ask(f"CREATE DATABASE {(name := f'test{next(self._names)}')}")
+        return self.url(name)
+
+
+class Temporal:
+    def __init__(self):
+        pytest.importorskip("temporalio")
+        self._program, self._port = require("temporal"), free_port()
+        self.address = f"127.0.0.1:{self._port}"
+
+    def __enter__(self):
+        self._folder = Path(tempfile.mkdtemp(prefix="tickwork-temporal-"))
+        options = f"--headless --ip 127.0.0.1 --port {self._port} --log-level error"
+        with open(self._folder / "log", "w") as log:
+            self.process = subprocess.Popen(
+                [self._program, "server", "start-dev", *options.split()],
+                stdout=log,
+                stderr=log,
+                env={"HOME": str(self._folder)},
+            )
+        try:
+            wait_for(self._ready, "Temporal")
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        shutil.rmtree(self._folder)
+
+    def _ready(self):
+        log = (self._folder / "log").read_text()
+        assert self.process.poll() is None, log
+        return self.address in log
