@@ -45,7 +45,10 @@ def task_region(blueprint: Blueprint) -> str:
 
 
 def layout(blueprint: Blueprint, stage: Stage) -> dict[str, RegionSpec]:
-    regions = dict((stage.context or blueprint.context).regions)
+    own, hidden = stage.context, stage.context.hide if stage.context else ()
+    inherits = own is None or "regions" not in own.model_fields_set
+    shown = own.regions if own and not inherits else blueprint.context.regions
+    regions = {name: region for name, region in shown.items() if name not in hidden}
     task = blueprint.task_region
     if task not in regions:
         written = (region for _, name, region in declared(blueprint) if name == task)

@@ -16,8 +16,8 @@ def mermaid(blueprint: Blueprint) -> str:
         node = nodes[name]
         if stage.worker_stage:
             lines.append(f"{node} ==>|fan out| {nodes[stage.worker_stage]}")
-        elif stage.worker_agent:
-            lines.append(f"{node} ==>|fan out| {node}_agent[[{_label(stage.worker_agent)}]]")
+        elif other := stage.worker_agent or stage.worker_query:
+            lines.append(f"{node} ==>|fan out| {node}_agent[[{_label(other)}]]")
         worker = stage.allow_as_worker and name != blueprint.entry
         edges = blueprint.edges(name, worker)
         for target, edge in edges.items():
@@ -45,8 +45,14 @@ def json_schema() -> dict[str, Any]:
         "additionalProperties": False,
     }
     models = {"anyOf": [text, {"type": "array", "items": {"anyOf": [text, pair]}}]}
-    point = tables["InteractionPoint"]["properties"]
-    point.update(choices=point["options"], followups=point["directives"])
+    for name, spellings in (
+        ("InteractionPoint", {"choices": "options", "followups": "directives"}),
+        ("RegionSpec", {"pinned": "persistent"}),
+        ("Sandbox", {"mount": "mounts", "persist": "keep_warm"}),
+        ("ToolRouting", {"keep_results": "persist"}),
+    ):
+        keys = tables[name]["properties"]
+        keys.update({other: keys[usual] for other, usual in spellings.items()})
     tables["ModelChoice"]["properties"].update(
         provider=text, model=text, models=models, fallbacks=models
     )

@@ -8,7 +8,15 @@ from pydantic import field_validator, model_validator
 from tickwork.blueprints.source import unknown
 from tickwork.blueprints.values import Amount, JsonTable, Table, respell
 
-_FAMILIES = {"anthropic": "claude-", "openai": r"gpt-|o\d", "google": "gemini-"}
+_FAMILIES = {
+    "anthropic": "claude-",
+    "openai": r"gpt-|o\d",
+    "google": "gemini-",
+    "openrouter/deepseek": "deepseek-",
+    "openrouter/x-ai": "grok-",
+}
+# An output limit as a share of the window, or of a region's budget: "40%", "100% of notes".
+RELATIVE_LIMIT = re.compile(r"\s*(100|[1-9]\d?)\s*%(?:\s*of\s+(\S+))?\s*")
 
 
 def model_id(written: object) -> str:
@@ -59,8 +67,19 @@ class ModelChoice(Table):
     def _check_parameters(cls, written: dict[str, Any]) -> dict[str, Any]:
         parameters: dict[str, Any] = respell(written, max_tokens="max_output_tokens")
         limit = parameters.get("max_output_tokens", 1)
-        if type(limit) is not int or limit < 1:
-            raise ValueError(f"the output limit must be a whole number above 0, found {limit!r}")
+        if isinstance(limit, dict) and limit.keys() in ({"percent"}, {"percent", "of"}):
+            region = f" of {limit['of']}" if "of" in limit else ""
+            limit = parameters["max_output_tokens"] = f"{limit['percent']}%{region}"
+        if not (type(limit) is int and limit > 0) and not RELATIVE_LIMIT.fullmatch(str(limit)):
+            raise ValueError(
+                f'the output limit must be a whole number above 0, or like "20%", found {limit!r}'
+            )
         if type(parameters.get("temperature", 0)) not in (int, float):
             raise ValueError("temperature must be a number")
         return parameters
+
+    @property
+    def limit_region(self) -> str | None:
+        """The region whose budget the output limit is a share of."""
+        relative = RELATIVE_LIMIT.fullmatch(str(self.parameters.get("max_output_tokens")))
+        return relative[2] if relative else None

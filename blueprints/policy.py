@@ -1,6 +1,6 @@
 """Tables that say what an agent may do. The user's config has the same ones."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -13,6 +13,7 @@ from tickwork.blueprints.values import (
     Positive,
     Table,
     ToolName,
+    respell,
 )
 
 
@@ -34,11 +35,20 @@ class Security(Table):
 
 
 class Sandbox(Table):
+    also_written: ClassVar = ("mount", "persist")
+
     kind: Annotated[Literal["none", "namespace", "container"], AnyCase] = "none"
     network: bool = True
     image: str | None = None
     mounts: tuple[str, ...] = ()
     on_unavailable: Annotated[Literal["error", "warn"], AnyCase] = "error"
+    engine: Annotated[Literal["docker", "podman", "nerdctl"], AnyCase] | None = None
+    keep_warm: bool = False  # Leviath's container that outlives a call; it only warns
+
+    @model_validator(mode="before")
+    @classmethod
+    def _respell(cls, written: Any) -> Any:
+        return respell(written, mount="mounts", persist="keep_warm")
 
 
 class ReadPaths(Table):

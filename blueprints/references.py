@@ -76,8 +76,13 @@ def _regions_named(blueprint: Blueprint) -> Iterator[Reference]:
     yield from names_in(blueprint.context.file_tracking, ("context", "file_tracking"), "region")
     for key, _, region in declared(blueprint):
         yield from names_in(region, key, "source_region")
+    models = {("stages", name): stage.model for name, stage in blueprint.stages.items()}
+    for owner, model in ((("agent",), blueprint.agent.model), *models.items()):
+        if model and model.limit_region:
+            yield (*owner, "model", "parameters"), model.limit_region
     for name, stage in blueprint.stages.items():
         yield from regions_used(stage, ("stages", name))
+        yield from names_in(stage.context, ("stages", name, "context"), "hide")
         for target, edge in (stage.transitions or {}).items():
             at = ("stages", name, "transitions", target, "transform_config")
             yield from names_in(edge.transform_config, at, "carry", "compact", "clear")

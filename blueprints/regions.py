@@ -92,6 +92,8 @@ _HashMap = BeforeValidator(lambda kind: "hashmap" if kind == "hash_map" else kin
 
 
 class RegionSpec(Table):
+    also_written: ClassVar = ("pinned",)
+
     kind: Annotated[RegionKind, _HashMap, AnyCase] = "temporary"
     budget: Share | None = None
     max_tokens: Positive | None = None
@@ -114,6 +116,11 @@ class RegionSpec(Table):
     max_entries: Positive | None = None
     script: str | None = None
     persistent: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _respell(cls, written: Any) -> Any:
+        return respell(written, pinned="persistent")
 
     def tokens(self, window: int) -> int:
         """The region's ceiling in a window of this size."""
@@ -145,7 +152,7 @@ class FileTracking(Table):
     max_file_tokens: Positive | None = None
 
 
-class StageContext(Table):
+class Layout(Table):
     regions: dict[str, RegionSpec] = {}
 
     @field_validator("regions")
@@ -154,7 +161,11 @@ class StageContext(Table):
         return {name: named(name, region) for name, region in regions.items()}
 
 
-class Context(StageContext):
+class StageContext(Layout):
+    hide: tuple[str, ...] = ()
+
+
+class Context(Layout):
     assembly: Annotated[Literal["incremental", "snapshot"], AnyCase] = "incremental"
     on_pressure: Annotated[Literal["compact", "handoff"], AnyCase] = "compact"
     high_water: Share = 0.75

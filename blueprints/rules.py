@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from tickwork.blueprints.derived import declared
+from tickwork.blueprints.policy import Sandbox
 from tickwork.blueprints.references import names_in
 from tickwork.blueprints.regions import CONVERSATION, INSTRUCTIONS, RegionSpec
 from tickwork.blueprints.source import Key, unknown
@@ -29,8 +30,10 @@ _KIND_KEYS = {
     "hashmap": ("max_entries",),
     "custom": ("script", "persistent"),
 }
+_WORKER_KEYS = ("worker_stage", "worker_agent", "worker_query")
 _FAN_OUT_KEYS = (
-    *("worker_stage", "worker_agent", "split_prompt", "merge_stage", "results_region"),
+    *_WORKER_KEYS,
+    *("split_prompt", "merge_stage", "results_region"),
     *("max_workers", "max_items", "max_attempts", "on_worker_failure", "items_from"),
 )
 _STUCK_KEYS = tuple(name for name in Edge.model_fields if name.startswith("stuck_after"))
@@ -43,6 +46,7 @@ def breaches(blueprint: Blueprint) -> Iterator[Breach]:
     for name, stage in blueprint.stages.items():
         at = ("stages", name)
         yield from _stage(stage, at)
+        yield from _idle_keys(blueprint, name, at)
         for target, edge in (stage.transitions or {}).items():
             yield from _edge(edge, (*at, "transitions", target))
         for index, point in enumerate(stage.interaction_points):
@@ -63,6 +67,7 @@ def _only_with(
 
 def _agent(blueprint: Blueprint) -> Iterator[Breach]:
     context, compaction = blueprint.context, blueprint.compaction
+    yield from _sandbox(blueprint.sandbox, ())
     if not blueprint.agent.name.strip():
         yield Breach(("agent", "name"), "must not be empty")
     if not blueprint.stages:
@@ -110,8 +115,8 @@ def _region(region: RegionSpec, at: Key, name: str) -> Iterator[Breach]:
 def _stage(stage: Stage, at: Key) -> Iterator[Breach]:
     yield from _only_with(stage, at, "mode", "fan_out", *_FAN_OUT_KEYS)
     yield from _only_with(stage, at, "mode", "interactive_points", "interaction_points")
-    if stage.mode == "fan_out" and bool(stage.worker_stage) == bool(stage.worker_agent):
-        yield Breach((*at, "mode"), "a fan-out needs either worker_stage or worker_agent")
+    if stage.mode == "fan_out" and sum(bool(getattr(stage, key)) for key in _WORKER_KEYS) != 1:
+        yield Breach((*at, "mode"), f"a fan-out needs exactly one of {', '.join(_WORKER_KEYS)}")
     if stage.items_from and stage.split_prompt:
         yield Breach((*at, "split_prompt"), "has no effect with items_from", False)
     if stage.mode == "chat" and stage.nudge:
@@ -130,6 +135,29 @@ def _stage(stage: Stage, at: Key) -> Iterator[Breach]:
             yield Breach((*at, "transitions", target), message, False)
 
 
+def _idle_keys(blueprint: Blueprint, name: str, at: Key) -> Iterator[Breach]:
+    stage = blueprint.stages[name]
+    yield from _sandbox(stage.sandbox, at)
+    for key, region in names_in(stage.context, (*at, "context"), "hide"):
+        if region in (CONVERSATION, INSTRUCTIONS, blueprint.task_region):
+            yield Breach(key, f"no stage can hide {region!r}")
+    if stage.output and not (stage.owes_output or "submit_output" in stage.available_tools):
+        yield Breach((*at, "output"), "has no effect without require_output = true", False)
+    if (
+        stage.hooks.on_completion
+        and not (stage.allow_complete or stage.allow_as_worker)
+        and any(edge.normal for edge in blueprint.edges(name).values())
+    ):
+        advice = "has no effect, since no run ends in this stage; use on_stage_exit"
+        yield Breach((*at, "hooks", "on_completion"), advice, False)
+
+
+def _sandbox(sandbox: Sandbox | None, at: Key) -> Iterator[Breach]:
+    if sandbox and sandbox.keep_warm:
+        advice = "keep_warm has no effect: each command gets a new container"
+        yield Breach((*at, "sandbox"), advice, False)
+
+
 def _edge(edge: Edge, at: Key) -> Iterator[Breach]:
     yield from _only_with(edge, at, "condition", "stuck", *_STUCK_KEYS)
     yield from _only_with(edge, at, "transform", "custom", "transform_config")
@@ -140,6 +168,8 @@ def _edge(edge: Edge, at: Key) -> Iterator[Breach]:
     for key, region in listed:
         if fates.setdefault(region, key[-2]) != key[-2]:
             yield Breach(key, f"{region!r} is already listed under {fates[region]}")
+    if edge.gate and not edge.normal:
+        yield Breach((*at, "gate"), "has no effect on an escape edge", False)
     if edge.gate and not edge.gate.require_modifications:
         for key, _ in names_in(edge.gate, (*at, "gate"), "tools", "region"):
             yield Breach(key, "has no effect without require_modifications = true")

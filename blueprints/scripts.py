@@ -32,6 +32,7 @@ def python_files(blueprint: Blueprint) -> Iterator[tuple[Key, str, str | None]]:
         at = ("stages", name)
         yield from defining("validate", *names_in(stage.output, (*at, "output"), "validator"))
         yield from defining("check", *names_in(stage.acceptance, (*at, "acceptance"), "script"))
+        yield from defining("items", *names_in(stage.items_from, (*at, "items_from"), "script"))
         for point in Hooks.model_fields:
             yield from defining(point, *names_in(stage.hooks, (*at, "hooks"), point))
 

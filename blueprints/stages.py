@@ -43,11 +43,18 @@ class Route(Table):
 
 
 class ToolRouting(Table):
+    also_written: ClassVar = ("keep_results",)
+
     default_region: str = CONVERSATION
     max_result_tokens: Positive | None = None
     overrides: ByTool[Route] = {}
     max_result_tokens_per_tool: ByTool[Positive] = {}
     persist: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _respell(cls, written: Any) -> Any:
+        return respell(written, keep_results="persist")
 
 
 class Output(Table):
@@ -154,11 +161,12 @@ class Edge(Table):
 class ItemsFrom(Table):
     glob: str | None = None
     input: str | None = None
+    script: str | None = None
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if bool(self.glob) == bool(self.input):
-            raise ValueError("needs either glob or input")
+        if sum(map(bool, (self.glob, self.input, self.script))) != 1:
+            raise ValueError("needs exactly one of glob, input and script")
         return self
 
 
@@ -187,7 +195,7 @@ class Stage(Overridable):
     security: Security | None = None
     tool_timeout_secs: Amount = 120
     tool_routing: ToolRouting = Field(default_factory=ToolRouting)
-    max_iterations: Positive = 50
+    max_iterations: Count = 50
     max_revisits: Count | None = None
     require_output: bool = False
     acceptance: Acceptance | None = None
@@ -201,12 +209,13 @@ class Stage(Overridable):
     allow_as_worker: bool = False
     worker_stage: str | None = None
     worker_agent: str | None = None
+    worker_query: str | None = None
     split_prompt: str = ""
     merge_stage: str | None = None
     results_region: str | None = None
     max_workers: Count = 30
     max_items: Count | None = None
-    max_attempts: Positive = 3
+    max_attempts: Count = 3
     on_worker_failure: Annotated[Literal["continue", "fail_all"], AnyCase] = "continue"
     items_from: ItemsFrom | None = None
 
@@ -219,3 +228,7 @@ class Stage(Overridable):
     @classmethod
     def _zero_is_no_cap(cls, cap: int | None) -> int | None:
         return cap or None
+
+    @property
+    def owes_output(self) -> bool:
+        return self.mode == "output" or self.require_output

@@ -56,7 +56,8 @@ class Cursor:
 
     stage: str = ""
     step: Step = "seeding"
-    entered_seq: int = 0
+    entered_seq: int = 0  # when its seeds were in
+    round_seq: int = 0  # the same, or when a person last sent it back
     entered_at: float = 0.0  # on the run's own clock
     iterations: int = 0
     failover: int = 0
@@ -130,6 +131,15 @@ class Agent:
     @property
     def name(self) -> str:
         return self.origin.label or self.origin.blueprint
+
+    @property
+    def chats(self) -> bool:
+        """Whether a reply leaves it waiting for a person's next message."""
+        return self.stage.spec.mode == "chat" and not (self.parent or self.run.launch.unattended)
+
+    @property
+    def capped(self) -> bool:
+        return 0 < self.stage.spec.max_iterations <= self.cursor.iterations
 
     @property
     def halted(self) -> bool:

@@ -44,8 +44,7 @@ def act_on_reply(tick: Tick, agent: Agent) -> None:
     else:
         if cursor.stop == "length":
             warn(tick, agent, f"the output limit cut off the answer of {place(agent)}")
-        chats = agent.stage.spec.mode == "chat" and not agent.run.launch.unattended
-        move(tick, agent, "listening" if chats else "ending")
+        move(tick, agent, "listening" if agent.chats else "ending")
 
 
 def _run_batch(tick: Tick, agent: Agent) -> None:
@@ -131,6 +130,7 @@ def _check_permission(
 ) -> None:
     verdict, name, key = permission(agent, spec, arguments), spec.name, f"approval:{index}"
     if verdict == "deny":
+        warn(tick, agent, f"a call of {name} was refused, since tool_permissions denies it")
         raise ToolError(f"{name} is denied in this run.")
     tainted = leaks(agent, spec)
     if verdict == "allow" and not tainted and key not in agent.cursor.outcomes:

@@ -5,6 +5,7 @@ from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolError
+from tickwork.systems.ending import answer_of
 from tickwork.systems.flow import Halt, StageError, ask, move, notify, place, send_back, warn
 from tickwork.systems.writing import write
 
@@ -28,17 +29,13 @@ def review(tick: Tick, agent: Agent) -> None:
 
 def _document(tick: Tick, agent: Agent, point: InteractionPoint) -> str:
     """What the person is shown: the point's region if the model has written it, else its answer."""
-    cursor, name = agent.cursor, point.document_region
-    answer = agent.output if cursor.submitted else agent.said
+    cursor, name, answer = agent.cursor, point.document_region, answer_of(agent)
     if name is None:
         return answer
     wrote = any(tool in cursor.succeeded for tool in ("context_write", "context_append"))
-    if (
-        answer
-        and not cursor.outcomes
-        and not cursor.point
-        and not (wrote and agent.window[name].changed > cursor.entered_seq)
-    ):
+    earlier = agent.stage.spec.interaction_points[: cursor.point]
+    kept = cursor.outcomes or any(one.document_region == name for one in earlier)
+    if answer and not kept and not (wrote and agent.window[name].changed > cursor.round_seq):
         _keep(tick, agent, name, answer)
     return agent.window[name].text or answer
 

@@ -8,11 +8,16 @@ from tickwork.components.entries import INTERNAL, PUBLIC
 from tickwork.components.jobs import RunTool
 from tickwork.components.text import tail
 from tickwork.components.tick import Tick
-from tickwork.systems.flow import StageError, Suspended, move, need, place, send_back, warn
+from tickwork.components.tools import ToolError
+from tickwork.systems import fanout
+from tickwork.systems.flow import StageError, Suspended, move, need, notify, place, send_back, warn
 from tickwork.systems.hooks import run_check
 from tickwork.systems.permissions import sandbox_of
+from tickwork.systems.tools.result import unfenced
 
 REMINDERS = 3
+HOUSEKEEPING = {"recall", "write_handoff", "new_context"}
+ITEMS = msgspec.json.Decoder(list[dict[str, object]])
 REGION_TOOLS = ("context_write", "context_append", "todo_add")
 NUDGE = (
     "You have not used any tool in stage {stage}. If there is work to do, do it with your tools."
@@ -20,34 +25,48 @@ NUDGE = (
 
 
 def end_stage(tick: Tick, agent: Agent) -> None:
-    spec = agent.stage.spec
-    if agent.inbox and spec.accepts_messages and spec.mode != "fan_out" and _may_go_on(agent):
+    spec, cut_short = agent.stage.spec, agent.cursor.reason
+    if agent.inbox and spec.accepts_messages and spec.mode != "fan_out" and not agent.capped:
         move(tick, agent, "ready")
-    elif not (_idle(tick, agent) or _owing(tick, agent) or _unfilled(tick, agent)):
+    elif cut_short or not (_idle(tick, agent) or _owing(tick, agent) or _unfilled(tick, agent)):
         if spec.requires_children and not all(child.ended for child in agent.children):
             raise Suspended
         if not (spec.acceptance and _rejected(tick, agent, spec.acceptance)):
+            last = not any(edge.normal for edge in agent.stage.edges.values())
+            if (last or spec.allow_complete) and agent.output and not answer_of(agent):
+                warn(tick, agent, f"{place(agent)} gave no answer, so the output is earlier text")
             move(tick, agent, "reviewing" if spec.interaction_points else "routing")
 
 
-def _may_go_on(agent: Agent) -> bool:
-    return agent.cursor.iterations < agent.stage.spec.max_iterations
+def answer_of(agent: Agent) -> str:
+    """What this visit to the stage has come to."""
+    cursor = agent.cursor
+    if cursor.submitted:
+        return agent.output
+    merged = cursor.merged and agent.stage.spec.mode == "fan_out"
+    return agent.said if merged or cursor.reply.text else ""
 
 
 def _idle(tick: Tick, agent: Agent) -> bool:
     stage, cursor = agent.stage, agent.cursor
     if cursor.tool_calls or not stage.nudge.enabled or stage.owes_output:
         return False
-    if not stage.tools.specs or stage.spec.mode in ("chat", "fan_out") or not _may_go_on(agent):
+    if stage.tools.by_name.keys() <= HOUSEKEEPING or stage.spec.mode in ("chat", "fan_out"):
         return False
     required = ", ".join(name for name, spec in stage.layout.items() if spec.required)
     text = (stage.nudge.text or NUDGE).replace("{stage}", stage.name).replace("{regions}", required)
-    return send_back(tick, agent, "nudge", stage.nudge.max, text)
+    if not agent.capped and send_back(tick, agent, "nudge", stage.nudge.max, text):
+        return True
+    if stage.nudge.max:
+        warn(tick, agent, f"{place(agent)} ended without using any of its tools")
+    return False
 
 
 def _owing(tick: Tick, agent: Agent) -> bool:
     spec, cursor = agent.stage.spec, agent.cursor
     if spec.mode == "fan_out" and not cursor.merged:
+        if _split_in_prose(tick, agent):
+            return True
         tool, limit = "fan_out", spec.max_attempts
     elif agent.stage.owes_output and not cursor.submitted:
         tool, limit = "submit_output", REMINDERS
@@ -57,6 +76,22 @@ def _owing(tick: Tick, agent: Agent) -> bool:
         tick, agent, tool, limit, f"This stage ends only with a call of {tool}. Call it now."
     ):
         raise StageError(f"the model was asked {limit} times, and made no valid call of {tool}")
+    return True
+
+
+def _split_in_prose(tick: Tick, agent: Agent) -> bool:
+    """Take a reply that is nothing but the list of items for the call, as some prompts ask."""
+    text = unfenced(answer_of(agent))
+    try:
+        if not all(item.keys() >= {"id", "context"} for item in ITEMS.decode(text)):
+            return False
+        fanout.start(tick, agent, fanout.read_items("the reply", text))
+    except (msgspec.MsgspecError, RecursionError):
+        return False
+    except ToolError as error:
+        notify(tick, agent, str(error))
+        return False
+    move(tick, agent, "splitting")
     return True
 
 
@@ -73,7 +108,7 @@ def _unfilled(tick: Tick, agent: Agent) -> bool:
     text = "\n".join(
         (spec.required_message or default).replace("{region}", n) for n, spec in empty.items()
     )
-    if _may_go_on(agent) and send_back(tick, agent, "required", REMINDERS, text):
+    if not agent.capped and send_back(tick, agent, "required", REMINDERS, text):
         return True
     warn(tick, agent, f"{place(agent)} left required regions empty: {', '.join(empty)}")
     return False
@@ -81,9 +116,7 @@ def _unfilled(tick: Tick, agent: Agent) -> bool:
 
 def _rejected(tick: Tick, agent: Agent, rules: Acceptance) -> bool:
     failures, timeout = [], agent.stage.spec.tool_timeout_secs
-    answer = (
-        agent.output if agent.cursor.submitted or agent.cursor.merged else agent.cursor.reply.text
-    )
+    answer = answer_of(agent)
     if rules.non_empty_answer and not answer.strip():
         failures.append("non_empty_answer: the answer is empty")
     if rules.files_exist:
@@ -101,7 +134,7 @@ def _rejected(tick: Tick, agent: Agent, rules: Acceptance) -> bool:
         return False
     text = "The work is not accepted yet. Put this right, then finish:\n- " + "\n- ".join(failures)
     taint = INTERNAL if rules.command else PUBLIC
-    if _may_go_on(agent) and send_back(
+    if not agent.capped and send_back(
         tick, agent, "acceptance", rules.max_attempts - 1, text, taint
     ):
         return True

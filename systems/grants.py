@@ -57,6 +57,8 @@ def rules_for(
     commands, safe_tools = granted(requests.shell, safe.shell), granted(requests.tools, safe.tools)
     if (requests.shell and not commands) or (requests.tools and not safe_tools):
         warn("[safe_commands] has no effect until the config's own [safe_commands] grants it")
+    if blueprint.read_paths.allow and not user.read_paths.allow:
+        warn("[read_paths] has no effect until the config's own [read_paths] grants it")
     tracking = tracking or user.security.taint_tracking
     return Rules(permissions, commands, safe_tools, sandbox, tracking, outputs, clearances)
 

@@ -11,7 +11,7 @@ from tickwork.components.tick import Tick
 from tickwork.systems.flow import Halt, StageError, move, notify, place, warn
 from tickwork.systems.gauge import Gauge
 from tickwork.systems.hooks import run_region_hook
-from tickwork.systems.transitions import escape, open_edges, take_escape
+from tickwork.systems.transitions import escape, leave_report, open_edges, report_of, take_escape
 from tickwork.systems.writing import spill
 
 WRITING_TOOLS = ("write_file", "edit_file")
@@ -94,15 +94,17 @@ def _repeating(tick: Tick, agent: Agent) -> bool:
 
 
 def _capped(tick: Tick, agent: Agent) -> bool:
-    spec = agent.stage.spec
-    if agent.cursor.iterations < spec.max_iterations:
+    if not agent.capped:
         return False
-    reason = f"it was not done after max_iterations = {spec.max_iterations} model calls"
+    reason = f"it was not done after max_iterations = {agent.stage.spec.max_iterations} model calls"
     if escape(tick, agent, "max_iterations", reason):
         return True
-    chats = spec.mode == "chat" and not agent.run.launch.unattended
-    if not chats and not any(edge.normal for edge in agent.stage.edges.values()):
+    if not agent.chats and not any(edge.normal for edge in agent.stage.edges.values()):
         raise StageError(reason)
     warn(tick, agent, f"{place(agent)} was cut short: {reason}")
-    move(tick, agent, "listening" if chats else "routing")
+    if agent.chats:
+        move(tick, agent, "listening")
+    else:  # its acceptance and its checkpoints still stand in the way
+        leave_report(tick, agent, "max_iterations", report_of(agent, "max_iterations", reason))
+        move(tick, agent, "ending", reason=reason)
     return True

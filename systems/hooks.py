@@ -12,13 +12,16 @@ from tickwork.systems.flow import Halt, need
 from tickwork.systems.writing import spec_of, write
 
 
-def _call(tick: Tick, agent: Agent, key: str, file: str, function: str, **facts: Any) -> Any:
+def call_script(tick: Tick, agent: Agent, key: str, file: str, function: str, **facts: Any) -> str:
+    """What the function returns, as JSON."""
     outcome = agent.cursor.outcomes.get(key)
     if outcome is None:
         context = {
             "run": agent.run.id,
             "agent": agent.id,
             "stage": agent.cursor.stage,
+            "task": agent.origin.task,
+            "inputs": dict(agent.origin.inputs),
             "iteration": agent.cursor.iterations,
             "regions": {name: agent.window[name].text for name in agent.stage.layout},
             **facts,
@@ -27,7 +30,7 @@ def _call(tick: Tick, agent: Agent, key: str, file: str, function: str, **facts:
         outcome = need(tick, agent, key, RunHook(file, function, context, timeout))
     if outcome.is_error:
         raise Halt("failed", f"{function} in {file} failed: {outcome.text}")
-    return msgspec.json.decode(outcome.text)
+    return outcome.text
 
 
 def run_hook(tick: Tick, agent: Agent, point: str, kind: type, key: str = "", **facts: Any) -> Any:
@@ -35,7 +38,7 @@ def run_hook(tick: Tick, agent: Agent, point: str, kind: type, key: str = "", **
     file = getattr(agent.stage.spec.hooks, point)
     if file is None:
         return None
-    match _call(tick, agent, point + key, file, point, **facts):
+    match msgspec.json.decode(call_script(tick, agent, point + key, file, point, **facts)):
         case None | True | {"action": "allow"}:
             return None
         case {"action": "modify", "value": value} if isinstance(value, kind):
@@ -66,7 +69,7 @@ def run_region_hook(tick: Tick, agent: Agent, point: str) -> None:
 
 def run_check(tick: Tick, agent: Agent, key: str, file: str, function: str, text: str) -> list[str]:
     """A script's reasons against an output."""
-    verdict = _call(tick, agent, key, file, function, text=text)
+    verdict = msgspec.json.decode(call_script(tick, agent, key, file, function, text=text))
     if verdict is False:
         return [f"{file} rejected it"]
     if verdict is True or not verdict:

@@ -21,8 +21,10 @@ def leave(tick: Tick, agent: Agent) -> None:
     target, report = agent.cursor.target, agent.cursor.reason
     output = agent.output
     for point in ("on_stage_exit",) if target else ("on_stage_exit", "on_completion"):
-        edited = run_hook(tick, agent, point, str, text=output, output=output)
-        output = output if edited is None else edited
+        if getattr(agent.stage.spec.hooks, point):
+            children = [_outcome(child) for child in agent.children]
+            edited = run_hook(tick, agent, point, str, text=output, children=children)
+            output = output if edited is None else edited
     if target:
         edge = agent.stage.edges[target]
         _transform(tick, agent, edge)
@@ -35,7 +37,15 @@ def leave(tick: Tick, agent: Agent) -> None:
         return
     if not output.strip():
         warn(tick, agent, f"{place(agent)} ended with no output")
+    for child in agent.children:
+        if child.ended in ("failed", "stuck") and not child.origin.fanned:
+            warn(tick, agent, f"agent {child.id} ({child.name}) {child.ended}: {child.error}")
     end(tick, agent, "complete")
+
+
+def _outcome(child: Agent) -> dict[str, str | None]:
+    status = child.ended or "running"
+    return {"name": child.name, "status": status, "output": child.output, "error": child.error}
 
 
 def _spec(agent: Agent, name: str) -> RegionSpec:

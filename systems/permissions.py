@@ -18,15 +18,19 @@ def _ancestors(agent: Agent) -> Iterator[Rules]:
 
 
 def permission(agent: Agent, spec: ToolSpec, arguments: dict[str, Any]) -> str:
-    rules, name = agent.stage.rules, spec.name
+    name, rules = spec.name, agent.stage.rules
     verdict = rules.permissions.get(name, spec.permission)
     if agent.parent:
         verdicts = [verdict, *(one.permissions.get(name, "allow") for one in _ancestors(agent))]
         verdict = max(verdicts, key=("allow", "ask", "deny").index)
     if verdict != "ask":
         return verdict
-    safe = name == "shell" and is_safe(arguments["command"], rules.safe_commands)
-    return "allow" if safe or name in rules.safe_tools or name in agent.run.approved else "ask"
+    safe = all(
+        name in one.safe_tools
+        or (name == "shell" and is_safe(arguments["command"], one.safe_commands))
+        for one in (rules, *_ancestors(agent))
+    )
+    return "allow" if safe or name in agent.run.approved else "ask"
 
 
 def tighter(outer: Sandbox | None, inner: Sandbox | None) -> Sandbox | None:

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from tickwork.blueprints.blueprint import Blueprint
+from tickwork.blueprints.errors import BlueprintError
+from tickwork.blueprints.models import RELATIVE_LIMIT
 from tickwork.blueprints.policy import Grants
 from tickwork.blueprints.schemas import compile_schema
 from tickwork.blueprints.stages import Nudge, Output, Stage
@@ -64,8 +66,9 @@ def make_plan(blueprint: Blueprint, facts: Facts, launch: Launch) -> Plan:
             warn(f"stage {name!r} runs without {', '.join(withheld)}, since the run has no workdir")
         for model in facts.models[name]:
             warnings.update(dict.fromkeys(model.warnings))
-        output = _merged(Output(), blueprint.agent.output, spec.output)
-        owes = spec.mode == "output" or spec.require_output
+        if spec.worker_query:
+            spec = spec.model_copy(update={"worker_agent": _discover(blueprint, name, facts)})
+        output, owes = _merged(Output(), blueprint.agent.output, spec.output), spec.owes_output
         layout = blueprint.layout(name)
         child = stages[name, "child"] = StagePlan(
             name,
@@ -102,6 +105,17 @@ def make_plan(blueprint: Blueprint, facts: Facts, launch: Launch) -> Plan:
     return Plan(blueprint, facts, stages, tools, _compiler(), tuple(warnings))
 
 
+def _discover(blueprint: Blueprint, stage: str, facts: Facts) -> str:
+    """The first other blueprint whose name, or else description, holds the stage's query."""
+    query = (blueprint.stages[stage].worker_query or "").casefold()
+    others = {name: about for name, about in facts.agents.items() if name != blueprint.agent.name}
+    for name, text in (*((name, name) for name in others), *others.items()):
+        if query in text.casefold():
+            return name
+    problem = f"no blueprint's name or description holds it. Known: {', '.join(others)}"
+    raise BlueprintError([blueprint.problem(("stages", stage, "worker_query"), problem)])
+
+
 def _compiler() -> Callable[[dict[str, Any]], Check]:
     compiled: dict[int, Check] = {}  # the plan keeps each schema alive, so its id stays its own
 
@@ -130,6 +144,13 @@ def _inference(blueprint: Blueprint, name: str, facts: Facts) -> InferenceConfig
         (one.request_timeout_secs for one in reversed(choices) if one.request_timeout_secs), None
     )
     limit = parameters.pop("max_output_tokens", None)
+    if isinstance(limit, str) and (relative := RELATIVE_LIMIT.fullmatch(limit)):
+        model = facts.models[name][0]
+        whole = model.context_window
+        if relative[2]:
+            layouts = map(blueprint.layout, (name, *blueprint.stages))
+            whole = next(one[relative[2]] for one in layouts if relative[2] in one).tokens(whole)
+        limit = min(max(whole * int(relative[1]) // 100, 1), model.max_output_tokens or whole)
     return InferenceConfig(facts.models[name], limit, parameters, timeout)
 
 

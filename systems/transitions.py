@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 
 from tickwork.blueprints.stages import Edge, Gate
 from tickwork.components.agent import Agent
@@ -12,6 +13,7 @@ from tickwork.systems.hooks import run_hook
 from tickwork.systems.writing import write
 
 DONE = "DONE"
+REPORTS = ("stuck_report", "error_report")
 
 
 def open_edges(agent: Agent, *conditions: str) -> dict[str, Edge]:
@@ -34,21 +36,22 @@ def escape(tick: Tick, agent: Agent, condition: str, reason: str) -> bool:
 
 def take_escape(tick: Tick, agent: Agent, target: str, condition: str, reason: str) -> None:
     warn(tick, agent, f"{place(agent)} took its {condition} edge to {target!r}: {reason}")
-    report = f"Stage {agent.cursor.stage} did not finish ({condition}): {reason}"
-    move(tick, agent, "leaving", target=target, reason=report)
+    move(tick, agent, "leaving", target=target, reason=report_of(agent, condition, reason))
+
+
+def report_of(agent: Agent, condition: str, reason: str) -> str:
+    return f"Stage {agent.cursor.stage} did not finish ({condition}): {reason}"
 
 
 def leave_report(tick: Tick, agent: Agent, condition: str, report: str) -> None:
     """Tell the stage that an escape edge led to why it did."""
-    name = "error_report" if condition in ("error", "dead_end") else "stuck_report"
-    try:
+    taint = agent.window.taint
+    for name in REPORTS if condition == "stuck" else reversed(REPORTS):
         if name in agent.stage.layout:
-            return write(
-                tick, agent, name, report, replace=True, taint=agent.window.taint, too_large="spill"
-            )
-    except ToolError:
-        pass
-    return notify(tick, agent, report)
+            with suppress(ToolError):
+                write(tick, agent, name, report, replace=True, taint=taint, too_large="spill")
+                return
+    notify(tick, agent, report)
 
 
 def recover(tick: Tick, agent: Agent) -> None:
@@ -73,6 +76,9 @@ def route(tick: Tick, agent: Agent) -> None:
     }
     if stage.spec.allow_complete:
         options[DONE] = "the whole task is finished"
+    if len(options) == 1 and (spent := [name for name in normal if name not in edges]):
+        used = f"no revisits are left for {', '.join(spent)}"
+        warn(tick, agent, f"{place(agent)} went on with no choice, since {used}")
     target = _choose(tick, agent, options) if len(options) > 1 else next(iter(options), DONE)
     if target is None:
         return
@@ -110,7 +116,7 @@ def read_choice(text: str, names: Collection[str]) -> str | None:
     lines = [line for line in text.splitlines() if words(line)]
     for line in lines[:1] + lines[-1:]:
         if exact := [name for name in names if words(line.rpartition(":")[2]) == words(name)]:
-            return exact[0]
+            return max(exact, key=line.__contains__)  # a stage may be named "done"
     said, found = f" {words(text)} ", []
     for name in sorted(names, key=len, reverse=True):  # "review_again" is no mention of "review"
         if f" {words(name)} " in said and (name != DONE or DONE in text):
@@ -136,7 +142,7 @@ def _held_back(tick: Tick, agent: Agent, target: str, gate: Gate) -> bool:
     if not unmet:
         return False
     text = f"{gate.message or 'This stage is not finished.'} ({'; '.join(unmet)})"
-    if send_back(tick, agent, f"gate:{target}", gate.max_attempts, text):
+    if not agent.capped and send_back(tick, agent, f"gate:{target}", gate.max_attempts, text):
         return True
     warn(
         tick,

@@ -22,7 +22,7 @@ def _ended(agent: Agent, event: ev.AgentEnded) -> None:
 @on(ev.StageEntered)
 def _entered(agent: Agent, event: ev.StageEntered) -> None:
     step_to(agent, "seeding")
-    agent.cursor = Cursor(event.stage, entered_seq=event.seq, entered_at=agent.run.elapsed)
+    agent.cursor = Cursor(event.stage, entered_at=agent.run.elapsed)
     agent.visits[event.stage] = agent.visits.get(event.stage, 0) + 1
     agent.idle_entries += 1
     window = agent.window
@@ -34,8 +34,13 @@ def _entered(agent: Agent, event: ev.StageEntered) -> None:
 
 @on(ev.Moved)
 def _moved(agent: Agent, event: ev.Moved) -> None:
-    step_to(agent, event.step)
     cursor = agent.cursor
+    if cursor.step == "entering":
+        cursor.entered_seq = cursor.round_seq = event.seq
+    elif cursor.step == "reviewing" and event.step == "ready":  # a person wants the work redone
+        cursor.round_seq, cursor.iterations, cursor.submitted = event.seq, 0, False
+        cursor.rounds, cursor.repeats = {}, 0
+    step_to(agent, event.step)
     cursor.choosing, cursor.point, cursor.concluded = event.choosing, event.point, False
     cursor.target, cursor.reason = event.target, event.reason
     if event.tried:

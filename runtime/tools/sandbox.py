@@ -30,7 +30,7 @@ def check_sandbox(sandbox: Sandbox | None) -> str | None:
             probe = (*_bubblewrap(sandbox), "--", "/bin/sh", "-c", ":")
         else:
             _image(sandbox)
-            probe = (_engine(), "info")
+            probe = (_engine(sandbox), "info")
         if probe not in _working:
             done = subprocess.run(
                 probe, stdin=subprocess.DEVNULL, capture_output=True, timeout=PROBE_SECONDS
@@ -53,7 +53,7 @@ def confine(sandbox: Sandbox, argv: list[str], workdir: str) -> Launch:
         for source, target, mode in mounts:
             options += ["--bind" if mode == "rw" else "--ro-bind", source, target]
         return Launch([*options, "--chdir", workdir, "--", *argv])
-    engine, name = _engine(), f"tickwork-{os.urandom(8).hex()}"
+    engine, name = _engine(sandbox), f"tickwork-{os.urandom(8).hex()}"
     options = [engine, "run", "--rm", "--init", "--name", name, "--workdir", workdir]
     options += ["--cap-drop", "ALL", "--security-opt", "no-new-privileges", "--env", "HOME=/tmp"]
     if os.path.basename(engine) == "podman" and os.getuid():
@@ -82,8 +82,8 @@ def _bubblewrap(sandbox: Sandbox) -> list[str]:
     return options
 
 
-def _engine() -> str:
-    names = [chosen] if (chosen := os.environ.get(ENGINE_VARIABLE)) else ENGINES
+def _engine(sandbox: Sandbox) -> str:
+    names = [chosen] if (chosen := os.environ.get(ENGINE_VARIABLE) or sandbox.engine) else ENGINES
     for name in names:
         if program := shutil.which(name):
             return program

@@ -53,6 +53,8 @@ def spawn_agent(call: Call, blueprint: str, task: str, wait: bool = False) -> To
     tick, agent = call.tick, call.agent
     child = next((one for one in agent.cursor.spawned if one.origin.call == call.index), None)
     if child is None:
+        if not task.strip():
+            raise ToolError("The task is empty, and it is all that the agent would be told.")
         children.admit(tick, agent, blueprint)
         child = children.spawn(tick, agent, ev.AgentSpawned(blueprint, task, call=call.index))
     return wait_for_agent(call, child.id) if wait else ToolOutput(f"Started agent {child.id}.")

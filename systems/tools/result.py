@@ -13,7 +13,12 @@ from tickwork.components.tools import ToolError
 from tickwork.systems.hooks import run_check
 from tickwork.systems.tools.registry import TEXT, Call, engine_tool
 
-FENCED = re.compile(r"\s*```\w*\n(.*)\n```\s*", re.DOTALL)
+FENCED = re.compile(r"```\w*[ \r]*\n(.*)```", re.DOTALL)
+
+
+def unfenced(text: str) -> str:
+    """The text, out of the code fence that a model may have put around all of it."""
+    return fenced[1].rstrip() if (fenced := FENCED.fullmatch(text.strip())) else text
 
 
 def _read_xml(text: str) -> None:
@@ -52,7 +57,7 @@ def submit_output(call: Call, content: str) -> str:
         raise ToolError("The output is empty.")
     form = rules.format if rules.format in READERS or rules.json_schema is None else "json"
     if form in READERS:
-        content = fenced[1] if (fenced := FENCED.fullmatch(content)) else content
+        content = unfenced(content)
         try:
             value = READERS[form](content)
         except (ValueError, csv.Error, msgspec.MsgspecError, RecursionError) as error:
