@@ -72,8 +72,10 @@ class Batch:
         fields = (
             {"task": row} if isinstance(row, str) else dict(row) if isinstance(row, Mapping) else {}
         )
-        given, line = fields.pop("id", None), fields.pop("_row", getattr(row, "row", number))
-        row_id = str(line if given in (None, "") else given)
+        given = fields.pop("id", getattr(row, "id", None))
+        line = fields.pop("_row", getattr(row, "row", number))
+        # Not the line, so that a blank row more or less does not rename the rows below it.
+        row_id = str(number if given in (None, "") else given)
         try:
             if not isinstance(row, str | Mapping):
                 raise UsageError(

@@ -3,10 +3,10 @@
 import codecs
 import io
 import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any, TextIO
 
 from tickwork.runtime.errors import UsageError
@@ -48,12 +48,9 @@ def opened(name: str) -> Iterator[TextIO]:
     """A file, a pipe or `-`, as text with `\\n` line ends."""
     with ExitStack() as stack:
         try:
-            source: Any = (
-                sys.stdin.buffer
-                if name == "-"
-                else stack.enter_context(Path(name).expanduser().open("rb"))
-            )
-            file = source if hasattr(source, "peek") else io.BufferedReader(source)
+            # Not `sys.stdin` itself: a thread that waits on that would crash the exit.
+            source = sys.stdin.fileno() if name == "-" else os.path.expanduser(name)
+            file = stack.enter_context(open(source, "rb", closefd=name != "-"))
             start = file.peek(4)
             mark, encoding = _encoding(start)
             file.read(len(mark))
@@ -62,9 +59,8 @@ def opened(name: str) -> Iterator[TextIO]:
         if not start:  # a terminal reports its end only once
             yield io.StringIO()
             return
-        text = io.TextIOWrapper(file, encoding, _WINDOWS if encoding == "utf-8" else "replace")
-        stack.callback(text.detach)
-        yield text
+        errors = _WINDOWS if encoding == "utf-8" else "replace"
+        yield stack.enter_context(io.TextIOWrapper(file, encoding, errors))
 
 
 def read(name: str) -> str:
@@ -90,9 +86,9 @@ def text_of(value: str) -> str:
         raise UsageError(f"{error}{advice}") from None
 
 
-def read_json(name: str) -> Any:
+def parse_json(text: str, name: str) -> Any:
     try:
-        return json.loads(read(name))
+        return json.loads(text)
     except json.JSONDecodeError as error:
         raise UsageError(f"{label(name)}:{error.lineno}: not JSON: {error.msg}") from None
     except (ValueError, RecursionError):

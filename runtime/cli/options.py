@@ -120,7 +120,7 @@ def _inputs(pairs: tuple[str, ...]) -> dict[str, str]:
 
 
 def _schema(name: str) -> dict[str, Any]:
-    schema = files.read_json(name.removeprefix("@"))
+    schema = files.parse_json(files.read(name.removeprefix("@")), name)
     if not isinstance(schema, dict):
         raise UsageError(f'{name}: a JSON Schema is an object, such as {{"type": "string"}}')
     return schema

@@ -1,25 +1,143 @@
-"""`run`."""
+"""`run`, `demo` and `resume`: the commands that see a run through."""
+
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import NoReturn
 
 import click
 
-from tickwork.runtime.cli.options import Start, json_option, launch_options
+from tickwork.blueprints.library import BUNDLED
+from tickwork.runtime import home
+from tickwork.runtime.cli import options
+from tickwork.runtime.cli.asking import Person
 from tickwork.runtime.cli.outcome import finish
-from tickwork.runtime.cli.worlds import execute, user_world
+from tickwork.runtime.cli.progress import Progress
+from tickwork.runtime.cli.terminal import note
+from tickwork.runtime.cli.worlds import Interrupted, execute, onlooker, user_world
+from tickwork.runtime.errors import UsageError
+from tickwork.runtime.providers.gateway import Gateway
+from tickwork.runtime.providers.offline import OfflineProvider
 from tickwork.runtime.results import Result
+from tickwork.runtime.run import Run
+from tickwork.runtime.world import World
+
+OFFLINE = "tickwork-demo"
+OFFLINE_NOTICE = (
+    "No model is set up, so offline rules stand in for one. "
+    "For a real model, set a key such as ANTHROPIC_API_KEY, or pass --model."
+)
 
 
 @click.command()
 @click.argument("blueprint")
-@launch_options
-@json_option
-def run(blueprint: str, start: Start, as_json: bool) -> None:
+@options.launch_options
+@click.option("--record", metavar="FILE", help="Write a recording, for `replay`.")
+@click.option("--tasks", metavar="FILE", help="Run once per row of a CSV or JSON Lines file.")
+@click.option("--task-column", metavar="NAME", help="The column with the task. Default: task.")
+@click.option(
+    "--concurrency", metavar="N", type=click.IntRange(1), help="Rows at a time. Default: 64."
+)
+@options.json_option
+@options.quiet_option
+def run(
+    blueprint: str,
+    start: options.Start,
+    record: str | None,
+    tasks: str | None,
+    task_column: str | None,
+    concurrency: int | None,
+    as_json: bool,
+    quiet: bool,
+) -> None:
     """Run BLUEPRINT: a file, a folder, or the name of an installed or bundled one."""
+    if tasks is not None:
+        if start.task or record:
+            raise UsageError(f"--tasks cannot go with {'--record' if record else '--task'}")
+        from tickwork.runtime.cli.batches import run_batch
 
-    async def work() -> Result:
-        async with user_world() as world:
-            run = await world.spawn(
-                blueprint, start.task, start.inputs, id=start.id, **start.options
-            )
-            return await run.result()
+        run_batch(blueprint, start, tasks, task_column or "task", concurrency or 64, quiet)
+    if task_column or concurrency:
+        raise UsageError("--task-column and --concurrency go with --tasks FILE")
+    if record:
+        start.options["record"] = record
+    see_through(
+        user_world(),
+        lambda world: world.spawn(
+            blueprint, start.task, start.inputs, id=start.id, **start.options
+        ),
+        as_json,
+        quiet,
+    )
 
-    finish(execute(work()), as_json)
+
+@click.command()
+@click.option("--workdir", metavar="DIR", help="A folder of logs. Default: the bundled samples.")
+@options.model_option
+@options.limit_options
+@options.json_option
+@options.quiet_option
+def demo(
+    workdir: str | None, model: str | None, limits: dict[str, float], as_json: bool, quiet: bool
+) -> None:
+    """Run the bundled log-triage pipeline: a worker for each log file, then a report."""
+    folder = BUNDLED / "log-triage"
+    if not model and not Gateway(home.user_config()).default_model():
+        model = f"{OFFLINE}/offline"
+        note(OFFLINE_NOTICE, fg="yellow")
+    see_through(
+        user_world(providers={OFFLINE: OfflineProvider()}),
+        lambda world: world.spawn(
+            folder,
+            "Triage these logs.",
+            model=model,
+            workdir=folder / "samples" if workdir is None else Path(workdir),
+            allow=["count_messages"],
+            unattended=True,
+            limits=limits,
+        ),
+        as_json,
+        quiet,
+    )
+
+
+@click.command()
+@click.argument("run")
+@options.limit_options
+@options.json_option
+@options.quiet_option
+def resume(run: str, limits: dict[str, float], as_json: bool, quiet: bool) -> None:
+    """Go on with RUN, or with RUN/AGENT, under its launch options. New limits replace the old."""
+    world = user_world(providers={OFFLINE: OfflineProvider()})  # for a demo that began on it
+    see_through(world, lambda world: world.resume(run, limits=limits), as_json, quiet)
+
+
+def see_through(
+    world: World, begin: Callable[[World], Awaitable[Run]], as_json: bool, quiet: bool
+) -> NoReturn:
+    """Open the world, follow the run that `begin` gives, print its result and exit."""
+    begun: list[str] = []
+
+    async def follow() -> tuple[Result, bool]:
+        async with world:
+            progress, run = Progress(quiet), await begin(world)
+            begun.append(run.id)
+            person = Person(progress, (await run.state()).launch.unattended)
+            async with progress.following(run.events()):
+                result = await person.attend(run)
+                await progress.reach(result.status)
+        return result, result.output == person.last_reply and sys.stdout.isatty()
+
+    async def look() -> Result | None:
+        async with onlooker() as world:
+            run = await world.get(begun[0])
+            return None if await run.status() == "running" else await run.result()
+
+    try:
+        result, printed = execute(follow())
+    except Interrupted as stop:
+        note()
+        if begun and (left := execute(look())):
+            finish(left, as_json, code=stop.status, printed=left.status != "complete")
+        raise
+    finish(result, as_json, printed=printed)

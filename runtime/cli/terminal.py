@@ -4,7 +4,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -23,6 +23,22 @@ def prepare_streams() -> None:
             stream.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
+class Aside(io.TextIOBase):
+    """Stands in for `sys.stdout` during a run, so that a tool's `print` cannot spoil the result."""
+
+    def __init__(self, show: Callable[[str], None]) -> None:
+        self.result, self._show, self._begun = sys.stdout, show, ""
+
+    def write(self, text: str) -> int:
+        whole, newline, self._begun = (self._begun + text).rpartition("\n")
+        if newline:
+            self._show(whole)
+        return len(text)
+
+    def fileno(self) -> int:
+        return sys.stderr.fileno()
+
+
 def safe(text: str) -> str:
     """The text with its control characters spelt out, such as `\\x1b`."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
@@ -36,7 +52,7 @@ def line(text: str, width: int = 200) -> str:
 
 def out(text: str = "", **style: Any) -> None:
     """Write a line of the result. `style` is as for `click.style`, and shows only on a terminal."""
-    click.echo(_styled(text, style))
+    click.echo(_styled(text, style), getattr(sys.stdout, "result", None))
 
 
 def note(text: str = "", *, nl: bool = True, **style: Any) -> None:
@@ -57,14 +73,14 @@ def out_json(value: object) -> None:
     import msgspec
 
     text = msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
-    click.echo(_UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
+    out(_UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[str] = ()) -> None:
     """Write aligned columns, a line for each row. On a terminal the last is cut to fit."""
     from rich.cells import cell_len, set_cell_size
 
-    cells = [[line(cell, 400) for cell in row] for row in (header, *rows)]
+    cells = [[safe(re.sub(r"\s", " ", cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     if sys.stdout.isatty():
         from shutil import get_terminal_size

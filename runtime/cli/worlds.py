@@ -35,6 +35,10 @@ def onlooker() -> World:
 class Interrupted(SystemExit):
     """A signal stopped the work. Unless it is caught, the command exits as a shell expects."""
 
+    def __init__(self, number: int) -> None:
+        self.status = 128 + number
+        super().__init__(self.status)
+
 
 def execute(work: Coroutine[Any, Any, T]) -> T:
     """Run to the end. Ctrl-C or SIGTERM cancels the work, which closes its worlds on the way out.
@@ -65,7 +69,7 @@ def execute(work: Coroutine[Any, Any, T]) -> T:
     except asyncio.CancelledError:
         if not caught:
             raise
-        raise Interrupted(128 + caught[0]) from None
+        raise Interrupted(caught[0]) from None
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

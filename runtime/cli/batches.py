@@ -1,0 +1,108 @@
+"""`run --tasks`: a run for each row of a file, and a line of JSON for each run."""
+
+import secrets
+import shlex
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+import click
+
+from tickwork.blueprints.blueprint import Blueprint
+from tickwork.blueprints.source import unknown
+from tickwork.components.inference import Usage
+from tickwork.runtime import home
+from tickwork.runtime.batch import Row
+from tickwork.runtime.cli.asking import Person
+from tickwork.runtime.cli.figures import many, spending
+from tickwork.runtime.cli.options import Start
+from tickwork.runtime.cli.outcome import EXIT_CODES
+from tickwork.runtime.cli.progress import Progress
+from tickwork.runtime.cli.rows import TaskFile
+from tickwork.runtime.cli.terminal import line, note, out_json
+from tickwork.runtime.cli.worlds import Interrupted, execute, user_world
+from tickwork.runtime.errors import UsageError
+from tickwork.runtime.results import Result
+from tickwork.runtime.tools.threads import in_thread
+
+LINE_EVERY = 100  # rows, where there is no terminal
+
+
+@dataclass
+class Tally:
+    id: str
+    statuses: Counter[str] = field(default_factory=Counter)
+    usage: Usage = field(default_factory=Usage)
+    reason: str | None = None  # why the latest row to pause did
+    read_all: bool = False
+
+    def add(self, result: Result) -> None:
+        self.statuses[result.status] += 1
+        self.usage += result.usage
+        self.reason = result.reason if result.status == "paused" else self.reason
+
+    def __str__(self) -> str:
+        counts = "".join(f", {n:,} {status}" for status, n in self.statuses.most_common())
+        rows = many(self.statuses.total(), "row")
+        return f"batch {self.id}: {rows}{counts}; {spending(self.usage)}"
+
+
+def run_batch(
+    name: str, start: Start, file: str, task_column: str, concurrency: int, quiet: bool
+) -> NoReturn:
+    blueprint = Blueprint.load(name, [home.blueprint_folder()])
+    for strange in sorted(start.inputs.keys() - blueprint.inputs.keys()):
+        raise UsageError(f"{blueprint.agent.name}: {unknown('input', strange, blueprint.inputs)}")
+    # Every batch has an id, so that one which is cut short can always be finished.
+    tally = Tally(start.id or secrets.token_hex(4))
+
+    async def rows() -> AsyncIterator[Row]:
+        source = iter(TaskFile(file, task_column, blueprint.inputs))
+        while (row := await in_thread(next, source, None)) is not None:
+            if isinstance(row, dict):
+                row |= {k: v for k, v in start.inputs.items() if row.get(k) in (None, "")}
+            yield row
+        tally.read_all = True
+
+    async def work() -> None:
+        progress = Progress(quiet, tally.__str__)
+        person = Person(progress, start.options["unattended"])
+        async with user_world() as world, progress.following(world.events()):
+            results = world.map(blueprint, rows(), concurrency, id=tally.id, **start.options)
+            async with aclosing(results):
+                async for result in results:
+                    if result.questions and person.present:
+                        row, run = result.id, await world.get(result.run_id)
+                        progress.say(f"\nrow {row}: {line((await run.info()).task, 100)}")
+                        result = await person.attend(run, chat=False)
+                        result.id = row
+                    tally.add(result)
+                    with progress.aside():
+                        out_json(result.to_dict())
+                        if result.error:
+                            note(line(f"{result.run_id}: {result.error}".lstrip(": "), 400))
+                    if tally.statuses.total() % LINE_EVERY == 0 and progress.plain:
+                        note(str(tally))
+
+    try:
+        execute(work())
+    except Interrupted as stop:
+        note()
+        _conclude(tally, start, stop.status)
+    codes = {EXIT_CODES.get(status, 1) for status in tally.statuses}
+    _conclude(tally, start, 1 if 1 in codes else 3 if 3 in codes or not tally.read_all else 0)
+
+
+def _conclude(tally: Tally, start: Start, code: int) -> NoReturn:
+    note(str(tally), fg={0: "green", 1: "red"}.get(code, "yellow"))
+    if tally.reason:
+        note(f"Paused: {tally.reason}")
+    if tally.statuses["waiting"]:
+        note("Rows wait for a person: see `tickwork ps`, and use `tickwork answer`.")
+    if code > 1 or tally.reason or tally.statuses["waiting"] or not tally.read_all:
+        args = click.get_current_context().meta["args"] + ([] if start.id else ["--id", tally.id])
+        unread = "" if tally.read_all else "Not every row was started. "
+        note(f"{unread}To go on:\n  tickwork {shlex.join(args)}")
+    raise SystemExit(code)

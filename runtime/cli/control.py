@@ -1,0 +1,68 @@
+"""Commands that reach a run wherever it is. They record a wish, and run nothing themselves."""
+
+import shlex
+from collections.abc import Awaitable, Callable
+
+import click
+
+from tickwork.runtime.cli import files
+from tickwork.runtime.cli.terminal import note
+from tickwork.runtime.cli.worlds import execute, onlooker
+from tickwork.runtime.run import Run
+
+# A message may begin with a dash.
+_TEXT = {"ignore_unknown_options": True, "help_option_names": ["--help"]}
+
+
+def _command(name: str, done: str, act: Callable[[Run], Awaitable[None]]) -> None:
+    async def work() -> None:
+        async with onlooker() as world:
+            await act(run := await world.get(name))
+            info = await run.info()
+        note(f"{name}: {done}.")
+        if info.status == "waiting" and info.questions:
+            note(f"It waits for an answer: tickwork show {shlex.quote(run.id)}")
+        elif info.status == "paused" and (act is Run.pause or not info.host):
+            note(f"To go on: tickwork resume {shlex.quote(run.id)}")
+
+    execute(work())
+
+
+@click.command()
+@click.argument("run")
+def pause(run: str) -> None:
+    """Have RUN, or RUN/AGENT and its descendants, start nothing new. Calls in flight still land."""
+    _command(run, "paused", Run.pause)
+
+
+@click.command()
+@click.argument("run")
+def cancel(run: str) -> None:
+    """End RUN, or RUN/AGENT, for good, stopping its tools and descendants."""
+    _command(run, "cancelled", Run.cancel)
+
+
+@click.command(context_settings=_TEXT)
+@click.argument("run")
+@click.argument("text")
+def send(run: str, text: str) -> None:
+    """Give RUN, or RUN/AGENT, a message to read before its next model call.
+
+    TEXT may be @FILE, or - for standard input.
+    """
+    message = files.text_of(text)
+    _command(run, "message recorded", lambda one: one.send(message))
+
+
+@click.command(context_settings=_TEXT)
+@click.argument("run")
+@click.argument("text")
+@click.option("--question", metavar="ID", default="", help="Which one, if several are open.")
+def answer(run: str, text: str, question: str) -> None:
+    """Record the answer to a question of RUN, or of RUN/AGENT.
+
+    TEXT is yes, no, "no: REASON", always, an option or its number, or free text. It may be @FILE,
+    or - for standard input.
+    """
+    value = files.text_of(text)
+    _command(run, "answer recorded", lambda one: one.answer(question, value))

@@ -1,0 +1,132 @@
+"""`ps` and `prune`: the store's runs as a list."""
+
+import re
+import time
+from typing import Any
+
+import click
+import msgspec
+
+from tickwork.components.events import Status
+from tickwork.runtime.cli import figures
+from tickwork.runtime.cli.options import json_option
+from tickwork.runtime.cli.terminal import line, note, out, out_json, table
+from tickwork.runtime.cli.worlds import execute, onlooker
+from tickwork.runtime.results import ENDED, RunInfo
+from tickwork.runtime.world import STATUSES
+
+OPEN_SHOWN, ENDED_SHOWN = 100, 20
+UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_ENDED: Any = ENDED
+
+status_option = click.option(
+    "--status",
+    "statuses",
+    type=click.Choice(STATUSES, case_sensitive=False),
+    metavar="STATUS",
+    multiple=True,
+    help=f"Only these: {', '.join(STATUSES)}.",
+)
+
+
+def plain(info: RunInfo) -> dict[str, Any]:
+    fields = msgspec.structs.asdict(info) | {"usage": msgspec.structs.asdict(info.usage)}
+    del fields["number"]
+    return {"run_id": fields.pop("id"), **fields}
+
+
+@click.command()
+@status_option
+@click.option("--all", "-a", "everything", is_flag=True, help="List every run.")
+@click.option("--limit", metavar="N", type=click.IntRange(1), help="List the newest N.")
+@json_option
+def ps(statuses: tuple[Status, ...], everything: bool, limit: int | None, as_json: bool) -> None:
+    """List runs, newest first: those that have not ended, and the latest that have."""
+
+    async def work() -> tuple[list[RunInfo], bool]:
+        async with onlooker() as world:
+            if statuses or everything or limit or as_json:
+                return await world.runs(statuses, limit=limit), False
+            live = await world.runs(("running", "waiting", "paused"), limit=OPEN_SHOWN + 1)
+            ended = await world.runs(_ENDED, limit=ENDED_SHOWN + 1)
+        shown = sorted(live[:OPEN_SHOWN] + ended[:ENDED_SHOWN], key=lambda one: -one.number)
+        return shown, len(shown) < len(live + ended)
+
+    infos, more = execute(work())
+    if as_json:
+        return out_json([plain(info) for info in infos])
+    if not infos:
+        return note("No such runs." if statuses else "No runs yet. Try `tickwork demo`.")
+    now = time.time()
+    rows = [
+        (
+            info.id,
+            line(info.blueprint, 24),
+            info.status,
+            line(info.stage, 16),
+            figures.duration(now - info.started),
+            figures.tokens(info.usage),
+            figures.dollars(info.usage.cost_usd),
+            line(info.reason or info.task, 100),
+        )
+        for info in infos
+    ]
+    header = ("RUN", "BLUEPRINT", "STATUS", "STAGE", "AGE", "TOKENS", "COST", "REASON OR TASK")
+    table(header, rows, right=("AGE", "TOKENS", "COST"))
+    return note("There are more: tickwork ps --all") if more else None
+
+
+def _seconds(text: str) -> float:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw]?)", text.strip().lower())
+    if not found:
+        raise click.BadParameter(f"{text!r} is not an age, such as 30d, 12h or 0")
+    return float(found[1]) * UNITS[found[2] or "d"]
+
+
+@click.command()
+@click.argument("runs", metavar="[RUN]...", nargs=-1)
+@click.option(
+    "--older-than",
+    metavar="AGE",
+    type=_seconds,
+    help="Time since the run last changed: 12h, 7d, 0. Default: 30d.",
+)
+@status_option
+@click.option("--dry-run", is_flag=True, help="List what would go, and delete nothing.")
+@json_option
+def prune(
+    runs: tuple[str, ...],
+    older_than: float | None,
+    statuses: tuple[Status, ...],
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Delete the runs that ended long ago, or those named. One that is running is never deleted."""
+    age = (0 if runs else 30 * UNITS["d"]) if older_than is None else older_than
+
+    async def work() -> tuple[list[str], list[str]]:
+        if strange := [name for name in runs if "/" in name]:
+            raise click.UsageError(f"{strange[0]} is an agent; only a whole run can be deleted")
+        async with onlooker() as world:
+            infos = [await (await world.get(id)).info() for id in dict.fromkeys(runs)]
+            cutoff = time.time() - age
+            chosen = {
+                info.id: info.status
+                for info in infos or await world.runs(statuses or _ENDED)
+                if info.updated <= cutoff and (not statuses or info.status in statuses)
+            }
+            free = [id for id, status in chosen.items() if status != "running"]
+            deleted = free if dry_run else await world.delete(free)
+        return deleted, sorted(chosen.keys() - set(deleted))
+
+    deleted, kept = execute(work())
+    if as_json:
+        out_json({"deleted": deleted, "in_use": kept, "dry_run": dry_run})
+    elif deleted:
+        out("\n".join(deleted))
+    hint = " Without --older-than, only runs that ended over 30 days ago go."
+    hint = hint if not (deleted or runs) and older_than is None else ""
+    note(f"{'Would delete' if dry_run else 'Deleted'} {figures.many(len(deleted), 'run')}.{hint}")
+    if kept:
+        note(f"In use by another process, and kept: {line(', '.join(kept))}")
+        raise SystemExit(1)

@@ -1,0 +1,168 @@
+"""The rows of a task file, read one at a time from CSV or JSON Lines as people save them."""
+
+import csv
+import json
+import re
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, count, islice
+from typing import Any, TextIO
+
+from tickwork.blueprints.source import unknown
+from tickwork.runtime.batch import Row
+from tickwork.runtime.cli import files
+from tickwork.runtime.errors import UsageError
+
+DELIMITERS = ",;\t|"
+NO_DELIMITER = "\x1f"
+TITLE_ROWS = 20  # how many may stand above the header
+MAX_ROW = 16 << 20  # characters
+
+
+class BadRow(ValueError):
+    def __init__(self, row: int, reason: str, id: object = None) -> None:
+        super().__init__(reason)
+        self.row, self.id = row, id
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+class TaskFile:
+    """Rows for `World.map`. Each knows its number as a spreadsheet or an editor shows it."""
+
+    def __init__(self, name: str, task_column: str, inputs: Collection[str]) -> None:
+        self._name, self._task_column = name, task_column
+        self._label, self._work = files.label(name), {"task", *inputs}
+        self._roles = {"id": "id"} | {_folded(one): one for one in inputs}
+        self._roles[_folded(task_column)] = "task"
+
+    def __iter__(self) -> Iterator[Row]:
+        with files.opened(self._name) as file:
+            lines, head = self._lines(file), []
+            for line in lines:
+                head.append(line)
+                if line.strip() and not line.startswith(("#", "//")):
+                    break
+            start, lines = "".join(head[-1:]).strip(), chain(head, lines)
+            if re.match(r'\[\s*([{"\]]|$)', start):
+                rows = self._from_list(lines)
+            elif start.startswith("{") or self._name.lower().endswith((".jsonl", ".ndjson")):
+                rows = self._from_json_lines(lines)
+            else:
+                rows = self._from_csv(lines) if start else iter(())
+            if (first := next(rows, None)) is None:
+                raise UsageError(f"{self._label} has no rows")
+            yield first
+            yield from rows
+
+    def _lines(self, file: TextIO) -> Iterator[str]:
+        for number in count(1):
+            if not (line := file.readline(MAX_ROW + 1)):
+                return
+            if len(line) > MAX_ROW:
+                raise UsageError(f"{self._label}:{number}: the line is over {MAX_ROW >> 20} MiB")
+            yield line.lstrip("\ufeff")
+
+    def _row(self, number: int, cells: Iterable[tuple[str, Any]]) -> Row:
+        fields: dict[str, Any] = {}
+        for name, value in cells:
+            if role := self._roles.get(_folded(name)):
+                if role in fields:
+                    return BadRow(number, f"it has {name!r} twice")
+                fields[role] = value.strip() if isinstance(value, str) else value
+            else:  # metadata, which must not pass for the task that another column holds
+                fields["task_" if name == "task" else name] = value
+        if all(fields.get(name) in (None, "") for name in self._work):
+            return BadRow(number, f"it has no {self._task_column}", fields.get("id"))
+        return fields | {"_row": number}
+
+    # JSON
+
+    def _from_value(self, number: int, value: object) -> Row:
+        if isinstance(value, str):
+            value = {self._task_column: value}
+        if not isinstance(value, dict):
+            return BadRow(number, f'it is not an object, such as {{"{self._task_column}": "..."}}')
+        return self._row(number, value.items())
+
+    def _from_json_lines(self, lines: Iterator[str]) -> Iterator[Row]:
+        for number, line in enumerate(lines, 1):
+            if (text := line.strip(" \t\n\x1a\x1e\xa0")) and not text.startswith(("#", "//")):
+                try:
+                    yield self._from_value(number, json.loads(text.rstrip(","), strict=False))
+                except (ValueError, RecursionError) as error:
+                    why = getattr(error, "msg", "it is too deep or too long")
+                    yield BadRow(number, f"it is not one line of JSON: {why}")
+
+    def _from_list(self, lines: Iterator[str]) -> Iterator[Row]:
+        text, size = [], 0
+        for line in lines:
+            text.append(line)
+            if (size := size + len(line)) > MAX_ROW:
+                raise UsageError(f"{self._label}: a JSON list this long must be JSON Lines")
+        for number, value in enumerate(files.parse_json("".join(text), self._name), 1):
+            yield self._from_value(number, value)
+
+    # CSV
+
+    def _header(self, lines: Iterator[str]) -> tuple[int, list[str], str]:
+        """Its row number, its names and its delimiter. Titles and a `sep=` line are passed over."""
+        seen: list[str] = []
+        filled = ((n, line) for n, line in enumerate(lines, 1) if line.strip(f'" \n{DELIMITERS}'))
+        for number, line in islice(filled, TITLE_ROWS + 1):
+            splits = {
+                d: next(csv.reader([line], delimiter=d, skipinitialspace=True)) for d in DELIMITERS
+            }
+            for delimiter, names in sorted(splits.items(), key=lambda one: -len(one[1])):
+                if self._work.intersection(self._roles.get(_folded(name)) for name in names):
+                    return number, names, delimiter if len(names) > 1 else NO_DELIMITER
+                if len(names) > len(seen) and len(seen) < 2:
+                    seen = [name.strip()[:40] for name in names]
+        raise UsageError(
+            f"{self._label}: {unknown('column', self._task_column, seen)}\n"
+            "The first row must name the columns. Choose the task's with --task-column."
+        )
+
+    def _from_csv(self, lines: Iterator[str]) -> Iterator[Row]:
+        csv.field_size_limit(MAX_ROW)
+        at, header, delimiter = self._header(lines)
+        names = [name.strip() for name in header]
+        roles = [role for name in names if (role := self._roles.get(_folded(name)))]
+        if len(set(roles)) < len(roles):
+            twice = max(roles, key=roles.count)
+            raise UsageError(f"{self._label}:{at}: two columns are named {twice}; rename one")
+        for number, cells in enumerate(_records(lines, delimiter), at + 1):
+            if isinstance(cells, str):
+                yield BadRow(number, cells)
+            elif any(cell.strip() for cell in cells[len(names) :]):
+                advice = f"put quotes around text that holds {delimiter!r}"
+                yield BadRow(number, f"it has {len(cells)} cells, not {len(names)}; {advice}")
+            elif cells != header and any(cell.strip() for cell in cells):
+                named = zip(names, (cell.strip() for cell in cells), strict=False)
+                yield self._row(number, (one for one in named if one[0]))
+
+
+def _records(lines: Iterator[str], delimiter: str) -> Iterator[list[str] | str]:
+    """Each record's cells, or what is wrong with it. A stray quote spoils only its own line."""
+    again: deque[str] = deque()
+    taken: list[str] = []
+
+    def feed() -> Iterator[str]:
+        while line := again.popleft() if again else next(lines, ""):
+            taken.append(line)
+            yield re.sub(r'(?<=") +$', "", line.replace("\x1a", ""))
+
+    while True:
+        try:
+            for cells in csv.reader(
+                feed(), delimiter=delimiter, skipinitialspace=True, strict=True
+            ):
+                taken.clear()
+                yield cells
+            return
+        except csv.Error:
+            again.extendleft(reversed(taken[1:]))
+            taken.clear()
+            yield 'its quotes do not pair up; inside a quoted cell, write "" for each "'

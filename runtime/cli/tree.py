@@ -1,0 +1,135 @@
+"""A run's agents as a tree, kept up to date from its events at a fixed cost for each."""
+
+import json
+from dataclasses import dataclass, field
+
+from tickwork.components import events as ev
+from tickwork.components.entries import ToolCall
+from tickwork.components.inference import Usage
+from tickwork.runtime.cli.terminal import line
+
+DRAFT = 2000  # characters kept of the reply that is being written
+
+
+@dataclass(slots=True)
+class Visit:
+    stage: str
+    started: float
+    usage: Usage = field(default_factory=Usage)
+    model: str = ""
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    id: str
+    name: str
+    parent: "Node | None" = None
+    fanned: bool = False
+    visits: list[Visit] = field(default_factory=lambda: [Visit("", 0)])
+    doing: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    tools: dict[int, str] = field(default_factory=dict)  # those that are running
+    draft: str = ""
+    used: int = 0  # of the window, by the provider's last count
+    window: int = 0
+    usage: Usage = field(default_factory=Usage)  # its descendants' too
+    active: dict["Node", None] = field(default_factory=dict)
+    finished: int = 0  # of the children that it has, or of the items of its latest fan-out
+    failed: int = 0
+    expected: int = 0
+    ended: ev.AgentEnded | None = None
+    paused: bool = False
+
+    @property
+    def stage(self) -> str:
+        return self.visits[-1].stage
+
+    @property
+    def activity(self) -> str:
+        if self.ended or self.paused:
+            return self.ended.status if self.ended else "paused"
+        if self.active:
+            failed = f", {self.failed:,} failed" if self.failed else ""
+            return f"{self.finished:,}/{self.expected:,} done{failed}"
+        if self.tools:
+            more = f"(+{len(self.tools) - 1}) " if len(self.tools) > 1 else ""
+            return more + next(iter(self.tools.values()))
+        return self.doing
+
+
+class Tree:
+    """It can join a run at any event."""
+
+    def __init__(self) -> None:
+        self.root = Node(ev.ROOT, ev.ROOT)
+        self.nodes = {ev.ROOT: self.root}
+
+    def node(self, id: str) -> Node:
+        if id not in self.nodes:
+            parent = self.node(id.rpartition(".")[0] or ev.ROOT)
+            parent.active[self.nodes.setdefault(id, Node(id, id, parent))] = None
+            parent.expected = max(parent.expected, parent.finished + len(parent.active))
+        return self.nodes[id]
+
+    def apply(self, event: ev.Event) -> Node:
+        node = self.node(event.agent or ev.ROOT)
+        match event:
+            case ev.TextDelta():
+                node.doing = "writing"
+                node.draft = "" if node.parent else (node.draft + event.text)[-DRAFT:]
+            case ev.ModelCalled():
+                node.doing, node.window, node.draft = "thinking", event.window, ""
+                node.used, node.visits[-1].model = node.used or event.estimate, event.model
+            case ev.ModelReplied():
+                node.doing, node.calls, node.draft = "", event.entry.calls, ""
+                node.used = event.usage.input_tokens + event.usage.output_tokens
+                _spend(node, event.usage)
+            case ev.ToolStarted():
+                known = event.index < len(node.calls)
+                node.tools[event.index] = _brief(node.calls[event.index]) if known else event.tool
+            case ev.ToolFinished():
+                node.tools.pop(event.index, None)
+            case ev.StageEntered():
+                node.visits.append(Visit(event.stage, event.at))
+            case ev.AgentSpawned():
+                node.name, node.fanned = line(event.label or event.blueprint), event.fanned
+            case ev.AgentEnded():
+                node.ended, node.calls, node.tools = event, (), {}
+                if parent := node.parent:
+                    parent.active.pop(node, None)
+                    parent.finished += 1
+                    parent.failed += event.status != "complete"
+            case ev.FanOutStarted():
+                node.finished = node.failed = 0
+                node.expected = len(node.active) + len(event.items)
+            case ev.JobFinished(usage=Usage() as usage):
+                _spend(node, usage)
+            case ev.CallRetried():
+                node.doing, node.draft = f"retrying: {line(event.reason)}", ""
+            case ev.PressureRose():
+                node.doing = "making room"
+            case ev.QuestionAsked():
+                node.doing = "waiting for you"
+            case ev.QuestionAnswered():
+                node.doing = ""
+            case ev.Paused():
+                node.paused = True
+            case ev.Resumed():
+                for one in self.nodes.values():
+                    below = not node.parent or f"{one.id}.".startswith(f"{node.id}.")
+                    one.paused = one.paused and not below
+        return node
+
+
+def _spend(node: Node, usage: Usage) -> None:
+    node.visits[-1].usage += usage
+    above: Node | None = node
+    while above:
+        above.usage += usage
+        above = above.parent
+
+
+def _brief(call: ToolCall) -> str:
+    """A call's name and its first argument, which is usually the path or the command."""
+    first = next(iter(json.loads(call.arguments).values()), "")
+    return line(f"{call.name} {first if isinstance(first, str) else ''}", 120)
