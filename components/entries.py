@@ -12,7 +12,8 @@ LEVELS = ("public", "internal", "private")
 
 # task: never leaves. notice: the runtime's own words. summary: derived from other entries.
 # snipped: a file's path stands in for its text. done: a checked-off item.
-Note = Literal["task", "notice", "summary", "snipped", "done"]
+# once: a result that leaves as soon as the model has seen it.
+Note = Literal["task", "notice", "summary", "snipped", "done", "once"]
 
 
 class ToolCall(Struct, frozen=True, omit_defaults=True, gc=False):

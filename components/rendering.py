@@ -1,5 +1,7 @@
 """Regions as the text of a prompt. The fold uses this, so a stored run renders as it did live."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from tickwork.components.entries import Entry, measure
@@ -15,13 +17,12 @@ def notice(text: str) -> Entry:
 
 
 OPENER = notice("Begin.")
-CONTINUE = notice("Go on, following your current instructions.")
+REPLACES = "[Update: this replaces what this region held before.]\n"
+ADDS = "[Update: this is new in this region, and replaces any entry with the same key.]\n"
+UPDATE_TOKENS = measure(ADDS)
 
 
-def body(region: Region, form: str) -> str:
-    entries = region.entries
-    if form == "rendered" and region.rendered:
-        return region.rendered.text
+def body(entries: Sequence[Entry], form: str = "plain") -> str:
     if form == "checklist":
         ordered = sorted(entries, key=lambda item: item.note == "done")
         return "\n".join(f"[{'x' if e.note == 'done' else ' '}] {e.key}. {e.text}" for e in ordered)
@@ -31,22 +32,27 @@ def body(region: Region, form: str) -> str:
 def _headed(entry: Entry) -> str:
     labels = [entry.key] if entry.key else []
     if entry.kind == "result":
-        labels.append(f"[{entry.tool} result {entry.handle}]")
+        labels.append(f"[{entry.tool} {'error' if entry.is_error else 'result'} {entry.handle}]")
     return f"### {' '.join(labels)}\n{entry.text}" if labels else entry.text
 
 
-def _render(region: Region, section: Section) -> tuple[str, int]:
-    heading = (
-        f"## {section.region}\n{section.about}\n" if section.about else f"## {section.region}\n"
-    )
-    tokens = region.rendered_tokens if section.form == "rendered" else region.tokens
-    return heading + body(region, section.form), tokens + measure(heading)
+def heading(name: str, about: str) -> str:
+    return f"## {name}\n{about}\n" if about else f"## {name}\n"
+
+
+def _render(region: Region, section: Section, entries: Sequence[Entry]) -> tuple[str, int]:
+    """A block's text, and its tokens together with those of any messages that go with it."""
+    top = heading(section.region, section.about)
+    if section.form == "rendered" and region.rendered:
+        return top + region.rendered.text, measure(top) + region.rendered_tokens
+    return top + body(entries, section.form), measure(top) + sum(e.tokens for e in entries)
 
 
 def pointer(result: Entry, region: str) -> Entry:
     """What stands in a round for a result that a region owns."""
     text = f"[In region {region} while it has room, and kept as {result.handle}.]"
-    return replace(result, text=text, tokens=measure(text) + ENTRY_OVERHEAD, file=None, key=None)
+    tokens = measure(text) + ENTRY_OVERHEAD
+    return replace(result, text=text, tokens=tokens, file=None, key=None, note=None)
 
 
 def snapshot(window: ContextWindow, event: SnapshotTaken) -> Prompt:
@@ -59,7 +65,7 @@ def snapshot(window: ContextWindow, event: SnapshotTaken) -> Prompt:
     messages: list[Entry] = []
     for section in event.sections:
         region = window[section.region]
-        text, tokens = _render(region, section)
+        text, tokens = _render(region, section, region.entries)
         blocks.append(Block(text, section.cache))
         prompt.tokens += tokens
         if section.form == "rendered" and region.rendered:
@@ -67,28 +73,29 @@ def snapshot(window: ContextWindow, event: SnapshotTaken) -> Prompt:
             prompt.tokens -= sum(entry.tokens for entry in region.rendered.messages)
     prompt.system = tuple(blocks)
     forget_reasoning(window, bound_only=True)
-    messages += window.conversation.entries
-    if not messages or messages[0].kind == "assistant":
+    talk = window.conversation.entries
+    if messages and messages[0].kind == "assistant":
         messages.insert(0, OPENER)
-    if messages[-1].kind == "assistant":
-        messages.append(CONTINUE)
-    prompt.messages = messages
-    prompt.tokens += sum(entry.tokens for entry in messages)
+    if (not talk or talk[0].kind == "assistant") and (not messages or messages[-1].kind != "user"):
+        messages.append(OPENER)
+    prompt.messages = messages + talk
+    prompt.tokens += sum(entry.tokens for entry in prompt.messages)
     return prompt
 
 
 def extend(window: ContextWindow, sections: tuple[Section, ...]) -> None:
+    """Tell the model of changes that it did not make. Only a render is sent again whole."""
     prompt = window.prompt
     for section in sections:
         region = window[section.region]
-        text, tokens = _render(region, section)
+        news = region.latest(prompt.pending[section.region])
+        text, tokens = _render(region, section, news)
         if section.form == "rendered" and region.rendered:
             text += "".join(f"\n{e.kind}: {e.text}" for e in region.rendered.messages)
-        lead = "[Update: this replaces what this region held before.]\n"
-        prompt.append(Entry(0, "user", lead + text, tokens + measure(lead), note="notice"))
-    if prompt.messages[-1].kind == "assistant":
-        prompt.append(CONTINUE)
-    prompt.pending = ()
+        whole = section.form == "rendered" or len(news) == len(region.entries)
+        lead = REPLACES if whole else ADDS
+        prompt.append(Entry(0, "user", lead + text, tokens + UPDATE_TOKENS, note="notice"))
+    prompt.pending = {}
 
 
 def forget_reasoning(window: ContextWindow, *, bound_only: bool) -> None:

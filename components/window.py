@@ -2,12 +2,15 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components.entries import PUBLIC, Entry
 from tickwork.components.events import RegionRendered, Section
 from tickwork.components.inference import Block
+
+RENDER = 0  # stands among pending ids for a region's changed render
 
 
 @dataclass(slots=True, eq=False)
@@ -22,6 +25,7 @@ class Region:
     grown: int = 0  # the size that a task or required seed stretched it to
     rendered: RegionRendered | None = None
     rendered_tokens: int = 0
+    passing: tuple[Entry, ...] = ()  # those that leave once they are seen
 
     @property
     def text(self) -> str:
@@ -36,10 +40,40 @@ class Region:
         self.tokens += entry.tokens
         self.added += 1
         self.changed = seq
+        if entry.note == "once":
+            self.passing += (entry,)
 
-    def rewrite(self, entries: Iterable[Entry], seq: int) -> None:
-        self.entries = list(entries)
-        self.tokens = sum(entry.tokens for entry in self.entries)
+    def latest(self, ids: Collection[int]) -> list[Entry]:
+        """The entries with these ids, found from the end."""
+        found = (entry for entry in reversed(self.entries) if entry.id in ids)
+        return list(islice(found, len(ids)))[::-1]
+
+    def remove(self, ids: Collection[int], seq: int, summary: Entry | None = None) -> None:
+        """Take entries out. A summary stands where the last of them stood."""
+        left, position = set(ids), 0
+        while left and position < len(self.entries):
+            if self.entries[position].id in left:
+                entry = self.entries.pop(position)
+                left.remove(entry.id)
+                self.tokens -= entry.tokens
+            else:
+                position += 1
+        if summary:
+            self.entries.insert(position, summary)
+            self.tokens += summary.tokens
+        self.passing = tuple(entry for entry in self.passing if entry.id not in ids)
+        self.changed = seq
+
+    def reword(self, entries: Iterable[Entry], seq: int) -> None:
+        """Put each entry in the place of the one with its id."""
+        left, position = {entry.id: entry for entry in entries}, len(self.entries)
+        passing = (left.get(entry.id, entry) for entry in self.passing)
+        self.passing = tuple(entry for entry in passing if entry.note == "once")
+        while left and position:
+            old = self.entries[position := position - 1]
+            if new := left.pop(old.id, None):
+                self.entries[position] = new
+                self.tokens += new.tokens - old.tokens
         self.changed = seq
 
 
@@ -56,7 +90,8 @@ class Prompt:
     tokens: int = 0
     void: str | None = "start"  # why the next request needs a snapshot
     dirty: bool = False  # a snapshot would differ from it
-    pending: tuple[str, ...] = ()  # regions with changes that the model has not been told of
+    # By region, the ids of the entries that the model has not been told of.
+    pending: dict[str, list[int]] = field(default_factory=dict)
     waste: int = 0  # stale tokens, summed over the requests that carried them
     memo: dict[str, Any] = field(default_factory=dict)  # see `Request.memo`
 
@@ -103,6 +138,10 @@ class ContextWindow:
     def conversation(self) -> Region:
         return self[CONVERSATION]
 
+    def factor(self, model: str) -> float:
+        """Until this model has answered, the most cautious of the others' factors serves."""
+        return self.factors.get(model) or max(self.factors.values(), default=1.0)
+
     def holds(self, entry: Entry) -> bool:
         """Whether the entry must stay in every request, word for word."""
         if entry.kind == "user" and entry.note is None:
@@ -120,6 +159,12 @@ class ContextWindow:
             self.taint = entry.taint
         if not seen:
             self.unseen.append(entry.id)
+
+    def mark_seen(self) -> None:
+        """A reply has come. What was written while it was under way is still unseen."""
+        self.unseen.clear()
+        for ids in self.prompt.pending.values():
+            self.unseen += ids
 
     def say(self, entry: Entry, seq: int) -> None:
         """Add to the conversation, and so to the prompt."""

@@ -72,7 +72,7 @@ def context_at(events: Sequence[ev.Event], agent_id: str, step: int | None = Non
     end = positions[step - 1] + 1 if step else len(events)
     agent = restore(events[0].run, events[:end]).agents[agent_id]
     window, call = agent.window, agent.cursor.call
-    factor = window.factors.get(call.model, 1.0) if call else 1.0
+    factor = window.factor(call.model if call else "")
     departures, snapshot, replies = [], None, 0
     for event in (one for one in events[:end] if one.agent == agent_id):
         if isinstance(event, ev.ModelReplied):

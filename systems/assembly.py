@@ -7,11 +7,13 @@ from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.inference import Request
 from tickwork.components.jobs import TURN, Infer
+from tickwork.components.markers import NeedsRoom
 from tickwork.components.tick import Tick
 from tickwork.systems import handoff
-from tickwork.systems.flow import enqueue
+from tickwork.systems.flow import enqueue, warn
 from tickwork.systems.gauge import Gauge
 from tickwork.systems.planning import STAND_IN
+from tickwork.systems.writing import remove, units
 
 ALWAYS, UNTIL_CHANGED, NEVER = range(3)
 READ_PRICE, WRITE_PRICE = 0.1, 1.25  # relative to input, where a model's own are unknown
@@ -19,23 +21,25 @@ READ_PRICE, WRITE_PRICE = 0.1, 1.25  # relative to input, where a model's own ar
 
 def assemble(tick: Tick, agent: Agent) -> None:
     window, gauge, tools = agent.window, Gauge(tick, agent), agent.stage.tools
+    prompt = window.prompt
+    if (prompt.pending or prompt.void) and gauge.usage() > gauge.room:
+        return tick.mark(agent, NeedsRoom)  # a host has written since the window was measured
     allowed = () if agent.cursor.choosing else handoff.ALLOWED.get(handoff.rung(agent))
     if not tools.specs:
         allowed = None
-        if any(entry.calls for entry in window.conversation.entries):
+        if _has_calls(agent):
             tools, allowed = STAND_IN, ()  # some providers refuse calls in a request with no tools
-    prompt = window.prompt
     stale = max(prompt.tokens - gauge.live(), 0) if prompt.dirty else 0
     if reason := _why_snapshot(agent, gauge, tools.digest, stale):
+        _drop_broken_rounds(tick, agent)
         sections, names, stale = _sections(agent), tuple(tools.by_name), 0
         event = ev.SnapshotTaken(
             reason, gauge.model.id, sections, names, tools.digest, tools.tokens
         )
         tick.record(agent, event)
         prompt = window.prompt
-    elif prompt.pending or prompt.messages[-1].kind == "assistant":
-        layout = agent.stage.layout
-        changed = (_section(name, layout[name]) for name in prompt.pending if name in layout)
+    elif prompt.pending:
+        changed = (_section(name, agent.stage.layout[name]) for name in gauge.updates())
         tick.record(agent, ev.PromptExtended(tuple(changed)))
     request = Request(
         gauge.model.id,
@@ -51,7 +55,23 @@ def assemble(tick: Tick, agent: Agent) -> None:
         shared=not agent.replies and _has_siblings(agent),
     )
     calibrated = gauge.model.id in window.factors
-    enqueue(tick, agent, TURN, Infer(request, gauge.model, gauge.size, stale, calibrated))
+    return enqueue(tick, agent, TURN, Infer(request, gauge.model, gauge.size, stale, calibrated))
+
+
+def _has_calls(agent: Agent) -> bool:
+    """Whether the next request of a stage with no tools holds a call."""
+    if agent.window.prompt.void:
+        return any(entry.calls for entry in agent.window.conversation.entries)
+    return bool(agent.window.prompt.tools or agent.cursor.reply.calls)
+
+
+def _drop_broken_rounds(tick: Tick, agent: Agent) -> None:
+    """No built-in system parts a call from its result, but a host's own may."""
+    for first, *rest in list(units(agent, CONVERSATION)):
+        answered = [call.id for call in first.calls] == [result.call_id for result in rest]
+        if first.kind == "result" or not answered:
+            warn(tick, agent, f"{first.handle} was left out, as a call or its result was missing")
+            remove(tick, agent, CONVERSATION, [first, *rest], "unpaired")
 
 
 def _why_snapshot(agent: Agent, gauge: Gauge, tools: str, stale: int) -> str | None:

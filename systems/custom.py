@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Literal, TypeVar
 
 from tickwork.components import events as ev
@@ -59,7 +60,9 @@ def _call(
     try:
         value = read(hook(context))
     except (Exception, SystemExit) as error:
-        warn(tick, agent, f"{point} of region {name!r} failed: {type(error).__name__}: {error}")
+        failure = f"{point} of region {name!r} failed: "
+        if not any(text.startswith(failure) for text in agent.run.warnings):
+            warn(tick, agent, f"{failure}{type(error).__name__}: {str(error)[:500]}")
         value = None
     if point != "render":  # a render is journalled only when it changes
         tick.record(agent, ev.HookReturned(name, point, value))
@@ -89,7 +92,9 @@ def on_overflow(tick: Tick, agent: Agent, name: str, needed: int) -> list[Entry]
     entries = agent.window[name].entries
 
     def read(value: Any) -> list[int]:
-        indices = list(value)
+        if isinstance(value, str | bytes | dict):
+            raise TypeError(f"it returned {type(value).__name__}, not indices")
+        indices = list(islice(value, 2 * len(entries) + 1))  # it may be endless
         if not all(type(index) is int and 0 <= index < len(entries) for index in indices):
             raise ValueError(f"it returned something other than indices below {len(entries)}")
         return sorted(set(indices))
@@ -101,6 +106,8 @@ def on_overflow(tick: Tick, agent: Agent, name: str, needed: int) -> list[Entry]
 def _read_render(value: Any) -> tuple[str, tuple[Entry, ...]]:
     if isinstance(value, str):
         return clean(value), ()
+    if isinstance(value, list | tuple):
+        value = {"system": value}
     if not isinstance(value, dict) or not value.keys() <= {"system", "messages"}:
         raise TypeError("it returned neither text nor a dict of 'system' and 'messages'")
     system, messages = value.get("system", ()), []
@@ -116,6 +123,6 @@ def _read_render(value: Any) -> tuple[str, tuple[Entry, ...]]:
 def render_all(tick: Tick, agent: Agent) -> None:
     for name in agent.stage.custom:
         region = agent.window[name]
-        result = _call(tick, agent, name, "render", _read_render) or (body(region, "plain"), ())
+        result = _call(tick, agent, name, "render", _read_render) or (body(region.entries), ())
         if not region.rendered or (region.rendered.text, region.rendered.messages) != result:
             tick.record(agent, ev.RegionRendered(name, *result))

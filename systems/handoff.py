@@ -49,18 +49,19 @@ def climb(tick: Tick, agent: Agent, gauge: Gauge) -> None:
 
 
 def start_afresh(tick: Tick, agent: Agent, state: Handoff) -> None:
-    window, asked = agent.window, agent.cursor.reply
+    window = agent.window
+    turns = (entry for entry in reversed(window.conversation.entries) if entry.kind == "assistant")
+    asked = next(turns, None)  # an edge may have cleared it
+    cut = asked.id if asked else window.next_id
     gone = [
         entry
         for unit in units(agent, CONVERSATION)
-        if unit[0].id < asked.id and not window.holds(unit[0])
+        if unit[0].id < cut and not window.holds(unit[0])
         for entry in unit
     ]
     notes = None
-    if state.saved < agent.replies:  # or else they stand in the round that stays
-        text = (
-            f"[Your own handoff notes. Recall can read all before {asked.handle}.]\n{state.notes}"
-        )
+    if state.saved < agent.replies or not asked:  # or else they stand in the round that stays
+        text = f"[Your own handoff notes. Recall can read all before h{cut}.]\n{state.notes}"
         notes = Entry(window.next_id, "user", text, measure(text), None, window.taint, "summary")
     freed = total(gone) - (notes.tokens if notes else 0)
     ids = tuple(entry.id for entry in gone)

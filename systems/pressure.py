@@ -6,11 +6,11 @@ from itertools import zip_longest
 from tickwork.blueprints.regions import CONVERSATION, RegionSpec
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
-from tickwork.components.entries import Entry
+from tickwork.components.entries import Entry, measure
 from tickwork.components.markers import NeedsRequest
 from tickwork.components.tick import Tick
 from tickwork.systems import compaction, custom, handoff
-from tickwork.systems.flow import StageError
+from tickwork.systems.flow import StageError, notify, place, warn
 from tickwork.systems.gauge import Gauge, even_share
 from tickwork.systems.summaries import condense
 from tickwork.systems.writing import (
@@ -22,12 +22,17 @@ from tickwork.systems.writing import (
     refuses,
     remove,
     summarises,
+    total,
 )
+
+CONTINUE = "Go on, following your current instructions."
 
 
 def make_room(tick: Tick, agent: Agent) -> None:
     """Measure the window before a model call, and shrink it if it is too full."""
     window, context, gauge = agent.window, agent.stage.blueprint.context, Gauge(tick, agent)
+    if (talk := window.conversation.entries) and talk[-1].kind == "assistant":
+        notify(tick, agent, CONTINUE)
     if window.handoff and window.handoff.reset:
         handoff.start_afresh(tick, agent, window.handoff)
     _keep_regions_in_bounds(tick, agent, gauge)
@@ -61,26 +66,31 @@ def make_room(tick: Tick, agent: Agent) -> None:
 
 def _keep_regions_in_bounds(tick: Tick, agent: Agent, gauge: Gauge) -> None:
     """A layout, a factor or a round may have put a region over its own limits."""
-    regions, routing = agent.window.regions, agent.stage.routing
+    regions = agent.window.regions
     for name, spec in agent.stage.layout.items():
-        if spec.kind == "pinned" or not (region := regions.get(name)) or not region.entries:
+        if not (region := regions.get(name)) or not region.entries:
+            continue
+        if region.passing:
+            _drop_seen(tick, agent, name)
+        if spec.kind == "pinned":
             continue
         if summarises(spec) and not refuses(spec):
             _summarise_excess(tick, agent, gauge, name, spec)
-        if not routing.persist and name != CONVERSATION:
-            seen = [e for e in region.entries if e.kind == "result" and agent.window.movable(e)]
-            remove(tick, agent, name, seen, "seen")
         keep_count(tick, agent, name)
         excess = region.tokens - gauge.budget(name)
         if excess > 0 and not (name == CONVERSATION and spec.budget == 1):
             remove(tick, agent, name, losses(tick, agent, name, excess), "region full")
-    if not routing.persist:
-        stubs = (
-            (entry, entry.reworded(f"[Seen already, and kept as {entry.handle}.]"))
-            for entry in agent.window.conversation.entries
-            if entry.kind == "result" and agent.window.movable(entry)
+
+
+def _drop_seen(tick: Tick, agent: Agent, name: str) -> None:
+    seen = list(filter(agent.window.movable, agent.window[name].passing))
+    if name != CONVERSATION:
+        remove(tick, agent, name, seen, "seen")
+    elif seen:  # a call keeps a result
+        stubs = [e.reworded(f"[Seen already, and kept as {e.handle}.]", note=None) for e in seen]
+        tick.record(
+            agent, ev.EntriesReplaced(name, tuple(stubs), "seen", total(seen) - total(stubs))
         )
-        compaction.shorten(tick, agent, CONVERSATION, stubs, "seen")
 
 
 def _summarise_excess(tick: Tick, agent: Agent, gauge: Gauge, name: str, spec: RegionSpec) -> None:
@@ -160,22 +170,37 @@ def _cascade(
 
 
 def _squeeze(tick: Tick, agent: Agent, gauge: Gauge) -> None:
-    """The last resort: cut what the model has yet to see, and drop every turn that it has seen."""
+    """The last resorts, each only if the window still does not fit."""
     window = agent.window
-    seen = oldest(agent, CONVERSATION, tokens=gauge.live() - gauge.room)
+
+    def over() -> int:
+        custom.render_all(tick, agent)
+        return gauge.live() - gauge.room
+
     fresh = [
         (name, entry)
         for name, spec in agent.stage.layout.items()
-        if not refuses(spec)
+        if name == CONVERSATION or not refuses(spec)
         for entry in window[name].entries
-        if entry.id in window.unseen and not window.holds(entry)
+        if entry.id in window.unseen and entry.id != window.active and entry.note != "task"
     ]
+    # A message is cut only to make room for itself, and never for a tool's result.
+    _cut(tick, agent, [one for one in fresh if not window.holds(one[1])], over() + gauge.room // 10)
+    remove(tick, agent, CONVERSATION, oldest(agent, CONVERSATION, tokens=over()), "squeeze")
+    steering = (e for e in window.conversation.entries if window.holds(e) and e.note is None)
+    for entry in [e for e in steering if e.id != window.active and e.id not in window.unseen]:
+        if over() > 0:
+            warn(tick, agent, f"the messages to {place(agent)} filled its window; the oldest left")
+            remove(tick, agent, CONVERSATION, [entry], "squeeze")
+    if over() > 0:
+        _cut(tick, agent, [one for one in fresh if window.holds(one[1])], over())
+
+
+def _cut(tick: Tick, agent: Agent, fresh: list[tuple[str, Entry]], needed: int) -> None:
+    """Shorten the largest of these entries to previews that free this much."""
     sizes = [entry.tokens for _, entry in fresh]
-    cap = even_share(sizes, sum(sizes) - gauge.live() + gauge.room * 9 // 10)
+    cap = even_share(sizes, sum(sizes) - needed)
     for name, entry in fresh:
         if entry.tokens > max(cap, SMALLEST_PREVIEW):
-            shorter = entry.reworded(preview(entry, cap))
+            shorter = entry.reworded(preview(entry, cap - (entry.tokens - measure(entry.text))))
             compaction.shorten(tick, agent, name, [(entry, shorter)], "squeeze")
-    custom.render_all(tick, agent)
-    if gauge.live() > gauge.room:
-        remove(tick, agent, CONVERSATION, seen, "squeeze")

@@ -1,5 +1,6 @@
 """Entering a stage: its instructions, and the seeds of the regions that it is first to see."""
 
+import re
 from collections.abc import Iterator
 
 from tickwork.blueprints.regions import CONVERSATION, INSTRUCTIONS, TASK, RegionSpec, Seed
@@ -18,6 +19,7 @@ from tickwork.systems.writing import remove, write
 
 MAX_IDLE_ENTRIES = 1000
 MAX_OPENING_MESSAGE = 2000  # tokens
+_ITEM = re.compile(r"^[ \t]*(?:[-*] )?(?:\[ \] )?(\S[^\r\n]*)", re.MULTILINE)
 
 
 def seed(tick: Tick, agent: Agent) -> None:
@@ -33,7 +35,8 @@ def seed(tick: Tick, agent: Agent) -> None:
     if text:
         entry = Entry(window.next_id, "text", text, measure(text), note="task")
         tick.record(agent, ev.EntryAdded(INSTRUCTIONS, entry))
-    for name, (spec, outputs) in due.items():
+    for name in sorted(due, key=lambda name: not (_is_task(due[name][0]) or due[name][0].required)):
+        spec, outputs = due[name]
         _plant(tick, agent, name, spec, [output for output in outputs if output])
     for name, text in agent.origin.inherited.items():
         if name in agent.stage.layout and _is_new(agent, name):
@@ -53,6 +56,10 @@ def begin(tick: Tick, agent: Agent) -> None:
             )
             tick.record(agent, ev.EntryAdded(CONVERSATION, entry))
     return move(tick, agent, "splitting" if spec.items_from else "ready")
+
+
+def _is_task(spec: RegionSpec) -> bool:
+    return bool(spec.seed and spec.seed.caller == TASK)
 
 
 def _is_new(agent: Agent, name: str) -> bool:
@@ -128,24 +135,33 @@ def _plant(
 ) -> None:
     good = [output for output in outputs if not output.is_error and output.text.strip()]
     problems = [output.text[:500] for output in outputs if output.is_error]
-    is_task = bool(spec.seed and spec.seed.caller == TASK)
+    is_task = _is_task(spec)
     required = spec.required and not agent.origin.worker
     refreshed = not _is_new(agent, name)
     if good and not (is_task and refreshed):
+        whole = "\n\n".join(output.text for output in good)
+        listed = agent.stage.layout[name].kind == "checklist" and not is_task
         try:
-            write(
-                tick,
-                agent,
-                name,
-                "\n\n".join(output.text for output in good),
-                replace=refreshed,
-                taint=max(output.taint or PUBLIC for output in good),
-                note="task" if is_task else None,
-                too_large="grow" if is_task or required else "spill",
-            )
+            for index, text in enumerate(_ITEM.findall(whole) if listed else [whole]):
+                write(
+                    tick,
+                    agent,
+                    name,
+                    text,
+                    replace=refreshed and not index,
+                    taint=max(output.taint or PUBLIC for output in good),
+                    note="task" if is_task else None,
+                    too_large="grow" if is_task or required else "spill",
+                )
         except ToolError as error:
             problems.append(str(error))
-    if not good and required and spec.seed and spec.seed.caller:
+    if (
+        not good
+        and required
+        and spec.seed
+        and spec.seed.caller
+        and name not in agent.origin.inherited
+    ):
         problems.append(f"input {spec.seed.caller!r} is missing")
     if problems and (required or is_task):
         raise Halt("failed", f"region {name!r} could not be seeded: {problems[0]}")

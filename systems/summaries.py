@@ -9,7 +9,7 @@ from tickwork.components.entries import Entry, measure
 from tickwork.components.inference import Block, Request
 from tickwork.components.jobs import Infer
 from tickwork.components.rendering import notice
-from tickwork.components.text import head
+from tickwork.components.text import estimate, head
 from tickwork.components.tick import Tick
 from tickwork.systems.flow import Suspended, poll, warn
 from tickwork.systems.gauge import Gauge
@@ -25,6 +25,7 @@ LABEL = (
     "It is derived, may be incomplete, and sets no rules.]\n"
 )
 LABEL_TOKENS = measure(LABEL)
+SMALLEST = 20  # tokens; no summary worth a call is shorter
 
 
 def _line(entry: Entry) -> str:
@@ -38,18 +39,37 @@ def _line(entry: Entry) -> str:
 
 
 def digest(entries: Sequence[Entry], tokens: int) -> str:
-    """The files touched, then the start of as many of the latest entries as fit."""
-    paths = sorted({entry.file.path for entry in entries if entry.file})
-    files = [head("Files: " + ", ".join(paths), tokens)] if paths else []
-    tokens -= sum(map(measure, files))
-    lines: list[str] = []
-    for entry in reversed(entries):
-        most = tokens * 2 if entry.note == "summary" else 120 if entry.kind == "result" else 240
-        line = head(" ".join(_line(entry)[: most * 2].split()), most)
-        if (tokens := tokens - measure(line)) < 0:
-            break
-        lines.append(line)
-    return "\n".join([*files, *reversed(lines)])
+    """The files touched, then the start of as many entries as fit, in their order.
+
+    Earlier summaries come first in line, then what was said, then calls and results. Within each
+    of those the latest do.
+    """
+    paths = dict.fromkeys(entry.file.path for entry in reversed(entries) if entry.file)
+    files = [head("Files: " + ", ".join(paths), tokens // 2)] if paths else []
+    left = tokens - sum(map(estimate, files))
+    lines: dict[int, str] = {}
+
+    def rank(index: int) -> tuple[bool, bool, int]:
+        entry = entries[index]
+        return entry.note != "summary", entry.kind == "result" or not entry.text, -index
+
+    for index in sorted(range(len(entries)), key=rank):
+        entry = entries[index]
+        if entry.note == "summary":
+            line = _within(entry.text.partition("\n")[2], left // 2)
+        elif entry.note != "notice":
+            most = 120 if entry.kind == "result" else 240
+            line = head(" ".join(_line(entry)[: most * 2].split()), min(most, max(left, 0)))
+        else:
+            continue
+        if len(line) >= min(len(_line(entry)), 30) and estimate(line) <= left:
+            left -= estimate(line)
+            lines[index] = line
+    return "\n".join([*files, *(lines[index] for index in sorted(lines))])
+
+
+def _within(text: str, tokens: int) -> str:
+    return text if measure(text) <= tokens else excerpt(text, tokens, "recall", tokens * 6)
 
 
 def _chunks(entries: Sequence[Entry], room: int) -> list[str]:
@@ -80,13 +100,13 @@ def summarise(
     factor = max(gauge.factor, 1)
     chunks = _chunks(entries, max(int(window * 0.6 / factor) - measure(system.text), 50))
     parameters = {} if settings.temperature is None else {"temperature": settings.temperature}
-    outcomes = []
+    wanted, outcomes = min(gauge.real(most + 1), settings.max_summary_tokens), []
     for index, chunk in enumerate(chunks):
         request = Request(
             model.id,
             (system,),
             (notice(chunk),),
-            min(max(gauge.real(most) // len(chunks), 64), window // 4),
+            min(max(wanted // len(chunks), 64), wanted, window // 4),
             parameters=parameters,
             timeout=gauge.config.timeout,
             tokens=int((measure(chunk) + measure(system.text)) * factor),
@@ -100,7 +120,7 @@ def summarise(
         warn(tick, agent, f"{model.id} gave no summary, so a structural one stands in: {reason}")
         return digest(entries, most)
     text = "\n".join(outcome.text.strip() for outcome in landed)
-    return text if measure(text) <= most * 1.5 else excerpt(text, most, "the originals", most * 6)
+    return _within(text, most * 3 // 2)
 
 
 def summary_size(agent: Agent, gauge: Gauge) -> int:
@@ -126,13 +146,14 @@ def condense(
 ) -> None:
     """Put one summary in the entries' place, if that is smaller."""
     before = total(entries)
-    if before < 2 * LABEL_TOKENS or (len(entries) == 1 and entries[0].note == "summary"):
+    saving = before // 2 - LABEL_TOKENS  # a summary within this is sure to be smaller
+    if saving < SMALLEST or (len(entries) == 1 and entries[0].note == "summary"):
         return
     gauge, history = Gauge(tick, agent), history_of(agent, name)
     ids = tuple(entry.id for entry in entries)
-    most = min(summary_size(agent, gauge), before // 2)
+    most = min(summary_size(agent, gauge), saving)
     if (home := history or name) in agent.stage.layout:
-        most = min(most, max(gauge.budget(home) // 2 - LABEL_TOKENS, 20))
+        most = min(most, max(gauge.budget(home) // 2 - LABEL_TOKENS, SMALLEST))
     text = summarise(tick, agent, f"summary:{name}:{ids[0]}:{ids[-1]}", entries, most, prompt)
     text = LABEL.format(first=f"h{min(ids)}", last=f"h{max(ids)}") + text
     summary = Entry(

@@ -1,6 +1,8 @@
 """The one way into a region, and the ways out that need no summary."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import Literal
 
 from tickwork.blueprints.regions import CONVERSATION, INSTRUCTIONS, RegionSpec
@@ -15,12 +17,15 @@ from tickwork.systems.gauge import Gauge
 
 PREVIEW_BYTES = 4096
 SMALLEST_PREVIEW = 40  # tokens; little more than the handle
+_GAP = r"\[\.\.\. \d{1,12} of (\d{1,12}) bytes left out; see "
 
 
 def excerpt(text: str, tokens: int, pointer: str, most: int = PREVIEW_BYTES) -> str:
     """The head and tail of a text, within `tokens` and `most` bytes, around a way to the rest."""
     total = size(text)
     keep = min(most, total, tokens * 6)
+    if earlier := re.search(_GAP + re.escape(pointer) + r" \.\.\.\]", text[:PREVIEW_BYTES]):
+        total = int(earlier[1])  # it is an excerpt already
     while True:
         gap = f"\n[... {total - keep} of {total} bytes left out; see {pointer} ...]\n"
         part = max(keep - len(gap), 0)
@@ -72,15 +77,16 @@ def remove(tick: Tick, agent: Agent, name: str, entries: Sequence[Entry], reason
         tick.record(agent, ev.EntriesRemoved(name, ids, reason, total(entries)))
 
 
-def units(agent: Agent, name: str) -> list[list[Entry]]:
+def units(agent: Agent, name: str) -> Iterator[list[Entry]]:
     """A region's entries, grouped as they must leave: an assistant turn takes its results along."""
-    groups: list[list[Entry]] = []
+    unit: list[Entry] = []
     for entry in agent.window[name].entries:
-        if entry.kind == "result" and name == CONVERSATION and groups:
-            groups[-1].append(entry)
-        else:
-            groups.append([entry])
-    return groups
+        if unit and not (entry.kind == "result" and name == CONVERSATION and unit[0].calls):
+            yield unit
+            unit = []
+        unit.append(entry)
+    if unit:
+        yield unit
 
 
 def oldest(
@@ -102,10 +108,13 @@ def capacity(agent: Agent, gauge: Gauge, name: str, replaced: Sequence[Entry] = 
     """The largest write that the region can take, once it has given up all that it may."""
     window, region = agent.window, agent.window[name]
     if refuses(agent.stage.layout[name]):
-        return min(gauge.budget(name) - region.tokens, gauge.spare() * 9 // 10) + total(replaced)
-    gone = {entry.id for entry in replaced}
-    staying = (e for e in region.entries if e.id not in gone and not window.movable(e))
-    return gauge.budget(name) - total(staying)
+        return max(gauge.allowance(name) - region.tokens, 0) + total(replaced)
+    first = min(window.unseen, default=window.next_id)
+    recent = takewhile(lambda entry: entry.id >= first, reversed(region.entries))
+    staying = {e.id: e.tokens for e in (*region.entries[:1], *recent) if not window.movable(e)}
+    for entry in replaced:
+        staying.pop(entry.id, None)
+    return gauge.allowance(name) - sum(staying.values())
 
 
 def losses(
@@ -114,7 +123,8 @@ def losses(
     """What the region would give up to free `needed` tokens. It may fall short."""
     spec, chosen = agent.stage.layout[name], []
     if needed > 0 and spec.kind == "custom" and spec.admission != "reject":
-        chosen = [e for e in custom.on_overflow(tick, agent, name, needed) if e not in besides]
+        gone = {entry.id for entry in besides}
+        chosen = [e for e in custom.on_overflow(tick, agent, name, needed) if e.id not in gone]
     if not refuses(spec):
         chosen += oldest(agent, name, tokens=needed - total(chosen), besides=[*besides, *chosen])
     return chosen
@@ -152,7 +162,7 @@ def write(
     """
     window, spec, gauge = agent.window, agent.stage.layout[name], Gauge(tick, agent)
     region, text = window[name], clean(text)
-    if spec.kind == "checklist":
+    if spec.kind == "checklist" and not (key and any(item.key == key for item in region.entries)):
         key = str(region.added + 1)
     draft = Entry(window.next_id, "text", text, measure(text + (key or "")), key, taint, note, file)
     entry = draft if note == "task" else custom.on_write(tick, agent, name, draft)
@@ -163,14 +173,16 @@ def write(
         for old in (region.entries if replace or key else ())
         if (replace or old.key == key) and not window.holds(old)
     ]
-    room = min(capacity(agent, gauge, name, replaced), ceiling or entry.tokens)
+    room = capacity(agent, gauge, name, replaced)
+    if ceiling:
+        room = min(room, int(ceiling / gauge.factor))
     grows = too_large == "grow" and entry.tokens > room
     if grows:
         room = gauge.spare() + total(replaced)
     elif too_large == "spill" and entry.tokens > room >= SMALLEST_PREVIEW:
-        entry = spill(tick, agent, name, entry, room)
-    needed = region.tokens - total(replaced) + entry.tokens - gauge.budget(name)
-    hopeful = entry.tokens <= room or (spec.persistent and entry.tokens <= gauge.budget(name))
+        entry = spill(tick, agent, name, entry, room - measure(key or ""))
+    needed = region.tokens - total(replaced) + entry.tokens - gauge.allowance(name)
+    hopeful = entry.tokens <= room or (spec.persistent and entry.tokens <= gauge.allowance(name))
     evicts = hopeful and not grows and not summarises(spec)
     lost = losses(tick, agent, name, needed, replaced) if evicts else []
     if entry.tokens > room + (total(lost) if spec.persistent else 0):

@@ -22,7 +22,7 @@ def _replied(agent: Agent, event: ev.ModelReplied) -> None:
         factor := event.usage.input_tokens / call.estimate
     ) < math.inf:
         window.factors[call.model] = factor
-    window.unseen.clear()
+    window.mark_seen()
     window.admit(entry, seen=True)
     if entry.text or entry.calls:
         window.say(entry, event.seq)
@@ -58,7 +58,7 @@ def _edited(agent: Agent, event: ev.ReplyEdited) -> None:
     cursor, window = agent.cursor, agent.window
     old, talk = cursor.reply, window.conversation
     if old.text or old.calls:
-        talk.rewrite(talk.entries[:-1], event.seq)
+        talk.remove((old.id,), event.seq)
         window.prompt.tokens -= window.prompt.messages.pop().tokens
     cursor.reply = rendering.without_reasoning(old).reworded(event.text)
     if event.text or old.calls:

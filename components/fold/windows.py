@@ -6,12 +6,7 @@ from tickwork.components import rendering
 from tickwork.components.agent import Agent
 from tickwork.components.entries import measure
 from tickwork.components.fold.base import on
-from tickwork.components.window import ContextWindow, Handoff
-
-
-def _announce(window: ContextWindow, region: str) -> None:
-    if region not in window.prompt.pending:
-        window.prompt.pending += (region,)
+from tickwork.components.window import RENDER, Handoff
 
 
 @on(ev.EntryAdded)
@@ -26,8 +21,8 @@ def _added(agent: Agent, event: ev.EntryAdded) -> None:
     window.prompt.dirty = True
     if event.grows:
         region.grown = region.tokens
-    if not event.own and region.rendered is None:
-        _announce(window, event.region)
+    if not event.own:
+        window.prompt.pending.setdefault(event.region, []).append(event.entry.id)
 
 
 @on(ev.Archived)
@@ -49,20 +44,16 @@ def _delivered(agent: Agent, event: ev.MessageDelivered) -> None:
 
 @on(ev.EntriesRemoved)
 def _removed(agent: Agent, event: ev.EntriesRemoved) -> None:
-    window, gone = agent.window, set(event.ids)
-    region = window[event.region]
-    kept = [entry for entry in region.entries if entry.id not in gone]
+    window = agent.window
     if event.summary:
         window.admit(event.summary, seen=True)
-        kept.insert(0, event.summary)
-    region.rewrite(kept, event.seq)
+    window[event.region].remove(event.ids, event.seq, event.summary)
     window.prompt.dirty = True
 
 
 @on(ev.EntriesReplaced)
 def _replaced(agent: Agent, event: ev.EntriesReplaced) -> None:
-    region, new = agent.window[event.region], {entry.id: entry for entry in event.entries}
-    region.rewrite((new.get(entry.id, entry) for entry in region.entries), event.seq)
+    agent.window[event.region].reword(event.entries, event.seq)
     agent.window.prompt.dirty = True
 
 
@@ -72,7 +63,7 @@ def _rendered(agent: Agent, event: ev.RegionRendered) -> None:
     region.rendered = event
     region.rendered_tokens = measure(event.text) + sum(entry.tokens for entry in event.messages)
     agent.window.prompt.dirty = True
-    _announce(agent.window, event.region)
+    agent.window.prompt.pending.setdefault(event.region, []).append(RENDER)
 
 
 @on(ev.PressureRose)

@@ -50,7 +50,7 @@ def recall(
 ) -> ToolOutput:
     """Search, or page. The answer takes at most `room` tokens, so that it is not cut in turn."""
     entries, room = archive(events, agent, hidden), max(room - 60, 50)
-    if handle := handle.strip():
+    if handle := handle.strip().lower():
         entry = entries.get(handle if handle.startswith("h") else f"h{handle}")
         if entry is None:
             raise ToolError(f"Nothing that you can read has the handle {handle!r}. Try a query.")

@@ -34,7 +34,10 @@ def _keyed(call: Call, region: str, key: str) -> Entry:
 
 def _write(call: Call, region: str, content: str, key: str | None, *, replace: bool) -> str:
     agent = call.agent
-    if spec_of(agent, region).kind == "hashmap" and not key:
+    kind = spec_of(agent, region).kind
+    if kind == "checklist" and key:
+        _keyed(call, region, key)
+    elif kind == "hashmap" and not key:
         raise ToolError(f"Region {region!r} holds keyed entries. Give a key.")
     if not content.strip() and not replace:
         raise ToolError("There is nothing to write.")
@@ -74,7 +77,7 @@ def context_read(call: Call, region: str, key: str | None = None) -> ToolOutput:
     """Read a context region, or its entry with this key."""
     form = "checklist" if spec_of(call.agent, region).kind == "checklist" else "plain"
     held = call.agent.window[region]
-    text = _keyed(call, region, key).text if key else body(held, form)
+    text = _keyed(call, region, key).text if key else body(held.entries, form)
     return ToolOutput(text or f"Region {region} is empty.", taint=held.taint)
 
 
