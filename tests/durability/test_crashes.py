@@ -1,0 +1,129 @@
+import json
+import os
+import random
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from support.office import EFFECTS, OUTPUT, Office
+from tickwork import events as ev
+from tickwork.components.fold import restore
+from tickwork.runtime.recordings import file
+from tickwork.runtime.recordings.replay import replay
+from tickwork.runtime.results import info_of
+from tickwork.runtime.store.base import Write, decode, encode
+from tickwork.runtime.store.sqlite import SqliteStore
+
+
+def store_with(events, documents):
+    """The store that a process leaves if it dies with just these events committed."""
+
+    def opened():
+        store, run = SqliteStore(None), restore("r", events)
+        info, uses = encode(info_of(run)), tuple(documents)
+        write = Write("r", 0, run.seq, encode(events), run.status, info, True, (), uses)
+        assert store.commit([write], documents) == []
+        return store
+
+    return opened
+
+
+def effects(events):
+    """The effects that are known to be done, and those that had only been started."""
+    calls, done, started = {}, [], []
+    for event in events:
+        if isinstance(event, ev.ModelReplied):
+            calls[event.agent] = event.entry.calls
+        elif isinstance(event, ev.ToolStarted) and not event.read_only:
+            started.append(json.loads(calls[event.agent][event.index].arguments)["item"])
+        elif isinstance(event, ev.ToolFinished) and event.entry.tool in ("post", "publish"):
+            done.append(json.loads(calls[event.agent][event.index].arguments)["item"])
+    return done, [item for item in started if item not in done]
+
+
+def replies(events):
+    return sum(
+        isinstance(event, ev.ModelReplied) or bool(getattr(event, "usage", None))
+        for event in events
+    )
+
+
+async def whole_run(seed):
+    office = Office(seed)
+    async with office.world() as world:
+        assert (await office.finish(world)).output == OUTPUT
+        return file.read("whole", await (await world.get("r")).recording())
+
+
+async def test_the_scenario_has_all_that_it_is_meant_to():
+    events = (await whole_run(1)).events
+    reasons = {event.reason for event in events if isinstance(event, ev.EntriesRemoved)}
+    keys = {event.key.partition(":")[0] for event in events if isinstance(event, ev.JobFinished)}
+    points = {event.point for event in events if isinstance(event, ev.HookReturned)}
+    assert "handoff" in reasons
+    assert keys >= {"summary", "on_stage_enter"}
+    assert points == {"on_write", "on_overflow"}
+    assert {ev.FanOutMerged, ev.QuestionAnswered, ev.RegionRendered} <= set(map(type, events))
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TICKWORK_TEST_SEEDS", 1))))
+async def test_a_run_stopped_at_any_commit_ends_the_same_and_repeats_no_effect(seed):
+    whole, dice = await whole_run(seed), random.Random(seed)
+    events = whole.events
+    ends = [n for n in range(1, len(events)) if events[n].at != events[n - 1].at]
+    assert len(ends) > 50
+    for end in ends:
+        kept = decode(encode(events[:end]))
+        done, in_flight = effects(kept)
+        office = Office(dice.random(), done + [one for one in in_flight if dice.random() < 0.5])
+        async with office.world(store_with(kept, whole.documents)) as world:
+            result = await office.finish(world)
+            again = file.read("resumed", await (await world.get("r")).recording())
+        assert (result.status, result.output, result.warnings) == ("complete", OUTPUT, []), end
+        assert sorted(office.done) == EFFECTS, end
+        assert result.usage.calls == replies(kept) + len(office.model.requests), end
+        assert replay(again).result == result, end
+
+
+async def test_an_effect_starts_and_is_reported_only_once_that_is_on_disk(tmp_path):
+    late = []
+
+    def on_disk(what):
+        with closing(sqlite3.connect(tmp_path / "runs.db")) as db:
+            rows = db.execute("SELECT events FROM journal ORDER BY seq").fetchall()
+        done, started = effects([event for (data,) in rows for event in decode(data)])
+        if what != "model":
+            late.extend({what} - {*started})
+        else:
+            told = office.model.requests[-1].text
+            late.extend(one for one in EFFECTS if f"<posted {one}>" in told and one not in done)
+
+    office = Office(3, on_call=on_disk)
+    async with office.world(tmp_path / "runs.db") as world:
+        assert (await office.finish(world)).output == OUTPUT
+    assert late == []
+
+
+def test_a_run_whose_processes_are_killed_ends_the_same_and_repeats_no_effect(tmp_path):
+    ledger, recording, dice = tmp_path / "ledger", tmp_path / "r.jsonl", random.Random(7)
+    ledger.touch()
+    command = [sys.executable, "-m", "support.office", tmp_path / "runs.db", ledger, recording]
+    options = {"cwd": Path(__file__).parents[1], "stdout": subprocess.PIPE, "text": True}
+    for kill in range(4):
+        with subprocess.Popen([*command, str(kill)], **options) as process:
+            for _ in range(dice.randrange(3, 9)):
+                line = process.stdout.readline()
+            while kill % 2 and line == "model\n":  # between an effect and its result
+                line = process.stdout.readline()
+            process.kill()
+        assert line
+    last = subprocess.run([*command, "0"], check=True, **options)
+    assert last.stdout.splitlines()[-1] == OUTPUT
+    assert sorted(ledger.read_text().split()) == EFFECTS
+    played = replay(file.load(recording))
+    assert (played.difference, played.result.output) == (None, OUTPUT)
+    assert list((tmp_path / "runs.db-owners").iterdir()) == []
