@@ -44,6 +44,10 @@ def task_region(blueprint: Blueprint) -> str:
     return name
 
 
+def _first(blueprint: Blueprint, wanted: str) -> RegionSpec | None:
+    return next((region for _, name, region in declared(blueprint) if name == wanted), None)
+
+
 def layout(blueprint: Blueprint, stage: Stage) -> dict[str, RegionSpec]:
     own, hidden = stage.context, stage.context.hide if stage.context else ()
     inherits = own is None or "regions" not in own.model_fields_set
@@ -51,11 +55,11 @@ def layout(blueprint: Blueprint, stage: Stage) -> dict[str, RegionSpec]:
     regions = {name: region for name, region in shown.items() if name not in hidden}
     task = blueprint.task_region
     if task not in regions:
-        written = (region for _, name, region in declared(blueprint) if name == task)
-        regions = {
-            task: next(written, RegionSpec(kind="pinned", seed=Seed(caller=TASK))),
-            **regions,
-        }
+        implied = RegionSpec(kind="pinned", seed=Seed(caller=TASK))
+        regions = {task: _first(blueprint, task) or implied, **regions}
+    for name in (stage.results_region, *(one.document_region for one in stage.interaction_points)):
+        if name and name not in regions and (written := _first(blueprint, name)):
+            regions[name] = written  # the runtime writes to it in this stage
     routing = stage.tool_routing
     targets = {routing.default_region, *(route.region for route in routing.overrides.values())}
     for name, budget in IMPLIED_BUDGETS.items():

@@ -119,9 +119,11 @@ def _hidden_regions(blueprint: Blueprint) -> Iterator[Finding]:
     for name, stage in blueprint.stages.items():
         for key, region in regions_used(stage, ("stages", name)):
             # A fan-out's report is for the stages that follow it.
-            readers = [name, *blueprint.edges(name)] if key[-1] == "results_region" else [name]
+            later = [target for target, edge in blueprint.edges(name).items() if edge.normal]
+            readers = later if later and key[-1] == "results_region" else [name]
             if not any(region in blueprint.layout(reader) for reader in readers):
-                yield key, f"stage {name!r} cannot see region {region!r}; add it to its layout"
+                advice = "add it to its layout"
+                yield key, f"stage {readers[0]!r} cannot see region {region!r}; {advice}"
 
 
 def _budgets(blueprint: Blueprint, window: int | None) -> Iterator[Finding]:

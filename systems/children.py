@@ -11,7 +11,7 @@ from tickwork.components.agent import Agent
 from tickwork.components.jobs import Prepare
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolError
-from tickwork.systems.flow import need
+from tickwork.systems.flow import need, warn
 from tickwork.systems.gauge import Gauge
 from tickwork.systems.spending import check_headcount
 from tickwork.systems.summaries import summarise, summary_size
@@ -53,7 +53,10 @@ def spawn(tick: Tick, parent: Agent, event: ev.AgentSpawned, stage: str | None =
     if not event.worker:
         event.limits = limits_of(blueprint)
         for mapping in _mappings(parent.plan.blueprint, blueprint):
-            if text := _inherited(tick, parent, mapping):
+            if not any(mapping.to_region in blueprint.layout(name) for name in blueprint.stages):
+                lost = f"{event.blueprint} has no region {mapping.to_region!r}"
+                warn(tick, parent, f"a mapping of [[transforms]] was skipped, since {lost}")
+            elif text := _inherited(tick, parent, mapping):
                 earlier = event.inherited.get(mapping.to_region)
                 event.inherited[mapping.to_region] = f"{earlier}\n\n{text}" if earlier else text
     event.taint = parent.window.taint

@@ -1,0 +1,247 @@
+"""The bundled blueprints, each from start to end."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.programs import require
+from support.staging import last, offered, results, system, warned
+from support.worlds import StrictModel, steps, world_for
+from tickwork import Blueprint, ProviderError
+from tickwork.blueprints.library import catalog
+from tickwork.blueprints.lint import lint
+from tickwork.testing import call
+
+
+async def run_bundled(name, script, task="", inputs=None, *, config=None, **options):
+    model = StrictModel(script, window=32_768)
+    async with world_for(model, config) as world:
+        result = await (await world.spawn(name, task, inputs, **options)).result()
+    assert model.faults == []
+    return result, model.requests
+
+
+def submit(content):
+    return call("submit_output", content=content)
+
+
+@pytest.mark.parametrize("name", catalog())
+def test_each_is_clean_under_the_linter_and_has_its_paragraph(name):
+    assert lint(Blueprint.load(name), 32_768, code=False) == []
+    assert f"## `{name}`" in (Path(__file__).parents[2] / "docs/bundled.md").read_text("utf-8")
+
+
+async def test_coder_plans_waits_for_approval_and_mends_what_its_check_finds(tmp_path):
+    (tmp_path / "AGENTS.md").write_text("HOUSE RULE")
+    (tmp_path / "value").write_text("one")
+    check = call("shell", command="grep -x three value")
+
+    def script():
+        request = yield call("read_file", path="value")
+        assert "HOUSE RULE" in system(request)
+        assert not offered(request) & {"edit_file", "write_file", "shell"}
+        yield "PLAN-1"
+        yield call("ask_user_text", prompt="What should change?")
+        request = yield "PLAN-2"
+        assert "PLAN-2" in system(request)
+        for old, new, verdict in (("one", "two", "implement"), ("two", "three", "report")):
+            yield call("edit_file", path="value", old_str=old, new_str=new)
+            yield "Changed."
+            request = yield check
+            assert ("exit code 1" in last(request)) == (verdict == "implement")
+            yield "Checked."
+            yield verdict
+        yield submit("It is three now.")
+
+    async with world_for(model := StrictModel(steps(script()))) as world:
+        options = {"workdir": tmp_path, "allow": ["edit_file", "shell"]}
+        run = await world.spawn("coder", "Make it three.", **options)
+        for answer in ("Revise", "Keep it short", "yes"):
+            (question,) = (await run.result()).questions
+            assert (tmp_path / "value").read_text() == "one"
+            await run.answer(question.id, answer)
+        result = await run.result()
+    assert (model.faults, result.output, result.warnings) == ([], "It is three now.", [])
+    assert (tmp_path / "value").read_text() == "three"
+
+
+async def test_coder_makes_a_new_plan_when_it_is_stuck(tmp_path):
+    def script():
+        yield call("list_dir")
+        yield "OLD PLAN"
+        for _ in range(6):
+            request = yield call("edit_file", path="absent", old_str="a", new_str="b")
+        assert "edit_file 6 times" in system(request)
+        yield call("context_write", region="plan", content="NEW PLAN")
+        request = yield "Replanned."
+        assert "NEW PLAN" in system(request) and "OLD PLAN" not in system(request)
+        yield call("write_file", path="made", content="b")
+        yield "Done."
+        yield call("read_file", path="made")
+        yield "Fine."
+        yield "report"
+        yield submit("Made it.")
+
+    turn = steps(script())
+    options = {"workdir": tmp_path, "allow": ["*"], "unattended": True}
+    result, _ = await run_bundled(
+        "coder", lambda r: "A summary." if r.memo is None else turn(r), "Go.", **options
+    )
+    assert result.output == "Made it." and warned(result, "stuck edge")
+
+
+@pytest.fixture
+def git(tmp_path):
+    def run(*arguments):
+        settings = ("user.name=Test", "user.email=test@example.com", "commit.gpgsign=false")
+        command = [require("git"), *(part for one in settings for part in ("-c", one)), *arguments]
+        env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+        return subprocess.run(
+            command, cwd=tmp_path, env=env, check=True, capture_output=True
+        ).stdout.decode()
+
+    def commit(files):
+        for name, text in files.items():
+            (tmp_path / name).write_text(text, "utf-8")
+        run("add", ".")
+        run("commit", "-m", "A change")
+
+    run("init", "-b", "main")
+    commit({"old.py": "".join(f"line {n}\n" for n in range(1, 41)), "gone.sql": "-- x\n"})
+    run.commit = commit
+    return run
+
+
+def reviewing(request):
+    """Finds each added line that says BUG, and fails on a file that says POISON."""
+    task = system(request)
+    assert task.count("File: ") == 1
+    if "POISON" in task:
+        return ProviderError("unreadable")
+    found = re.findall(r"(\d+) \+BUG (\w+)", task)
+    keys = ("line", "severity", "problem", "fix")
+    findings = [dict(zip(keys, (int(n), level, "p", "f"), strict=True)) for n, level in found]
+    return submit({"findings": findings})
+
+
+def places(result):
+    return [(one["file"], one["line"]) for one in result.data["findings"]]
+
+
+async def test_reviewer_takes_sixty_files_unattended_and_stops_at_its_cost_limit(git, tmp_path):
+    git("checkout", "-b", "work")
+    git.commit({f"f{n:02}.py": "fine\n" * (n + 1) + "BUG low\n" for n in range(59)})
+    git.commit({"z.py": "BUG high\n"})
+    async with world_for(model := StrictModel(reviewing, window=32_768, price=10)) as world:
+        options = {"workdir": tmp_path, "unattended": True, "limits": {"max_cost_usd": 0.25}}
+        run = await world.spawn("reviewer", "MIND THE LOCKS", {"base": "main"}, **options)
+        paused = await run.result()
+        assert paused.status == "paused" and paused.usage.cost_usd <= 0.25
+        assert 0 < len(paused.children) < 60
+        await run.resume({"max_cost_usd": 2})
+        result = await run.result()
+    assert (result.status, result.warnings, model.faults) == ("complete", [], [])
+    assert places(result) == [("z.py", 1), *((f"f{n:02}.py", n + 2) for n in range(59))]
+    assert len(model.requests) == 60 and all("MIND THE LOCKS" in r.text for r in model.requests)
+
+
+async def test_reviewer_accounts_for_every_kind_of_change(git, tmp_path):
+    git("rm", "gone.sql")
+    changed = (tmp_path / "old.py").read_text().replace("line 30\n", "BUG high\n")
+    files = {"old.py": changed, "café menu.py": "++ x\nBUG medium", "bad.py": "POISON\n"}
+    long = "a line that is fine\n" * 2000 + "BUG low\n"
+    git.commit({**files, "long.py": long, "uv.lock": "BUG high\n", "logo.png": "\0"})
+    result, requests = await run_bundled("reviewer", reviewing, workdir=tmp_path)
+    assert places(result) == [("old.py", 30), ("café menu.py", 2), ("long.py", 2001)]
+    assert (result.data["files"], result.data["skipped"]) == (7, ["logo.png", "uv.lock"])
+    assert [one["file"] for one in result.data["unreviewed"]] == ["bad.py"]
+    assert warned(result, "bad.py") and any("File: gone.sql" in r.text for r in requests)
+    saved = "\ufeff" + git("show").replace("\n", "\r\n")
+    again, _ = await run_bundled("reviewer", reviewing, inputs={"diff": saved})
+    assert places(again) == places(result)
+
+
+async def test_reviewer_takes_uncommitted_work_else_the_branch(git, tmp_path):
+    git("checkout", "-b", "work")
+    git.commit({"a.py": "BUG low\n"})
+    git.commit({"b.py": "BUG low\n"})
+    result, _ = await run_bundled("reviewer", reviewing, workdir=tmp_path)
+    assert (result.data["compared"], len(places(result))) == ("changes since main", 2)
+    (tmp_path / "old.py").write_text("BUG low\n")
+    result, _ = await run_bundled("reviewer", reviewing, workdir=tmp_path)
+    assert (result.data["compared"], places(result)) == ("changes since HEAD", [("old.py", 1)])
+
+
+async def test_a_reviewer_that_keeps_reading_is_made_to_conclude(git, tmp_path):
+    def model(request):
+        more = call("read_file", path="old.py", offset=len(request.messages))
+        return more if "read_file" in offered(request) else reviewing(request)
+
+    git.commit({"a.py": "BUG low\n"})
+    result, requests = await run_bundled("reviewer", model, workdir=tmp_path)
+    assert (places(result), len(requests)) == ([("a.py", 1)], 7)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "said"),
+    [
+        ({"base": "nowhere"}, "nowhere"),
+        ({"base": "--output=a..b"}, "must be a branch"),
+        ({"diff": "Please review my code."}, "not a unified diff"),
+        ({"diff": "--- a\n+++ b\n@@ -0,0 +1 @@\n+POISON"}, "no file could be reviewed"),
+        ({}, "no change to review"),
+    ],
+)
+async def test_reviewer_never_passes_what_it_could_not_review(git, tmp_path, inputs, said):
+    result, _ = await run_bundled("reviewer", reviewing, inputs=inputs, workdir=tmp_path)
+    assert result.status == "failed" and said in result.error
+
+
+async def test_researcher_answers_from_what_its_workers_read(tmp_path):
+    (tmp_path / "tides.md").write_text("FACT-TIDES")
+
+    def model(request):
+        if "fan_out" in offered(request):
+            return call("fan_out", items=[{"id": n, "context": n} for n in ("tides.md", "web")])
+        if "submit_output" in offered(request):
+            return submit(system(request))
+        if results(request):
+            return last(request)
+        local = "tides.md" in system(request)
+        return call("read_file", path="tides.md") if local else call("web_search", query="tides")
+
+    options = {"workdir": tmp_path, "unattended": True}
+    result, _ = await run_bundled("researcher", model, "Why are there tides?", **options)
+    assert "### tides.md\nFACT-TIDES" in result.output
+    assert warned(result, "--allow web_search")
+
+
+async def test_chat_keeps_its_notes_through_a_talk_longer_than_the_window(tmp_path):
+    def model(request):
+        if last(request) == "I take my tea black.":
+            return call("context_write", region="notes", key="tea", content="NO MILK")
+        return "Noted."
+
+    async with world_for(scripted := StrictModel(model, window=8000)) as world:
+        run = await world.spawn("chat", workdir=tmp_path)
+        for text in ("I take my tea black.", *(f"{n} " + "chatter " * 400 for n in range(20))):
+            assert await run.ask(text) == "Noted."
+        assert (await run.result()).warnings == []
+    final = scripted.requests[-1]
+    assert scripted.faults == [] and "NO MILK" in system(final)
+    assert "I take my tea black." not in [entry.text for entry in final.messages]
+
+
+async def test_log_triage_reports_what_its_workers_counted(tmp_path):
+    (tmp_path / "app.log").write_text("INFO up\n" + "ERROR disk full\n" * 7)
+
+    def model(request):
+        if "submit_output" in offered(request):
+            return submit(system(request))
+        return last(request) if results(request) else call("count_messages", path="app.log")
+
+    result, _ = await run_bundled("log-triage", model, workdir=tmp_path)
+    assert re.search(r"### app.log\n(?s:.*)\b7\b.*disk full", result.output)
