@@ -33,7 +33,7 @@ _KIND_KEYS = {
 _WORKER_KEYS = ("worker_stage", "worker_agent", "worker_query")
 _FAN_OUT_KEYS = (
     *_WORKER_KEYS,
-    *("split_prompt", "merge_stage", "results_region"),
+    *("split_prompt", "merge_stage", "results_region", "distribute"),
     *("max_workers", "max_items", "max_attempts", "on_worker_failure", "items_from"),
 )
 _STUCK_KEYS = tuple(name for name in Edge.model_fields if name.startswith("stuck_after"))

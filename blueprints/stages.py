@@ -218,6 +218,7 @@ class Stage(Overridable):
     max_attempts: Count = 3
     on_worker_failure: Annotated[Literal["continue", "fail_all"], AnyCase] = "continue"
     items_from: ItemsFrom | None = None
+    distribute: bool = False
 
     @model_validator(mode="before")
     @classmethod

@@ -15,6 +15,7 @@ from tickwork.components.events import (
     Question,
     Status,
     Step,
+    Submitted,
     ToolFinished,
 )
 from tickwork.components.inference import Usage
@@ -48,6 +49,27 @@ class FanOut:
     workers: list["Agent"] = field(default_factory=list)  # in item order
     running: int = 0
     failed: "Agent | None" = None  # the first to fail
+
+
+@dataclass(slots=True, eq=False)
+class Part:
+    """Some workers of a distributed fan-out, and the last that was heard of their run."""
+
+    workers: list["Agent"] = field(default_factory=list)
+    launched: bool = False
+    status: Status = "running"
+    reason: str | None = None
+    read: float = 0.0
+    finished: tuple[str, ...] = ()
+
+    @property
+    def open(self) -> bool:
+        return self.status in ("running", "waiting", "paused")
+
+    def stir(self) -> None:
+        """It has something to obey, and will report again."""
+        if self.open:
+            self.status = "running"
 
 
 @dataclass(slots=True, eq=False)
@@ -146,7 +168,7 @@ class Agent:
         agent: Agent | None = self
         while agent is not None and agent.paused is None:
             agent = agent.parent
-        return agent is not None or self.run.held
+        return agent is not None or self.run.held or self.origin.part > 0
 
     def tree(self) -> Iterator["Agent"]:
         """This agent and its descendants, parents first."""
@@ -177,6 +199,9 @@ class RunState:
     approved: tuple[str, ...] = ()  # tools that a person allowed for the rest of the run
     file_taints: dict[str, int] = field(default_factory=dict)
     barrier: int = 0  # no job may start before the journal is durable up to here
+    submitted: Submitted | None = None
+    parts: dict[int, Part] = field(default_factory=dict)
+    relayed: int = 0
 
     plans: dict[str, Plan] = field(default_factory=dict)
     batch: Budget | None = None

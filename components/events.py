@@ -168,6 +168,8 @@ class AgentSpawned(Event):
     inherited: dict[str, str] = {}
     limits: dict[str, float] = {}
     taint: int = 0
+    part: int = 0  # it does its work in another run: this part of a distributed fan-out
+    stand_in: bool = False  # in such a part, it only holds the place of a worker's ancestor
 
 
 class AgentEnded(Event):
@@ -211,6 +213,45 @@ class JobFinished(Event):
     key: str
     output: ToolOutput
     usage: Usage | None = None
+
+
+# On a cluster
+
+
+class Submitted(Event):
+    """Only the workers of this task queue run it."""
+
+    queue: str
+    tree: str  # a name that it shares with its parts alone
+    batch: str = ""  # the account of its batch's limits
+    filled: bool = False  # its workdir had files in it
+    parent: str = ""  # the run that it is a part of, which gave it the rest of these
+    elapsed: float = 0.0
+    approved: tuple[str, ...] = ()
+    file_taints: dict[str, int] = {}
+
+
+class Relayed(Event):
+    """These parts exist, and have been told what this run's events up to `upto` ask of them."""
+
+    upto: int
+    parts: tuple[int, ...]
+
+
+class Reported(Event):
+    """How a part stood at its event of the time `read`. The maps of workers are by agent id."""
+
+    part: int
+    read: float
+    status: Status
+    reason: str | None = None
+    elapsed: float = 0.0
+    approved: tuple[str, ...] = ()
+    file_taints: dict[str, int] = {}
+    spent: dict[str, Usage] = {}  # since the last report
+    taints: dict[str, int] = {}
+    finished: tuple[str, ...] = ()
+    closed: tuple[str, ...] = ()  # questions that are no longer open there
 
 
 # Model and tool calls

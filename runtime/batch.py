@@ -1,6 +1,7 @@
 """One run per row, a bounded number at a time."""
 
 import asyncio
+import secrets
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +14,7 @@ from tickwork.runtime.engine import Engine
 from tickwork.runtime.errors import Conflict, UsageError
 from tickwork.runtime.live import Extras
 from tickwork.runtime.ownership import Runs
+from tickwork.runtime.placement import CLUSTER
 from tickwork.runtime.results import ENDED, Result
 from tickwork.runtime.run import Run
 
@@ -48,6 +50,8 @@ class Batch:
             )
         await launching.prepare(self.engine, self.blueprint, self.options)
         budget = self.extras.batch = Budget(launching.read_limits(self.options.get("limits")))
+        if not self.engine.placement.here and (self.id or budget.limits):
+            self.extras.account = f"batch {self.id or secrets.token_hex(6)}"
         source, number, ids = _each(rows), 0, set[str]()
         running: set[asyncio.Task[Result]] = set()
         done: asyncio.Queue[asyncio.Task[Result]] = asyncio.Queue()
@@ -107,8 +111,12 @@ class Batch:
                 raise UsageError(
                     f"run {id} was started with another task. Give the batch a new id."
                 ) from None
-            if info.status not in ENDED:
+            if extras.account and extras.batch:
+                await self.engine.cluster.enrol(run.id, extras.account, extras.batch.limits)
+            if info.status not in ENDED and (info.host, info.status) != (CLUSTER.name, "running"):
                 await run.resume()
-            elif extras.batch:
+            elif extras.batch and info.status in ENDED:
                 extras.batch.spent += info.usage
+        if not self.engine.placement.here:  # handed over, which is all that was asked
+            return Result(run_id=id or "", status=(await self.runs.info(id or "")).status)
         return await Run(self.engine, self.runs, id or "", extras).result()

@@ -1,8 +1,8 @@
 """The user's configuration."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from tickwork.blueprints.policy import Grants, McpServer
 from tickwork.blueprints.values import Amount, AnyCase, Count, Positive, Table
@@ -56,6 +56,31 @@ class Web(Table):
     search_api_key_env: str = "BRAVE_API_KEY"
 
 
+class Cluster(Table):
+    store: str = Field(repr=False)  # it may hold a password
+    address: str = "localhost:7233"
+    namespace: str = "default"
+    task_queue: Annotated[str, Field(min_length=1)] = "tickwork"
+    slots: Positive = 100
+    takeover_secs: Annotated[Amount, Field(ge=1, le=3600)] = 10
+    tls: bool | None = None  # by default, whether any key below is set
+    tls_ca_file: str | None = None
+    tls_cert_file: str | None = None
+    tls_key_file: str | None = None
+    tls_server_name: str | None = None
+    api_key_env: str | None = None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if not self.store.strip().lower().startswith(("postgresql://", "postgres://")):
+            raise ValueError("store must be a URL such as postgresql://USER@HOST/DATABASE")
+        if bool(self.tls_cert_file) != bool(self.tls_key_file):
+            raise ValueError("tls_cert_file and tls_key_file go together")
+        if self.tls is False and (self.tls_ca_file or self.tls_cert_file or self.tls_server_name):
+            raise ValueError("tls = false leaves the other tls keys with no effect")
+        return self
+
+
 class Config(Grants):
     """Providers, models and what the user grants to blueprints."""
 
@@ -66,3 +91,4 @@ class Config(Grants):
     retry: Retry = Field(default_factory=Retry)
     mcp_servers: dict[str, McpServer] = {}
     web: Web = Field(default_factory=Web)
+    cluster: Cluster | None = None

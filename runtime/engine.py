@@ -3,9 +3,10 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -14,6 +15,7 @@ from tickwork.components import events as ev
 from tickwork.components.agent import Agent, RunState
 from tickwork.components.jobs import Command, Job, Outcome, RunTool
 from tickwork.runtime.config import Config
+from tickwork.runtime.errors import ConfigError
 from tickwork.runtime.executor import Executor
 from tickwork.runtime.journal import Journal
 from tickwork.runtime.live import Extras, Live
@@ -22,9 +24,12 @@ from tickwork.runtime.programs import Program, Programs
 from tickwork.runtime.providers.gateway import Gateway
 from tickwork.runtime.results import ENDED, INTERRUPTED
 from tickwork.runtime.scene import Scene
-from tickwork.runtime.store.connection import Connection
+from tickwork.runtime.store.connection import Connection, needing_cluster_extra
 from tickwork.runtime.streams import Streams
 from tickwork.systems.flow import drop_jobs, warn
+
+if TYPE_CHECKING:
+    from tickwork.runtime.cluster.link import Link
 
 GRACE = 2.0  # seconds for a tool that is changing something to finish, when the world closes
 
@@ -51,6 +56,14 @@ class Engine:
         self.journal = Journal(db, self.streams, self._leaves, self._lost)
         self._executor, self._loop = Executor(self), asyncio.get_running_loop()
         self._woken = False
+
+    @cached_property
+    def cluster(self) -> "Link":
+        if self.config.cluster is None:
+            raise ConfigError("this needs a [cluster] table in the config; see docs/cluster.md")
+        with needing_cluster_extra():
+            from tickwork.runtime.cluster.link import Link
+        return Link(self.config.cluster, self.db)
 
     # The scene's outside
 
@@ -96,6 +109,8 @@ class Engine:
         if touched is None:
             return self.wake()
         for run in touched:
+            if run.submitted and not run.busy and (live := self.live.get(run.id)) and live.lease:
+                live.lease.stir()
             if run.status == "running":
                 self.waiting_since.pop(run.id, None)
             elif live := self.live.get(run.id):
@@ -103,6 +118,14 @@ class Engine:
                 self.journal.touch(live)
                 self.journal.hurry()
         return None
+
+    @contextmanager
+    def changing(self, run: RunState) -> Iterator[Scene]:
+        """Record events between ticks. The block must not await."""
+        self._advance()
+        self.scene.touched[run] = None
+        self.wake()
+        yield self.scene
 
     def announce(self, live: Live, agent: str, event: ev.Event) -> None:
         """Pass listeners an event that is not stored."""
@@ -131,12 +154,16 @@ class Engine:
         extras: Extras,
         started: ev.RunStarted,
         spawned: ev.AgentSpawned,
+        submitted: ev.Submitted | None = None,
     ) -> None:
         live = self._admit(RunState(id), extras)
         live.state.plans[spawned.blueprint] = programs[0].plan
         started.batched = extras.batch is not None
         self._advance()
         root = self.scene.launch(live.state, started, spawned)
+        if submitted:
+            live.state.held = True
+            self.scene.record(root, submitted)
         for program in programs:
             self._use(live, program)
         for component in extras.components:
@@ -200,7 +227,8 @@ class Engine:
     def _leaves(self, live: Live) -> bool:
         """A run that only a command can move on is anyone's to take up, unless it waits here."""
         run = live.state
-        if run.status == "running" or (run.status == "waiting" and not run.held):
+        stays = run.status == "running" or (run.status == "waiting" and not run.held)
+        if live.lease if run.submitted else stays:
             return False
         self.unload(live)
         return True
@@ -210,7 +238,7 @@ class Engine:
         del self.live[id]
         self.waiting_since.pop(id, None)
         self.scene.release(live.state)
-        if live.state.status not in ENDED:
+        if live.state.status not in ENDED and not live.state.submitted:
             live.extras.batch = None
             self.extras[id] = live.extras
         self.streams.stir(id)
@@ -232,7 +260,7 @@ class Engine:
         """Pause what is still running, and save it."""
         self.tick()
         for live in self.live.values():
-            if live.state.status == "running":
+            if live.state.status == "running" and not live.state.submitted:
                 self.scene.commands.append((live.state, Command("pause", ev.ROOT, INTERRUPTED)))
         self.tick()
         tasks = self._executor.tasks

@@ -19,5 +19,9 @@ class Conflict(UsageError):
     """The run's state rules the request out: its id is taken, it has ended, or it has an owner."""
 
 
+class ClusterError(TickworkError):
+    """Temporal cannot be reached, or refuses. The request changed nothing."""
+
+
 class StoreError(TickworkError):
     """The store cannot be read or written. What it had committed is untouched."""

@@ -48,6 +48,8 @@ class Executor:
         work = job.work
         if not await self._engine.durable(live, live.state.barrier):
             return None
+        if job.held and live.lease and not await live.lease.cover(job):
+            return None
         try:
             if isinstance(work, Infer):
                 return await self._infer(live, job, work)

@@ -29,6 +29,15 @@ def store_path() -> Path:
     return home() / "runs.db"
 
 
+def store_location(config: Config) -> str | Path:
+    """The cluster's store if there is one. Its URL may hold a password: show `store_name`."""
+    return config.cluster.store if config.cluster else store_path()
+
+
+def store_name(config: Config) -> str:
+    return "the PostgreSQL store in cluster.store" if config.cluster else str(store_path())
+
+
 def blueprint_folder() -> Path:
     return home() / "blueprints"
 

@@ -207,10 +207,15 @@ async def start(
         programs[0].sources.digest, launch, _plain(metadata) if metadata else {}
     )
     limits = limits_of(blueprint) | ({} if extras.batch else read_limits(options.get("limits")))
+    cluster = None if engine.placement.here else engine.cluster
+    if cluster:
+        id = id or secrets.token_hex(6)
     if id is not None and not await engine.journal.reserve(id):
         raise Conflict(f"run {id} exists already. Resume it, or choose another id.")
     id = id or secrets.token_hex(6)
-    engine.launch(
-        id, programs, extras, started, ev.AgentSpawned(programs[0].name, task, texts, limits=limits)
-    )
+    submitted = await cluster.submit(id, launch, extras) if cluster else None
+    spawned = ev.AgentSpawned(programs[0].name, task, texts, limits=limits)
+    engine.launch(id, programs, extras, started, spawned, submitted)
+    if cluster and not await engine.durable(live := engine.live[id], live.state.seq):
+        raise engine.failures[id]
     return id

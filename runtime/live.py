@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic import BaseModel
 
 from tickwork.components.agent import Budget, RunState
 from tickwork.components.events import Event
+from tickwork.components.jobs import Job
 from tickwork.runtime.results import Result
 
 if TYPE_CHECKING:
@@ -23,6 +24,17 @@ class Extras:
     output_type: type[BaseModel] | None = None
     components: Sequence[object] = ()
     batch: Budget | None = None
+    account: str = ""  # where a cluster keeps that batch's limits
+
+
+class Lease(Protocol):
+    """A cluster worker's hold on a run."""
+
+    def stir(self) -> None:
+        """The run has no job left."""
+
+    async def cover(self, job: Job) -> bool:
+        """Whether limits that it shares with other runs let this model call start."""
 
 
 @dataclass(slots=True, eq=False)
@@ -34,6 +46,7 @@ class Live:
     obeyed: tuple[int, ...] = ()  # inbox rows that the unsaved events carry out
     uses: tuple[str, ...] = ()  # documents that they name
     inbox_read: int = 0
+    lease: Lease | None = None
     written: int = 0  # the last event handed to the store
     durable: int = 0  # the last that it has confirmed
     recorded: int = 0  # the last that this world has put in the run's recording

@@ -20,8 +20,9 @@ from tickwork.runtime.errors import Conflict, StoreError, UnknownRun, UsageError
 from tickwork.runtime.launching import check_prices
 from tickwork.runtime.live import Extras, Live
 from tickwork.runtime.log import log
+from tickwork.runtime.placement import CLUSTER
 from tickwork.runtime.programs import Program
-from tickwork.runtime.results import INTERRUPTED, Result, RunInfo, result_of
+from tickwork.runtime.results import INTERRUPTED, QUEUED, Result, RunInfo, result_of
 from tickwork.runtime.sources import Sources
 from tickwork.runtime.store.base import Listing, Write, encode
 from tickwork.runtime.streams import POLL
@@ -36,6 +37,10 @@ class Runs:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def lock(self, id: str) -> asyncio.Lock:
+        """Held while a run is brought into this world, or commanded."""
+        return self._locks.setdefault(id, asyncio.Lock())
 
     # Reading
 
@@ -73,7 +78,9 @@ class Runs:
     def _info(self, row: Listing) -> RunInfo:
         info = msgspec.json.decode(row.info, type=RunInfo)
         info.number = row.number
-        if info.status == "running" and (not row.owned or row.id in self._engine.failures):
+        if info.status == "running" and info.host == CLUSTER.name:
+            info.reason = None if row.owned else "waiting for its parts" if info.parts else QUEUED
+        elif info.status == "running" and (not row.owned or row.id in self._engine.failures):
             info.status, info.reason = "paused", INTERRUPTED
         return info
 
@@ -84,7 +91,7 @@ class Runs:
 
     async def result(self, id: str) -> Result:
         engine = self._engine
-        while (live := engine.live.get(id)) is None:
+        while (live := engine.live.get(id)) is None or live.state.submitted:
             if error := engine.failures.get(id):
                 raise error
             info = await self.info(id)
@@ -108,7 +115,7 @@ class Runs:
     async def command(self, id: str, command: Command, extras: Extras | None) -> None:
         """Carry out a command. A run that it frees to go on does so, here or where it is placed."""
         engine, wake = self._engine, self._engine.placement.here
-        async with self._locks.setdefault(id, asyncio.Lock()):
+        async with self.lock(id):
             if id in engine.live or await self._claim(id):
                 live = engine.live.get(id) or await self._load(id, command, extras, wake)
                 live.extras.deps = (
@@ -152,11 +159,14 @@ class Runs:
             run = restore(id, await engine.history(id))
             if command:
                 _checked(run, command)
+            if run.submitted:
+                await engine.cluster.announce(run, command)
+                wake = False
             action = command.action if command else "send"
             resumed = action == "resume" or (action != "pause" and run.status == "waiting")
             ends = action == "cancel" and command is not None and command.agent == ev.ROOT
             goes_on = wake and resumed and not ends and not run.root.ended
-            programs = await self._programs(run, command) if goes_on else []
+            programs = await self.programs(run, command) if goes_on else []
             rows = await engine.db(lambda store: store.inbox(id))
         except BaseException:
             if run and id not in engine.parked:
@@ -170,10 +180,10 @@ class Runs:
                 kept, **{name: one for name, one in given.items() if one is not None and one != ()}
             )
         live = engine.adopt(run, programs, kept)
-        self._queue(live, rows)
+        self.queue(live, rows)
         return live
 
-    async def _programs(self, run: RunState, command: Command | None) -> list[Program]:
+    async def programs(self, run: RunState, command: Command | None) -> list[Program]:
         engine, workdir = self._engine, run.launch.workdir
         if workdir and not Path(workdir).is_dir():
             raise UsageError(f"run {run.id} works in {workdir}, which this process cannot see")
@@ -184,7 +194,7 @@ class Runs:
         check_prices(programs, command.limits if command else {})
         return programs
 
-    def _queue(self, live: Live, rows: list[tuple[int, str, bytes]]) -> None:
+    def queue(self, live: Live, rows: list[tuple[int, str, bytes]]) -> None:
         for number, _, data in rows:
             if number > live.inbox_read:
                 live.obeyed, live.inbox_read = (*live.obeyed, number), number
@@ -195,10 +205,10 @@ class Runs:
 
     async def _read_inbox(self, id: str, *, wake: bool) -> None:
         engine = self._engine
-        async with self._locks.setdefault(id, asyncio.Lock()):
+        async with self.lock(id):
             rows = await engine.db(lambda store: store.inbox(id))
             if live := engine.live.get(id):
-                self._queue(live, rows)
+                self.queue(live, rows)
             elif rows and await self._claim(id):
                 try:
                     await self._load(id, None, None, wake)
@@ -228,7 +238,7 @@ class Runs:
     async def _let_go(self, id: str) -> None:
         """Once the store works again, leave a run that was dropped unsaved for any world."""
         engine = self._engine
-        async with self._locks.setdefault(id, asyncio.Lock()):
+        async with self.lock(id):
             try:
                 if engine.stranded.pop(id, None) and await self._claim(id):
                     await self._load(id, None, None, False)

@@ -6,4 +6,8 @@ from dataclasses import dataclass
 @dataclass(frozen=True, slots=True)
 class Placement:
     name: str = ""  # stored with each new run, as `RunInfo.host`
-    here: bool = True  # False: a command is recorded, and the run goes on in some other world
+    here: bool = True  # False: a command is only recorded, and a new run goes to the cluster
+
+
+# In any world, a command to a run of the cluster's is recorded, and a worker is woken for it.
+CLUSTER = Placement("cluster", here=False)

@@ -8,9 +8,11 @@ from msgspec import Struct
 from tickwork.components.agent import RunState
 from tickwork.components.events import Question, Status
 from tickwork.components.inference import Usage
+from tickwork.runtime.placement import CLUSTER
 
 ENDED = ("complete", "failed", "stuck", "cancelled")
 INTERRUPTED = "its process stopped"  # the reason of a pause that nobody asked for
+QUEUED = "waiting for a worker"
 
 
 class Result(Struct, kw_only=True):
@@ -55,6 +57,7 @@ class RunInfo(Struct, kw_only=True):
     updated: float = 0.0
     agents: int = 1
     questions: int = 0
+    parts: int = 0  # unfinished runs that its distributed fan-outs are spread over
     usage: Usage = Usage()
     metadata: dict[str, Any] = {}
     number: int = 0  # for paging: `World.runs(before=number)`
@@ -93,13 +96,14 @@ def info_of(run: RunState) -> RunInfo:
         blueprint=root.origin.blueprint,
         status=run.status,
         reason=run.reason or root.error,
-        host=run.launch.host,
+        host=CLUSTER.name if run.submitted else run.launch.host,
         stage=root.cursor.stage,
         task=root.origin.task[:200],
         started=run.started,
         updated=run.at,
         agents=len(run.agents),
         questions=len(run.questions),
+        parts=sum(part.open for part in run.parts.values()),
         usage=run.usage,
         metadata=run.metadata,
     )

@@ -109,9 +109,16 @@ def _standstill(run: RunState) -> tuple[ev.Status, str | None]:
     root = run.root
     if root.ended:
         return root.ended, None
+    if any(part.status == "running" for part in run.parts.values()):
+        return "running", None
     if root.paused is None and run.questions:
         return "waiting", "; ".join(asked.prompt for _, asked in list(run.questions.values())[:3])
     for agent in run.agents.values():
         if agent.paused is not None and not agent.ended:
             return "paused", agent.paused
+    for part in run.parts.values():
+        if part.status == "paused":
+            return "paused", part.reason
+    if run.held and run.submitted:  # a worker has been woken for it
+        return "running", None
     return ("paused", "ready to resume") if run.held else ("waiting", "the next message")

@@ -1,5 +1,6 @@
 """One worker per item, and their merged report."""
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -15,8 +16,11 @@ from tickwork.components.tools import ToolError, ToolOutput
 from tickwork.systems import children
 from tickwork.systems.flow import StageError, Suspended, move, need, notify, place, warn
 from tickwork.systems.gauge import Gauge, even_share
+from tickwork.systems.hooks import call_script
 from tickwork.systems.lifecycle import end
 from tickwork.systems.writing import capacity, excerpt, write
+
+PARTS = 16  # runs that a distributed fan-out has going at once; starting one has its cost
 
 
 def _names(ids: list[str] | tuple[str, ...]) -> str:
@@ -60,11 +64,13 @@ def run_workers(tick: Tick, agent: Agent) -> None:
             end(tick, worker, "cancelled", "another worker failed")
         tick.record(agent, ev.FanOutMerged())
         raise StageError(f"worker {fan.failed.name} {fan.failed.ended}: {fan.failed.error}")
-    while len(fan.workers) < len(started.items) and fan.running < (
-        spec.max_workers or len(started.items)
-    ):
+    width = min(spec.max_workers or len(started.items), len(started.items))
+    parts, begun = agent.run.parts, len(fan.workers)
+    while len(fan.workers) < len(started.items) and fan.running < width:
         item, worker_stage = started.items[len(fan.workers)], started.stage
         event = ev.AgentSpawned(started.blueprint, item.task, {}, item.id, bool(worker_stage), True)
+        if spec.distribute and agent.run.submitted:
+            event.part = len(parts) + (not (len(fan.workers) - begun) % math.ceil(width / PARTS))
         children.spawn(tick, agent, event, worker_stage)
     if fan.running:
         raise Suspended
@@ -109,6 +115,10 @@ def merge(tick: Tick, agent: Agent, room: int, region: str = CONVERSATION) -> To
 
 def split(tick: Tick, agent: Agent) -> None:
     """Run a fan-out stage's workers, and leave their report for the next stage."""
+    if agent.origin.stand_in:
+        if all(child.ended for child in agent.children):
+            end(tick, agent, "complete")
+        return
     try:
         if agent.cursor.fan is None:
             start(tick, agent, _listed_items(tick, agent))
@@ -139,6 +149,8 @@ def _listed_items(tick: Tick, agent: Agent) -> list[ev.Item]:
         if found.is_error:
             raise ToolError(found.text)
         return [ev.Item(path, path) for path in msgspec.json.decode(found.text)]
+    if source and source.script:
+        return read_items(source.script, call_script(tick, agent, "items", source.script, "items"))
     name = source.input if source else None
     return read_items(
         name or "", agent.origin.task if name == "task" else agent.origin.inputs.get(name or "", "")

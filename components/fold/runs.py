@@ -1,7 +1,7 @@
 """Events of a run as a whole."""
 
 from tickwork.components import events as ev
-from tickwork.components.agent import Agent, Budget, RunState
+from tickwork.components.agent import Agent, Budget, Part, RunState
 from tickwork.components.fold.base import on
 from tickwork.components.tools import ToolOutput
 
@@ -25,6 +25,8 @@ def spawned(run: RunState, event: ev.AgentSpawned) -> None:
         if event.fanned and (fan := parent.cursor.fan):
             fan.workers.append(agent)
             fan.running += 1
+        if event.part:
+            run.parts.setdefault(event.part, Part()).workers.append(agent)
         if event.call is not None:
             parent.cursor.spawned += (agent,)
 
@@ -48,6 +50,8 @@ def _paused(agent: Agent, event: ev.Paused) -> None:
 def _resumed(agent: Agent, event: ev.Resumed) -> None:
     for member in agent.tree():
         member.paused, member.cursor.failover = None, 0
+        if member.origin.part and not member.ended:
+            member.run.parts[member.origin.part].stir()
         for index, budget in enumerate(member.budgets):
             raised = {k: v for k, v in event.limits.items() if not index or k in budget.limits}
             budget.limits = budget.limits | raised
@@ -72,6 +76,8 @@ def _asked(agent: Agent, event: ev.QuestionAsked) -> None:
 def _answered(agent: Agent, event: ev.QuestionAnswered) -> None:
     key, question = agent.run.questions.pop(event.id)
     agent.cursor.outcomes[key] = ToolOutput(event.value)
+    if agent.origin.part:
+        agent.run.parts[agent.origin.part].stir()
     if question.kind == "approval" and event.value == "always" and question.tool:
         agent.run.approved += (question.tool,)
 

@@ -23,7 +23,9 @@ def user_world(
 ) -> World:
     """A world, not yet open, on the user's config, store and installed blueprints."""
     config = home.user_config()
-    world = World(config, (), providers, home.store_path(), blueprints=[home.blueprint_folder()])
+    world = World(
+        config, (), providers, home.store_location(config), blueprints=[home.blueprint_folder()]
+    )
     return place(world, placement or Placement())
 
 

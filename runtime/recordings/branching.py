@@ -30,6 +30,9 @@ def fork(
     if id is not None and not RUN_ID.fullmatch(id):
         raise UsageError(f"{id!r} cannot be a run's id. Use letters, digits and . : @ _ -")
     events, step = _until(store.read(source), agent, step)
+    if any(isinstance(one, ev.AgentSpawned) and (one.part or one.stand_in) for one in events):
+        raise UsageError(f"run {source} is spread over several runs by then, and cannot be forked")
+    events = [event for event in events if not isinstance(event, ev.Submitted)]
     id, started = id or secrets.token_hex(6), events[0]
     assert isinstance(started, ev.RunStarted)
     launch = started.launch

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.scripts import python_files
+from tickwork.components.events import AgentSpawned
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.recordings.casting import Cast, Recast
 from tickwork.runtime.recordings.diffs import Asked
@@ -28,6 +29,8 @@ class Replay:
 def replay(
     recording: Recording, edited: Blueprint | None = None, folders: Iterable[Path] = ()
 ) -> Replay:
+    if any(isinstance(e, AgentSpawned) and (e.part or e.stand_in) for e in recording.events):
+        raise UsageError(f"{recording.name} holds only some of a distributed fan-out's calls")
     cast = Cast(recording)
     player = _played(cast, cast, {})
     if edited:  # the first pass has worked out what the summaries and seeds were asked

@@ -34,8 +34,8 @@ def open_store(location: Location) -> Store:
         if scheme[1].lower() not in ("postgres", "postgresql"):
             raise ConfigError(f"a store is a path or a postgresql:// URL, not {scheme[1]}://")
         with needing_cluster_extra():
-            from tickwork.runtime.store.postgres import PostgresStore
-        return PostgresStore(location)
+            from tickwork.runtime.store.fleet import FleetStore
+        return FleetStore(location)
     return SqliteStore(
         None if location in (None, ":memory:") else Path(location or "").expanduser()
     )

@@ -47,7 +47,8 @@ MIGRATIONS = (
     CREATE TABLE runs (
         number bigint GENERATED ALWAYS AS IDENTITY UNIQUE, id text COLLATE "C" PRIMARY KEY,
         owner text, seq bigint NOT NULL DEFAULT 0, status text, info bytea,
-        segment bigint NOT NULL DEFAULT 0, attempt bigint NOT NULL DEFAULT 0, lessee text)
+        segment bigint NOT NULL DEFAULT 0, attempt bigint NOT NULL DEFAULT 0, lessee text,
+        forwarded bigint NOT NULL DEFAULT 0)
         WITH (fillfactor = 80);
     CREATE INDEX ON runs (status, number);
     CREATE TABLE journal (
@@ -60,7 +61,9 @@ MIGRATIONS = (
         command bytea NOT NULL);
     CREATE INDEX ON inbox (run);
     CREATE TABLE receipts (owner text PRIMARY KEY, serial bigint NOT NULL, at timestamptz NOT NULL);
-    CREATE TABLE accounts (name text COLLATE "C" PRIMARY KEY, total float8[], limits bytea);
+    CREATE TABLE accounts (
+        name text COLLATE "C" PRIMARY KEY, total float8[] NOT NULL,
+        limits bytea);
     CREATE TABLE shares (
         run text COLLATE "C" REFERENCES runs (id) ON DELETE CASCADE, account text COLLATE "C",
         share float8[] NOT NULL, PRIMARY KEY (run, account));

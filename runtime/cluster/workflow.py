@@ -1,0 +1,67 @@
+"""What Temporal knows of a run: its id, and whether a worker should be looking at it."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+
+WORKFLOW, SEGMENT, WAKE = "tickwork.run", "tickwork.segment", "wake"
+
+TRIES = 8  # segments that may find a run unfit for their worker, before one pauses it
+IDLE = timedelta(days=1)  # a run parked for longer gets a new workflow when it is woken
+RETRIES = RetryPolicy(timedelta(seconds=0.2), maximum_interval=timedelta(seconds=5))
+
+
+@dataclass
+class Order:
+    run: str
+    takeover: float  # seconds
+    segment: int = 0
+    last_try: bool = False
+
+
+@dataclass
+class Outcome:
+    next: Literal["ended", "parked", "again", "unfit"]
+    segment: int = 0  # the store's, where it has seen a later one than this workflow
+
+
+@workflow.defn(name=WORKFLOW, sandboxed=False)
+class RunWorkflow:
+    """A run takes a slot for one segment at a time, and none while it waits."""
+
+    def __init__(self) -> None:
+        self._woken = False
+
+    @workflow.signal(name=WAKE)
+    def wake(self) -> None:
+        self._woken = True
+
+    @workflow.run
+    async def run(self, order: Order) -> None:
+        misses = 0
+        while not workflow.info().is_continue_as_new_suggested():
+            self._woken = False
+            order.segment, order.last_try = order.segment + 1, misses >= TRIES
+            outcome: Outcome = await workflow.execute_activity(
+                SEGMENT,
+                order,
+                result_type=Outcome,
+                start_to_close_timeout=timedelta(days=3650),
+                heartbeat_timeout=timedelta(seconds=order.takeover),
+                retry_policy=RETRIES,
+            )
+            order.segment = max(order.segment, outcome.segment)
+            misses = misses + 1 if outcome.next == "unfit" else 0
+            if outcome.next == "unfit":
+                await workflow.sleep(order.takeover / 10)
+            elif outcome.next != "again":
+                if outcome.next == "parked":
+                    with suppress(TimeoutError):
+                        await workflow.wait_condition(lambda: self._woken, timeout=IDLE)
+                if not self._woken:
+                    return
+        workflow.continue_as_new(order)
