@@ -213,6 +213,7 @@ class JobFinished(Event):
     key: str
     output: ToolOutput
     usage: Usage | None = None
+    model: str = ""  # that the usage is of
 
 
 # On a cluster

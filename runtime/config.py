@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from tickwork.blueprints.policy import Grants, McpServer
 from tickwork.blueprints.values import Amount, AnyCase, Count, Positive, Table
@@ -81,6 +81,19 @@ class Cluster(Table):
         return self
 
 
+class Tracing(Table):
+    enabled: bool = False
+    endpoint: str | None = None  # of an OTLP/HTTP receiver
+    content: bool = False  # prompts, replies, tool arguments and results
+
+    @field_validator("endpoint")
+    @classmethod
+    def _is_url(cls, endpoint: str | None) -> str | None:
+        if endpoint is not None and not endpoint.lower().startswith(("http://", "https://")):
+            raise ValueError('it must be a URL, such as "http://localhost:4318"')
+        return endpoint
+
+
 class Config(Grants):
     """Providers, models and what the user grants to blueprints."""
 
@@ -91,4 +104,5 @@ class Config(Grants):
     retry: Retry = Field(default_factory=Retry)
     mcp_servers: dict[str, McpServer] = {}
     web: Web = Field(default_factory=Web)
+    tracing: Tracing = Field(default_factory=Tracing)
     cluster: Cluster | None = None

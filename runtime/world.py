@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from pydantic import BaseModel
 
@@ -32,6 +32,9 @@ from tickwork.runtime.store.connection import Connection, Location
 from tickwork.runtime.tools.base import Tool
 from tickwork.systems.schedule import PHASES, Phase
 
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
+
 BlueprintLike = Blueprint | str | PathLike[str]
 ConfigLike = str | PathLike[str] | Mapping[str, Any] | Config | None
 STATUSES = ("running", "waiting", "paused", *ENDED)
@@ -46,6 +49,7 @@ class World:
     store       a path or a PostgreSQL URL; by default runs are kept in memory
     regions     objects with the hooks of custom regions, by region name
     blueprints  folders in which blueprints are found by name, before the bundled ones
+    tracing     the host's OpenTelemetry TracerProvider, which then gets a trace of every run
     """
 
     def __init__(
@@ -57,7 +61,9 @@ class World:
         *,
         regions: Mapping[str, object] | None = None,
         blueprints: Iterable[str | Path] = (),
+        tracing: "TracerProvider | None" = None,
     ) -> None:
+        self._tracing = tracing
         self.config, self._store = load_config(config), store
         self._gateway = Gateway(self.config, providers)
         self._programs = Programs(self.config, self._gateway, tools, regions or {}, blueprints)
@@ -75,10 +81,24 @@ class World:
         self._parts, self._exits = (engine, runs := Runs(engine)), AsyncExitStack()
         for system, phase in self._systems:
             engine.scene.add_system(system, phase)
-        for close in (db.close, self._gateway.aclose, self._programs.aclose, engine.close):
+        for close in (db.close, self._gateway.aclose, self._programs.aclose):
             self._exits.push_async_callback(close)
+        if self._tracing or self.config.tracing.enabled:
+            await self._trace(engine, self._exits)
+        self._exits.push_async_callback(engine.close)
         self._exits.callback(asyncio.create_task(runs.keep_house()).cancel)
         return self
+
+    async def _trace(self, engine: Engine, exits: AsyncExitStack) -> None:
+        from tickwork.runtime.tracing.export import tracing
+
+        spans = tracing(self.config.tracing, self._tracing, self.events(), engine.history)
+        try:
+            await exits.enter_async_context(spans)
+        except BaseException:
+            await self.__aexit__()
+            raise
+        exits.callback(engine.streams.close)  # even if closing the engine is cut short
 
     async def __aexit__(self, *_: object) -> None:
         """Pause what is still running."""

@@ -4,7 +4,7 @@ from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.entries import Entry, measure
 from tickwork.components.inference import ProviderError, Reply
-from tickwork.components.jobs import Job, Outcome
+from tickwork.components.jobs import Infer, Job, Outcome
 from tickwork.components.rendering import without_reasoning
 from tickwork.components.text import clean
 from tickwork.components.tick import Tick
@@ -46,7 +46,8 @@ def _land(tick: Tick, agent: Agent, job: Job, outcome: Outcome) -> None:
             tick.record(agent, ev.ModelReplied(_turn(agent, outcome), outcome.usage, outcome.stop))
         else:
             output = ToolOutput(clean(outcome.text), outcome.stop == "refusal")
-            tick.record(agent, ev.JobFinished(str(key), output, outcome.usage))
+            model = job.work.model.id if isinstance(job.work, Infer) else ""
+            tick.record(agent, ev.JobFinished(str(key), output, outcome.usage, model))
     elif outcome and job.is_turn:
         _recover(tick, agent, outcome)
     elif outcome:

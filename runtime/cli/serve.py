@@ -1,0 +1,88 @@
+"""`tickwork serve`."""
+
+import ipaddress
+import os
+import re
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from tickwork.runtime import home
+from tickwork.runtime.cli.options import limit_options, model_option
+from tickwork.runtime.cli.terminal import note
+from tickwork.runtime.cli.worlds import Interrupted, execute
+from tickwork.runtime.errors import UsageError
+from tickwork.runtime.placement import Placement
+from tickwork.runtime.server.bounds import Bounds, canonical
+from tickwork.runtime.world import World, place
+
+FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8425, show_default=True, help="0 picks one."
+)
+@click.option("--allow-host", metavar="NAME", multiple=True, help="Also answer to this host name.")
+@click.option("--workdir", type=FOLDER, default=".", help="Where tools work. Default: here.")
+@click.option("--blueprints", type=FOLDER, multiple=True, help="Also offer this folder's.")
+@model_option
+@click.option("--allow", metavar="TOOL", multiple=True, help="Let a tool run unasked; '*' for all.")
+@click.option("--unattended", is_flag=True, help="Never wait for a person.")
+@limit_options
+@click.option("--no-code", is_flag=True, help="Refuse blueprints that bring their own code.")
+def serve(
+    host: str,
+    port: int,
+    allow_host: tuple[str, ...],
+    workdir: Path,
+    blueprints: tuple[Path, ...],
+    model: str | None,
+    allow: tuple[str, ...],
+    unattended: bool,
+    limits: dict[str, float],
+    no_code: bool,
+) -> None:
+    """Start the HTTP API and the web console.
+
+    Callers need the token in TICKWORK_TOKEN, or else the one that is printed. They can narrow the
+    workdir, tools and limits given here, and never widen them.
+    """
+    try:
+        from tickwork.runtime.server import hosting
+        from tickwork.runtime.server.service import Service
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"serve needs {error.name}. Install Tickwork with its `server` extra: "
+            "pip install '.[server]' in its folder."
+        ) from None
+    chosen = os.environ.get("TICKWORK_TOKEN", "").strip()
+    if not re.fullmatch(r"[!-~]*", chosen):
+        raise UsageError("TICKWORK_TOKEN must be ASCII without spaces, as it is sent in a header")
+    token = chosen or secrets.token_urlsafe(24)
+    tools = tuple(canonical(name) for some in allow for name in some.replace(",", " ").split())
+    folders = (*blueprints, home.blueprint_folder())
+    bounds = Bounds(workdir, folders, model, tools, limits, unattended, no_code)
+    world = World(home.user_config(), store=home.store_path(), blueprints=folders)
+    service = Service(place(world, Placement(name=bounds.name)), bounds)
+
+    async def host_runs() -> None:
+        async with world, hosting.serving(service, listener, token, names) as failure:
+            url = hosting.url_of(listener)
+            note(f"Console: {url}/" if chosen else f"Console: {url}/#token={token}")
+            note(f"Token:   {'from TICKWORK_TOKEN' if chosen else token}")
+            note(f"Workdir: {workdir}")
+            if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+                note("Other machines can reach this server, over plain HTTP. Put TLS in front.")
+            count, problems = await service.take_up()
+            for text in [f"Resumed {count} of its runs."] * bool(count) + problems:
+                note(text)
+            await failure
+
+    names = (*allow_host, *([] if re.fullmatch(r"localhost|[\d.]+|.*:.*", host) else [host]))
+    with hosting.listen(host, port) as listener, suppress(Interrupted):
+        execute(host_runs())
+    note("Stopped. Runs in progress go on when the server starts again.")

@@ -1,0 +1,1 @@
+"""The HTTP API and the console. `export` and what it imports work without the `server` extra."""

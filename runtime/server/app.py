@@ -1,0 +1,87 @@
+"""The application: the API, the console's files, and errors in one form."""
+
+from collections.abc import Iterable
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from tickwork.blueprints.errors import BlueprintError, TickworkError
+from tickwork.runtime.errors import Conflict, UnknownRun, UsageError
+from tickwork.runtime.server import forms
+from tickwork.runtime.server.bounds import Forbidden
+from tickwork.runtime.server.export import CONSOLE
+from tickwork.runtime.server.guard import Guard, refusal
+from tickwork.runtime.server.routes import ANSWERS, answer, api, json
+from tickwork.runtime.server.service import Service
+
+STATUSES = {Forbidden: 403, UnknownRun: 404, Conflict: 409, UsageError: 400, BlueprintError: 400}
+# The system's own table is not asked, as on Windows it can call a script plain text.
+MEDIA = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
+
+
+def make_app(service: Service, token: str, hosts: Iterable[str] = ()) -> ASGIApp:
+    app = FastAPI(
+        title="Tickwork",
+        version=version("tickwork"),
+        docs_url=None,  # those pages load their scripts from other hosts
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.service = service
+    app.include_router(api)
+    for kind in (TickworkError, HTTPException, RequestValidationError, Exception):
+        app.add_exception_handler(kind, _explain)
+    files = {path.name: path for path in CONSOLE.iterdir() if path.suffix in MEDIA}
+
+    @app.get("/healthz", responses={200: answer(forms.Health)})
+    async def health() -> Response:
+        """Answers without a token, once the server is up."""
+        return json(forms.Health("ok"))
+
+    @app.get("/", include_in_schema=False)
+    async def index() -> Response:
+        return await console_file("index.html")
+
+    @app.get("/console/{name}", include_in_schema=False)
+    async def console_file(name: str) -> Response:
+        if name not in files:
+            raise HTTPException(404)
+        return Response(files[name].read_bytes(), media_type=MEDIA[files[name].suffix])
+
+    describe = app.openapi
+
+    def document() -> dict[str, Any]:
+        found, template = describe(), "#/components/schemas/{name}"
+        kinds = sorted(ANSWERS, key=lambda kind: kind.__name__)
+        found["components"]["schemas"] |= msgspec.json.schema_components(
+            kinds, ref_template=template
+        )[1]
+        return found
+
+    app.openapi = document  # type: ignore[method-assign]
+    return Guard(app, token, hosts)
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        message = f"{request.method} {request.url.path}: {error.detail}. See /openapi.json."
+        return refusal(error.status_code, message, error.headers)
+    if isinstance(error, RequestValidationError):
+        return refusal(400, "; ".join(map(_mistake, error.errors()[:10])))
+    if isinstance(error, TickworkError):
+        status = next((code for kind, code in STATUSES.items() if isinstance(error, kind)), 503)
+        return refusal(status, str(error))
+    return refusal(500, f"unexpected {type(error).__name__}. The server's log has the details.")
+
+
+def _mistake(error: dict[str, Any]) -> str:
+    source, *path = error["loc"]
+    if error["type"] == "json_invalid":
+        return f"the body is not JSON: {error['ctx']['error']} at character {path[0]}"
+    reason = "there is no such field" if error["type"] == "extra_forbidden" else error["msg"]
+    return f"{'.'.join(map(str, path))[:200] or source}: {reason}"

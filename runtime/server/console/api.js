@@ -1,0 +1,35 @@
+// Calls on the server.
+
+import { stored } from "./shell.js";
+
+export const token = stored("token");
+
+async function respond(path, { body, signal } = {}) {
+  const response = await fetch(`api/${path}`, {
+    method: body ? "POST" : "GET",
+    headers: { authorization: `Bearer ${token.get()}` },
+    body: body && JSON.stringify(body),
+    signal,
+  }).catch((error) => {
+    throw signal?.aborted ? error : new Error("The server does not answer.");
+  });
+  if (response.ok) return response;
+  if (response.status === 401) dispatchEvent(new Event("unauthorised"));
+  const { error } = await response.json().catch(() => ({}));
+  throw Object.assign(new Error(error ?? `The server answered ${response.status}.`), { status: response.status });
+}
+
+export const request = async (path, options) => (await respond(path, options)).json();
+
+/** Each server-sent event, until the stream ends. `EventSource` cannot send the token. */
+export async function listen(path, signal, hear) {
+  const response = await respond(path, { signal });
+  if (response.status === 204) return;
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  for (let part = await reader.read(); !part.done; part = await reader.read()) {
+    const lines = (rest + part.value).split("\n");
+    rest = lines.pop();
+    for (const line of lines) if (line.startsWith("data: ")) hear(JSON.parse(line.slice(6)));
+  }
+}

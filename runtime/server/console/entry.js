@@ -1,0 +1,54 @@
+// One piece of a window, as a line that opens to its whole text.
+
+import { h } from "./dom.js";
+import { compact, whole } from "./format.js";
+import { textOf } from "./memory.js";
+
+const MOST_HIGHLIGHTS = 200;
+
+function highlighted(text, pattern) {
+  if (!pattern) return text;
+  const parts = text.split(new RegExp(`(${pattern.source})`, "i"));
+  const marked = parts.slice(0, 2 * MOST_HIGHLIGHTS).map((part, n) => (n % 2 ? h("mark", null, part) : part));
+  return [marked, parts.slice(2 * MOST_HIGHLIGHTS).join("")];
+}
+
+function gist(text, pattern) {
+  const from = Math.max((pattern ? text.search(pattern) : 0) - 20, 0);
+  return highlighted((from ? "…" : "") + text.slice(from, from + 200).replace(/\s+/g, " "), pattern);
+}
+
+/** The text is put in the page only once the line is opened. */
+export function piece({ name, colour, handle, tags = [], tokens, text, lead = text, pattern, open, after }) {
+  const reveal = () => {
+    if (node.open && node.children.length === 1) {
+      node.append(h("pre", { tabindex: 0 }, highlighted(text, pattern)), after ?? "");
+    }
+  };
+  const node = h("details.piece", { open, ontoggle: reveal },
+    h("summary", null,
+      h(`i.swatch.${colour}`),
+      h("b", null, name),
+      handle && h("code", null, handle),
+      tags.filter(Boolean).map((tag) => h(`span.tag.tag-${tag}`, null, tag)),
+      h("span.gist", null, gist(lead, pattern)),
+      tokens != null && h("span.figure", { title: "tokens" }, compact(tokens))));
+  reveal();
+  return node;
+}
+
+export function entryPiece(memory, entry, { tags = [], ...more } = {}) {
+  const original = memory.originals.get(entry.id) ?? entry;
+  const name = entry.note === "summary" || entry.note === "notice" ? entry.note
+    : entry.tool || entry.key || (entry.kind === "text" ? entry.region : entry.kind);
+  return piece({
+    name,
+    colour: memory.colour(original.region),
+    handle: entry.id ? `h${entry.id}` : "",
+    tags: [entry.error && "error", original !== entry && "cut", ...tags],
+    tokens: entry.tokens,
+    text: textOf(entry),
+    after: entry.omitted && h("p.muted", null, `The archive has ${whole(entry.omitted)} more characters.`),
+    ...more,
+  });
+}

@@ -1,0 +1,103 @@
+// One step: its bill, exactly what the model saw, and what had left.
+
+import { button, fill, h, paged, redraw } from "./dom.js";
+import { entryPiece, piece } from "./entry.js";
+import { dollars, lasting, many, percent, whole } from "./format.js";
+import { lossesAt } from "./losses.js";
+import { whyRebuilt } from "./reasons.js";
+
+const LATEST_MESSAGES = 8;
+
+function bill({ usage, tokens, seconds }) {
+  const facts = usage ? [
+    [whole(usage.input_tokens), "in"],
+    [percent(usage.cache_read_tokens, usage.input_tokens), "cached"],
+    [whole(usage.output_tokens), "out"],
+    [dollars(usage.cost_usd), usage.cost_usd == null && "cost"],
+    [lasting(seconds)],
+  ] : [[`about ${whole(tokens)}`, "in"], ["no reply"]];
+  return h("ul.bill", null, facts.map(([value, name]) => h("li", null, h("b", null, value), name && ` ${name}`)));
+}
+
+function remarks(memory, step) {
+  const costs = memory.steps.map((one) => one.usage?.cost_usd).filter(Boolean).sort((a, b) => a - b);
+  const ratio = step.usage?.cost_usd / costs[costs.length >> 1];
+  const asides = memory.asides.get(step.step)?.length;
+  const asideCost = memory.asideCost(step.step);
+  return [
+    step.snapshot
+      ? `The prompt was built afresh, because ${whyRebuilt(step.snapshot)}.`
+      : `The prompt is the previous one plus ${many(step.messages.length, "message")}.`,
+    ratio >= 1.5 && `The call cost ${ratio.toFixed(1)} times this agent's median.`,
+    asides && `Summarising took ${many(asides, "more call")}${asideCost ? `, for ${dollars(asideCost)}` : ""}.`,
+    step.stop === "length" && "The output limit cut the reply off.",
+    step.stop === "refusal" && "The model refused.",
+    ...(memory.failures.get(step.step) ?? []).map((one) => `An attempt failed (${one.kind}): ${one.message}`),
+  ].filter(Boolean).join(" ");
+}
+
+function requestOf(memory, step, pattern) {
+  const { system, tools } = step.prompt;
+  const messages = step.prompt.messages.slice(0, step.count);
+  const firstNew = step.snapshot ? Infinity : step.count - step.messages.length;
+  const message = (index) => {
+    const entry = messages[index];
+    const stale = memory.fateOf(entry.id).some((loss) => loss.how === "removed" && loss.step <= step.step);
+    return entryPiece(memory, entry, { pattern, tags: [index >= firstNew && "new", stale && "stale"] });
+  };
+  const block = (one) => {
+    const text = memory.blockText(one);
+    const lead = text.slice(text.indexOf("\n") + 1);
+    return piece({ name: one.region, colour: memory.colour(one.region), text, lead, pattern });
+  };
+  const indices = [...messages.keys()];
+  const skipped = messages.length > LATEST_MESSAGES + 2 ? messages.length - LATEST_MESSAGES : 0;
+  const older = h("div", null, skipped > 0 && button(`Show the first ${skipped} messages`, () => {
+    fill(older, paged(indices.slice(0, skipped), 500, message, "messages")).querySelector("summary").focus();
+  }, "link.more"));
+  return [
+    h("h4", null, "System"),
+    system.map(block),
+    tools.length > 0 && piece({ name: "tools", colour: "frame", text: tools.join(", ") }),
+    h("h4", null, many(messages.length, "message")),
+    older,
+    indices.slice(skipped).map(message),
+    step.reply && [h("h4", null, "Its reply"), entryPiece(memory, step.reply, { pattern, open: true })],
+  ];
+}
+
+export function inspector(choose, hold) {
+  const head = h(".step-head");
+  const remark = h("p.remark");
+  const [left, saw] = [h(".left"), h(".saw")];
+  const el = h("section.card.inspector", { "aria-label": "The chosen step" }, head, remark,
+    // Someone who is reading a step is not moved on to the next.
+    h(".panes", { onpointerdown: hold, onfocusin: hold },
+      h("section", null, h("h3", null, "What left, and why"), left),
+      h("section", null, h("h3", null, "What the model saw"), saw)));
+  return {
+    el,
+    update(memory, agent, number, found) {
+      const step = memory.steps[number - 1];
+      el.hidden = !step;
+      if (!step) return;
+      const all = memory.steps.length;
+      const go = (label, name, target, off) =>
+        button(label, () => choose(target), "small", { "aria-label": name, "aria-disabled": String(off) });
+      redraw(head, [agent, number, all, step.usage], () => [
+        h(".stepper", null,
+          go("‹", "Previous step", number - 1, number === 1),
+          go("›", "Next step", number + 1, number === all),
+          go("»", "Follow the latest step", Infinity, false)),
+        h("h2", null, `Step ${whole(number)}`, h("span.muted", null, ` of ${whole(all)}`)),
+        h("span.muted.gist", null, `${step.stage} · ${step.model}`),
+        bill(step),
+      ]);
+      const text = remarks(memory, step);
+      redraw(remark, text, () => text);
+      const facts = [agent, number, step.at, found?.pattern.source];
+      redraw(left, facts, () => lossesAt(memory, number, found?.pattern, choose));
+      redraw(saw, [facts, Boolean(step.reply)], () => requestOf(memory, step, found?.pattern));
+    },
+  };
+}

@@ -1,0 +1,107 @@
+// An agent's timeline records, folded into steps, prompts and losses.
+
+export const textOf = (entry) =>
+  [entry.text, ...(entry.calls ?? []).map((call) => call.join(" "))].filter(Boolean).join("\n");
+
+export class Memory {
+  records = [];
+  steps = []; // steps[n - 1] is step n
+  losses = [];
+  asides = new Map(); // by step: the usage of summaries that were written before it
+  failures = new Map();
+  originals = new Map(); // by entry id: its first and whole text
+  regions = new Map(); // each name's colour
+  #fates = new Map();
+  #prompt = null;
+
+  extend(records) {
+    for (const record of records) {
+      this.records.push(record);
+      if (record.type === "entry" && record.id && !this.originals.has(record.id)) {
+        this.originals.set(record.id, record);
+      } else if (record.type === "call") {
+        this.#called(record);
+      } else if (record.type === "reply") {
+        const { usage, stop, entry, at } = record;
+        const step = this.steps.at(-1);
+        Object.assign(step, { usage, stop, reply: this.records[entry], seconds: at - step.at });
+      } else if (record.type === "loss") {
+        this.losses.push(record);
+        for (const id of record.ids) append(this.#fates, id, record);
+      } else if (record.type === "summary" && this.losses.at(-1)?.step === record.step) {
+        this.losses.at(-1).summary ??= this.records[record.entry];
+      } else if (record.type === "aside") {
+        append(this.asides, record.step, record.usage);
+      } else if (record.type === "failure") {
+        append(this.failures, record.step, record);
+      }
+    }
+  }
+
+  #called(call) {
+    if (call.system) this.#prompt = { system: call.system, tools: call.tools, messages: [] };
+    const prompt = this.#prompt;
+    for (const position of call.messages) prompt.messages.push(this.records[position]);
+    for (const name of Object.keys(call.regions)) this.colour(name);
+    const snapshot = call.snapshot ?? this.steps[call.step - 1]?.snapshot; // of a call made again
+    this.steps[call.step - 1] = { ...call, snapshot, prompt, count: prompt.messages.length };
+  }
+
+  colour(region) {
+    if (region === "conversation") return "talk";
+    if (!this.regions.has(region)) this.regions.set(region, `hue${this.regions.size % 8}`);
+    return this.regions.get(region);
+  }
+
+  blockText(block) {
+    return block.paragraphs.map((position) => this.records[position].text).join("\n\n");
+  }
+
+  /** What befell an entry. A routed result outlives the pointer to it in the conversation. */
+  fateOf(id) {
+    const region = this.originals.get(id)?.region;
+    return (this.#fates.get(id) ?? []).filter((loss) => loss.region === region);
+  }
+
+  /** The parts of a step's prompt, bottom first, scaled to the provider's count if it gave one. */
+  layers(step) {
+    const total = step.usage?.input_tokens || step.tokens;
+    const regions = new Map(Object.entries(step.regions));
+    const named = [...regions.values()].reduce((sum, tokens) => sum + tokens, step.stale);
+    const scale = total / Math.max(step.tokens, named, 1);
+    const rest = Math.max(step.tokens - named, 0);
+    return [
+      { name: "tools and headings", colour: "frame", tokens: rest * scale },
+      ...[...this.regions.keys(), "conversation"].map((name) => (
+        { name, colour: this.colour(name), tokens: (regions.get(name) ?? 0) * scale }
+      )),
+      { name: "stale text", colour: "stale", tokens: step.stale * scale },
+    ];
+  }
+
+  asideCost(number) {
+    return (this.asides.get(number) ?? []).reduce((sum, usage) => sum + usage.cost_usd, 0);
+  }
+
+  /** The entries that held a phrase, and at which steps the model could read it. */
+  find(phrase) {
+    const pattern = new RegExp(phrase.replace(/[.*+?^${}()|[\]\\]/g, "\\$&"), "i");
+    const hits = new Set(this.records.filter((one) => one.text != null && pattern.test(textOf(one))));
+    const needed = new Map(); // by prompt: how many of its messages it takes to show the phrase
+    const seen = this.steps.map(({ prompt, count }) => {
+      if (!needed.has(prompt)) {
+        const early = prompt.system.some((block) =>
+          block.paragraphs.some((position) => hits.has(this.records[position])));
+        needed.set(prompt, early ? 0 : prompt.messages.findIndex((one) => hits.has(one)) + 1 || Infinity);
+      }
+      return count >= needed.get(prompt);
+    });
+    const entries = [...this.originals.values()].filter((entry) => hits.has(entry));
+    return { pattern, seen, entries, hits };
+  }
+}
+
+function append(map, key, value) {
+  if (!map.has(key)) map.set(key, []);
+  map.get(key).push(value);
+}

@@ -1,0 +1,64 @@
+// What a run waits to hear from a person. A card stays as it is while its question is open.
+
+import { button, form, h } from "./dom.js";
+import { spelledOut, whole } from "./format.js";
+
+const MOST_CARDS = 5;
+
+function callOf({ arguments: given }) {
+  return given && h("dl.arguments", null, Object.entries(given).map(([name, value]) => [
+    h("dt", null, spelledOut(name)),
+    h("dd", null, h("pre", { tabindex: 0 }, spelledOut(typeof value === "string" ? value : JSON.stringify(value, null, 2)))),
+  ]));
+}
+
+function replyTo(question, answer) {
+  const { kind, options, optional } = question;
+  if (kind === "approval") {
+    const decline = (fields) => answer(fields.get("why").trim() ? `no: ${fields.get("why")}` : "no");
+    return form(".controls", decline,
+      button("Approve", () => answer("yes"), "primary"),
+      options.includes("always") && button("Always in this run", () => answer("always")),
+      h("input", { name: "why", placeholder: "A reason to decline, for the model", "aria-label": "Reason to decline" }),
+      h("button", null, "Decline"));
+  }
+  if (options.length) {
+    return h(".controls", null,
+      options.map((option) => button(option, () => answer(option))),
+      optional && button("Skip", () => answer(""), "link"));
+  }
+  const text = kind === "edit" ? question.document : "";
+  return form(".controls", (fields) => answer(fields.get("text").replaceAll("\r\n", "\n")),
+    h("textarea", { name: "text", rows: text ? 10 : 2, required: !optional, "aria-label": "Your answer" }, text),
+    h("button.primary", null, "Answer"));
+}
+
+export function questionCards(act) {
+  const cards = new Map();
+  const rest = h("p.muted");
+  const el = h(".questions", { "aria-live": "polite" }, rest);
+  return {
+    el,
+    update({ run, agents }) {
+      const shown = run.questions.slice(0, MOST_CARDS);
+      for (const [id, card] of cards) {
+        if (shown.some((question) => question.id === id)) continue;
+        card.remove();
+        cards.delete(id);
+      }
+      for (const question of shown.filter(({ id }) => !cards.has(id))) {
+        const card = h("section.card.question", null,
+          h("p.muted", null, `${agents.find((agent) => agent.id === question.agent).name} asks`),
+          h("h2", null, question.prompt),
+          callOf(question),
+          question.document && (question.kind !== "edit" || !act) && h("pre", { tabindex: 0 }, question.document),
+          act && replyTo(question, (value) => act("answers", { question: question.id, value })));
+        cards.set(question.id, card);
+        rest.before(card);
+      }
+      const more = run.questions.length - shown.length;
+      rest.textContent = more ? `${whole(more)} more wait behind these.` : "";
+      el.hidden = !shown.length;
+    },
+  };
+}

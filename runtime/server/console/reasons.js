@@ -1,0 +1,50 @@
+// The journal's short reasons, in words.
+
+import { whole } from "./format.js";
+
+const LOSS_WORDS = new Map(Object.entries({
+  "region full": "The region was over its budget, so its oldest entries left.",
+  "item limit": "The region held more entries than its limit, so the oldest left.",
+  "region summary": "The region passed its threshold, so older entries became a summary.",
+  "pressure summary": "The region was summarised to make room.",
+  "too large": "This was too large for the window. The model got its head, its tail and a handle.",
+  replaced: "A newer write took its place.",
+  deleted: "The agent deleted this itself.",
+  seen: "Routing has persist = false, so a result leaves once the model has seen it.",
+  edge: "The transform on the edge to the next stage took this out.",
+  cleared: "This clearable region was emptied to make room.",
+  on_overflow: "The region's own on_overflow hook chose these.",
+  oldest: "The oldest entries of temporary regions left to make room.",
+  trim: "Long tool results were cut down to previews.",
+  snip: "File contents read earlier became a path, a hash and a handle.",
+  microcompact: "All but the last 6 turns became one summary.",
+  collapse: "References to files were folded into one inventory.",
+  autocompact: "All but the last 2 turns became one summary.",
+  squeeze: "Nothing else freed enough, so this went as a last resort.",
+  handoff: "The agent wrote its handoff notes, and started afresh from them.",
+}));
+
+const SNAPSHOT_WORDS = new Map(Object.entries({
+  start: "the agent started",
+  "stage entry": "a stage began",
+  pressure: "the window was under pressure",
+  handoff: "the agent handed off",
+  "stale text": "stale text had come to cost more than a rewrite",
+  "regions changed": "a region changed, and assembly is set to snapshot",
+  "model changed": "the model changed",
+  "tools changed": "the tools changed",
+}));
+
+export function whyLost(loss) {
+  const cause = loss.pressure ? `The window had reached ${whole(loss.pressure)} tokens. ` : "";
+  return cause + (LOSS_WORDS.get(loss.reason) ?? `The reason given is "${loss.reason}".`);
+}
+
+export const whyRebuilt = (reason) => SNAPSHOT_WORDS.get(reason) ?? reason;
+
+export function lossKind(loss) {
+  if (loss.reason === "handoff") return "handoff";
+  if (loss.summary) return "summarised";
+  if (loss.reason === "replaced") return "replaced";
+  return loss.how === "shortened" ? "shortened" : "evicted";
+}

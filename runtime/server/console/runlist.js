@@ -1,0 +1,82 @@
+// The runs in the store, a page at a time.
+
+import { request } from "./api.js";
+import { button, debounced, fill, h, pill, redraw, sleep } from "./dom.js";
+import { ago, compact, dollars, moment, percent, whole } from "./format.js";
+import { repeatedly } from "./live.js";
+import { complain, query, setQuery } from "./shell.js";
+
+const FILTERS = {
+  All: [], Running: ["running"], Waiting: ["waiting"], Paused: ["paused"],
+  Complete: ["complete"], Failed: ["failed", "stuck"], Cancelled: ["cancelled"],
+};
+const HEADINGS = [["Status"], ["Run"], ["Task", "wide"], ...["Agents", "Calls", "Tokens", "Cached"]
+  .map((name) => [name, "number.extra"]), ["Cost", "number"], ["Started", "number.extra"]];
+
+export const runLink = (id) => `#/runs/${encodeURIComponent(id)}`;
+
+function runRow(run) {
+  const { usage } = run;
+  const asks = run.questions > 0 && run.status === "running" && "needs an answer";
+  const cells = [
+    pill(run.status),
+    h("a", { href: runLink(run.id), "data-key": run.id }, h("b.gist", null, run.blueprint), h("code.gist", null, run.id)),
+    [h(".gist", null, run.task), h(".gist.muted", null, asks || run.reason || (run.status === "running" && `in ${run.stage}`))],
+    whole(run.agents),
+    whole(usage.calls),
+    compact(usage.input_tokens + usage.output_tokens),
+    percent(usage.cache_read_tokens, usage.input_tokens),
+    dollars(usage.cost_usd),
+    h("time", { title: moment(run.started) }, ago(run.started)),
+  ];
+  return h("tr", null, cells.map((cell, index) => h(`td.${HEADINGS[index][1] ?? ""}`, null, cell)));
+}
+
+export function listPage(page, signal) {
+  let filter = Object.hasOwn(FILTERS, query().get("show")) ? query().get("show") : "All";
+  let cursors = []; // where each page after the first begins
+  let asked = 0;
+  const [tabs, body, pager] = [h(".tabs", { role: "group", "aria-label": "Status" }), h("tbody"), h(".pager")];
+  const turn = (next) => {
+    cursors = next;
+    load().catch((error) => signal.aborted || complain(error));
+  };
+  const search = h("input.find", {
+    type: "search", value: query().get("search"), placeholder: "Search ids, blueprints and tasks",
+    "aria-label": "Search runs", oninput: debounced(() => turn([]), 200),
+  });
+
+  async function load() {
+    const mine = ++asked;
+    const wanted = new URLSearchParams([
+      ["search", search.value],
+      ...FILTERS[filter].map((status) => ["status", status]),
+      ...cursors.slice(-1).map((before) => ["before", before]),
+    ]);
+    const { runs, next } = await request(`runs?${wanted}`, { signal });
+    if (mine !== asked || signal.aborted) return;
+    setQuery({ show: filter === "All" ? "" : filter, search: search.value });
+    redraw(tabs, filter, () => Object.keys(FILTERS).map((name) =>
+      button(name, () => { filter = name; turn([]); }, "", { "aria-pressed": String(name === filter) })));
+    const none = filter === "All" && !search.value ? "No runs yet. Start one with New run." : "No run matches.";
+    redraw(body, [runs, none, runs.map((run) => ago(run.started))], () => runs.length
+      ? runs.map(runRow)
+      : h("tr", null, h("td.none.muted", { colspan: HEADINGS.length }, none)));
+    redraw(pager, [cursors, next], () => (cursors.length > 0 || next !== null) && [
+      button("Newer", () => turn(cursors.slice(0, -1)), "", { disabled: !cursors.length }),
+      h("span.muted", null, `Page ${cursors.length + 1}`),
+      button("Older", () => turn([...cursors, next]), "", { disabled: next === null }),
+    ]);
+  }
+
+  document.title = "Runs · Tickwork";
+  const headings = HEADINGS.map(([name, kind = ""]) => h(`th.${kind}`, { scope: "col" }, name));
+  fill(page, h(".runs", null,
+    h("header", null, h("h1", null, "Runs"), tabs, search),
+    h(".card", null, h("table", null, h("thead", null, h("tr", null, headings)), body)),
+    pager));
+  repeatedly(page, signal, 1500, async () => {
+    await load();
+    if (search.value) await sleep(3000); // it reads every run
+  });
+}

@@ -1,0 +1,62 @@
+// What every page has: the top bar, the theme, a place for errors, and state in the address.
+
+import { button, fill, h, svg } from "./dom.js";
+
+const THEMES = ["auto", "light", "dark"];
+const toast = h(".toast", { role: "alert", hidden: true });
+
+/** A value that outlives the tab, where the browser permits that. */
+export function stored(name) {
+  let value = null;
+  const attempt = (work) => {
+    try { work(); } catch { /* storage is off, so it lasts as long as the page */ }
+  };
+  attempt(() => { value = localStorage.getItem(`tickwork.${name}`); });
+  return {
+    get: () => value,
+    set(next) {
+      value = next;
+      attempt(() => localStorage.setItem(`tickwork.${name}`, next));
+    },
+  };
+}
+
+function themeButton() {
+  const theme = stored("theme");
+  const node = button("", () => apply(THEMES[(THEMES.indexOf(theme.get()) + 1) % THEMES.length]), "quiet");
+  function apply(name) {
+    theme.set(name);
+    document.documentElement.dataset.theme = name;
+    node.textContent = `Theme: ${name}`;
+  }
+  apply(THEMES.includes(theme.get()) ? theme.get() : "auto");
+  return node;
+}
+
+export function complain(error) {
+  fill(toast, h("p", null, error.message), button("Dismiss", () => { toast.hidden = true; })).hidden = false;
+}
+
+export const query = () => new URLSearchParams(location.hash.split("?")[1]);
+
+export function setQuery(values) {
+  const text = String(new URLSearchParams(Object.entries(values).filter(([, value]) => value)));
+  const hash = `${location.hash.split("?")[0] || "#/"}${text && `?${text}`}`;
+  if (hash !== location.hash) history.replaceState(null, "", hash);
+}
+
+/** Builds the page, and gives the element that views go in. */
+export function frame(links, actions) {
+  const logo = svg("svg", { viewBox: "0 0 16 16", width: 16, height: 16, "aria-hidden": "true" },
+    svg("path", { d: "M1 9h4v6H1zM6 1h4v14H6zM11 6h4v9h-4z" }));
+  const page = h("main");
+  document.body.append(
+    h("header.bar", null, h("span.brand", null, logo, "Tickwork"), h("nav", null, links), themeButton(), actions),
+    page, toast);
+  addEventListener("keydown", (event) => {
+    if (event.key !== "/" || event.target.closest("input, textarea, select")) return;
+    event.preventDefault();
+    page.querySelector(".find")?.focus();
+  });
+  return page;
+}

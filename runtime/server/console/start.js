@@ -1,0 +1,55 @@
+// The dialog that starts a run.
+
+import { request } from "./api.js";
+import { button, fill, form, h } from "./dom.js";
+import { runLink } from "./runlist.js";
+
+const field = (label, control) => h("label.field", null, h("span", null, label), control);
+
+export async function startDialog() {
+  const { blueprints } = await request("blueprints");
+  // Submitting twice then starts one run.
+  const id = [...crypto.getRandomValues(new Uint8Array(6))].map((n) => n.toString(16).padStart(2, "0")).join("");
+  const [about, inputs, problem] = [h("p.muted"), h(".fields"), h("p.notice.bad", { role: "alert", hidden: true })];
+  const choice = h("select", { onchange: describe }, blueprints.map(({ name }) => h("option", { value: name }, name)));
+  const picked = () => blueprints[choice.selectedIndex];
+
+  function describe() {
+    fill(about, picked().error ?? picked().description);
+    fill(inputs, Object.entries(picked().inputs).map(([name, required]) =>
+      field(required ? name : `${name} (optional)`, h("textarea", { name: `input:${name}`, rows: 2, required }))));
+  }
+
+  async function start(fields) {
+    const text = (name) => fields.get(name).replaceAll("\r\n", "\n");
+    const given = Object.keys(picked().inputs).map((name) => [name, text(`input:${name}`)]);
+    const body = {
+      id,
+      blueprint: picked().name,
+      task: text("task"),
+      inputs: Object.fromEntries(given.filter(([, value]) => value)),
+      model: text("model").trim() || null,
+      limits: text("cost") ? { max_cost_usd: Number(text("cost")) } : null,
+    };
+    try {
+      location.hash = runLink((await request("runs", { body })).id);
+      dialog.close();
+    } catch (error) {
+      fill(problem, error.message).hidden = false;
+    }
+  }
+
+  const dialog = h("dialog", { "aria-label": "New run", onclose: () => dialog.remove() },
+    form(".fields", start,
+      h("h2", null, "New run"),
+      field("Blueprint", choice), about,
+      field("Task", h("textarea", { name: "task", rows: 4 })), inputs,
+      h(".panes", null,
+        field("Model (optional)", h("input", { name: "model", placeholder: "provider/name" })),
+        field("Cost limit in USD (optional)", h("input", { name: "cost", type: "number", min: 0, step: "any" }))),
+      problem,
+      h(".controls", null, h("button.primary", null, "Start"), button("Close", () => dialog.close()))));
+  describe();
+  document.body.append(dialog);
+  dialog.showModal();
+}

@@ -1,0 +1,67 @@
+"""Listening on a port, and stopping in good order."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+import uvicorn
+
+from tickwork.runtime.errors import UsageError
+from tickwork.runtime.server.app import make_app
+from tickwork.runtime.server.service import Service
+
+GRACE = 2  # seconds for requests in flight
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
+        family, *_, address = min(found, key=lambda one: one[0] != socket.AF_INET)
+        listener = socket.create_server(address, family=family, backlog=2048)
+    except (OSError, UnicodeError) as error:
+        raise UsageError(
+            f"cannot listen on {host} port {port}: {getattr(error, 'strerror', None) or error}. "
+            "Choose another --host or --port."
+        ) from None
+    # Connections inherit it. Without it, each small answer waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are the caller's, who has a world to close as well."""
+        yield
+
+
+@asynccontextmanager
+async def serving(
+    service: Service, listener: socket.socket, token: str, hosts: Iterable[str] = ()
+) -> AsyncIterator["asyncio.Future[None]"]:
+    """Answer requests until the block is left. What it gives is done if the server fails."""
+    config = uvicorn.Config(
+        make_app(service, token, hosts),
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        timeout_graceful_shutdown=GRACE,
+    )
+    server = _Server(config)
+    task = asyncio.create_task(server.serve([listener]))
+    try:
+        yield asyncio.shield(task)
+    finally:
+        server.should_exit = True
+        service.streams.close()
+        await task

@@ -1,0 +1,187 @@
+"""The routes under /api."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import msgspec
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from fastapi.security import HTTPBearer
+
+from tickwork.components.events import ROOT, Status
+from tickwork.runtime.errors import UsageError
+from tickwork.runtime.inspection import ContextView
+from tickwork.runtime.results import ENDED
+from tickwork.runtime.server import forms
+from tickwork.runtime.server.service import Service
+from tickwork.runtime.server.story import RunDetail
+from tickwork.runtime.server.wire import encode
+
+LARGEST = 2**63 - 1  # of the store's integers
+ANSWERS: set[type] = set()  # the types that the OpenAPI document must define
+
+
+def answer(kind: type, description: str = "") -> dict[str, Any]:
+    ANSWERS.add(kind)
+    schema = {"$ref": f"#/components/schemas/{kind.__name__}"}
+    return {
+        "description": description or kind.__name__,
+        "content": {"application/json": {"schema": schema}},
+    }
+
+
+def json(value: object, status: int = 200, **headers: str) -> Response:
+    return Response(encode(value), status, headers, "application/json")
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+Served = Annotated[Service, Depends(_service)]
+DETAIL: dict[int | str, dict[str, Any]] = {200: answer(RunDetail, "The run as it now stands.")}
+
+api = APIRouter(
+    prefix="/api",
+    dependencies=[Depends(HTTPBearer(auto_error=False))],  # for the document; the guard checks it
+    responses={"default": answer(forms.Failure, "What was wrong, and what to do about it.")},
+)
+
+
+@api.get("/blueprints", responses={200: answer(forms.BlueprintList)})
+async def list_blueprints(service: Served) -> Response:
+    """The blueprints that can be started by name."""
+    return json(forms.BlueprintList(service.blueprints()))
+
+
+@api.post(
+    "/runs",
+    status_code=201,
+    responses={
+        201: answer(RunDetail, "The new run, which is durable by now."),
+        200: answer(RunDetail, "The run that an earlier request with this id started."),
+    },
+)
+async def start_run(service: Served, start: forms.Start) -> Response:
+    """Start a run."""
+    run, new = await service.start(start)
+    where = f"/api/runs/{quote(run.id, safe='')}"
+    return json(await service.detail(run), 201 if new else 200, location=where)
+
+
+@api.get("/runs", responses={200: answer(forms.RunPage)})
+async def list_runs(
+    service: Served,
+    status: Annotated[list[Status] | None, Query()] = None,
+    search: Annotated[str, Query(description="Words of the id, blueprint or task.")] = "",
+    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+    before: Annotated[int | None, Query(ge=0, le=LARGEST, description="A page's `next`.")] = None,
+) -> Response:
+    """The runs in the store, newest first."""
+    return json(await service.page(status or [], search, limit, before))
+
+
+@api.get("/runs/{id}", responses=DETAIL)
+async def get_run(
+    service: Served,
+    id: str,
+    wait: Annotated[float, Query(ge=0, le=600, description="Seconds to wait while it runs.")] = 0,
+) -> Response:
+    """A run's status, output, usage and open questions."""
+    run = await service.run(id)
+    if wait:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(run.result(), wait)
+    return json(await service.detail(run))
+
+
+@api.get(
+    "/runs/{id}/events",
+    response_class=StreamingResponse,
+    responses={
+        200: {"description": "One event a message.", "content": {"text/event-stream": {}}},
+        204: {"description": "The run has ended, and there is no event after that one."},
+    },
+)
+async def stream_events(
+    service: Served,
+    id: str,
+    after: Annotated[int, Query(ge=0, le=LARGEST)] = 0,
+    last_event_id: Annotated[int | None, Header(ge=0, le=LARGEST)] = None,
+) -> Response:
+    """The run's events after `Last-Event-ID` or `after`, until it ends."""
+    run, after = await service.run(id), after if last_event_id is None else last_event_id
+    if after:
+        ended = await run.status() in ENDED
+        if not (rest := len(await run.history(after - 1))):
+            raise UsageError(f"run {id} has no event {after} yet")
+        if ended and rest == 1:
+            return Response(status_code=204)
+    frames = service.streams.frames(run.events(after))
+    return StreamingResponse(frames, 200, {"x-accel-buffering": "no"}, "text/event-stream")
+
+
+@api.get("/runs/{id}/context", responses={200: answer(ContextView)})
+async def get_context(
+    service: Served, id: str, agent: str = ROOT, step: int | None = None
+) -> Response:
+    """What an agent's model saw at a step (by default its latest), and what had left and why."""
+    return json(await (await service.run(id, agent)).context(step))
+
+
+@api.post("/runs/{id}/messages", responses=DETAIL)
+async def send_message(service: Served, id: str, message: forms.Message) -> Response:
+    """Give an agent a message, which it reads before its next model call."""
+    await (run := await service.steered(id, message.agent)).send(message.text)
+    return json(await service.detail(run))
+
+
+@api.post("/runs/{id}/answers", responses=DETAIL)
+async def answer_question(service: Served, id: str, given: forms.Answer) -> Response:
+    """Answer an open question."""
+    await (run := await service.steered(id)).answer(given.question, given.value)
+    return json(await service.detail(run))
+
+
+@api.post("/runs/{id}/pause", responses=DETAIL)
+async def pause_run(service: Served, id: str, target: forms.Target | None = None) -> Response:
+    """Start nothing new. Calls in flight still land."""
+    await (run := await service.run(id, target.agent if target else ROOT)).pause()
+    return json(await service.detail(run))
+
+
+@api.post("/runs/{id}/resume", responses=DETAIL)
+async def resume_run(service: Served, id: str, how: forms.Resumption | None = None) -> Response:
+    """Go on. Limits given here replace the earlier ones."""
+    run = await service.steered(id, how.agent if how else ROOT)
+    await run.resume(service.bounds.within(how.limits if how else None))
+    return json(await service.detail(run))
+
+
+@api.post("/runs/{id}/cancel", responses=DETAIL)
+async def cancel_run(service: Served, id: str, target: forms.Target | None = None) -> Response:
+    """End it for good, with its tools and descendants."""
+    await (run := await service.run(id, target.agent if target else ROOT)).cancel()
+    return json(await service.detail(run))
+
+
+# The console's own. Their form may change with any release, so the document leaves them out.
+
+
+@api.get("/runs/{id}/outline", include_in_schema=False)
+async def get_outline(service: Served, id: str) -> Response:
+    listed = await (run := await service.run(id)).info()
+    outline = (await service.stories.of(run, listed)).outline(listed)
+    return Response(msgspec.json.encode(outline), media_type="application/json")
+
+
+@api.get("/runs/{id}/timeline", include_in_schema=False)
+async def get_timeline(
+    service: Served, id: str, agent: str = ROOT, after: Annotated[int, Query(ge=0)] = 0
+) -> Response:
+    run = await service.run(id)
+    timeline = (await service.stories.of(run, await run.info())).timeline(agent, after)
+    return Response(msgspec.json.encode(timeline), media_type="application/json")

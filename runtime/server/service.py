@@ -1,0 +1,128 @@
+"""The work behind the routes that is more than one call on the world."""
+
+import asyncio
+import secrets
+from weakref import WeakValueDictionary
+
+from tickwork.blueprints.blueprint import Blueprint
+from tickwork.blueprints.errors import BlueprintError, TickworkError
+from tickwork.blueprints.library import catalog
+from tickwork.blueprints.source import unknown
+from tickwork.components.events import ROOT, Status
+from tickwork.components.text import clean
+from tickwork.runtime.errors import Conflict, UnknownRun, UsageError
+from tickwork.runtime.results import INTERRUPTED, RunInfo
+from tickwork.runtime.run import Run
+from tickwork.runtime.server.bounds import Bounds, canonical
+from tickwork.runtime.server.forms import BlueprintInfo, RunPage, Start
+from tickwork.runtime.server.story import RunDetail, Stories, detail_of
+from tickwork.runtime.server.streaming import EventStreams
+from tickwork.runtime.sources import Sources
+from tickwork.runtime.world import World
+
+SCANNED = 1000  # runs read at a time by a search
+ANSWERED = "ready to resume"  # the reason of a run that was answered while nobody hosted it
+
+
+class Service:
+    def __init__(self, world: World, bounds: Bounds) -> None:
+        self.world, self.bounds = world, bounds
+        self.stories, self.streams = Stories(), EventStreams()
+        self._starting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def run(self, id: str, agent: str = ROOT) -> Run:
+        return await self.world.get(id if agent == ROOT else f"{id}/{agent}")
+
+    async def steered(self, id: str, agent: str = ROOT) -> Run:
+        run = await self.run(id, agent)
+        self.bounds.check_steering(id, (await run.state()).launch)
+        return run
+
+    async def detail(self, run: Run) -> RunDetail:
+        listed = await run.info()
+        return detail_of(await run.state(), listed)
+
+    async def start(self, start: Start) -> tuple[Run, bool]:
+        """The run, durable by now, and whether it is new."""
+        known = catalog(self.bounds.folders)
+        if start.blueprint not in known:
+            raise UsageError(unknown("blueprint", start.blueprint[:200], known))
+        blueprint = Blueprint.load(known[start.blueprint])
+        options = self.bounds.options(start, self._tools(blueprint))
+        id = secrets.token_hex(6) if start.id is None else start.id
+        async with self._starting.setdefault(id, asyncio.Lock()):
+            try:
+                spawned = self.world.spawn(blueprint, start.task, start.inputs, id=id, **options)
+                return await spawned, True
+            except Conflict:
+                run = await self.world.get(id)
+        first = (await run.state()).root.origin
+        texts = {name: clean(one) for name, one in start.inputs.items() if isinstance(one, str)}
+        if (
+            (first.blueprint, first.task) != (blueprint.agent.name, clean(start.task))
+            or first.inputs.keys() != start.inputs.keys()
+            or not texts.items() <= first.inputs.items()
+        ):
+            raise Conflict(
+                f"run {id} exists, with another blueprint, task or inputs. Choose another id."
+            )
+        return run, False
+
+    def _tools(self, blueprint: Blueprint) -> set[str] | None:
+        """One server's --allow covers many blueprints, and a run refuses a name that it lacks."""
+        if not self.bounds.allow:
+            return None
+        found = Sources.gather(blueprint, self.bounds.folders).loaded.values()
+        stages = [stage for one in found for stage in one.stages.values()]
+        servers = tuple(f"{name}__" for stage in stages for name in stage.available_connectors)
+        seeds = [
+            spec.seed for one in found for name in one.stages for spec in one.layout(name).values()
+        ]
+        return {
+            *(canonical(name) for stage in stages for name in stage.available_tools),
+            *(name for name in self.bounds.allow if name.startswith(servers)),
+            *(canonical(tool.name) for seed in seeds if seed for tool in seed.tools),
+            *("shell" for seed in seeds if seed and seed.command),
+        }
+
+    def blueprints(self) -> list[BlueprintInfo]:
+        found = []
+        for name, path in sorted(catalog(self.bounds.folders).items()):
+            try:
+                one = Blueprint.load(path)
+            except BlueprintError as error:
+                found.append(BlueprintInfo(name, error=str(error)))
+            else:
+                found.append(BlueprintInfo(name, one.agent.description, one.inputs, [*one.stages]))
+        return found
+
+    async def page(
+        self, statuses: list[Status], search: str, limit: int, before: int | None
+    ) -> RunPage:
+        words = search.casefold().split()
+        found: list[RunInfo] = []
+        size = SCANNED if words else limit + 1
+        while len(found) <= limit:
+            some = await self.world.runs(statuses, limit=size, before=before)
+            for one in some:
+                text = f"{one.id} {one.blueprint} {one.task}".casefold()
+                found += [one] if all(word in text for word in words) else []
+            if len(some) < size:
+                break
+            before = some[-1].number
+        return RunPage(found[:limit], found[limit - 1].number if len(found) > limit else None)
+
+    async def take_up(self) -> tuple[int, list[str]]:
+        """Host again what it hosted before. Gives how many runs, and why any other stays put."""
+        count, problems = 0, []
+        for one in reversed(await self.world.runs(["paused", "waiting"])):
+            stopped = one.status == "waiting" or one.reason in (INTERRUPTED, ANSWERED)
+            if one.host == self.bounds.name and stopped:
+                try:
+                    await self.world.resume(one.id)
+                    count += 1
+                except (Conflict, UnknownRun):
+                    continue  # another process has it, or has deleted it
+                except TickworkError as error:
+                    problems.append(f"run {one.id} stays {one.status}: {error}")
+        return count, problems

@@ -1,0 +1,174 @@
+"""One agent's window over time, as records that are only ever appended.
+
+A reader asks for those that it lacks, and can rebuild every request from them. Each text is told
+once, so the records grow with the run's content and not with its steps times its window.
+"""
+
+from typing import Any
+
+from tickwork.blueprints.regions import CONVERSATION
+from tickwork.components import events as ev
+from tickwork.components.agent import Agent
+from tickwork.components.entries import Entry
+from tickwork.components.window import Prompt
+from tickwork.runtime.server.shares import Shares
+from tickwork.runtime.server.wire import plain
+
+Record = dict[str, Any]
+
+ARCHIVED_CHARACTERS = 200_000  # of a text that the model was never shown whole
+PARAGRAPH = "\n\n"
+
+
+class Timeline:
+    """Records refer to each other by position. `step` is the first call after what they tell."""
+
+    def __init__(self) -> None:
+        self.records: list[Record] = []
+        self.losses = 0
+        self._entries: dict[tuple[int, str], int] = {}
+        self._paragraphs: dict[str, int] = {}
+        self._shares = Shares()
+        self._prompt: Prompt | None = None
+        self._told = 0  # messages of that prompt
+        self._snapshot: str | None = None
+        self._pressure: int | None = None
+        self._results: dict[int, Entry] = {}
+
+    def follow(self, agent: Agent, event: ev.Event) -> None:
+        """Take in an event that the agent has just been changed by."""
+        self._shares.follow(agent.window, event)
+        match event:
+            case ev.ModelCalled():
+                self._call(agent, event)
+            case ev.ModelReplied():
+                entry = self._entry(agent, event.entry, CONVERSATION)
+                usage = plain(event.usage)
+                self._add(agent, "reply", entry=entry, usage=usage, stop=event.stop, at=event.at)
+            case ev.ModelFailed():
+                self._add(agent, "failure", kind=event.kind, message=event.message)
+            case ev.JobFinished() if event.usage:
+                self._add(agent, "aside", usage=plain(event.usage))
+            case ev.SnapshotTaken():
+                self._snapshot = event.reason
+            case ev.PressureRose() | ev.PressureEased():
+                self._pressure = event.tokens if isinstance(event, ev.PressureRose) else None
+            case ev.MessageDelivered():
+                self._entry(agent, event.entry, CONVERSATION)
+            case ev.EntryAdded():
+                entry = self._entry(agent, event.entry, event.region)
+                if event.entry.note == "summary":
+                    self._add(agent, "summary", entry=entry)
+            case ev.Archived():
+                self._spill(agent, event.entry, event.region, 0)
+            case ev.ToolFinished():
+                self._results[event.index] = event.entry
+            case ev.RoundClosed():
+                self._close_round(agent, event)
+            case ev.EntriesRemoved():
+                self._loss(agent, "removed", event.region, event.reason, event.ids, event.tokens)
+                if event.summary:
+                    entry = self._entry(agent, event.summary, event.region)
+                    self._add(agent, "summary", entry=entry)
+            case ev.EntriesReplaced() if event.tokens:
+                ids = tuple(entry.id for entry in event.entries)
+                self._loss(agent, "shortened", event.region, event.reason, ids, event.tokens)
+
+    def _add(self, agent: Agent, type: str, **fields: Any) -> int:
+        self.records.append({"type": type, "step": agent.replies + 1, **fields})
+        return len(self.records) - 1
+
+    def _entry(self, agent: Agent, entry: Entry, region: str, most: int | None = None) -> int:
+        key = (entry.id, entry.text)
+        if key not in self._entries:
+            text = entry.text[:most]
+            rare = {
+                "key": entry.key,
+                "note": entry.note,
+                "tool": entry.tool,
+                "error": entry.is_error,
+                "file": entry.file and entry.file.path,
+                "calls": [[call.name, call.arguments] for call in entry.calls],
+                "omitted": len(entry.text) - len(text),
+            }
+            self._entries[key] = self._add(
+                agent,
+                "entry",
+                id=entry.id,
+                kind=entry.kind,
+                region=region,
+                text=text,
+                tokens=_real(agent, entry.tokens),
+                **{name: value for name, value in rare.items() if value},
+            )
+        return self._entries[key]
+
+    def _close_round(self, agent: Agent, event: ev.RoundClosed) -> None:
+        results, self._results = self._results, {}
+        for index, entry in sorted(results.items()):
+            region = event.regions.get(index, CONVERSATION)
+            if index in event.previews:
+                kept = entry.reworded(event.previews[index]).tokens
+                self._spill(agent, entry, region, kept)
+            else:
+                self._entry(agent, entry, region)
+
+    def _spill(self, agent: Agent, entry: Entry, region: str, kept: int) -> None:
+        self._entry(agent, entry, region, ARCHIVED_CHARACTERS)
+        self._loss(agent, "shortened", region, "too large", (entry.id,), entry.tokens - kept)
+
+    def _loss(
+        self, agent: Agent, how: str, region: str, reason: str, ids: tuple[int, ...], tokens: int
+    ) -> None:
+        self.losses += reason != "replaced"
+        self._add(
+            agent,
+            "loss",
+            how=how,
+            region=region,
+            reason=reason,
+            ids=ids,
+            tokens=_real(agent, tokens),
+            pressure=self._pressure,
+        )
+
+    def _paragraph(self, text: str) -> int:
+        if text not in self._paragraphs:
+            self._paragraphs[text] = len(self.records)
+            self.records.append({"type": "paragraph", "text": text})
+        return self._paragraphs[text]
+
+    def _call(self, agent: Agent, event: ev.ModelCalled) -> None:
+        prompt, fields = agent.window.prompt, dict[str, Any]()
+        if prompt is not self._prompt:
+            self._prompt, self._told = prompt, 0
+            fields["snapshot"], fields["tools"] = self._snapshot, prompt.tools
+            fields["system"] = [
+                {
+                    "region": section.region,
+                    "cache": block.cache,
+                    "paragraphs": [self._paragraph(text) for text in block.text.split(PARAGRAPH)],
+                }
+                for section, block in zip(prompt.sections, prompt.system, strict=False)
+            ]
+        added = [self._entry(agent, one, CONVERSATION) for one in prompt.messages[self._told :]]
+        self._told = len(prompt.messages)
+        self._add(
+            agent,
+            "call",
+            at=event.at,
+            stage=agent.cursor.stage,
+            model=event.model,
+            window=event.window,
+            room=event.window - event.max_output_tokens,
+            tokens=_real(agent, event.estimate),
+            regions={name: _real(agent, n) for name, n in self._shares.regions().items()},
+            stale=_real(agent, self._shares.stale),
+            messages=added,
+            **fields,
+        )
+
+
+def _real(agent: Agent, tokens: int) -> int:
+    factors, call = agent.window.factors, agent.cursor.call
+    return round(tokens * (factors.get(call.model if call else "") or 1.0))

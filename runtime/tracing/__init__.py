@@ -1,0 +1,1 @@
+"""OpenTelemetry spans, derived from a world's events. Nothing here loads unless it is asked for."""

@@ -1,0 +1,100 @@
+"""Following a world's events for as long as it is open, and where the spans go."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from itertools import islice
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from tickwork.components import events as ev
+from tickwork.components import fold
+from tickwork.components.agent import RunState
+from tickwork.runtime.config import Tracing
+from tickwork.runtime.errors import ConfigError
+from tickwork.runtime.log import log
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import TracerProvider as OwnProvider
+    from opentelemetry.trace import Tracer, TracerProvider
+
+History = Callable[[str], Awaitable[list[ev.Event]]]
+QUEUED = 65_536  # spans; the SDK's 2,048 would drop most of a wide fan-out's
+
+
+def own_provider(settings: Tracing) -> "OwnProvider":
+    """OTLP over HTTP. What the config leaves out comes from the standard OTEL_ variables."""
+    try:
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.resources import Resource
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    except ModuleNotFoundError:
+        raise ConfigError(
+            "[tracing] is enabled, and needs Tickwork's `otel` extra: "
+            "pip install '.[otel]' in its folder."
+        ) from None
+    endpoint = settings.endpoint and settings.endpoint.rstrip("/")
+    if endpoint and not urlsplit(endpoint).path:
+        endpoint += "/v1/traces"
+    resource = Resource.create()
+    if str(resource.attributes.get("service.name")).startswith("unknown_service"):
+        resource = resource.merge(Resource({"service.name": "tickwork"}))
+    provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+    queued = None if "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ else QUEUED
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(endpoint), queued))
+    return provider
+
+
+@asynccontextmanager
+async def tracing(
+    settings: Tracing,
+    given: "TracerProvider | None",
+    events: AsyncGenerator[ev.Event, None],
+    history: History,
+) -> AsyncIterator[None]:
+    """Leaving waits for `events` to end, so the engine must have closed by then."""
+    own = None
+    if given is None:
+        given = own = own_provider(settings)
+    tracer = given.get_tracer("tickwork", version("tickwork"))
+    following = asyncio.create_task(_follow(tracer, settings.content, events, history))
+    await asyncio.sleep(0)  # it listens from its first read
+    try:
+        yield
+    finally:
+        await following
+        if own:
+            await asyncio.to_thread(own.shutdown)
+
+
+async def _follow(
+    tracer: "Tracer", content: bool, events: AsyncGenerator[ev.Event, None], history: History
+) -> None:
+    from tickwork.runtime.tracing.spans import RunSpans
+
+    traces: dict[str, RunSpans] = {}
+    states: dict[str, RunState] = {}  # of running runs only: one that waits leaves memory
+    async for event in events:
+        if not event.seq:
+            continue
+        id = event.run
+        try:
+            if id not in states or states[id].seq != event.seq - 1:
+                earlier = await history(id) if event.seq > 1 else []
+                states[id] = fold.restore(id, islice(earlier, event.seq - 1))
+            fold.apply(state := states[id], event)
+            if id not in traces:
+                traces[id] = RunSpans(tracer, id, content)
+            traces[id].follow(state, event)
+        except Exception as error:  # no run may suffer for its trace
+            log().warning("cannot trace an event", run=id, exc_info=error)
+            states.pop(id, None)
+        if isinstance(event, ev.StatusChanged) and event.status != "running":
+            states.pop(id, None)
+            if event.status != "waiting" and id in traces:
+                traces.pop(id).close()
+    for trace in traces.values():
+        trace.close()

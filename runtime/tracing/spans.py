@@ -1,0 +1,182 @@
+"""One run's events become spans: agent, stage, model call and tool call."""
+
+from dataclasses import dataclass, field
+
+from opentelemetry.context import Context
+from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_context
+
+from tickwork.components import events as ev
+from tickwork.components.agent import Agent, RunState
+from tickwork.runtime.tracing import conventions
+from tickwork.runtime.tracing.conventions import Attributes
+
+TURN = -1  # the key of a model call, among those of tool calls
+
+
+@dataclass(slots=True)
+class _Open:
+    """One agent's open spans."""
+
+    agent: Span
+    since: float  # its last event that could have set work going
+    replied: float
+    stage: Span | None = None
+    calls: dict[int, Span] = field(default_factory=dict)
+
+
+def _ns(at: float) -> int:
+    return int(at * 1e9)
+
+
+class RunSpans:
+    """A trace lasts from when a world takes a run up until the run ends or is paused."""
+
+    def __init__(self, tracer: Tracer, run: str, content: bool) -> None:
+        self._tracer, self._run, self._content = tracer, run, content
+        self._open: dict[str, _Open] = {}
+        self._last = 0.0
+
+    def follow(self, state: RunState, event: ev.Event) -> None:
+        """Take in an event that the run has just been changed by."""
+        agent, at = state.agents.get(event.agent), event.at
+        self._last = at
+        if agent is None or (agent.ended and agent.id not in self._open):
+            return
+        spans = self._of(agent, at)
+        match event:
+            case ev.StageEntered():
+                self._enter(agent, spans, at)
+            case ev.ModelCalled():
+                self._call_model(agent, spans, event)
+            case ev.ModelReplied() if span := spans.calls.pop(TURN, None):
+                self._end_model_call(span, event)
+                spans.replied = at
+            case ev.ModelFailed() if span := spans.calls.pop(TURN, None):
+                self._end(span, at, event.kind, event.message)
+            case ev.JobFinished() if event.usage:
+                span = self._chat(spans, event.model, spans.since, {"tickwork.purpose": "summary"})
+                span.set_attributes(conventions.usage(event.usage))
+                return self._end(span, at)  # others that began with it may still be going
+            case ev.ToolStarted():
+                self._end(spans.calls.pop(event.index, None), at, "interrupted")
+                spans.calls[event.index] = self._tool(agent, spans, event.index, at)
+            case ev.ToolFinished():
+                self._end_tool_call(agent, spans, event)
+            case ev.EntriesRemoved() | ev.EntriesReplaced() if event.tokens and spans.stage:
+                facts = {"tickwork.region": event.region, "tickwork.reason": event.reason}
+                spans.stage.add_event("tickwork.eviction", facts, _ns(at))
+            case ev.AgentEnded():
+                spans.agent.set_attribute("tickwork.status", event.status)
+                failure = event.status if event.status in ("failed", "stuck") else None
+                self._finish(agent.id, at, failure, event.error)
+        spans.since = at
+        return None
+
+    def close(self) -> None:
+        for id in list(self._open):
+            self._finish(id, self._last)
+
+    def _of(self, agent: Agent, at: float) -> _Open:
+        """An agent of a resumed run gets its spans back with its next event."""
+        if agent.id not in self._open:
+            above = self._of(agent.parent, at) if agent.parent else None
+            name = agent.origin.blueprint
+            facts = {
+                "gen_ai.operation.name": "invoke_agent",
+                "gen_ai.agent.name": name,
+                "tickwork.agent": agent.id,
+            }
+            parent = above and (above.stage or above.agent)
+            span = self._start(f"invoke_agent {name}", parent, at, facts)
+            self._open[agent.id] = _Open(span, at, at)
+            if agent.cursor.stage:
+                self._enter(agent, self._open[agent.id], at)
+        return self._open[agent.id]
+
+    def _enter(self, agent: Agent, spans: _Open, at: float) -> None:
+        self._leave(spans, at)
+        name = agent.cursor.stage
+        spans.stage = self._start(f"stage {name}", spans.agent, at, {"tickwork.stage": name})
+
+    def _leave(self, spans: _Open, at: float) -> None:
+        while spans.calls:
+            self._end(spans.calls.popitem()[1], at, "interrupted")
+        self._end(spans.stage, at)
+
+    def _finish(self, id: str, at: float, error: str | None = None, why: str | None = None) -> None:
+        spans = self._open.pop(id)
+        self._leave(spans, at)
+        self._end(spans.agent, at, error, why)
+
+    def _chat(self, spans: _Open, model: str, at: float, more: Attributes) -> Span:
+        facts = {"gen_ai.operation.name": "chat", **conventions.model(model)}
+        spans.agent.set_attribute("gen_ai.provider.name", facts["gen_ai.provider.name"])
+        name = f"chat {facts['gen_ai.request.model']}"
+        return self._start(name, spans.stage, at, facts | more, SpanKind.CLIENT)
+
+    def _call_model(self, agent: Agent, spans: _Open, event: ev.ModelCalled) -> None:
+        self._end(spans.calls.pop(TURN, None), event.at, "interrupted")
+        facts: Attributes = {
+            "gen_ai.request.max_tokens": event.max_output_tokens,
+            "tickwork.step": agent.replies + 1,
+        }
+        if self._content:
+            prompt = agent.window.prompt
+            texts = (block.text for block in prompt.system)
+            facts["gen_ai.system_instructions"] = conventions.instructions(texts)
+            facts["gen_ai.input.messages"] = conventions.messages(prompt.messages)
+        spans.calls[TURN] = self._chat(spans, event.model, event.at, facts)
+
+    def _end_model_call(self, span: Span, event: ev.ModelReplied) -> None:
+        reason = conventions.finish_reason(event.entry, event.stop)
+        span.set_attributes(conventions.usage(event.usage))
+        span.set_attribute("gen_ai.response.finish_reasons", [reason])
+        if self._content:
+            said = conventions.messages([event.entry], finish_reason=reason)
+            span.set_attribute("gen_ai.output.messages", said)
+        self._end(span, event.at)
+
+    def _tool(self, agent: Agent, spans: _Open, index: int, at: float) -> Span:
+        call = agent.cursor.reply.calls[index]
+        # A name that the model made up is its own text, and so is content.
+        name = call.name if call.name in agent.window.prompt.tools else "_OTHER"
+        facts = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": name,
+            "gen_ai.tool.call.id": call.id,
+            "gen_ai.tool.type": "function",
+            **({"gen_ai.tool.call.arguments": call.arguments} if self._content else {}),
+        }
+        return self._start(f"execute_tool {name}", spans.stage, at, facts)
+
+    def _end_tool_call(self, agent: Agent, spans: _Open, event: ev.ToolFinished) -> None:
+        result = event.entry
+        # The engine's own tools, and calls that were refused, have no start of their own.
+        span = spans.calls.pop(event.index, None) or self._tool(
+            agent, spans, event.index, spans.replied
+        )
+        if self._content and not result.is_error:
+            span.set_attribute("gen_ai.tool.call.result", result.text)
+        self._end(span, event.at, "tool_error" if result.is_error else None, result.text)
+
+    def _start(
+        self,
+        name: str,
+        parent: Span | None,
+        at: float,
+        facts: Attributes,
+        kind: SpanKind = SpanKind.INTERNAL,
+    ) -> Span:
+        context = set_span_in_context(parent) if parent else Context()
+        facts = {"gen_ai.conversation.id": self._run, **facts}
+        return self._tracer.start_span(name, context, kind, facts, start_time=_ns(at))
+
+    def _end(
+        self, span: Span | None, at: float, error: str | None = None, why: str | None = None
+    ) -> None:
+        if span is None:
+            return
+        if error:
+            span.set_attribute("error.type", error)
+            span.set_status(StatusCode.ERROR, why if self._content else None)  # errors quote text
+        span.end(_ns(at))
