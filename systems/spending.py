@@ -8,7 +8,9 @@ from tickwork.components.jobs import Infer, Job
 from tickwork.components.tick import Tick
 from tickwork.systems.flow import Suspended, pause
 
-MARGIN, FIRST_MARGIN = 1.1, 1.5  # on an input estimate, with and without calibration
+MARGIN = 1.1  # on an input estimate
+# Added for each token that the provider has not counted yet. At worst, every byte is a token.
+LIKELY_EXCESS, WORST_EXCESS = 0.4, 3
 USUAL_REPLY, SHORTEST_REPLY = 4096, 512
 FLAGS = {"max_cost_usd": " (--max-cost)", "max_tokens": " (--max-tokens)"}
 
@@ -41,13 +43,14 @@ def fund(tick: Tick, job: Job, work: Infer) -> bool:
     budgets = _budgets(agent)
     if not budgets:
         return True
-    tokens = math.ceil(request.tokens * (MARGIN if work.calibrated else FIRST_MARGIN))
-    prices = work.model.prices_at(tokens)
-    input_cost = tokens * max(prices.input, prices.cache_write) / 1e6 if prices else 0
+    likely, worst = _input_tokens(agent, work)
+    prices = work.model.prices_at(likely)
+    input_price = max(prices.input, prices.cache_write) / 1e6 if prices else 0
     output_price = prices.output / 1e6 if prices else 0
     affordable, tightest, limit = math.inf, budgets[0], ""
     for budget in budgets:
-        limits, spent = budget.limits, budget.spent
+        # Beside other calls, caution only makes this one wait. Alone, it would pause the run.
+        limits, spent, tokens = budget.limits, budget.spent, worst if budget.in_flight else likely
         if agent.run.elapsed >= limits.get("max_minutes", math.inf) * 60:
             _stop(tick, agent, budget, "max_minutes")
             return False
@@ -57,7 +60,9 @@ def fund(tick: Tick, job: Job, work: Infer) -> bool:
             if prices is None or spent.cost_usd is None:
                 pause(tick, agent.run.root, no_price(work.model.id))
                 return False
-            dollars = limits["max_cost_usd"] - spent.cost_usd - budget.held_cost - input_cost
+            dollars = (
+                limits["max_cost_usd"] - spent.cost_usd - budget.held_cost - tokens * input_price
+            )
             left["max_cost_usd"] = (
                 dollars / output_price if output_price else math.copysign(math.inf, dollars)
             )
@@ -73,9 +78,18 @@ def fund(tick: Tick, job: Job, work: Infer) -> bool:
         _stop(tick, agent, tightest, limit)
         return False
     output = request.max_output_tokens = int(min(wanted, affordable))
-    job.held = (tokens + output, input_cost + output * output_price, budgets)
+    job.held = (worst + output, worst * input_price + output * output_price, budgets)
     _hold(job, 1)
     return True
+
+
+def _input_tokens(agent: Agent, work: Infer) -> tuple[int, int]:
+    """What the provider is likely to count, and the most that it can."""
+    uncounted = tokens = work.request.tokens
+    if work.calibrated and (last := agent.cursor.call):
+        uncounted = max(agent.window.prompt.tokens - last.estimate, 0)
+    base = tokens * MARGIN
+    return math.ceil(base + uncounted * LIKELY_EXCESS), math.ceil(base + uncounted * WORST_EXCESS)
 
 
 def no_price(model: str) -> str:
