@@ -23,8 +23,8 @@ from tickwork.runtime.log import log
 from tickwork.runtime.placement import CLUSTER
 from tickwork.runtime.programs import Program
 from tickwork.runtime.results import INTERRUPTED, QUEUED, Result, RunInfo, result_of
-from tickwork.runtime.sources import Sources
-from tickwork.runtime.store.base import Listing, Write, encode
+from tickwork.runtime.sources import Sources, digest_of
+from tickwork.runtime.store.base import Listing, encode
 from tickwork.runtime.streams import POLL
 from tickwork.systems.control import checked
 
@@ -76,7 +76,11 @@ class Runs:
         )
 
     def _info(self, row: Listing) -> RunInfo:
-        info = msgspec.json.decode(row.info, type=RunInfo)
+        try:
+            info = msgspec.json.decode(row.info, type=RunInfo)
+        except (ValueError, TypeError):
+            reason = "its listing is damaged; resuming writes it anew"
+            info = RunInfo(id=row.id, blueprint="?", status="paused", reason=reason)
         info.number = row.number
         if info.status == "running" and info.host == CLUSTER.name:
             info.reason = None if row.owned else "waiting for its parts" if info.parts else QUEUED
@@ -121,16 +125,27 @@ class Runs:
                 live.extras.deps = (
                     extras.deps if extras and extras.deps is not None else live.extras.deps
                 )
+                if live.obeyed:  # what its inbox held came first
+                    engine.tick()
                 self._apply(live, _checked(live.state, command))
                 if not await engine.durable(live, live.state.seq):
                     raise engine.failures[id]
                 return
         if command.action == "resume" and command.agent == ev.ROOT and not await self._halted(id):
             raise Conflict(f"run {id} is being run by another process. Pause it there, or wait.")
-        await self._post(id, _checked(await self.state(id), command), wake)
+        run = await self.state(id)
+        seq, command = run.seq, _checked(run, command)
+        await self._post(id, command, wake)
+        for event in await engine.history(id, seq) if command.action == "answer" else ():
+            match event:
+                case ev.QuestionAnswered(id=command.question) if event.value != command.text:
+                    raise Conflict(f"question {event.id} of {id} was answered by someone else")
 
     async def _claim(self, id: str) -> bool:
         return await self._engine.db(lambda store: store.claim(id))
+
+    def _release(self, id: str) -> "asyncio.Future[None]":
+        return self._engine.db(lambda store: store.release(id))
 
     async def _halted(self, id: str) -> bool:
         return (await self.info(id)).status == "paused"
@@ -142,8 +157,7 @@ class Runs:
             await asyncio.sleep(POLL / 5)
             if all(row[0] != number for row in await db(lambda store: store.inbox(id))):
                 return
-            if await self._claim(id):  # its owner left without reading it
-                await self._read_inbox(id, wake=wake)
+            await self._read_inbox(id, wake=wake)  # in case its owner has left without reading it
 
     def _apply(self, live: Live, *commands: Command) -> None:
         self._engine.scene.commands.extend((live.state, command) for command in commands)
@@ -154,7 +168,6 @@ class Runs:
     ) -> Live:
         """Bring in a run that this world has just claimed, and obey what its inbox holds."""
         engine = self._engine
-        run = None
         try:
             run = restore(id, await engine.history(id))
             if command:
@@ -169,9 +182,8 @@ class Runs:
             programs = await self.programs(run, command) if goes_on else []
             rows = await engine.db(lambda store: store.inbox(id))
         except BaseException:
-            if run and id not in engine.parked:
-                write = Write(id, run.seq, run.seq, b"", run.status, None, True, ())
-                await asyncio.shield(engine.db(lambda store: store.commit([write], {})))
+            if id not in engine.parked:
+                await asyncio.shield(self._release(id))
             raise
         kept = engine.extras.get(id) or Extras()
         if extras:
@@ -187,7 +199,10 @@ class Runs:
         engine, workdir = self._engine, run.launch.workdir
         if workdir and not Path(workdir).is_dir():
             raise UsageError(f"run {run.id} works in {workdir}, which this process cannot see")
-        sources = Sources.read(await engine.db(lambda store: store.document(run.sources)))
+        document = await engine.db(lambda store: store.document(run.sources))
+        if digest_of(document) != run.sources:
+            raise StoreError(f"the blueprint stored for run {run.id} is damaged. Restore a backup.")
+        sources = Sources.read(document)
         programs = [
             await engine.programs.prepare(sources, name, run.launch) for name in run.prepared
         ]
@@ -239,14 +254,16 @@ class Runs:
         """Once the store works again, leave a run that was dropped unsaved for any world."""
         engine = self._engine
         async with self.lock(id):
-            try:
-                if engine.stranded.pop(id, None) and await self._claim(id):
-                    await self._load(id, None, None, False)
-                    engine.tick()
-            except StoreError:
-                engine.stranded[id] = time.monotonic()
-            except UnknownRun:  # not even its start was saved
-                pass
+            if engine.stranded.pop(id, None):
+                try:
+                    await self._release(id)
+                    log().warning("run dropped", run=id, reason=str(engine.failures.get(id)))
+                    await self.info(id)
+                    engine.failures.pop(id, None)  # from now on the store speaks for it
+                except StoreError:
+                    engine.stranded[id] = time.monotonic()
+                except UnknownRun:  # not even its start was saved, so the error is all there is
+                    pass
 
     def _park(self) -> None:
         engine, cutoff = self._engine, time.monotonic() - PARK_AFTER

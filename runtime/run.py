@@ -16,8 +16,9 @@ from tickwork.runtime.inspection import ContextView, context_at
 from tickwork.runtime.launching import LimitsLike, read_limits
 from tickwork.runtime.live import Extras
 from tickwork.runtime.ownership import Runs
-from tickwork.runtime.results import Result, RunInfo
+from tickwork.runtime.results import INTERRUPTED, Result, RunInfo
 from tickwork.runtime.sources import Sources
+from tickwork.systems.control import READY
 
 
 class Run:
@@ -120,6 +121,8 @@ class Run:
     async def ask(self, text: str) -> str:
         """Send a chat message and return the reply, waiting through any approvals on the way."""
         await self.send(text)
+        if self.id not in self._engine.live and (await self.info()).reason in (INTERRUPTED, READY):
+            await self.resume()
         while (result := await self.result()).status == "waiting" and result.questions:
             run = await self._runs.state(self.id)
             if run.status == "waiting" and run.questions:

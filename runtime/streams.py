@@ -3,7 +3,6 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
-from contextlib import suppress
 from functools import partial
 
 from tickwork.components.events import Event, StatusChanged
@@ -80,9 +79,14 @@ class Streams:
                         yield batch
                 elif listener.behind:
                     id, since = listener.behind.popitem()
-                    batch = []
-                    with suppress(UnknownRun):  # not committed yet, or deleted since
+                    batch, here = [], self._owns(id)
+                    try:
                         batch = await self._db(partial(_read, id, since))
+                    except UnknownRun:  # not committed yet, or deleted since
+                        if run and not here:
+                            raise
+                    if run and since and not batch and id not in read:  # it may have ended before
+                        listener.behind[id] = since = 0
                     after = read[id] = batch[-1].seq if batch else since
                     yield batch
                 else:

@@ -11,6 +11,7 @@ from tickwork.systems.flow import pause, warn
 from tickwork.systems.lifecycle import end
 
 YES, NO = ("yes", "y", "true"), ("no", "n", "false")
+READY = "ready to resume"  # the reason of a run that was loaded only to be commanded
 
 
 def obey_commands(tick: Tick) -> None:
@@ -34,8 +35,7 @@ def _obey(tick: Tick, agent: Agent, command: Command) -> None:
             tick.record(agent, ev.MessageSent(command.text))
             tick.mark(agent)
         case "answer" if command.question in agent.run.questions:
-            tick.record(agent, ev.QuestionAnswered(command.question, command.text))
-            tick.mark(agent)
+            _answer(tick, agent.run, command.question, command.text)
         case "pause":
             pause(tick, agent, command.text)
         case "resume":
@@ -44,6 +44,16 @@ def _obey(tick: Tick, agent: Agent, command: Command) -> None:
                 tick.mark(member)
         case "cancel":
             end(tick, agent, "cancelled", command.text)
+
+
+def _answer(tick: Tick, run: RunState, id: str, value: str) -> None:
+    asked = run.questions[id][1]
+    tick.record(run.agents[asked.agent], ev.QuestionAnswered(id, value))
+    tick.mark(run.agents[asked.agent])
+    if asked.kind == "approval" and value == "always":  # for calls that are waiting already too
+        for _, other in list(run.questions.values()):
+            if other.kind == "approval" and other.tool == asked.tool and value in other.options:
+                _answer(tick, run, other.id, "yes")
 
 
 def checked(run: RunState, command: Command) -> Command:
@@ -121,4 +131,4 @@ def _standstill(run: RunState) -> tuple[ev.Status, str | None]:
             return "paused", part.reason
     if run.held and run.submitted:  # a worker has been woken for it
         return "running", None
-    return ("paused", "ready to resume") if run.held else ("waiting", "the next message")
+    return ("paused", READY) if run.held else ("waiting", "the next message")

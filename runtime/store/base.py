@@ -49,6 +49,9 @@ class Store(Protocol):
     def claim(self, id: str) -> bool:
         """Own the run, unless a live world does. Raises UnknownRun."""
 
+    def release(self, id: str) -> None:
+        """Give up the run, if this world owns it."""
+
     def read(self, id: str, after: int = 0) -> list[Event]:
         """The run's events. Raises UnknownRun."""
 

@@ -136,6 +136,10 @@ class SqlStore(ABC):
 
         return self._write(work)
 
+    def release(self, id: str) -> None:
+        query = "UPDATE runs SET owner = NULL WHERE id = ? AND owner = ?"
+        self._write(lambda: self._rows(query, id, self._me))
+
     def read(self, id: str, after: int = 0) -> list[Event]:
         query = (
             f"SELECT runs.seq, CAST(events AS {self._BYTES}), checksum FROM runs "

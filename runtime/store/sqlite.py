@@ -43,6 +43,8 @@ class SqliteStore(SqlStore):
         self.name = str(path or "in memory")
         self._lock: sqlite3.Connection | None = None
         with self._explained():
+            if path and path.is_dir():
+                raise StoreError(f"{path} is a folder. Name a file, such as {path / 'runs.db'}.")
             if path and not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.touch(0o600)
@@ -68,6 +70,9 @@ class SqliteStore(SqlStore):
                     raise
                 time.sleep(0.01)
         db.execute("PRAGMA synchronous = FULL")
+        if self._path:
+            with suppress(OSError):  # this folder is also how file tools know a store
+                self._lock_path(self._me).parent.mkdir(exist_ok=True)
         if outdated:
             with self._transaction():
                 for statements in MIGRATIONS[self._format() :]:
