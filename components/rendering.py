@@ -1,6 +1,7 @@
 """Regions as the text of a prompt. The fold uses this, so a stored run renders as it did live."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -20,6 +21,10 @@ OPENER = notice("Begin.")
 REPLACES = "[Update: this replaces what this region held before.]\n"
 ADDS = "[Update: this is new in this region, and replaces any entry with the same key.]\n"
 UPDATE_TOKENS = measure(ADDS)
+
+# Agents of one blueprint render the same instructions, and need only one copy of them.
+_shared = lru_cache(maxsize=128)(Block)
+MAX_SHARED = 32_768  # characters
 
 
 def body(entries: Sequence[Entry], form: str = "plain") -> str:
@@ -66,7 +71,7 @@ def snapshot(window: ContextWindow, event: SnapshotTaken) -> Prompt:
     for section in event.sections:
         region = window[section.region]
         text, tokens = _render(region, section, region.entries)
-        blocks.append(Block(text, section.cache))
+        blocks.append((_shared if len(text) <= MAX_SHARED else Block)(text, section.cache))
         prompt.tokens += tokens
         if section.form == "rendered" and region.rendered:
             messages += region.rendered.messages

@@ -92,6 +92,7 @@ class Prompt:
     dirty: bool = False  # a snapshot would differ from it
     # By region, the ids of the entries that the model has not been told of.
     pending: dict[str, list[int]] = field(default_factory=dict)
+    sent: int = 0  # the window's `next_id` when it was last sent
     waste: int = 0  # stale tokens, summed over the requests that carried them
     memo: dict[str, Any] = field(default_factory=dict)  # see `Request.memo`
 
@@ -137,6 +138,11 @@ class ContextWindow:
     @property
     def conversation(self) -> Region:
         return self[CONVERSATION]
+
+    @property
+    def unanswered(self) -> bool:
+        """Whether the prompt was sent, and nothing has been added since: not even a reply."""
+        return self.prompt.sent == self.next_id and not self.prompt.void
 
     def factor(self, model: str) -> float:
         """Until this model has answered, the most cautious of the others' factors serves."""

@@ -84,7 +84,7 @@ def _why_snapshot(agent: Agent, gauge: Gauge, tools: str, stale: int) -> str | N
         return "tools changed"
     if prompt.dirty and agent.stage.blueprint.context.assembly == "snapshot":
         return "regions changed"
-    if stale:
+    if stale and not agent.window.unanswered:
         prices = gauge.model.prices_at(gauge.real(prompt.tokens))
         known = prices and prices.cache_write > prices.cache_read
         read, write = (

@@ -6,19 +6,18 @@ from itertools import zip_longest
 from tickwork.blueprints.regions import CONVERSATION, RegionSpec
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
-from tickwork.components.entries import Entry, measure
+from tickwork.components.entries import Entry
 from tickwork.components.markers import NeedsRequest
 from tickwork.components.tick import Tick
 from tickwork.systems import compaction, custom, handoff
-from tickwork.systems.flow import StageError, notify, place, warn
-from tickwork.systems.gauge import Gauge, even_share
+from tickwork.systems.flow import StageError, notify
+from tickwork.systems.gauge import Gauge
+from tickwork.systems.squeezing import squeeze
 from tickwork.systems.summaries import condense
 from tickwork.systems.writing import (
-    SMALLEST_PREVIEW,
     keep_count,
     losses,
     oldest,
-    preview,
     refuses,
     remove,
     summarises,
@@ -31,6 +30,8 @@ CONTINUE = "Go on, following your current instructions."
 def make_room(tick: Tick, agent: Agent) -> None:
     """Measure the window before a model call, and shrink it if it is too full."""
     window, context, gauge = agent.window, agent.stage.blueprint.context, Gauge(tick, agent)
+    if window.unanswered and gauge.usage() <= gauge.room:
+        return tick.mark(agent, NeedsRequest)  # a resumed run sends the same prompt again
     if (talk := window.conversation.entries) and talk[-1].kind == "assistant":
         notify(tick, agent, CONTINUE)
     if window.handoff and window.handoff.reset:
@@ -61,7 +62,7 @@ def make_room(tick: Tick, agent: Agent) -> None:
             f"({', '.join(f'{name}: {gauge.real(tokens)}' for name, tokens in sizes.items())}). "
             "Lower the largest budgets, or use a model with a larger window."
         )
-    tick.mark(agent, NeedsRequest)
+    return tick.mark(agent, NeedsRequest)
 
 
 def _keep_regions_in_bounds(tick: Tick, agent: Agent, gauge: Gauge) -> None:
@@ -122,7 +123,7 @@ def _relieve(tick: Tick, agent: Agent, gauge: Gauge, *, compact: bool) -> None:
     while excess() > 0 and next(steps, "done") is None:
         pass
     if compact and gauge.live() > gauge.room:
-        _squeeze(tick, agent, gauge)
+        squeeze(tick, agent, gauge)
     left = gauge.live()
     floor = left + (gauge.room - left) // 2 if left >= target else 0
     tick.record(agent, ev.PressureEased(gauge.real(left), floor))
@@ -167,40 +168,3 @@ def _cascade(
     for stage in compaction.STAGES if compact else ():
         stage(tick, agent)
         yield None
-
-
-def _squeeze(tick: Tick, agent: Agent, gauge: Gauge) -> None:
-    """The last resorts, each only if the window still does not fit."""
-    window = agent.window
-
-    def over() -> int:
-        custom.render_all(tick, agent)
-        return gauge.live() - gauge.room
-
-    fresh = [
-        (name, entry)
-        for name, spec in agent.stage.layout.items()
-        if name == CONVERSATION or not refuses(spec)
-        for entry in window[name].entries
-        if entry.id in window.unseen and entry.id != window.active and entry.note != "task"
-    ]
-    # A message is cut only to make room for itself, and never for a tool's result.
-    _cut(tick, agent, [one for one in fresh if not window.holds(one[1])], over() + gauge.room // 10)
-    remove(tick, agent, CONVERSATION, oldest(agent, CONVERSATION, tokens=over()), "squeeze")
-    steering = (e for e in window.conversation.entries if window.holds(e) and e.note is None)
-    for entry in [e for e in steering if e.id != window.active and e.id not in window.unseen]:
-        if over() > 0:
-            warn(tick, agent, f"the messages to {place(agent)} filled its window; the oldest left")
-            remove(tick, agent, CONVERSATION, [entry], "squeeze")
-    if over() > 0:
-        _cut(tick, agent, [one for one in fresh if window.holds(one[1])], over())
-
-
-def _cut(tick: Tick, agent: Agent, fresh: list[tuple[str, Entry]], needed: int) -> None:
-    """Shorten the largest of these entries to previews that free this much."""
-    sizes = [entry.tokens for _, entry in fresh]
-    cap = even_share(sizes, sum(sizes) - needed)
-    for name, entry in fresh:
-        if entry.tokens > max(cap, SMALLEST_PREVIEW):
-            shorter = entry.reworded(preview(entry, cap - (entry.tokens - measure(entry.text))))
-            compaction.shorten(tick, agent, name, [(entry, shorter)], "squeeze")

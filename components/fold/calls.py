@@ -12,6 +12,7 @@ from tickwork.components.fold.base import on, spend, step_to
 def _called(agent: Agent, event: ev.ModelCalled) -> None:
     agent.cursor.call = event
     agent.window.prompt.waste += event.stale
+    agent.window.prompt.sent = agent.window.next_id
 
 
 @on(ev.ModelReplied)

@@ -1,0 +1,72 @@
+"""The last resorts, for a window that does not fit even after the cascade."""
+
+import msgspec
+from msgspec.structs import replace
+
+from tickwork.blueprints.regions import CONVERSATION
+from tickwork.components.agent import Agent
+from tickwork.components.entries import Entry, measure
+from tickwork.components.rendering import without_reasoning
+from tickwork.components.tick import Tick
+from tickwork.systems import custom
+from tickwork.systems.compaction import shorten
+from tickwork.systems.flow import place, warn
+from tickwork.systems.gauge import Gauge, even_share
+from tickwork.systems.writing import SMALLEST_PREVIEW, oldest, preview, refuses, remove
+
+
+def squeeze(tick: Tick, agent: Agent, gauge: Gauge) -> None:
+    """Each loss happens only if the one before was not enough."""
+    window = agent.window
+
+    def over() -> int:
+        custom.render_all(tick, agent)
+        return gauge.live() - gauge.room
+
+    def unseen() -> list[tuple[str, Entry]]:
+        return [
+            (name, entry)
+            for name, spec in agent.stage.layout.items()
+            if name == CONVERSATION or not refuses(spec)
+            for entry in window[name].entries
+            if entry.id in window.unseen and entry.id != window.active and entry.note != "task"
+        ]
+
+    # What is new keeps up to half the room, or else the agent could learn nothing more.
+    news = [(name, entry) for name, entry in unseen() if not window.holds(entry)]
+    beyond = sum(entry.tokens for _, entry in news) - gauge.spare() // 2
+    _cut(tick, agent, news, min(over() + gauge.room // 10, beyond))
+    remove(tick, agent, CONVERSATION, oldest(agent, CONVERSATION, tokens=over()), "squeeze")
+    for entry in list(window.conversation.entries):
+        steers = entry.kind == "user" and entry.note is None and entry.id != window.active
+        if steers and entry.id not in window.unseen and over() > 0:
+            warn(tick, agent, f"the messages to {place(agent)} filled its window; the oldest left")
+            remove(tick, agent, CONVERSATION, [entry], "squeeze")
+    if over() > 0:
+        turns = (entry for entry in window.conversation.entries if entry.calls)
+        shorten(tick, agent, CONVERSATION, [(one, _outline(one)) for one in turns], "squeeze")
+    _cut(tick, agent, unseen(), over())
+
+
+def _cut(tick: Tick, agent: Agent, entries: list[tuple[str, Entry]], needed: int) -> None:
+    """Shorten the largest of these entries to previews that free this much."""
+    sizes = [entry.tokens for _, entry in entries]
+    cap = even_share(sizes, sum(sizes) - needed)
+    for name, entry in entries:
+        if entry.tokens > max(cap, SMALLEST_PREVIEW):
+            shorter = entry.reworded(preview(entry, cap - (entry.tokens - measure(entry.text))))
+            shorten(tick, agent, name, [(entry, shorter)], "squeeze")
+
+
+def _outline(turn: Entry) -> Entry:
+    """The model's own turn, with a handle in place of whatever in it is long."""
+    turn, most = without_reasoning(turn), 4 * SMALLEST_PREVIEW
+    if measure(turn.text) > most:
+        turn = turn.reworded(preview(turn, most))
+    stub = msgspec.json.encode({"arguments left out; see recall": turn.handle}).decode()
+    calls = tuple(
+        replace(call, arguments=stub) if measure(call.arguments) > most else call
+        for call in turn.calls
+    )
+    freed = sum(measure(c.arguments) for c in turn.calls) - sum(measure(c.arguments) for c in calls)
+    return replace(turn, calls=calls, tokens=turn.tokens - freed)
