@@ -2,9 +2,10 @@
 
 import secrets
 import shlex
+import sys
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing, nullcontext
 from dataclasses import dataclass, field
 from typing import NoReturn
 
@@ -24,8 +25,12 @@ from tickwork.runtime.cli.rows import TaskFile
 from tickwork.runtime.cli.terminal import line, note, out_json
 from tickwork.runtime.cli.worlds import Interrupted, execute, user_world
 from tickwork.runtime.errors import UsageError
+from tickwork.runtime.placement import Placement
 from tickwork.runtime.results import Result
 from tickwork.runtime.tools.threads import in_thread
+from tickwork.runtime.world import World
+
+Results = AsyncGenerator[Result, None]
 
 LINE_EVERY = 100  # rows, where there is no terminal
 
@@ -46,31 +51,45 @@ class Tally:
     def __str__(self) -> str:
         counts = "".join(f", {n:,} {status}" for status, n in self.statuses.most_common())
         rows = many(self.statuses.total(), "row")
-        return f"batch {self.id}: {rows}{counts}; {spending(self.usage)}"
+        spent = f"; {spending(self.usage)}" if self.usage.calls else ""
+        return f"batch {self.id}: {rows}{counts}{spent}"
 
 
 def run_batch(
-    name: str, start: Start, file: str, task_column: str, concurrency: int, quiet: bool
+    name: str,
+    start: Start,
+    file: str,
+    task_column: str,
+    concurrency: int,
+    quiet: bool,
+    placement: Placement | None = None,
+    then: Callable[[World, Results], Results] | None = None,
 ) -> NoReturn:
+    """A row that is placed elsewhere gives a receipt, unless `then` waits for its result."""
     blueprint = Blueprint.load(name, [home.blueprint_folder()])
     for strange in sorted(start.inputs.keys() - blueprint.inputs.keys()):
         raise UsageError(f"{blueprint.agent.name}: {unknown('input', strange, blueprint.inputs)}")
     # Every batch has an id, so that one which is cut short can always be finished.
     tally = Tally(start.id or secrets.token_hex(4))
 
+    progress = Progress(quiet, tally.__str__)
+
     async def rows() -> AsyncIterator[Row]:
-        source = iter(TaskFile(file, task_column, blueprint.inputs))
+        source, warned = iter(TaskFile(file, task_column, blueprint.inputs)), False
         while (row := await in_thread(next, source, None)) is not None:
             if isinstance(row, dict):
+                if "task" not in row and not warned:
+                    warned = True
+                    progress.say(f"warning: row {row['_row']} has inputs and no task column")
                 row |= {k: v for k, v in start.inputs.items() if row.get(k) in (None, "")}
             yield row
         tally.read_all = True
 
     async def work() -> None:
-        progress = Progress(quiet, tally.__str__)
         person = Person(progress, start.options["unattended"])
-        async with user_world() as world, progress.following(world.events()):
+        async with user_world(placement) as world, progress.following(world.events()):
             results = world.map(blueprint, rows(), concurrency, id=tally.id, **start.options)
+            results = then(world, results) if then else results
             async with aclosing(results):
                 async for result in results:
                     if result.questions and person.present:
@@ -79,10 +98,10 @@ def run_batch(
                         result = await person.attend(run, chat=False)
                         result.id = row
                     tally.add(result)
-                    with progress.aside():
-                        out_json(result.to_dict())
-                        if result.error:
-                            note(line(f"{result.run_id}: {result.error}".lstrip(": "), 400))
+                    with progress.aside() if sys.stdout.isatty() else nullcontext():
+                        out_json(_plain(result))
+                    if result.error:
+                        progress.say(line(f"{result.run_id}: {result.error}".lstrip(": "), 400))
                     if tally.statuses.total() % LINE_EVERY == 0 and progress.plain:
                         note(str(tally))
 
@@ -91,8 +110,14 @@ def run_batch(
     except Interrupted as stop:
         note()
         _conclude(tally, start, stop.status)
-    codes = {EXIT_CODES.get(status, 1) for status in tally.statuses}
+    codes = {EXIT_CODES.get(status, 1) for status in tally.statuses if status != "running"}
     _conclude(tally, start, 1 if 1 in codes else 3 if 3 in codes or not tally.read_all else 0)
+
+
+def _plain(result: Result) -> dict[str, object]:
+    if result.status == "running":
+        return {"id": result.id, "run_id": result.run_id, "status": result.status}
+    return result.to_dict()
 
 
 def _conclude(tally: Tally, start: Start, code: int) -> NoReturn:

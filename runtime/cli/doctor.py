@@ -47,7 +47,7 @@ def doctor(model: str | None, as_json: bool) -> None:
         "python": platform.python_version(),
         "config": str(path),
         "config_exists": path.exists(),
-        "store": _store_name(config),
+        "store": home.store_name(config),
         "blueprints": list(catalog([home.blueprint_folder()])),
         "shell": shell_program(),
         "sandbox": config.sandbox.kind if config.sandbox else "none",
@@ -57,10 +57,6 @@ def doctor(model: str | None, as_json: bool) -> None:
     }
     out_json(report) if as_json else _print(report)
     raise SystemExit(1 if report["problems"] else 0)
-
-
-def _store_name(config: Config) -> str:
-    return str(home.store_path())
 
 
 async def _store_fault() -> str | None:

@@ -9,21 +9,25 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TextIO
 
+from tickwork.runtime.cli.terminal import note
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.tools.textfiles import sniff
 
 MAX_TEXT = 64 << 20  # characters
 
-_WINDOWS = "tickwork-cp1252"
 
+def _fallback(name: str) -> str:
+    """An error handler that reads what is not UTF-8 as Excel and Notepad would have meant it."""
+    warnings = [f"warning: {label(name)} is not UTF-8, and is read as Windows-1252"]
 
-def _as_windows(error: UnicodeError) -> tuple[str, int]:
-    """Bytes that are not UTF-8 are Windows-1252, which is what Excel and Notepad fall back on."""
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+    def as_windows(error: UnicodeError) -> tuple[str, int]:
+        assert isinstance(error, UnicodeDecodeError)
+        if warnings:
+            note(warnings.pop(), fg="yellow")
+        return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
 
-
-codecs.register_error(_WINDOWS, _as_windows)
+    codecs.register_error(handler := f"tickwork {name!a}", as_windows)
+    return handler
 
 
 def _encoding(start: bytes) -> tuple[bytes, str]:
@@ -59,7 +63,7 @@ def opened(name: str) -> Iterator[TextIO]:
         if not start:  # a terminal reports its end only once
             yield io.StringIO()
             return
-        errors = _WINDOWS if encoding == "utf-8" else "replace"
+        errors = _fallback(name) if encoding == "utf-8" else "replace"
         yield stack.enter_context(io.TextIOWrapper(file, encoding, errors))
 
 
@@ -90,6 +94,12 @@ def parse_json(text: str, name: str) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        raise UsageError(f"{label(name)}:{error.lineno}: not JSON: {error.msg}") from None
+        found = (
+            repr(text[error.pos : error.pos + 40].partition("\n")[0])
+            if text[error.pos :]
+            else "its end"
+        )
+        place = f"{label(name)}:{error.lineno}"
+        raise UsageError(f"{place}: not JSON: {error.msg}, at {found}") from None
     except (ValueError, RecursionError):
         raise UsageError(f"{label(name)}: its JSON is too deep, or a number too long") from None

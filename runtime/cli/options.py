@@ -102,7 +102,10 @@ def launch_options(command: Command) -> Command:
             output_schema=_schema(output_schema) if output_schema else None,
             no_code=rest.pop("no_code"),
         )
-        return command(start=Start(files.text_of(task or ""), _inputs(inputs), id, options), **rest)
+        text = files.text_of(task or "")
+        if task and not text.strip():
+            raise UsageError(f"--task {task}: the task is empty")
+        return command(start=Start(text, _inputs(inputs), id, options), **rest)
 
     return launching
 

@@ -5,7 +5,7 @@ import json
 import re
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, count, islice
+from itertools import chain, count, islice, repeat
 from typing import Any, TextIO
 
 from tickwork.blueprints.source import unknown
@@ -15,8 +15,11 @@ from tickwork.runtime.errors import UsageError
 
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"
+COMMENTS = ("#", "//", "```")
 TITLE_ROWS = 20  # how many may stand above the header
 MAX_ROW = 16 << 20  # characters
+TOO_LONG = f"it is longer than {MAX_ROW >> 20} MiB"
+SKIPPED = "\0\n"  # stands for such a line
 
 
 class BadRow(ValueError):
@@ -34,7 +37,9 @@ class TaskFile:
 
     def __init__(self, name: str, task_column: str, inputs: Collection[str]) -> None:
         self._name, self._task_column = name, task_column
-        self._label, self._work = files.label(name), {"task", *inputs}
+        self._label, self._work = files.label(name), {"task"}
+        if task_column == "task":  # a column that was asked for by name must be there
+            self._work.update(inputs)
         self._roles = {"id": "id"} | {_folded(one): one for one in inputs}
         self._roles[_folded(task_column)] = "task"
 
@@ -43,7 +48,7 @@ class TaskFile:
             lines, head = self._lines(file), []
             for line in lines:
                 head.append(line)
-                if line.strip() and not line.startswith(("#", "//")):
+                if line.strip() and not line.startswith(COMMENTS):
                     break
             start, lines = "".join(head[-1:]).strip(), chain(head, lines)
             if re.match(r'\[\s*([{"\]]|$)', start):
@@ -62,7 +67,11 @@ class TaskFile:
             if not (line := file.readline(MAX_ROW + 1)):
                 return
             if len(line) > MAX_ROW:
-                raise UsageError(f"{self._label}:{number}: the line is over {MAX_ROW >> 20} MiB")
+                if number == 1:
+                    raise UsageError(f"{self._label}:1: {TOO_LONG}")
+                while line and not line.endswith("\n"):
+                    line = file.readline(MAX_ROW)
+                line = SKIPPED
             yield line.lstrip("\ufeff")
 
     def _row(self, number: int, cells: Iterable[tuple[str, Any]]) -> Row:
@@ -74,7 +83,9 @@ class TaskFile:
                 fields[role] = value.strip() if isinstance(value, str) else value
             else:  # metadata, which must not pass for the task that another column holds
                 fields["task_" if name == "task" else name] = value
-        if all(fields.get(name) in (None, "") for name in self._work):
+        # A row may do without a task only if it has inputs, and no place for a task.
+        needed = ["task"] if "task" in fields else self._work
+        if all(fields.get(name) in (None, "") for name in needed):
             return BadRow(number, f"it has no {self._task_column}", fields.get("id"))
         return fields | {"_row": number}
 
@@ -89,7 +100,9 @@ class TaskFile:
 
     def _from_json_lines(self, lines: Iterator[str]) -> Iterator[Row]:
         for number, line in enumerate(lines, 1):
-            if (text := line.strip(" \t\n\x1a\x1e\xa0")) and not text.startswith(("#", "//")):
+            if line == SKIPPED:
+                yield BadRow(number, TOO_LONG)
+            elif (text := line.strip(" \t\n\x1a\x1e\xa0")) and not text.startswith(COMMENTS):
                 try:
                     yield self._from_value(number, json.loads(text.rstrip(","), strict=False))
                 except (ValueError, RecursionError) as error:
@@ -140,7 +153,7 @@ class TaskFile:
                 advice = f"put quotes around text that holds {delimiter!r}"
                 yield BadRow(number, f"it has {len(cells)} cells, not {len(names)}; {advice}")
             elif cells != header and any(cell.strip() for cell in cells):
-                named = zip(names, (cell.strip() for cell in cells), strict=False)
+                named = zip(names, chain(map(str.strip, cells), repeat("")), strict=False)
                 yield self._row(number, (one for one in named if one[0]))
 
 
@@ -152,17 +165,24 @@ def _records(lines: Iterator[str], delimiter: str) -> Iterator[list[str] | str]:
     def feed() -> Iterator[str]:
         while line := again.popleft() if again else next(lines, ""):
             taken.append(line)
-            yield re.sub(r'(?<=") +$', "", line.replace("\x1a", ""))
+            yield line.removesuffix("\x1a")
 
     while True:
         try:
             for cells in csv.reader(
                 feed(), delimiter=delimiter, skipinitialspace=True, strict=True
             ):
+                whole = SKIPPED not in taken
                 taken.clear()
-                yield cells
+                yield cells if whole else TOO_LONG
             return
         except csv.Error:
-            again.extendleft(reversed(taken[1:]))
+            cell = rf' *+(?:"(?:[^"]|"")*+" *+|(?!")[^{delimiter}\n]*+)'
+            text = "".join(taken)
+            if len(text) < MAX_ROW and re.fullmatch(rf"{cell}(?:[{delimiter}]{cell})*+\n?", text):
+                # Its only fault is a space after a closing quote.
+                yield next(csv.reader(taken, delimiter=delimiter, skipinitialspace=True))
+            else:
+                again.extendleft(reversed(taken[1:]))
+                yield 'its quotes do not pair up; inside a quoted cell, write "" for each "'
             taken.clear()
-            yield 'its quotes do not pair up; inside a quoted cell, write "" for each "'

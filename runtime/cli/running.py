@@ -1,5 +1,6 @@
 """`run`, `demo` and `resume`: the commands that see a run through."""
 
+import shlex
 import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -139,5 +140,7 @@ def see_through(
         note()
         if begun and (left := execute(look())):
             finish(left, as_json, code=stop.status, printed=left.status != "complete")
+        if begun:
+            note(f"It goes on elsewhere: tickwork show {shlex.quote(begun[0])}")
         raise
     finish(result, as_json, printed=printed)

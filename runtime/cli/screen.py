@@ -47,6 +47,7 @@ class Screen:
 
     def _picture(self, title: str, roots: Collection[Node]) -> RenderableType:
         width, height = self._console.size
+        width -= 3  # an echoed ^C must not wrap, which would leave a line of the tree behind
         room = max(min(height - 4, MAX_ROWS), 2)
         table = Table(
             Column("agent", no_wrap=True, width=max(width // 4, 8)),
@@ -56,7 +57,7 @@ class Screen:
             Column("tokens", no_wrap=True, width=6, justify="right"),
             box=None,
             pad_edge=False,
-            expand=True,
+            width=width,
             header_style="dim",
         )
         for name, node in rows(roots, room):
