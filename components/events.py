@@ -207,6 +207,12 @@ class FanOutMerged(Event):
     pass
 
 
+class JobStarted(Event):
+    """A seed, hook, check or summary went out. Unlike a tool call, it goes again after a crash."""
+
+    key: str
+
+
 class JobFinished(Event):
     """A seed, hook, check or summary came back."""
 

@@ -90,9 +90,9 @@ def write(path: Path, parts: Iterable[bytes], *, append: bool = False) -> None:
 
 def extend(store: Store, id: str, path: Path, after: int, new: bool) -> None:
     """Bring a run's own recording up to date. Only a new run takes a file from another."""
-    after = after if path.exists() else 0
-    if not (after or new) and (other := holder(path)) not in (None, id):
+    if (other := holder(path)) not in (None, id) and not new:
         raise UsageError(f"{path} now holds run {other}")
+    after = after if other == id else 0
     write(path, lines(store, id, after), append=bool(after))
 
 
@@ -167,6 +167,8 @@ def _add(recording: Recording, row: bytes) -> None:
             raise ValueError(f"event {kind!r:.60} is unknown; a newer Tickwork may have written it")
         (event,) = decode(b"[%s]" % row)
     except msgspec.MsgspecError as error:
+        if _header(row):
+            raise ValueError("a second recording begins here, and a file holds one") from None
         raise ValueError(f"the line is damaged ({error})") from None
     if event.seq != (due := len(recording.events) + 1):
         raise ValueError(f"event {due} should stand here, not {event.seq}")

@@ -1,7 +1,7 @@
 """A scene whose outside is a recording.
 
 The real systems run, one recorded tick at a time. Each tick is given the commands and outcomes
-that it had, and only the calls that it started may start, so races end as they did.
+that it had, and only the jobs that it started may start, so races end as they did.
 """
 
 import math
@@ -95,8 +95,8 @@ class Player:
                 for id, (other, question) in run.questions.items():  # an edit may renumber them
                     if (other, question.agent) == (key, agent.id):
                         scene.commands.append((run, Command("answer", agent.id, event.value, id)))
-            case ev.ToolStarted():
-                self._due[agent.id, event.index] = None
+            case ev.ToolStarted(index=job_key) | ev.JobStarted(key=job_key):
+                self._due[agent.id, job_key] = None
             case ev.HookReturned() | ev.RegionRendered():
                 self._hooks.hear(event, agent)
             case _ if (cue := outcome_of(event, agent, tick)) and (
@@ -186,14 +186,11 @@ class Player:
 
     def _hold_back(self, tick: Tick) -> None:
         waiting = tick.pools.waiting
-        for pool in list(waiting):
+        for pool in waiting:
             pool.limit, pool.outer = math.inf, None
-            for job in list(pool.queue):
-                if job.state == "queued" and (job.is_turn or isinstance(job.key, int)):
-                    pool.queue.remove(job)
-                    self._held[job.agent.id, job.key] = job
-            if not pool.queue:
-                del waiting[pool]
+            self._held |= {(j.agent.id, j.key): j for j in pool.queue if j.state == "queued"}
+            pool.queue.clear()
+        waiting.clear()
         for key in self._due:
             if due := self._held.pop(key, None):
                 due.pool.queue.append(due)
