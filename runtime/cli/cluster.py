@@ -10,7 +10,6 @@ from tickwork.runtime import home
 from tickwork.runtime.cli import options
 from tickwork.runtime.cli.terminal import line, note, out, out_json
 from tickwork.runtime.cli.worlds import Interrupted, execute, user_world
-from tickwork.runtime.config import Cluster
 from tickwork.runtime.errors import ConfigError, UsageError
 from tickwork.runtime.placement import CLUSTER
 from tickwork.runtime.results import Result
@@ -20,9 +19,9 @@ from tickwork.runtime.world import World
 AT_ONCE = 32  # rows that are being handed over
 
 
-def _settings() -> Cluster:
-    if settings := home.user_config().cluster:
-        return settings
+def _require_cluster() -> None:
+    if home.user_config().cluster:
+        return
     raise ConfigError(
         f"{home.config_path()} names no cluster. Add at least:\n"
         '  [cluster]\n  store = "postgresql://USER@HOST/DATABASE"\n  address = "HOST:7233"'
@@ -43,15 +42,13 @@ def worker(slots: int | None) -> None:
     """
     from tickwork.runtime.cluster import work
 
-    settings = _settings()
-    slots = slots or settings.slots
+    _require_cluster()
     if not click.get_current_context().meta.get("debug"):
         logging.getLogger("tickwork").addHandler(_Notes(logging.WARNING))
 
     async def serve() -> None:
         async with user_world() as world:
-            ready = f"taking up to {slots} runs at a time from task queue {settings.task_queue}"
-            await work(world, slots, lambda: note(ready))
+            await work(world, slots, note)
 
     with suppress(Interrupted):
         execute(serve())
@@ -77,7 +74,7 @@ def submit(
     quiet: bool,
 ) -> None:
     """Start BLUEPRINT on the cluster's workers, and print the run's id."""
-    _settings()
+    _require_cluster()
     if no_workdir and start.options.pop("workdir") != ".":
         raise UsageError("--no-workdir cannot go with --workdir")
     if tasks is not None:

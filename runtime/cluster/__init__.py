@@ -8,11 +8,11 @@ if TYPE_CHECKING:
 
 
 async def work(
-    world: "World", slots: int | None = None, ready: Callable[[], None] = lambda: None
+    world: "World", slots: int | None = None, say: Callable[[str], None] = lambda _: None
 ) -> None:
     """Have an open world take the cluster's runs until this is cancelled."""
     engine, runs = world._open()
     settings = engine.cluster.settings  # first, since it explains a missing table or extra
     from tickwork.runtime.cluster.worker import take_runs
 
-    await take_runs(engine, runs, slots or settings.slots, ready)
+    await take_runs(engine, runs, slots or settings.slots, say)

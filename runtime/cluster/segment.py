@@ -71,6 +71,9 @@ class Segment:
         except UnknownRun as error:  # deleted, or its submitter died before writing it
             log().warning("run skipped", reason=str(error))
             return Outcome("ended")
+        except asyncio.CancelledError:
+            log().warning("run taken from this worker", run=self.id)
+            raise
         finally:
             await self._leave()
             self._engine.failures.pop(self.id, None)  # Temporal tries again

@@ -64,7 +64,7 @@ async def _finish(task: "asyncio.Task[Outcome]", order: Order, *, cancel: bool =
         activity.heartbeat()
 
 
-async def take_runs(engine: Engine, runs: Runs, slots: int, ready: Callable[[], None]) -> None:
+async def take_runs(engine: Engine, runs: Runs, slots: int, say: Callable[[str], None]) -> None:
     """Take runs until cancelled, and then hand those that are still going to other workers."""
     link, segments = engine.cluster, Segments(engine, runs)
     client, settings = await link.client(), link.settings
@@ -87,7 +87,7 @@ async def take_runs(engine: Engine, runs: Runs, slots: int, ready: Callable[[], 
         disable_eager_activity_execution=True,
     )
     running = asyncio.create_task(worker.run())
-    ready()
+    say(f"taking up to {slots} runs at a time from task queue {settings.task_queue}")
     try:
         await asyncio.shield(running)
     except RuntimeError as error:
@@ -95,5 +95,6 @@ async def take_runs(engine: Engine, runs: Runs, slots: int, ready: Callable[[], 
     finally:
         if not running.done():
             segments.give_way()
+            say(f"stopping; calls in flight have {GRACE.seconds} seconds to land")
             await worker.shutdown()
             await running

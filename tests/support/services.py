@@ -1,5 +1,7 @@
 """A PostgreSQL and a Temporal server of the test's own, on free loopback ports."""
 
+import asyncio
+import inspect
 import itertools
 import os
 import shutil
@@ -15,7 +17,7 @@ import pytest
 from support.programs import missing, require
 
 PASSWORD = "s3cret-pw"
-PATIENCE = 240  # seconds for anything to happen, on the slowest machine
+PATIENCE = int(os.environ.get("TICKWORK_TEST_PATIENCE", 240))  # seconds for anything to happen
 
 
 def free_port():
@@ -131,4 +133,19 @@ class Temporal:
     def _ready(self):
         log = (self._folder / "log").read_text()
         assert self.process.poll() is None, log
-        return self.address in log
+        return f":{self._port}" in log  # it prints its address once it serves
+
+
+async def until(condition, what):
+    """`wait_for` on an event loop. The condition may be a coroutine function."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        value = condition()
+        if value := await value if inspect.isawaitable(value) else value:
+            return value
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        await asyncio.sleep(0.05)
+
+
+async def outcome(run):
+    return await asyncio.wait_for(run.result(), PATIENCE)
