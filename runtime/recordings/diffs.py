@@ -24,6 +24,7 @@ class Asked:
     system: Sequence[Block] = ()
     messages: Sequence[Entry] = ()
     tools: Sequence[ToolSpec] = ()
+    digest: str = ""  # of the tools as they were sent, of which the journal keeps no more
 
     @classmethod
     def of(cls, work: Work) -> "Asked":
@@ -37,7 +38,7 @@ class Asked:
 
     def same(self, other: "Asked") -> bool:
         mine, theirs = (
-            (one.settings, one.system, one.tools, list(map(_SENT, one.messages)))
+            (one.settings, one.system, one.tools, one.digest, list(map(_SENT, one.messages)))
             for one in (self, other)
         )
         return mine == theirs

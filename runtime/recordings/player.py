@@ -27,6 +27,8 @@ from tickwork.runtime.tools.modules import load_module
 from tickwork.systems.flow import drop_jobs, place, warn
 from tickwork.systems.planning import STAND_IN
 
+REWORDED = "Its text is the same; a tool of Tickwork's own or a call's id has changed."
+
 Key = tuple[str, str | int]  # an agent's id, and its job's key
 
 
@@ -158,7 +160,9 @@ class Player:
             agent = job.agent
             what = "a summary's request" if isinstance(job.work, Infer) else f"the job {job.key!r}"
             what = f"request {agent.replies + 1}" if job.is_turn else what
-            self._differ(agent, f"{what} differs, in {place(agent)}", diff(recorded, replayed))
+            self._differ(
+                agent, f"{what} differs, in {place(agent)}", diff(recorded, replayed) or REWORDED
+            )
 
     def _stalled(self, recorded: Agent, what: str) -> None:
         self._differ(recorded, f"{what}: in the replay, {self._obstacle(recorded.id)}")
@@ -231,11 +235,10 @@ def _turn(agent: Agent, config: InferenceConfig, tools: Sequence[ToolSpec]) -> A
         "model": call.model,
         "max_output_tokens": config.max_output_tokens,
         "allowed_tools": call.allowed,
-        "tools_digest": prompt.tools_digest if tools else None,
         **config.parameters,
     }
     given = {key: value for key, value in settings.items() if value is not None}
-    return Asked(given, prompt.system, tuple(prompt.messages), tools)
+    return Asked(given, prompt.system, tuple(prompt.messages), tools, prompt.tools_digest)
 
 
 def _name(job: Job) -> str:

@@ -44,7 +44,8 @@ def office_run():
 def edited(office_run, tmp_path):
     def play(name, old, new):
         folder = shutil.copytree(FOLDER, tmp_path / "office")
-        assert old in (text := (folder / name).read_text())
+        text = (folder / name).read_text()
+        assert old in text
         (folder / name).write_text(text.replace(old, new))
         return replay(office_run, Blueprint.load((folder / name).parent))
 
