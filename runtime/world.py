@@ -252,4 +252,13 @@ def run_sync(
         async with World(config, tools, providers, store) as world:
             return await (await world.spawn(blueprint, task, inputs, id=id, **options)).result()
 
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        raise UsageError(
+            "run_sync cannot block an event loop, such as a notebook's. "
+            "Use `async with World() as world` and `await world.spawn(...)`."
+        )
     return asyncio.run(run())
