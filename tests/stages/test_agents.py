@@ -146,7 +146,7 @@ async def test_transforms_say_what_a_child_inherits(family):
     [context.regions]
     plan.seed.literal = "PLAN"
     story.seed.literal = "{"STORY " * 200}"
-    record.seed.literal = '{{"wanted": "YES", "other": "NO!"}}'
+    record.seed.literal = '{{"keep": "YES", "other": "NO!"}}'
     secret.seed.literal = "SECRET"
     [[transforms]]
     from_blueprint = "test"
@@ -154,12 +154,12 @@ async def test_transforms_say_what_a_child_inherits(family):
     mappings = [
         {{ from_region = "plan", to_region = "brief" }},
         {{ from_region = "story", to_region = "brief", transform = "summarize" }},
-        {{ from_region = "record", to_region = "brief", transform = "extract", fields = ["wanted"] }},
+        {{ from_region = "record", to_region = "brief", transform = "extract", fields = ["keep"] }},
     ]
     """
     helper = CHILD + '[context.regions.brief]\nkind = "pinned"'
     seen = last((await family([spawn(wait=True), "ok"], system, text, helper)).requests[-1])
-    assert 'PLAN\n\nGIST\n\n{"wanted":"YES"}' in seen
+    assert 'PLAN\n\nGIST\n\n{"keep":"YES"}' in seen
     assert not any(word in seen for word in ("STORY", "NO!", "SECRET"))
     played = await family([spawn(wait=True), "ok"], system, text, CHILD)
     assert warned(played.result, "helper", "brief")

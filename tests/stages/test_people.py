@@ -99,7 +99,10 @@ async def test_points_come_in_order_and_free_text_reaches_the_next_stage():
     draft = { kind = "pinned" }
     [stages.a]
     context.hide = ["draft"]
-    interaction_points = [{ name = "x", required = false }, { name = "y", document_region = "draft" }]
+    interaction_points = [
+        { name = "x", required = false },
+        { name = "y", document_region = "draft" },
+    ]
     [stages.b]
     """
     _, asked, requests = await attend(text, ["DRAFT", "b"], ["", "USE RUST"])

@@ -8,8 +8,8 @@ import lzma
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterator
-from typing import BinaryIO
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
 
 from tickwork import ToolContext, tool
 from tickwork.runtime.tools.paths import Workspace
@@ -19,7 +19,11 @@ BLOCK = 1 << 20
 LINE_WIDTH = 8192
 MESSAGE_WIDTH = 160
 MAX_GROUPS = 100_000
-UNPACKERS = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ\0": lzma.open}
+UNPACKERS: dict[bytes, Callable[[BinaryIO], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ\0": lzma.open,
+}
 
 # Only lines that hold one of these are looked at closely, which is what makes a scan fast.
 CLUES = (

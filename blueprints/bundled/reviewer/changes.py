@@ -77,7 +77,10 @@ def _ask_git(workdir: Path | None, base: str) -> tuple[str, str]:
 
     if base.startswith("-"):
         raise ToolError(f"base must be a branch, commit or range, not {base!r}")
-    git("rev-parse", "--git-dir")
+    try:
+        git("rev-parse", "--git-dir")
+    except (ToolError, FileNotFoundError) as error:
+        raise ToolError(f"{error}. Run it in a git repository, or give the input diff") from None
     if ".." in base:
         return base, diff(base)
     if base:
