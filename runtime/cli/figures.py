@@ -18,7 +18,11 @@ def tokens(usage: Usage) -> str:
 
 
 def dollars(cost: float | None) -> str:
-    return "-" if cost is None else f"${cost:.4f}" if 0 < cost < 1 else f"${cost:,.2f}"
+    if cost is None:
+        return "-"
+    if 0 < cost < 0.0001:
+        return "<$0.0001"
+    return f"${cost:.4f}" if 0 < cost < 1 else f"${cost:,.2f}"
 
 
 def duration(seconds: float) -> str:

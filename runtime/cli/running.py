@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,7 +17,7 @@ from tickwork.runtime.cli.outcome import finish
 from tickwork.runtime.cli.progress import Progress
 from tickwork.runtime.cli.terminal import note
 from tickwork.runtime.cli.worlds import Interrupted, execute, onlooker, user_world
-from tickwork.runtime.errors import UsageError
+from tickwork.runtime.errors import UnknownRun, UsageError
 from tickwork.runtime.providers.gateway import Gateway
 from tickwork.runtime.providers.offline import OfflineProvider
 from tickwork.runtime.results import Result
@@ -69,6 +70,7 @@ def run(
         ),
         as_json,
         quiet,
+        start.id,
     )
 
 
@@ -110,37 +112,48 @@ def demo(
 def resume(run: str, limits: dict[str, float], as_json: bool, quiet: bool) -> None:
     """Go on with RUN, or with RUN/AGENT, under its launch options. New limits replace the old."""
     world = user_world(providers={OFFLINE: OfflineProvider()})  # for a demo that began on it
-    see_through(world, lambda world: world.resume(run, limits=limits), as_json, quiet)
+    see_through(world, lambda world: world.resume(run, limits=limits), as_json, quiet, run)
 
 
 def see_through(
-    world: World, begin: Callable[[World], Awaitable[Run]], as_json: bool, quiet: bool
+    world: World,
+    begin: Callable[[World], Awaitable[Run]],
+    as_json: bool,
+    quiet: bool,
+    id: str | None = None,
 ) -> NoReturn:
-    """Open the world, follow the run that `begin` gives, print its result and exit."""
-    begun: list[str] = []
+    """Open the world, follow the run that `begin` gives, print its result and exit.
+
+    A run with a known `id` is already under way while `begin` waits for the store.
+    """
 
     async def follow() -> tuple[Result, bool]:
+        nonlocal id
         async with world:
             progress, run = Progress(quiet), await begin(world)
-            begun.append(run.id)
+            id = run.id
             person = Person(progress, (await run.state()).launch.unattended)
             async with progress.following(run.events()):
                 result = await person.attend(run)
                 await progress.reach(result.status)
         return result, result.output == person.last_reply and sys.stdout.isatty()
 
-    async def look() -> Result | None:
-        async with onlooker() as world:
-            run = await world.get(begun[0])
-            return None if await run.status() == "running" else await run.result()
-
     try:
         result, printed = execute(follow())
     except Interrupted as stop:
         note()
-        if begun and (left := execute(look())):
+        if id and (left := execute(_left(id))):
             finish(left, as_json, code=stop.status, printed=left.status != "complete")
-        if begun:
-            note(f"It goes on elsewhere: tickwork show {shlex.quote(begun[0])}")
         raise
     finish(result, as_json, printed=printed)
+
+
+async def _left(id: str) -> Result | None:
+    """How an interrupted run stands, if it had begun and no other process goes on with it."""
+    with suppress(UnknownRun):
+        async with onlooker() as world:
+            run = await world.get(id.partition("/")[0])
+            if await run.status() != "running":
+                return await run.result()
+            note(f"It goes on elsewhere: tickwork show {shlex.quote(run.id)}")
+    return None

@@ -103,6 +103,20 @@ def test_questions_are_asked_in_place_and_the_result_can_still_be_piped(user):
     assert Path("f").exists()
 
 
+def test_a_document_is_edited_in_the_users_editor(user, monkeypatch):
+    server = user.serve(call("edit_document", content="draft"), "done")
+    Path("editor.py").write_text(
+        "import os, sys\nprint('mended', file=open(sys.argv[1], 'a'), flush=True)\n"
+        "os.utime(sys.argv[1], (0, 0))"
+    )
+    monkeypatch.setenv("VISUAL", f'"{sys.executable}" editor.py')
+    terminal = user.terminal("run", user.blueprint(tools=["edit_document"]), "-t", "x")
+    terminal.expect("new text > ")
+    terminal.type("e\n")
+    assert terminal.wait() == 0
+    assert server.seen[-1].results[0].split() == ["draft", "mended"]
+
+
 def test_always_covers_the_calls_that_already_wait(user):
     writes = [("write_file", {"path": name, "content": "x"}) for name in "ab"]
     user.serve(Answer(calls=writes), "done")
