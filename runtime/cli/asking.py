@@ -48,6 +48,7 @@ class Person:
         async def still_open() -> bool:
             return question.id in (await run.state()).questions
 
+        await run.info()  # waits for the store, so that other processes know the question too
         with self._progress.aside():
             note("\n".join(["", *describe(question)]))
             if question.kind == "choice":

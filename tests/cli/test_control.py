@@ -92,7 +92,7 @@ def test_a_run_in_another_process_can_be_seen_and_paused_but_not_taken(user):
     user.serve(model)
     process = user.start("run", user.blueprint(tools=["list_dir"]), "-t", "x", "--id", "r")
     try:
-        assert called.wait(120)
+        assert process.stderr.readline() == "run r started\n" and called.wait(120)
         assert user.json("show", "r")["status"] == "running"
         assert "another process" in user("resume", "r", code=2).stderr
         assert user.json("prune", "r", code=1)["in_use"] == ["r"]
