@@ -142,7 +142,7 @@ class ContextWindow:
     @property
     def unanswered(self) -> bool:
         """Whether the prompt was sent, and nothing has been added since: not even a reply."""
-        return self.prompt.sent == self.next_id and not self.prompt.void
+        return self.prompt.sent == self.next_id and not (self.prompt.void or self.relieving)
 
     def factor(self, model: str) -> float:
         """Until this model has answered, the most cautious of the others' factors serves."""
