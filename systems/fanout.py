@@ -116,8 +116,8 @@ def merge(tick: Tick, agent: Agent, room: int, region: str = CONVERSATION) -> To
 def split(tick: Tick, agent: Agent) -> None:
     """Run a fan-out stage's workers, and leave their report for the next stage."""
     if agent.origin.stand_in:
-        if all(child.ended for child in agent.children):
-            end(tick, agent, "complete")
+        if None not in (endings := {child.ended for child in agent.children}):
+            end(tick, agent, "cancelled" if endings == {"cancelled"} else "complete")
         return
     try:
         if agent.cursor.fan is None:

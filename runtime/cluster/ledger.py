@@ -19,8 +19,6 @@ from tickwork.runtime.store.fleet import Account, Share
 from tickwork.systems.flow import Suspended
 from tickwork.systems.spending import check_headcount
 
-SLACK = 1e-9  # for rounding, in sums of dollars
-
 
 def _sum(usages: Iterable[Usage]) -> Share:
     total = Share()
@@ -29,10 +27,10 @@ def _sum(usages: Iterable[Usage]) -> Share:
     return total
 
 
-def _within(limits: dict[str, float], tokens: float, cost: float) -> bool:
-    return (
-        tokens <= limits.get("max_tokens", math.inf)
-        and cost <= limits.get("max_cost_usd", math.inf) + SLACK
+def _same(known: Account | None, now: Account) -> bool:
+    return known is not None and (known.others.tokens, known.limits) == (
+        now.others.tokens,
+        now.limits,
     )
 
 
@@ -44,8 +42,9 @@ class Ledger:
         self._covered: set[Job] = set()
         self._admitted: set[Agent] = set()
         self._written: dict[str, Share] = {}
-        self._others: dict[Budget, Share] = {}
-        self._shown: dict[Budget, Share] = {}  # what `_show` has added to each budget
+        self._accounts: dict[str, Account] = {}
+        self._learned_at = 0  # the last job to arrive before those last changed
+        self._shown: dict[Budget, Share] = {}  # what `show` has added to each budget
         self._turn = asyncio.Lock()
 
     def _budgets(self) -> dict[str, Budget]:
@@ -84,14 +83,17 @@ class Ledger:
 
     def _learn(self, budgets: dict[str, Budget], accounts: dict[str, Account]) -> None:
         for name, budget in budgets.items():
-            self._others[budget] = accounts[name].others
+            if not _same(self._accounts.get(name), accounts[name]):
+                self._learned_at = self._engine.scene.pools.arrivals
+            self._accounts[name] = accounts[name]
             if budget is self.batch:
                 budget.limits = accounts[name].limits or {}
         self.show()
 
     def show(self) -> None:
         """Have the run's own budgets count what other runs have spent and not reported."""
-        for budget, others in self._others.items():
+        for name, budget in self._budgets().items():
+            others = self._accounts[name].others if name in self._accounts else Share()
             reported = _sum(agent.usage for agent in self._under(budget) if agent.origin.part)
             unseen = others.minus(reported)
             unseen = Share(max(round(unseen.tokens), 0), max(unseen.cost, 0))
@@ -111,31 +113,37 @@ class Ledger:
                 self._learn(budgets, accounts)
 
     async def cover(self, job: Job) -> bool | None:
-        """Reserve a call's worst case. None: once calls in flight land, there may be room.
+        """Reserve a call's worst case. None: other runs have calls in flight, so ask again.
 
-        False: there will not be. The run's budgets now show why, so when the call is funded anew
-        it is made shorter, or pauses the run.
+        False: it was funded before the run knew what others have spent since. When it is funded
+        anew it is made shorter, or pauses the run.
         """
         async with self._turn:
             if not job.held or not (budgets := self._budgets()):
                 return True
-            tokens, cost, bound = job.held
             shares = self._shares(budgets, job)
-            limits = {name: one.limits for name, one in budgets.items() if one in bound}
+            bound = [name for name, budget in budgets.items() if budget in job.held[2]]
             newcomer = job.agent.parent is not None and not self._counted(job.agent)
+            known = dict(self._accounts) if job.arrival > self._learned_at else {}
 
-            def crowded(name: str, total: Share) -> bool:
-                return newcomer and total.agents > limits[name].get("max_agents", math.inf)
+            def crowded(name: str, account: Account) -> bool:
+                most = budgets[name].limits.get("max_agents", math.inf)
+                return newcomer and account.others.agents + shares[name].agents > most
 
-            def fits(accounts: dict[str, Account]) -> bool:
-                totals = {name: accounts[name].others.plus(shares[name]) for name in limits}
-                return all(
-                    _within(limits[name], one.tokens + one.held_tokens, one.cost + one.held_cost)
-                    and not crowded(name, one)
-                    for name, one in totals.items()
-                )
+            def fits(name: str, account: Account) -> bool:
+                if not account.others.held_tokens and _same(known.get(name), account):
+                    return True  # there is nothing that its funding did not allow for
+                limits, total = budgets[name].limits, account.others.plus(shares[name])
+                worst = {
+                    "max_tokens": total.tokens + total.held_tokens,
+                    "max_cost_usd": total.cost + total.held_cost,
+                }
+                return all(used <= limits.get(key, used) for key, used in worst.items())
 
-            charge = partial(self._engine.cluster.store.charge, self._run.id, shares, fits)
+            def agreed(now: dict[str, Account]) -> bool:
+                return all(fits(name, now[name]) and not crowded(name, now[name]) for name in bound)
+
+            charge = partial(self._engine.cluster.store.charge, self._run.id, shares, agreed)
             self._written = {}  # this may be cancelled while the store goes ahead
             granted, accounts = await self._engine.db(lambda _: charge())
             self._learn(budgets, accounts)
@@ -143,13 +151,10 @@ class Ledger:
                 self._covered.add(job)
                 self._admitted.add(job.agent)
                 return True
-            for name in limits:
-                total = accounts[name].others.plus(shares[name])
-                if crowded(name, total):
-                    budgets[name].agents = max(budgets[name].agents, int(total.agents) - 1)
-                    with self._engine.changing(self._run) as tick, suppress(Suspended):
-                        check_headcount(tick, job.agent)
-                    return False
-                if not _within(limits[name], total.tokens + tokens, total.cost + cost):
-                    return False
-            return None
+            for name in (name for name in bound if crowded(name, accounts[name])):
+                heads = int(accounts[name].others.agents + shares[name].agents) - 1
+                budgets[name].agents = max(budgets[name].agents, heads)
+                with self._engine.changing(self._run) as tick, suppress(Suspended):
+                    check_headcount(tick, job.agent)
+                return False
+            return None if any(accounts[name].others.held_tokens for name in bound) else False

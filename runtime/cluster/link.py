@@ -17,7 +17,6 @@ from tickwork.runtime.cluster.workflow import WAKE, WORKFLOW, Order
 from tickwork.runtime.config import Cluster
 from tickwork.runtime.errors import ClusterError, ConfigError, UsageError
 from tickwork.runtime.live import Extras
-from tickwork.runtime.store.base import Write
 from tickwork.runtime.store.connection import Connection
 from tickwork.runtime.store.fleet import FleetStore
 
@@ -119,8 +118,7 @@ class Link:
                 await self.enrol(id, extras.account, extras.batch.limits)
             await self.wake(id, queue)
         except BaseException:
-            write = Write(id, 0, 0, b"", "running", None, True, ())
-            await asyncio.shield(self._db(lambda store: store.commit([write], {})))
+            await asyncio.shield(self._db(lambda store: store.release(id)))
             raise
         return ev.Submitted(queue, secrets.token_hex(6), extras.account, filled)
 

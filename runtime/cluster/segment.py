@@ -20,7 +20,6 @@ from tickwork.runtime.live import Extras, Live
 from tickwork.runtime.log import log
 from tickwork.runtime.ownership import Runs
 from tickwork.runtime.programs import Program
-from tickwork.runtime.store.base import Write
 from tickwork.systems.flow import drop_jobs, pause
 
 LOOK = 1.0  # seconds between looks at a busy run's parts and shares
@@ -98,7 +97,7 @@ class Segment:
         events = await engine.db(lambda store: store.read(id))
         run, programs, problem = restore(id, events), [], ""
         if not run.submitted:  # a local run has since been given a deleted one's id
-            await self._release(run)
+            await self._release()
             return Outcome("ended")
         self._ledger = Ledger(engine, run)
         if not run.root.ended:
@@ -110,10 +109,10 @@ class Segment:
         run.plans = {program.name: program.plan for program in programs}
         await self._ledger.settle()
         if problem and not self._order.last_try:
-            await self._release(run)
+            await self._release()
             return Outcome("unfit")
         if run.root.ended == run.status and not any(part.open for part in run.parts.values()):
-            await self._release(run)
+            await self._release()
             await self._tell_parent(run)
             return Outcome("ended")
         rows = await engine.db(lambda store: store.inbox(id))
@@ -137,9 +136,8 @@ class Segment:
                 raise UsageError(f"run {run.id} works in {workdir}, {EMPTY}")
         return programs
 
-    async def _release(self, run: RunState) -> None:
-        write = Write(run.id, run.seq, run.seq, b"", run.status, None, True, ())
-        await self._engine.db(lambda store: store.commit([write], {}))
+    async def _release(self) -> None:
+        await self._engine.db(lambda store: store.release(self.id))
 
     async def _serve(self) -> Outcome:
         assert self._live

@@ -158,7 +158,7 @@ async def test_runs_go_on_through_a_restart_of_postgresql(fleet, postgres):
             postgres.start()
         outputs = await finished(world, fleet, ids)
     assert set(outputs.values()) == {"did step0, did step1"}
-    assert not any(PASSWORD in worker.log.read_text() for worker in workers)
+    assert PASSWORD not in fleet.logs()
 
 
 async def test_a_worker_that_is_told_to_stop_lets_its_calls_land(fleet):

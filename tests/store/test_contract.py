@@ -11,6 +11,7 @@ from support.services import wait_for
 from support.worlds import StrictModel, blueprint, world_for
 from tickwork import tool
 from tickwork.runtime.errors import StoreError, UnknownRun
+from tickwork.runtime.store.connection import open_store
 from tickwork.testing import call
 
 
@@ -69,6 +70,17 @@ def test_closing_frees_runs_and_unused_ids(connect):
     assert second.reserve(["a", "b"]) == [False, True]
 
 
+def test_only_its_owner_releases_a_run_or_an_id(connect):
+    first, second = connect(), connect()
+    first.commit([write("a", 0, "one")], {})
+    first.reserve(["b"])
+    second.release("a")
+    assert not second.claim("a")
+    for id in ("a", "b", "unknown"):
+        first.release(id)
+    assert second.claim("a") and second.reserve(["b"]) == [True]
+
+
 def test_a_killed_owners_run_is_free(connect, location):
     store = connect()
     store.commit([write("a", 0, "one", release=True)], {})
@@ -86,8 +98,6 @@ def test_a_killed_owners_run_is_free(connect, location):
 
 
 def test_of_worlds_that_race_one_wins(location):
-    from tickwork.runtime.store.connection import open_store
-
     ids, threads = [f"run{n}" for n in range(20)], [ThreadPoolExecutor(1) for _ in range(4)]
 
     def everywhere(work, stores):

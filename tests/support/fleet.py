@@ -58,7 +58,9 @@ class Fleet:
         for process in self._processes:
             process.kill()
             process.wait()
-            print(process.log.read_text())
+
+    def logs(self):
+        return "\n".join(process.log.read_text() for process in self._processes)
 
     def blueprint(self, stages):
         path = self.folder / "agent.toml"
