@@ -14,7 +14,7 @@ from tickwork.runtime.cli.options import limit_options, model_option
 from tickwork.runtime.cli.terminal import note
 from tickwork.runtime.cli.worlds import Interrupted, execute
 from tickwork.runtime.errors import UsageError
-from tickwork.runtime.placement import Placement
+from tickwork.runtime.placement import CLUSTER, Placement
 from tickwork.runtime.server.bounds import Bounds, canonical
 from tickwork.runtime.world import World, place
 
@@ -34,6 +34,7 @@ FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=P
 @click.option("--unattended", is_flag=True, help="Never wait for a person.")
 @limit_options
 @click.option("--no-code", is_flag=True, help="Refuse blueprints that bring their own code.")
+@click.option("--cluster", is_flag=True, help="Hand new runs to the cluster's workers.")
 def serve(
     host: str,
     port: int,
@@ -45,6 +46,7 @@ def serve(
     unattended: bool,
     limits: dict[str, float],
     no_code: bool,
+    cluster: bool,
 ) -> None:
     """Start the HTTP API and the web console.
 
@@ -66,8 +68,9 @@ def serve(
     tools = tuple(canonical(name) for some in allow for name in some.replace(",", " ").split())
     folders = (*blueprints, home.blueprint_folder())
     bounds = Bounds(workdir, folders, model, tools, limits, unattended, no_code)
-    world = World(home.user_config(), store=home.store_path(), blueprints=folders)
-    service = Service(place(world, Placement(name=bounds.name)), bounds)
+    config = home.user_config()
+    world = World(config, store=home.store_location(config), blueprints=folders)
+    service = Service(place(world, CLUSTER if cluster else Placement(bounds.name)), bounds)
 
     async def host_runs() -> None:
         async with world, hosting.serving(service, listener, token, names) as failure:
@@ -77,7 +80,7 @@ def serve(
             note(f"Workdir: {workdir}")
             if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
                 note("Other machines can reach this server, over plain HTTP. Put TLS in front.")
-            count, problems = await service.take_up()
+            count, problems = (0, []) if cluster else await service.take_up()
             for text in [f"Resumed {count} of its runs."] * bool(count) + problems:
                 note(text)
             await failure
@@ -85,4 +88,4 @@ def serve(
     names = (*allow_host, *([] if re.fullmatch(r"localhost|[\d.]+|.*:.*", host) else [host]))
     with hosting.listen(host, port) as listener, suppress(Interrupted):
         execute(host_runs())
-    note("Stopped. Runs in progress go on when the server starts again.")
+    note("Stopped." if cluster else "Stopped. Runs in progress go on when it starts again.")

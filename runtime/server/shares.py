@@ -22,7 +22,7 @@ class Shares:
 
     def follow(self, window: ContextWindow, event: ev.Event) -> None:
         """Take in an event that the window has just been changed by."""
-        messages, routed = window.prompt.messages, {}
+        messages, routed = window.prompt.messages, dict[int, str]()
         match event:
             case ev.SnapshotTaken():
                 self._shown.clear()

@@ -51,6 +51,7 @@ def detail_of(state: RunState, listed: RunInfo) -> RunDetail:
     """Only the listing can tell that a run's process has died."""
     known = msgspec.structs.asdict(info_of(state)) | msgspec.structs.asdict(result_of(state))
     known |= {
+        "id": state.id,
         "task": state.root.origin.task,
         "limits": state.root.budgets[0].limits,
         "last_event": state.seq,
@@ -148,7 +149,7 @@ class Stories:
 
     async def of(self, run: Run, listed: RunInfo) -> Story:
         key = (run.id, listed.started)  # a deleted run's id may be used again
-        story = self._kept[key] = self._kept.pop(key, None) or Story(run)
+        story = self._kept[key] = self._kept.pop(key) if key in self._kept else Story(run)
         if len(self._kept) > KEPT:
             del self._kept[next(iter(self._kept))]
         await story.catch_up()

@@ -10,6 +10,7 @@ from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.entries import Entry
+from tickwork.components.rendering import pointer
 from tickwork.components.window import Prompt
 from tickwork.runtime.server.shares import Shares
 from tickwork.runtime.server.wire import plain
@@ -34,6 +35,7 @@ class Timeline:
         self._snapshot: str | None = None
         self._pressure: int | None = None
         self._results: dict[int, Entry] = {}
+        self._pointers: dict[int, str] = {}  # what stands in the conversation for a routed result
 
     def follow(self, agent: Agent, event: ev.Event) -> None:
         """Take in an event that the agent has just been changed by."""
@@ -89,6 +91,7 @@ class Timeline:
                 "error": entry.is_error,
                 "file": entry.file and entry.file.path,
                 "calls": [[call.name, call.arguments] for call in entry.calls],
+                "pointer": entry.text == self._pointers.get(entry.id),
                 "omitted": len(entry.text) - len(text),
             }
             self._entries[key] = self._add(
@@ -107,6 +110,8 @@ class Timeline:
         results, self._results = self._results, {}
         for index, entry in sorted(results.items()):
             region = event.regions.get(index, CONVERSATION)
+            if region != CONVERSATION:
+                self._pointers[entry.id] = pointer(entry, region).text
             if index in event.previews:
                 kept = entry.reworded(event.previews[index]).tokens
                 self._spill(agent, entry, region, kept)

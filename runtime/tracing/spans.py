@@ -56,7 +56,8 @@ class RunSpans:
             case ev.JobFinished() if event.usage:
                 span = self._chat(spans, event.model, spans.since, {"tickwork.purpose": "summary"})
                 span.set_attributes(conventions.usage(event.usage))
-                return self._end(span, at)  # others that began with it may still be going
+                self._end(span, at)
+                return  # `since` stands, for the summaries that began with this one
             case ev.ToolStarted():
                 self._end(spans.calls.pop(event.index, None), at, "interrupted")
                 spans.calls[event.index] = self._tool(agent, spans, event.index, at)
@@ -70,7 +71,6 @@ class RunSpans:
                 failure = event.status if event.status in ("failed", "stuck") else None
                 self._finish(agent.id, at, failure, event.error)
         spans.since = at
-        return None
 
     def close(self) -> None:
         for id in list(self._open):
@@ -86,7 +86,7 @@ class RunSpans:
                 "gen_ai.agent.name": name,
                 "tickwork.agent": agent.id,
             }
-            parent = above and (above.stage or above.agent)
+            parent = (above.stage or above.agent) if above else None
             span = self._start(f"invoke_agent {name}", parent, at, facts)
             self._open[agent.id] = _Open(span, at, at)
             if agent.cursor.stage:

@@ -115,7 +115,7 @@ export function chart(choose) {
     const everStale = memory.steps.some((one) => one.stale);
     const layers = memory.layers(step).filter((layer) => layer.colour !== "stale" || everStale);
     fill(legend, layers.reverse().map(({ name, colour, tokens }) =>
-      h("li", null, h(`i.swatch.${colour}`), name, h("b", null, compact(tokens)))));
+      h(tokens ? "li" : "li.absent", null, h(`i.swatch.${colour}`), name, h("b", null, compact(tokens)))));
     fill(tools, memory.steps.length > FEWEST_STEPS && [
       button("−", () => zoomBy(2), "small", { "aria-label": "Zoom out", "aria-disabled": String(!zoom) }),
       button("+", () => zoomBy(0.5), "small", { "aria-label": "Zoom in", title: "Or drag across the chart" }),

@@ -58,12 +58,12 @@ export function form(selector, submit, ...children) {
 }
 
 /** The first `size` items, and a button for more. */
-export function paged(items, size, draw, noun) {
+export function paged(items, size, draw) {
   const list = h(".paged");
   const more = (from, count) => {
     const left = items.length - from - count;
     const rows = items.slice(from, from + count).map(draw);
-    const next = button(`Show ${Math.min(left, 100)} more of ${left} ${noun}`, () => {
+    const next = button(left > 100 ? `Show 100 more of ${left}` : `Show ${left} more`, () => {
       more(from + count, 100)?.querySelector("summary, button")?.focus();
       next.remove();
     }, "link.more");

@@ -45,7 +45,7 @@ export function entryPiece(memory, entry, { tags = [], ...more } = {}) {
     name,
     colour: memory.colour(original.region),
     handle: entry.id ? `h${entry.id}` : "",
-    tags: [entry.error && "error", original !== entry && "cut", ...tags],
+    tags: [entry.error && "error", original !== entry && (entry.pointer ? "pointer" : "cut"), ...tags],
     tokens: entry.tokens,
     text: textOf(entry),
     after: entry.omitted && h("p.muted", null, `The archive has ${whole(entry.omitted)} more characters.`),

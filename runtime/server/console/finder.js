@@ -3,7 +3,7 @@
 import { button, h, paged } from "./dom.js";
 import { entryPiece } from "./entry.js";
 import { whole } from "./format.js";
-import { lossKind } from "./reasons.js";
+import { lossKind, whyLost } from "./reasons.js";
 
 function spansOf(seen) {
   const spans = [];
@@ -16,7 +16,7 @@ function spansOf(seen) {
 
 /** The loss that cut the phrase from an entry or took the entry, if any. */
 function undoing(memory, found, entry) {
-  const kept = [...found.hits].filter((one) => one.id === entry.id).length - 1; // previews that have it
+  const kept = [...found.hits].filter((one) => one.id === entry.id && !one.pointer).length - 1; // previews that have it
   const fate = memory.fateOf(entry.id);
   return fate.find((loss, index) => loss.how === "removed" || index >= kept);
 }
@@ -49,13 +49,13 @@ export function findings(memory, found, choose) {
     const summary = loss?.summary && (found.hits.has(loss.summary) ? "kept it" : "dropped it");
     return h(".finding", null,
       entryPiece(memory, entry, { pattern: found.pattern }),
-      h("p", null, loss
+      h("p.gist", { title: loss && whyLost(loss) }, loss
         ? [h(`span.kind.${lossKind(loss)}`, null, lossKind(loss)), " before ", jump(loss.step),
-          summary ? `; the summary ${summary}` : ` (${loss.reason})`]
+          summary ? `; the summary ${summary}` : h("span.muted", null, `. ${whyLost(loss)}`)]
         : `still in ${entry.region}`));
   };
   return [
     h("p.verdict", null, verdict(memory, found, jump)),
-    paged(found.entries, 3, row, "matches"),
+    paged(found.entries, 3, row),
   ];
 }

@@ -37,7 +37,7 @@ function remarks(memory, step) {
 }
 
 function requestOf(memory, step, pattern) {
-  const { system, tools } = step.prompt;
+  const { system, tools, sizes } = step.prompt;
   const messages = step.prompt.messages.slice(0, step.count);
   const firstNew = step.snapshot ? Infinity : step.count - step.messages.length;
   const message = (index) => {
@@ -48,12 +48,13 @@ function requestOf(memory, step, pattern) {
   const block = (one) => {
     const text = memory.blockText(one);
     const lead = text.slice(text.indexOf("\n") + 1);
-    return piece({ name: one.region, colour: memory.colour(one.region), text, lead, pattern });
+    const name = one.region;
+    return piece({ name, colour: memory.colour(name), tokens: sizes.get(name), text, lead, pattern });
   };
   const indices = [...messages.keys()];
   const skipped = messages.length > LATEST_MESSAGES + 2 ? messages.length - LATEST_MESSAGES : 0;
   const older = h("div", null, skipped > 0 && button(`Show the first ${skipped} messages`, () => {
-    fill(older, paged(indices.slice(0, skipped), 500, message, "messages")).querySelector("summary").focus();
+    fill(older, paged(indices.slice(0, skipped), 500, message)).querySelector("summary").focus();
   }, "link.more"));
   return [
     h("h4", null, "System"),

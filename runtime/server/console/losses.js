@@ -22,7 +22,7 @@ function lossCard(memory, loss, pattern) {
   return h("article.loss", null,
     h("header", null, lossLine(loss)),
     h("p", null, whyLost(loss)),
-    paged(shown, 3, (entry) => entryPiece(memory, entry, { pattern }), "entries"),
+    paged(shown, 3, (entry) => entryPiece(memory, entry, { pattern })),
     loss.summary && [h("p.muted", null, "In their place:"), entryPiece(memory, loss.summary, { pattern })]);
 }
 
@@ -38,6 +38,6 @@ export function lossesAt(memory, number, pattern, choose) {
     !now.length && h("p.muted", null,
       earlier.length ? "Nothing left just before this step. " : "Nothing had left the window yet. ",
       next && button(`The next loss is at step ${whole(next.step)}.`, () => choose(next.step), "link")),
-    earlier.length > 0 && [h("h4", null, "Earlier"), paged(earlier, 6, row, "losses")],
+    earlier.length > 0 && [h("h4", null, "Earlier"), paged(earlier, 6, row)],
   ];
 }

@@ -39,7 +39,8 @@ export class Memory {
   }
 
   #called(call) {
-    if (call.system) this.#prompt = { system: call.system, tools: call.tools, messages: [] };
+    const { system, tools, regions } = call;
+    if (system) this.#prompt = { system, tools, sizes: new Map(Object.entries(regions)), messages: [] };
     const prompt = this.#prompt;
     for (const position of call.messages) prompt.messages.push(this.records[position]);
     for (const name of Object.keys(call.regions)) this.colour(name);
@@ -71,7 +72,7 @@ export class Memory {
     const scale = total / Math.max(step.tokens, named, 1);
     const rest = Math.max(step.tokens - named, 0);
     return [
-      { name: "tools and headings", colour: "frame", tokens: rest * scale },
+      { name: "tools, headings", colour: "frame", tokens: rest * scale },
       ...[...this.regions.keys(), "conversation"].map((name) => (
         { name, colour: this.colour(name), tokens: (regions.get(name) ?? 0) * scale }
       )),

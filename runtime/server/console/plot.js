@@ -9,6 +9,7 @@ const WINDOW_HEIGHT = 150;
 const BAR_HEIGHT = 36;
 const MARK_ROW = 14;
 const THINNEST = 3; // pixels; steps that would be thinner share a column
+const WIDEST = 52;
 
 const GLYPHS = {
   handoff: "m-3.5 -3.5h7v7h-7z",
@@ -85,7 +86,7 @@ function windowLane({ memory, columns, steps, width }, top) {
     grid,
     [...paths].map(([colour, parts]) => shape(colour, parts)),
     svg("path", { class: "limit", d: rooms.join("") }),
-    svg("text", { class: "halo", x: GUTTER + 6, y: top + 16 }, note),
+    svg("text", { class: "halo", x: GUTTER + 6, y: top + (roomy ? 9 : 16) }, note),
   ];
 }
 
@@ -121,7 +122,7 @@ function barLane({ columns, width }, top, [title, detail], names, most, parts) {
   for (const { x0, x1, steps } of columns) {
     let below = 0;
     parts(steps).forEach((value, index) => {
-      paths[index].push(box(x0, x1 - (x1 - x0 > 4 ? 1 : 0), y(below + value), y(below)));
+      paths[index].push(box(x0, x1, y(below + value), y(below)));
       below += value;
     });
   }
@@ -154,8 +155,8 @@ function costLane(scene, top) {
   return barLane(scene, top, titles, ["cost", "summarised"], most, (steps) => parts(greatest(steps, total)));
 }
 
-function axisLane({ steps, x, width }, top) {
-  const every = roundStep(steps.length, (width - GUTTER) / 70);
+function axisLane({ steps, x, width, pitch }, top) {
+  const every = roundStep(70 / pitch, 1.4);
   const shown = steps.filter(({ step }) => step % every === 0 && x(step + 0.5) < width - 12);
   const labels = shown.map(({ step }) =>
     svg("text", { x: x(step + 0.5), y: top + 6, "text-anchor": "middle" }, whole(step)));
@@ -165,15 +166,17 @@ function axisLane({ steps, x, width }, top) {
 /** The steps from `first` to `last`. `x(n)` is where step n begins, and `stepAt` its inverse. */
 export function plot(memory, first, last, width, found) {
   const steps = memory.steps.slice(first - 1, last);
-  const pitch = (width - GUTTER) / steps.length;
+  const pitch = Math.min((width - GUTTER) / steps.length, WIDEST);
   const x = (number) => GUTTER + (number - first) * pitch;
   const columns = [];
   const size = Math.ceil(THINNEST / pitch);
+  const gap = pitch > 14 ? 1 : 0;
   for (let index = 0; index < steps.length; index += size) {
     const some = steps.slice(index, index + size);
-    columns.push({ steps: some, x0: Math.round(x(some[0].step)), x1: Math.round(x(some.at(-1).step + 1)) });
+    const [x0, x1] = [some[0].step, some.at(-1).step + 1].map((number) => Math.round(x(number)));
+    columns.push({ steps: some, x0: x0 + gap, x1: x1 - gap });
   }
-  const scene = { memory, steps, columns, x, width, found };
+  const scene = { memory, steps, columns, x, width, pitch, found };
   const hatch = svg("pattern",
     { id: "hatch", width: 5, height: 5, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" },
     svg("rect", { width: 5, height: 5, class: "hatch-ground" }),

@@ -5,7 +5,7 @@ import { chart } from "./chart.js";
 import { debounced, fill, h, redraw } from "./dom.js";
 import { exchange } from "./exchange.js";
 import { findings } from "./finder.js";
-import { hasEnded } from "./format.js";
+import { hasEnded, many, percent } from "./format.js";
 import { stageGraph } from "./graph.js";
 import { runHeader } from "./header.js";
 import { inspector } from "./inspector.js";
@@ -13,6 +13,14 @@ import { Memory } from "./memory.js";
 import { questionCards } from "./questions.js";
 import { complain, query, setQuery } from "./shell.js";
 import { agentTree } from "./tree.js";
+
+/** A snapshot forfeits the provider's cache, so a few of them can be much of the bill. */
+function snapshotShare({ steps }) {
+  const cost = (some) => some.reduce((sum, step) => sum + (step.usage?.cost_usd ?? 0), 0);
+  const rebuilt = steps.slice(1).filter((step) => step.snapshot);
+  if (!cost(rebuilt)) return "";
+  return ` · ${many(rebuilt.length, "rebuilt prompt")} took ${percent(cost(rebuilt), cost(steps))} of its cost`;
+}
 
 export function runView(source, firstAgent = "main") {
   let agentId = query().get("agent") ?? firstAgent;
@@ -62,7 +70,7 @@ export function runView(source, firstAgent = "main") {
     placeholder: "What did it forget? Type a phrase", "aria-keyshortcuts": "/",
     oninput: debounced(() => { find(); draw(); }, 150),
   });
-  const [title, results] = [h("h2.gist"), h(".findings", { "aria-live": "polite" })];
+  const [title, results] = [h("h2"), h(".findings", { "aria-live": "polite" })];
   const empty = h("p.muted");
   const el = h(".run", { hidden: true }, parts.header.el, parts.questions.el,
     h(".columns", null,
@@ -88,7 +96,7 @@ export function runView(source, firstAgent = "main") {
     parts.tree.update(outline.agents, agentId);
     parts.graph.update(outline, agent, held && memory.steps[number() - 1]?.stage);
     parts.exchange.update(agent, told, streaming.get(id));
-    fill(title, "Context window ", h("span.muted", null, `of ${agent.name}`));
+    fill(title, "Context window ", h("span.muted", null, `of ${agent.name}${snapshotShare(memory)}`));
     fill(empty, hasEnded(agent.status) ? "This agent made no model call." : "No model call yet.").hidden = memory.steps.length > 0;
     const facts = found && [id, found.pattern.source, found.hits.size, found.seen.lastIndexOf(true), found.seen.at(-1), memory.losses.length];
     redraw(results, facts, () => found && findings(memory, found, choose));

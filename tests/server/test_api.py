@@ -1,0 +1,206 @@
+import asyncio
+
+import jsonschema_rs
+import pytest
+
+from support.serving import hosted
+from support.worlds import StrictModel
+from tickwork.testing import call
+
+BLUEPRINTS = {
+    "plain": 'description = "Answers."\n[stages.work]\n',
+    "writer": '[stages.work]\navailable_tools = ["write_file"]\n',
+    "talk": '[stages.work]\nmode = "chat"\n',
+    "brief": '[context.regions]\nrules = { seed = "input", required = true }\n[stages.work]\n',
+    "broken": "[stages.work]\nmod = 1\n",
+}
+WRITE = call("write_file", path="note.txt", content="hello")
+
+
+def echo(request):
+    return f"heard {request.messages[-1].text}"
+
+
+async def test_a_run_is_started_approved_and_read_back(tmp_path):
+    model = StrictModel([WRITE, '{"saved": true}'], price=2)
+    async with hosted(tmp_path, model, BLUEPRINTS) as server:
+        id = await server.start("writer", metadata={"ticket": 7})
+        (question,) = (await server.settled(id))["questions"]
+        assert question["arguments"] == {"path": "note.txt", "content": "hello"}
+        assert not (tmp_path / "work/note.txt").exists()
+        answer = {"question": question["id"], "value": True}
+        assert (await server.http.post(f"/api/runs/{id}/answers", json=answer)).status_code == 200
+        run = await server.settled(id)
+        assert (await server.http.post(f"/api/runs/{id}/answers", json=answer)).status_code == 409
+        seen = (await server.http.get(f"/api/runs/{id}/context?step=2")).json()
+    assert (tmp_path / "work/note.txt").read_text() == "hello"
+    assert (run["id"], run["status"], run["data"]) == (id, "complete", {"saved": True})
+    assert run["metadata"] == {"ticket": 7}
+    assert run["usage"]["input_tokens"] == sum(request.tokens for request in model.requests)
+    assert run["usage"]["cache_read_tokens"] == 0
+    assert [one["text"] for one in seen["messages"]] == [e.text for e in model.requests[1].messages]
+
+
+async def test_a_chat_takes_messages_and_can_be_paused_resumed_and_cancelled(tmp_path):
+    async with hosted(tmp_path, StrictModel(echo), BLUEPRINTS) as server:
+        id = await server.start("talk")
+        await server.settled(id)
+
+        async def post(verb, **body):
+            await server.http.post(f"/api/runs/{id}/{verb}", json=body or None)
+            return await server.settled(id)
+
+        assert (await post("messages", text="één"))["output"] == "heard één"
+        assert (await post("pause"))["status"] == "paused"
+        assert (await post("messages", text="two"))["output"] == "heard één"
+        assert (await post("resume"))["output"] == "heard two"
+        assert (await post("cancel"))["status"] == "cancelled"
+        late = await server.http.post(f"/api/runs/{id}/messages", json={"text": "three"})
+    assert late.status_code == 409 and "cancelled" in late.json()["error"]
+
+
+async def test_a_repeated_start_runs_once_even_when_the_requests_race(tmp_path):
+    model = StrictModel(echo)
+    body = {"blueprint": "brief", "task": "Go.", "inputs": {"rules": "Be kind."}, "id": "é+1%"}
+    async with hosted(tmp_path, model, BLUEPRINTS) as server:
+        made = await asyncio.gather(*(server.http.post("/api/runs", json=body) for _ in range(8)))
+        run = (await server.http.get(made[0].headers["location"], params={"wait": 100})).json()
+        again = await server.http.post("/api/runs", json=body)
+        for change in ({"task": "Stop."}, {"inputs": {"rules": "Be brief."}}):
+            assert (await server.http.post("/api/runs", json=body | change)).status_code == 409
+    assert sorted(one.status_code for one in made) == [200] * 7 + [201]
+    assert (again.status_code, again.json()["output"]) == (200, run["output"])
+    assert len(model.requests) == 1
+
+
+async def test_waiting_for_a_run_can_time_out_and_leaves_it_going(tmp_path):
+    gate = asyncio.Event()
+
+    async def slow(request):
+        await gate.wait()
+        return "late"
+
+    async with hosted(tmp_path, StrictModel(slow), BLUEPRINTS) as server:
+        id = await server.start("plain")
+        assert (await server.http.get(f"/api/runs/{id}?wait=0.01")).json()["status"] == "running"
+        gate.set()
+        assert (await server.settled(id))["output"] == "late"
+
+
+async def test_pages_hold_every_matching_run_once_newest_first(tmp_path, monkeypatch):
+    monkeypatch.setattr("tickwork.runtime.server.service.SCANNED", 4)
+    async with hosted(tmp_path, StrictModel(echo), BLUEPRINTS) as server:
+        for n in range(14):
+            task = "Straße one" if n % 3 == 0 else "other"
+            await server.settled(await server.start("talk" if n % 2 else "plain", task, id=f"r{n}"))
+
+        async def ids(**params):
+            found = []
+            while True:
+                page = (await server.http.get("/api/runs", params=params)).json()
+                assert page["runs"]
+                found += [int(run["id"][1:]) for run in page["runs"]]
+                if page["next"] is None:
+                    return found
+                params["before"] = page["next"]
+
+        assert await ids(limit=7) == list(range(13, -1, -1))
+        assert await ids(limit=3, status="waiting") == [13, 11, 9, 7, 5, 3, 1]
+        assert await ids(limit=2, search="ONE strasse") == [12, 9, 6, 3, 0]
+
+
+async def test_blueprints_are_listed_with_their_inputs_or_their_mistake(tmp_path):
+    async with hosted(tmp_path, StrictModel(echo), BLUEPRINTS) as server:
+        listed = (await server.http.get("/api/blueprints")).json()["blueprints"]
+    found = {one["name"]: one for one in listed}
+    assert found["plain"]["description"] == "Answers."
+    assert found["brief"]["inputs"] == {"rules": True}
+    assert "mod" in found["broken"]["error"]
+    assert "scan" in found["log-triage"]["stages"]
+
+
+MISTAKES = [
+    ("POST", "/api/runs", b"{", 400, "not JSON"),
+    ("POST", "/api/runs", b"", 400, "body"),
+    ("POST", "/api/runs", b"\xff\xfe\xfd", 400, "body"),
+    ("POST", "/api/runs", b"[" * 100_000, 400, "body"),
+    ("POST", "/api/runs", b'{"blueprint": "plain", "tsak": ""}', 400, "tsak"),
+    ("POST", "/api/runs", b'{"blueprint": "plan"}', 400, "plain"),
+    ("POST", "/api/runs", b'{"blueprint": "\\ud800"}', 400, "blueprint"),
+    ("POST", "/api/runs", b'{"blueprint": "broken"}', 400, "broken.toml:4"),
+    ("POST", "/api/runs", b'{"blueprint": "brief"}', 400, "rules"),
+    ("POST", "/api/runs", b'{"blueprint": "plain", "id": "a/b"}', 400, "id"),
+    ("POST", "/api/runs", b'{"blueprint": "plain", "id": ""}', 400, "id"),
+    ("POST", "/api/runs", b'{"blueprint": "plain", "model": "none/x"}', 400, "none"),
+    ("POST", "/api/runs", b'{"blueprint": "plain", "model": "test/\\ud800"}', 400, "model"),
+    ("POST", "/api/runs", b'{"blueprint": "plain", "workdir": "a\\u0000"}', 400, "workdir"),
+    ("POST", "/api/runs", b'{"blueprint": "plain", "metadata": {"a": "\\ud800"}}', 400, "metadata"),
+    (
+        "POST",
+        "/api/runs",
+        b'{"blueprint": "plain", "limits": {"max_tokens": 0}}',
+        400,
+        "max_tokens",
+    ),
+    ("POST", "/api/runs", b'{"blueprint": "plain", "limits": {"max_cost_usd": NaN}}', 400, "cost"),
+    ("POST", "/api/runs", b'{"blueprint": "plain", "output_schema": {"type": 1}}', 400, "schema"),
+    ("POST", "/api/runs/open/messages", b'{"text": " "}', 400, "empty"),
+    ("POST", "/api/runs/open/messages", b'{"text": "a", "agent": "9"}', 404, "agent"),
+    ("POST", "/api/runs/open/pause", b'{"agent": ""}', 400, "agent"),
+    ("POST", "/api/runs/open/answers", b'{"value": "yes"}', 409, "nothing to answer"),
+    ("GET", "/api/runs?limit=0", None, 400, "limit"),
+    ("GET", "/api/runs?status=done", None, 400, "complete"),
+    ("GET", "/api/runs?before=" + "9" * 30, None, 400, "before"),
+    ("GET", "/api/runs/nobody", None, 404, "nobody"),
+    ("GET", "/api/runs/no%00body", None, 404, "no run"),
+    ("GET", "/api/runs/nobody/events", None, 404, "nobody"),
+    ("GET", "/api/runs/open/events?after=9999", None, 400, "9999"),
+    ("GET", "/api/runs/open/context?step=2", None, 400, "step 2"),
+    ("GET", "/api/runs/open/timeline?agent=9", None, 404, "agent"),
+    ("GET", "/api/nothing", None, 404, "openapi.json"),
+    ("DELETE", "/api/runs/open", None, 405, "DELETE"),
+]
+
+
+async def test_each_mistake_gets_an_error_that_names_it_and_changes_nothing(tmp_path):
+    async with hosted(tmp_path, StrictModel(echo), BLUEPRINTS) as server:
+        before = await server.settled(await server.start("talk", id="open"))
+        wrong = []
+        for method, path, body, status, word in MISTAKES:
+            reply = await server.http.request(method, path, content=body)
+            if reply.status_code != status or word not in reply.json()["error"]:
+                wrong.append((path, body and body[:80], reply.status_code, reply.text))
+        assert not wrong
+        assert [run.id for run in await server.world.runs()] == ["open"]
+        assert await server.settled("open") == before
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+async def test_json_works_as_curl_and_windows_send_it(tmp_path, encoding):
+    body = '{"blueprint": "plain",\r\n"task": "café"}'.encode(encoding)
+    headers = {"content-type": "application/x-www-form-urlencoded"}
+    async with hosted(tmp_path, StrictModel(echo), BLUEPRINTS) as server:
+        made = await server.http.post("/api/runs", content=body, headers=headers)
+    assert made.json()["task"] == "café"
+
+
+async def test_real_answers_fit_the_openapi_document(tmp_path):
+    async with hosted(tmp_path, StrictModel([WRITE]), BLUEPRINTS) as server:
+        await server.settled(await server.start("writer", id="one"))
+        document = (await server.http.get("/openapi.json")).json()
+        checked = []
+        for path, methods in document["paths"].items():
+            content = methods.get("get", {}).get("responses", {}).get("200", {}).get("content", {})
+            if "application/json" in content:
+                schema = content["application/json"]["schema"]
+                schema |= {"components": document["components"]}
+                validator = jsonschema_rs.Draft202012Validator(schema)
+                validator.validate((await server.http.get(path.format(id="one"))).json())
+                assert not validator.is_valid({})
+                checked.append(path)
+    assert len(checked) == 5
+    assert {path.rpartition("/")[2] for path in document["paths"]} == {
+        *("runs", "{id}", "events", "context", "messages", "answers"),
+        *("pause", "resume", "cancel", "blueprints", "healthz"),
+    }
+    assert "422" not in document["paths"]["/api/runs"]["post"]["responses"]

@@ -1,0 +1,287 @@
+import asyncio
+import re
+from contextlib import asynccontextmanager
+
+import httpx
+import pytest
+import pytest_asyncio
+from playwright.async_api import async_playwright, expect
+
+from support.programs import require
+from support.serving import TOKEN, hosted
+from support.worlds import StrictModel, blueprint
+from tickwork import tool
+from tickwork.runtime.server.export import export_html
+from tickwork.testing import call
+
+pytestmark = [pytest.mark.browser, pytest.mark.asyncio(loop_scope="module")]
+expect.set_options(timeout=60_000)
+
+MARKUP = '</script><!--<script>document.title="ran"</script><img src=x onerror="alert(1)"><u>&amp;'
+BLUEPRINTS = {
+    "writer": """
+        [stages.draft]
+        available_tools = ["write_file"]
+        transitions = { report = {}, rescue = { condition = "error" } }
+        [stages.report]
+        transitions = {}
+        [stages.rescue]
+    """,
+    "talk": '[stages.work]\nmode = "chat"\n',
+    "reader": """
+        [context.regions]
+        pages = { kind = "temporary", budget = "15%" }
+        [stages.read]
+        available_tools = ["page"]
+        tool_routing = { default_region = "pages" }
+    """,
+    "team": """
+        [stages.split]
+        mode = "fan_out"
+        worker_stage = "scan"
+        merge_stage = "merge"
+        max_workers = 0
+        [stages.scan]
+        allow_as_worker = true
+        available_tools = ["echo", "write_file"]
+        [stages.merge]
+    """,
+}
+
+
+@tool(read_only=True)
+def page(n: int) -> str:
+    """A page."""
+    return ("The door code is 4921. " if n == 2 else "") + f"word{n} " * 150
+
+
+@tool(read_only=True)
+def echo(text: str) -> str:
+    """The same text."""
+    return text
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
+    path = require("chromium")
+    async with async_playwright() as playwright:
+        yield await playwright.chromium.launch(executable_path=path)
+
+
+@asynccontextmanager
+async def visit(browser, url, **options):
+    """A tab that must raise nothing, break no policy and ask no other host for anything."""
+    faults, home = [], url.split("#")[0]
+
+    def logged(message):
+        if message.type == "error" and "Failed to load resource" not in message.text:
+            faults.append(message.text)
+
+    async with await browser.new_context(**options) as context:
+        context.set_default_timeout(60_000)
+        tab = await context.new_page()
+        tab.on("pageerror", lambda error: faults.append(error.stack))
+        tab.on("console", logged)
+        tab.on("request", lambda one: one.url.startswith(home) or faults.append(one.url))
+        await tab.goto(url)
+        yield tab
+    assert not faults
+
+
+def console(browser, server, **options):
+    return visit(browser, f"{server.url}/#token={TOKEN}", **options)
+
+
+def button(tab, name):
+    return tab.get_by_role("button", name=name, exact=True)
+
+
+async def test_a_whole_run_with_an_approval(browser, tmp_path):
+    def write(text):
+        return call("write_file", path="note.txt", content=text)
+
+    model = StrictModel([write("Helo"), write("Hello"), "Drafted.", "It says hello."], price=5)
+    async with (
+        hosted(tmp_path, model, BLUEPRINTS) as server,
+        visit(browser, f"{server.url}/") as tab,
+    ):
+        await tab.get_by_label("Token").fill("wrong")
+        await button(tab, "Continue").click()
+        await expect(tab.get_by_role("alert")).to_contain_text("refused")
+        await tab.get_by_label("Token").fill(TOKEN)
+        await button(tab, "Continue").click()
+        await expect(tab.get_by_text("No runs yet")).to_be_visible()
+
+        await button(tab, "New run").click()
+        await tab.get_by_role("combobox").select_option("writer")
+        await tab.get_by_label("Task", exact=True).fill("Write a note.")
+        await button(tab, "Start").click()
+        await expect(tab.locator(".question")).to_contain_text("Helo")
+        await tab.get_by_label("Reason to decline").fill("Mind the spelling")
+        await button(tab, "Decline").click()
+        await expect(tab.locator(".question")).to_contain_text("Hello")
+        assert not (tmp_path / "work/note.txt").exists()
+        await button(tab, "Approve").click()
+
+        await expect(tab.locator("h1 .pill")).to_have_text("complete")
+        await expect(tab.locator(".output")).to_have_text("It says hello.")
+        await expect(tab.locator(".path")).to_have_text("draft → report")
+        await expect(tab.locator(".edge.taken")).to_have_count(1)
+        await expect(tab.locator(".stage:not(.taken)")).to_contain_text("rescue")
+        (run,) = await server.world.runs()
+        await expect(tab.locator(".totals")).to_contain_text(f"${run.usage.cost_usd:.3f}"[:-1])
+        await tab.get_by_role("link", name="Runs").click()
+        await expect(tab.get_by_role("row").last).to_contain_text("Write a note.")
+    assert (tmp_path / "work/note.txt").read_text() == "Hello"
+    assert "Mind the spelling" in model.requests[1].text
+
+
+async def test_a_chat_is_steered_streams_and_outlives_a_restart(browser, tmp_path):
+    gate = asyncio.Event()
+
+    class Streaming(StrictModel):
+        async def complete(self, request, on_text=None):
+            if request.messages[-1].text == "slowly":
+                on_text("Let me think")
+                await gate.wait()
+            return await super().complete(request)
+
+    model = Streaming(lambda request: f"heard {request.messages[-1].text}")
+
+    async def say(text):
+        await tab.get_by_label("Message", exact=True).fill(text)
+        await button(tab, "Send").click()
+
+    first = hosted(tmp_path, model, BLUEPRINTS)
+    server = await first.__aenter__()
+    async with console(browser, server) as tab:
+        try:
+            await server.start("talk")
+            await tab.get_by_role("link", name="talk").click()  # the list is live
+            await say("one")
+            await expect(tab.locator(".output")).to_have_text("heard one")
+            await say("slowly")
+            await expect(tab.locator(".output")).to_have_text("Let me think")
+            gate.set()
+            await expect(tab.locator(".output")).to_have_text("heard slowly")
+        finally:
+            await first.__aexit__(None, None, None)
+        await expect(tab.get_by_text("Reconnecting")).to_be_visible()
+        async with hosted(tmp_path, model, BLUEPRINTS, port=httpx.URL(server.url).port):
+            await expect(tab.get_by_text("Reconnecting")).to_be_hidden()
+            await button(tab, "Pause run").click()
+            await say("two")
+            await expect(tab.get_by_label("Message", exact=True)).to_be_empty()
+            await expect(tab.locator("h1 .pill")).to_have_text("paused")
+            await button(tab, "Resume run").click()
+            await expect(tab.locator(".output")).to_have_text("heard two")
+            tab.once("dialog", lambda dialog: dialog.accept())
+            await button(tab, "Cancel run").click()
+            await expect(tab.locator("h1 .pill")).to_have_text("cancelled")
+
+
+async def test_the_keyboard_finds_when_and_why_something_was_forgotten(browser, tmp_path):
+    model = StrictModel([*(call("page", n=n) for n in range(1, 25)), "Done."], window=12_000)
+    async with hosted(tmp_path, model, BLUEPRINTS, tools=[page]) as server:
+        await server.settled(await server.start("reader", id="one"))
+        knew = [n for n, request in enumerate(model.requests, 1) if "4921" in request.text]
+        assert knew[-1] < len(model.requests)
+        async with console(browser, server) as tab:
+            await tab.get_by_role("link", name="reader").press("Enter")
+            await expect(tab.locator(".step-head h2")).to_have_text("Step 25 of 25")
+            await tab.keyboard.press("/")
+            await tab.keyboard.type("DOOR code")
+            await expect(tab.locator(".verdict")).to_have_text(
+                f"The model could read this at steps {knew[0]}\N{EN DASH}{knew[-1]}. "
+                f"It was gone from step {knew[-1] + 1} on."
+            )
+            await tab.locator(".finding").get_by_role("button").press("Enter")
+            await expect(tab.locator(".loss")).to_contain_text("over its budget")
+            await expect(tab.locator(".loss mark")).to_have_text("door code")
+
+            slider = tab.get_by_role("slider")
+            for key in ("Home", *["ArrowRight"] * (knew[-1] - 1)):
+                await slider.press(key)
+            await expect(slider).to_have_attribute("aria-valuenow", str(knew[-1]))
+            await tab.reload()  # the address holds the step
+            await tab.get_by_role("button", name="Show the first").press("Enter")
+            await tab.evaluate("document.querySelectorAll('.saw details').forEach(d => d.open = 1)")
+            request = model.requests[knew[-1] - 1]
+            await expect(tab.locator(".saw pre")).to_have_count(
+                len(request.system) + len(request.messages) + 2
+            )
+            assert (await tab.locator(".saw pre").all_text_contents())[:-1] == [
+                *(block.text for block in request.system),
+                ", ".join(spec.name for spec in request.tools),
+                *(e.text or f"page {e.calls[0].arguments}" for e in request.messages),
+            ]
+
+
+async def test_markup_from_models_and_tools_is_text_in_the_console_and_the_file(browser, tmp_path):
+    script = [
+        call("fan_out", items=[{"id": MARKUP, "context": MARKUP}]),
+        [call("echo", text=MARKUP), call(MARKUP)],
+        call("write_file", path="a\N{RIGHT-TO-LEFT OVERRIDE}txt.sh", content=MARKUP),
+    ]
+    async with hosted(tmp_path, StrictModel(script), BLUEPRINTS, tools=[echo]) as server:
+        await server.settled(await server.start("team", MARKUP, id="one"))
+        file = tmp_path / "run.html"
+        file.write_text(await export_html(await server.world.get("one")), "utf-8")
+        for opened in (console(browser, server), visit(browser, file.as_uri())):
+            async with opened as tab:
+                if live := tab.url.startswith("http"):
+                    await expect(tab.get_by_role("row").last).to_contain_text(MARKUP)
+                    await tab.get_by_role("link", name="team").click()
+                await expect(tab.locator(".task")).to_have_text(MARKUP)
+                await expect(tab.locator(".arguments pre")).to_have_text(
+                    [r"a\u{202e}txt.sh", MARKUP]
+                )
+                await expect(button(tab, "Approve")).to_have_count(int(live))
+                await tab.get_by_role("tree").press("ArrowDown")
+                await expect(tab.locator(".window h2")).to_contain_text(MARKUP[:40])
+                await tab.get_by_label("Find text").fill("<img src=x")
+                await expect(tab.locator(".findings mark").first).to_have_text("<img src=x")
+                await tab.locator(".saw summary", has=tab.get_by_text("echo", exact=True)).click()
+                await expect(tab.locator(".saw pre").first).to_have_text(MARKUP)
+                assert await tab.locator("img, u, main script").count() == 0
+                assert await tab.title() == "team · waiting · Tickwork"
+
+
+async def test_many_runs_and_workers_keep_the_page_small(browser, tmp_path):
+    def policy(request):
+        if any(spec.name == "fan_out" for spec in request.tools):
+            return call("fan_out", items=[{"id": f"w{n}", "context": "x"} for n in range(1000)])
+        return "Done."
+
+    quiet = {**BLUEPRINTS, "team": BLUEPRINTS["team"].replace("available_tools", "# ")}
+    async with hosted(tmp_path, StrictModel(policy), quiet) as server:
+        tasks = (f"ticket {n}." for n in range(120))
+        assert len([one async for one in server.world.map(blueprint("[stages.a]"), tasks)]) == 120
+        await server.settled(await server.start("team"))
+        narrow = {"viewport": {"width": 380, "height": 800}, "color_scheme": "dark"}
+        async with console(browser, server, **narrow) as tab:
+            rows = tab.locator("tbody tr")
+            for label, count in (("Page 1", 50), ("Page 2", 50)):
+                await expect(tab.locator(".pager")).to_contain_text(label)
+                await expect(rows).to_have_count(count)
+                await button(tab, "Older").click()
+            await expect(rows).to_have_count(21)
+            await tab.get_by_label("Search runs").fill("team")
+            await expect(rows).to_have_count(1)
+            await rows.get_by_role("link").click()
+
+            await tab.get_by_role("tree").press("End")
+            await expect(tab.locator(".window h2")).to_contain_text("of w999")
+            await expect(tab.get_by_role("treeitem", selected=True)).to_be_in_viewport()
+            assert await tab.get_by_role("treeitem").count() < 30
+            await tab.get_by_label("Filter agents").fill("w512")
+            await expect(tab.get_by_role("treeitem")).to_have_text([re.compile("w512")])
+            assert await tab.evaluate("document.documentElement.scrollWidth") == 380
+
+            async def brightness():
+                colour = await tab.evaluate("getComputedStyle(document.body).backgroundColor")
+                return int(re.search(r"\d+", colour)[0])
+
+            assert await brightness() < 50
+            await button(tab, "Theme: auto").click()
+            assert await brightness() > 200
