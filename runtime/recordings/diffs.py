@@ -37,6 +37,8 @@ class Asked:
         return cls({"tool": work.name, **work.arguments} if isinstance(work, RunTool) else {})
 
     def same(self, other: "Asked") -> bool:
+        if self == other:  # the usual case, and many times quicker
+            return True
         mine, theirs = (
             (one.settings, one.system, one.tools, one.digest, list(map(_SENT, one.messages)))
             for one in (self, other)

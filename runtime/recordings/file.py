@@ -25,7 +25,7 @@ class Header(msgspec.Struct):
 
 class Document(msgspec.Struct, tag=True):
     digest: str
-    data: msgspec.Raw
+    text: str  # JSON, but as a string, so that a tool that sorts keys cannot reorder a schema
 
 
 class Tagged(msgspec.Struct):
@@ -49,7 +49,7 @@ def lines(store: Store, id: str, after: int = 0) -> Iterator[bytes]:
         for digest in digests([event]):
             if digest not in written:
                 written.add(digest)
-                yield encode(Document(digest, msgspec.Raw(store.document(digest)))) + b"\n"
+                yield encode(Document(digest, store.document(digest).decode())) + b"\n"
         yield encode(event) + b"\n"
 
 
@@ -161,7 +161,7 @@ def _add(recording: Recording, row: bytes) -> None:
         kind = msgspec.json.decode(row, type=Tagged).type
         if kind == "Document":
             document = msgspec.json.decode(row, type=Document)
-            recording.documents[document.digest] = bytes(document.data)
+            recording.documents[document.digest] = document.text.encode()
             return
         if not any(kind == known.__name__ for known in ev.STORED):
             raise ValueError(f"event {kind!r:.60} is unknown; a newer Tickwork may have written it")

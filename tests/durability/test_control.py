@@ -152,3 +152,17 @@ async def test_what_does_not_exist_or_says_nothing_is_refused(owner, other):
             await other.get(id)
     with pytest.raises(UsageError, match="empty"):
         await (await other.get("r")).send(" \n")
+
+
+async def test_an_owner_that_is_wrongly_taken_for_dead_starts_no_further_effect(desk, owner, path):
+    run = await owner.spawn(WORK, "edit slow; edit b", id="r")
+    await desk.reaches("slow")
+    for lock in path.with_name("runs.db-owners").iterdir():
+        lock.unlink()
+    usurper = Desk()
+    async with usurper.world(path) as world:
+        await (await world.resume("r")).result()
+    desk.free.set()
+    with pytest.raises(Conflict, match="another owner"):
+        await run.result()
+    assert (desk.begun, usurper.begun) == (["slow"], ["b"])

@@ -94,7 +94,7 @@ def test_a_recording_reads_the_same_however_it_was_saved(saved, encoding, end):
 
 
 def test_a_recording_survives_a_tool_that_rewrites_its_json(saved):
-    rows = [json.dumps(json.loads(row)) for row in saved.read_bytes().splitlines()]
+    rows = [json.dumps(json.loads(row), sort_keys=True) for row in saved.read_bytes().splitlines()]
     assert replay(file.read("x", "\n".join(rows).encode())).result.output == REPLY
 
 
@@ -137,7 +137,7 @@ def test_damage_in_the_middle_is_refused_by_its_line(saved, spoil, said):
 
 def test_a_changed_byte_anywhere_is_an_error_a_difference_or_harmless(saved):
     data, dice, outcomes = saved.read_bytes(), random.Random(1), set()
-    tools = range(data.index(b'"tools"') + 300, data.index(b'"models"'))
+    tools = range(data.index(b"read_file") + 300, data.index(b"models"))
     for at in dice.sample([at for at in range(len(data)) if at not in tools], 150):
         saved.write_bytes(data[:at] + dice.choice([b"0", b"x", b'"', b""]) + data[at + 1 :])
         result = tickwork("replay", saved)

@@ -1,6 +1,7 @@
 """Replaying recorded runs, as they were and with edited blueprints."""
 
 import asyncio
+import os
 import random
 import shutil
 
@@ -252,7 +253,7 @@ async def test_a_row_of_a_batch_replays(desk):
         await replays_alike(await world.get(row.run_id))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(12 * int(os.environ.get("TICKWORK_TEST_SEEDS", 1))))
 async def test_any_mix_of_commands_races_and_restarts_replays(seed, path):
     dice = random.Random(seed)
 

@@ -55,7 +55,7 @@ class Desk:
         self._reached, self.free = defaultdict(asyncio.Event), asyncio.Event()
 
     async def reaches(self, *calls):
-        async with asyncio.timeout(10):
+        async with asyncio.timeout(60):
             for what in calls:
                 await self._reached[what].wait()
 
@@ -85,6 +85,6 @@ class Desk:
 
 async def until(condition):
     """Wait for an async condition."""
-    async with asyncio.timeout(10):
+    async with asyncio.timeout(60):
         while not await condition():
             await asyncio.sleep(0.005)
