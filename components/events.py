@@ -133,6 +133,7 @@ class Paused(Event):
 
 class Resumed(Event):
     limits: dict[str, float] = {}
+    only: str = ""  # if given, a pause for any other reason stands
 
 
 class Warned(Event):

@@ -142,6 +142,10 @@ class Run:
         command = Command("resume", self.agent, limits=read_limits(limits))
         await self._runs.command(self.id, command, self._extras)
 
+    async def recover(self) -> None:
+        """Go on here after its process stopped. What a person or a limit paused stays paused."""
+        await self._command("resume", INTERRUPTED)
+
     async def cancel(self) -> None:
         """End it for good, stopping its tools and descendants."""
         await self._command("cancel")

@@ -49,7 +49,9 @@ def _paused(agent: Agent, event: ev.Paused) -> None:
 @on(ev.Resumed)
 def _resumed(agent: Agent, event: ev.Resumed) -> None:
     for member in agent.tree():
-        member.paused, member.cursor.failover = None, 0
+        if event.only in ("", member.paused):
+            member.paused = None
+        member.cursor.failover = 0
         if member.origin.part and not member.ended:
             member.run.parts[member.origin.part].stir()
         for index, budget in enumerate(member.budgets):
