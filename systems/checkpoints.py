@@ -51,6 +51,10 @@ def _sent_back(tick: Tick, agent: Agent, point: InteractionPoint, document: str)
     options = point.options or (("yes", "no") if point.style == "confirm" else ())
     kind = "choice" if point.options and point.style == "confirm" else KINDS[point.style]
     prompt = point.prompt or point.name
+    if agent.cursor.tries.get(f"point:{point.name}", 0) >= MAX_ROUNDS:
+        prompt += (
+            f" (After {MAX_ROUNDS} revisions there are no more: asking for one goes on as is.)"
+        )
     answer = ask(
         tick,
         agent,

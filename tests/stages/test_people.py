@@ -76,7 +76,8 @@ async def test_a_stage_that_is_sent_back_owes_its_output_again():
 
 
 async def test_directives_have_four_rounds():
-    result, _, requests = await attend(APPROVAL, lambda request: "a plan", ["Shorter"] * 5)
+    result, asked, requests = await attend(APPROVAL, lambda request: "a plan", ["Shorter"] * 5)
+    assert ["no more" in question.prompt for question in asked] == [False] * 4 + [True]
     assert len(requests) == 6 and warned(result, "unapproved after 4 rounds")
 
 
