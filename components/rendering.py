@@ -91,7 +91,11 @@ def snapshot(window: ContextWindow, event: SnapshotTaken) -> Prompt:
 def extend(window: ContextWindow, sections: tuple[Section, ...]) -> None:
     """Tell the model of changes that it did not make. Only a render is sent again whole."""
     prompt = window.prompt
-    for section in sections:
+    # A question or a message that no request has carried yet stays last.
+    at, unsent = len(prompt.messages), max(prompt.sent, 1)
+    while at and prompt.messages[at - 1].kind == "user" and prompt.messages[at - 1].id >= unsent:
+        at -= 1
+    for position, section in enumerate(sections, at):
         region = window[section.region]
         news = region.latest(prompt.pending[section.region])
         text, tokens = _render(region, section, news)
@@ -99,7 +103,9 @@ def extend(window: ContextWindow, sections: tuple[Section, ...]) -> None:
             text += "".join(f"\n{e.kind}: {e.text}" for e in region.rendered.messages)
         whole = section.form == "rendered" or len(news) == len(region.entries)
         lead = REPLACES if whole else ADDS
-        prompt.append(Entry(0, "user", lead + text, tokens + UPDATE_TOKENS, note="notice"))
+        update = Entry(0, "user", lead + text, tokens + UPDATE_TOKENS, note="notice")
+        prompt.messages.insert(position, update)
+        prompt.tokens += update.tokens
     prompt.pending = {}
 
 

@@ -104,6 +104,14 @@ def test_a_hosts_change_is_appended_once_and_says_what_it_supersedes(start):
     assert agent.snapshots() == ["stage entry"]
 
 
+def test_an_update_does_not_bury_a_new_message(start):
+    agent = start(layout("r = {}"))
+    agent.write("r", "CHANGED")
+    agent.send("What now?")
+    update, message = agent.reply(fetch("A")).messages[-2:]
+    assert update.text.endswith("CHANGED") and message.text == "What now?"
+
+
 def test_a_hosts_write_in_the_middle_of_a_batch_is_shown(start):
     agent = start(layout("r = {}", routes='fetch = "r"'))
     agent.write("r", "FROM-HOST")

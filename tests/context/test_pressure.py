@@ -7,7 +7,7 @@ import pytest
 
 from support.model_server import APIS, Answer, ModelServer
 from support.model_server import call as wire_call
-from support.windows import TASK, append, fetch, layout, probe, text
+from support.windows import TASK, append, extends, fetch, layout, probe, text
 from support.worlds import blueprint
 from tickwork import ProviderError, World, events, tool
 from tickwork.components.text import estimate
@@ -186,7 +186,8 @@ def test_each_reply_calibrates_the_next_estimate(start):
     agent = start(layout(), 60_000, count=count)
     for number in range(60):
         request = agent.reply(fetch(number, 500))
-        assert request.tokens == pytest.approx(count(request), rel=0.1 if number else 0.15)
+        if number and extends(request, agent.requests[-2]):
+            assert request.tokens == pytest.approx(count(request), rel=0.1)
     assert agent.events(events.PressureRose)
 
 

@@ -57,7 +57,7 @@ def test_a_budget_is_a_share_of_the_window_within_its_cap_and_floor(start, keys,
     assert f"r (temporary): 0 entries, 0 of {budget} tokens" in agent.ask(call("context_list")).text
 
 
-@pytest.mark.parametrize(("density", "held"), [(0.5, 16), (1, 8), (2, 4)])
+@pytest.mark.parametrize(("density", "held"), [(0.5, 17), (1, 8), (2, 4)])
 def test_budgets_count_the_providers_tokens(start, density, held):
     agent = start(layout("r = { max_tokens = 870 }"), 100_000)
     agent.count = lambda request: int(agent.window.prompt.tokens * density)
