@@ -8,10 +8,10 @@ from msgspec import Struct
 from tickwork.components.agent import RunState
 from tickwork.components.events import Question, Status
 from tickwork.components.inference import Usage
+from tickwork.systems.control import INTERRUPTED as INTERRUPTED
 from tickwork.runtime.placement import CLUSTER
 
 ENDED = ("complete", "failed", "stuck", "cancelled")
-INTERRUPTED = "its process stopped"  # the reason of a pause that nobody asked for
 QUEUED = "waiting for a worker"
 
 

@@ -122,7 +122,7 @@ class Run:
         """Send a chat message and return the reply, waiting through any approvals on the way."""
         await self.send(text)
         if self.id not in self._engine.live and (await self.info()).reason in (INTERRUPTED, READY):
-            await self.resume()
+            await self.recover()
         while (result := await self.result()).status == "waiting" and result.questions:
             run = await self._runs.state(self.id)
             if run.status == "waiting" and run.questions:

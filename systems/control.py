@@ -11,6 +11,7 @@ from tickwork.systems.flow import pause, warn
 from tickwork.systems.lifecycle import end
 
 YES, NO = ("yes", "y", "true"), ("no", "n", "false")
+INTERRUPTED = "its process stopped"  # the reason of a pause that nobody asked for
 READY = "ready to resume"  # the reason of a run that was loaded only to be commanded
 
 
@@ -37,9 +38,11 @@ def _obey(tick: Tick, agent: Agent, command: Command) -> None:
         case "answer" if command.question in agent.run.questions:
             _answer(tick, agent.run, command.question, command.text)
         case "pause":
+            if agent.paused == INTERRUPTED:  # or else a restart would lift this pause too
+                tick.record(agent, ev.Paused(command.text))
             pause(tick, agent, command.text)
         case "resume":
-            tick.record(agent, ev.Resumed(command.limits))
+            tick.record(agent, ev.Resumed(command.limits, command.text))
             for member in agent.tree():
                 tick.mark(member)
         case "cancel":

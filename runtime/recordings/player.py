@@ -91,7 +91,8 @@ class Player:
             case ev.Commanded() if event.action != "send":
                 scene.commands.append((run, Command(event.action, agent.id, event.reason)))
             case ev.Resumed():
-                scene.commands.append((run, Command("resume", agent.id, limits=event.limits)))
+                command = Command("resume", agent.id, event.only, limits=event.limits)
+                scene.commands.append((run, command))
             case ev.QuestionAnswered():
                 key = self.then.questions[event.id][0]
                 for id, (other, question) in run.questions.items():  # an edit may renumber them

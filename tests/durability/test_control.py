@@ -166,3 +166,18 @@ async def test_an_owner_that_is_wrongly_taken_for_dead_starts_no_further_effect(
     with pytest.raises(Conflict, match="another owner"):
         await run.result()
     assert (desk.begun, usurper.begun) == (["slow"], ["b"])
+
+
+async def test_recovering_lifts_only_the_pause_that_a_restart_caused(desk, path):
+    async with desk.world(path) as world:
+        for id in ("left", "stopped"):
+            await world.spawn(WORK, f"look slow-{id}", id=id)
+        await desk.reaches("slow-left", "slow-stopped")
+    desk.free.set()
+    async with desk.world(path) as world:
+        left, stopped = await world.get("left"), await world.get("stopped")
+        await stopped.pause()
+        for run in (left, stopped):
+            await run.recover()
+        assert (await left.result()).status == "complete"
+        assert (await stopped.result()).reason == "paused on request"

@@ -273,7 +273,7 @@ async def test_any_mix_of_commands_races_and_restarts_replays(seed, path):
         elif roll < 6:
             await run.send(dice.choice(["look m, edit n", "pay o", "hello"]))
         elif roll < 9:
-            await (run.pause() if roll == 6 else run.resume())
+            await (run.pause, run.resume, run.recover)[roll - 6]()
         elif run.agent != "main":
             await run.cancel()
 
