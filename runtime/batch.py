@@ -2,7 +2,14 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Mapping
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Coroutine,
+    Iterable,
+    Mapping,
+)
 from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote
@@ -16,10 +23,9 @@ from tickwork.runtime.live import Extras
 from tickwork.runtime.ownership import Runs
 from tickwork.runtime.placement import CLUSTER
 from tickwork.runtime.results import ENDED, Result
+from tickwork.runtime.rows import Row
 from tickwork.runtime.run import Run
 
-# An exception stands for a row that could not be read.
-Row = str | Mapping[str, Any] | Exception
 Rows = Iterable[Row] | AsyncIterable[Row]
 
 
@@ -43,7 +49,9 @@ class Batch:
 
     async def results(self, rows: Rows, concurrency: int) -> AsyncGenerator[Result, None]:
         if concurrency < 1 or isinstance(rows, str | Mapping):
-            raise UsageError("map takes an iterable of rows, and a concurrency of at least 1")
+            raise UsageError(
+                "map takes a Path or an iterable of rows, and a concurrency of at least 1"
+            )
         if self.id is not None and not launching.RUN_ID.fullmatch(self.id):
             raise UsageError(
                 f"{self.id!r} cannot be a batch's id. Use letters, digits and . : @ _ -"
@@ -52,21 +60,29 @@ class Batch:
         budget = self.extras.batch = Budget(launching.read_limits(self.options.get("limits")))
         if not self.engine.placement.here and (self.id or budget.limits):
             self.extras.account = f"batch {self.id or secrets.token_hex(6)}"
-        source, number, ids = _each(rows), 0, set[str]()
-        running: set[asyncio.Task[Result]] = set()
-        done: asyncio.Queue[asyncio.Task[Result]] = asyncio.Queue()
-        end, more = object(), True
+        room, ids = asyncio.Semaphore(concurrency - 1), set[str]()
+        running: set[asyncio.Task[Result | None]] = set()
+        done: asyncio.Queue[asyncio.Task[Result | None]] = asyncio.Queue()
+
+        def start(work: Coroutine[None, None, Result | None]) -> None:
+            running.add(task := asyncio.create_task(work))
+            task.add_done_callback(done.put_nowait)
+
+        async def feed() -> None:
+            number = 0
+            async for row in _each(rows):
+                if budget.exhausted:
+                    return
+                start(self._row(row, number := number + 1, ids))
+                await room.acquire()
+
+        start(feed())
         try:
-            while more or running:
-                if more and len(running) < concurrency and done.empty():
-                    row: Any = await anext(source, end)
-                    if more := row is not end and not budget.exhausted:
-                        task = asyncio.create_task(self._row(row, number := number + 1, ids))
-                        task.add_done_callback(done.put_nowait)
-                        running.add(task)
-                else:
-                    running.remove(task := await done.get())
-                    yield task.result()
+            while running:
+                running.remove(task := await done.get())
+                if (result := task.result()) is not None:
+                    yield result
+                    room.release()
         finally:
             for task in running:
                 task.cancel()

@@ -179,7 +179,7 @@ class Engine:
         self.scene.record(run.root, ev.Adopted(run.held, extras.batch is not None))
         for program in programs:
             self._use(live, program)
-        if run.batch:
+        if run.batch and run.batch is not extras.counted:
             run.batch.spent += run.usage
         self.scene.adopt(run)
         for component in extras.components if run.root.entity else ():
@@ -239,7 +239,10 @@ class Engine:
         self.waiting_since.pop(id, None)
         self.scene.release(live.state)
         if live.state.status not in ENDED and not live.state.submitted:
-            live.extras.batch = None
+            # A parked row is still the batch's. A paused one may be resumed by itself.
+            live.extras.batch = live.extras.counted = (
+                live.state.batch if id in self.parked else None
+            )
             self.extras[id] = live.extras
         self.streams.stir(id)
 

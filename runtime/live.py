@@ -24,6 +24,7 @@ class Extras:
     output_type: type[BaseModel] | None = None
     components: Sequence[object] = ()
     batch: Budget | None = None
+    counted: Budget | None = None  # the batch that has its usage so far already
     account: str = ""  # where a cluster keeps that batch's limits
 
 

@@ -1,6 +1,7 @@
 """The world that a host embeds."""
 
 import asyncio
+import warnings
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from os import PathLike
@@ -27,6 +28,7 @@ from tickwork.runtime.programs import Programs
 from tickwork.runtime.providers.gateway import Gateway
 from tickwork.runtime.providers.protocol import Provider
 from tickwork.runtime.results import ENDED, Result, RunInfo
+from tickwork.runtime.rows import TaskFile
 from tickwork.runtime.run import Run
 from tickwork.runtime.store.connection import Connection, Location
 from tickwork.runtime.tools.base import Tool
@@ -140,18 +142,24 @@ class World:
     def map(
         self,
         blueprint: BlueprintLike,
-        rows: Rows,
+        rows: Rows | PathLike[str],
         concurrency: int = 64,
         *,
         id: str | None = None,
+        task_column: str = "task",
         **options: Unpack[Options],
     ) -> AsyncGenerator[Result, None]:
         """Run once per row, and yield each result as it comes. Limits cover the whole batch.
 
-        A row is a task, or a mapping of `task`, `id`, inputs and metadata. With the `id` of an
-        earlier batch, its finished rows are yielded again and the rest are run.
+        A row is a task, or a mapping of `task`, `id`, inputs and metadata; a path names a CSV or
+        JSON Lines file of rows. With the `id` of an earlier batch, its finished rows are yielded
+        again and the rest are run.
         """
         batch = Batch(*self._open(), self._blueprint(blueprint), id, options, _extras(options))
+        if isinstance(rows, PathLike):
+            rows = TaskFile(
+                str(Path(rows).absolute()), task_column, batch.blueprint.inputs, warnings.warn
+            )
         return batch.results(rows, concurrency)
 
     async def get(

@@ -15,19 +15,18 @@ from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.source import unknown
 from tickwork.components.inference import Usage
 from tickwork.runtime import home
-from tickwork.runtime.batch import Row
+from tickwork.runtime.cli import files
 from tickwork.runtime.cli.asking import Person
 from tickwork.runtime.cli.figures import many, spending
 from tickwork.runtime.cli.options import Start
 from tickwork.runtime.cli.outcome import EXIT_CODES
 from tickwork.runtime.cli.progress import Progress
-from tickwork.runtime.cli.rows import TaskFile
 from tickwork.runtime.cli.terminal import line, note, out_json
 from tickwork.runtime.cli.worlds import Interrupted, execute, user_world
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.placement import Placement
 from tickwork.runtime.results import Result
-from tickwork.runtime.tools.threads import in_thread
+from tickwork.runtime.rows import Row, TaskFile
 from tickwork.runtime.world import World
 
 Results = AsyncGenerator[Result, None]
@@ -75,12 +74,8 @@ def run_batch(
     progress = Progress(quiet, tally.__str__)
 
     async def rows() -> AsyncIterator[Row]:
-        source, warned = iter(TaskFile(file, task_column, blueprint.inputs)), False
-        while (row := await in_thread(next, source, None)) is not None:
+        async for row in TaskFile(file, task_column, blueprint.inputs, files.warn):
             if isinstance(row, dict):
-                if "task" not in row and not warned:
-                    warned = True
-                    progress.say(f"warning: row {row['_row']} has inputs and no task column")
                 row |= {k: v for k, v in start.inputs.items() if row.get(k) in (None, "")}
             yield row
         tally.read_all = True

@@ -12,6 +12,7 @@ import click
 from tickwork.runtime.cli import files
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.launching import Options
+from tickwork.runtime.userfiles import parse_json
 
 Command = Callable[..., Any]
 
@@ -123,7 +124,7 @@ def _inputs(pairs: tuple[str, ...]) -> dict[str, str]:
 
 
 def _schema(name: str) -> dict[str, Any]:
-    schema = files.parse_json(files.read(name.removeprefix("@")), name)
+    schema = parse_json(files.read(name.removeprefix("@")), name)
     if not isinstance(schema, dict):
         raise UsageError(f'{name}: a JSON Schema is an object, such as {{"type": "string"}}')
     return schema

@@ -7,7 +7,7 @@ import pytest
 
 from support.model_server import Answer, call
 from tickwork import UsageError
-from tickwork.runtime.cli import rows as task_files
+from tickwork.runtime import rows as task_files
 
 CSV = 'id,task,lang,Owner\na,"Café, ""now""\nplease",fr,ops\nb,Count,de,dev\n'
 ROWS = [
@@ -25,7 +25,7 @@ def read(data, column="task"):
     Path("tasks").write_bytes(data.encode() if isinstance(data, str) else data)
     return [
         (row.row, str(row)) if isinstance(row, Exception) else row
-        for row in task_files.TaskFile("tasks", column, ["lang"])
+        for row in task_files.TaskFile("tasks", column, ["lang"], print)
     ]
 
 

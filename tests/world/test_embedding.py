@@ -205,6 +205,22 @@ async def test_map_reads_rows_only_as_it_needs_them_and_reports_bad_ones():
     assert len(results) == 254
 
 
+async def test_map_yields_a_result_while_the_next_row_is_slow_to_come():
+    answered = asyncio.Event()
+
+    async def rows():
+        yield "one"
+        await answered.wait()
+        yield "two"
+
+    found = []
+    async with world_for(ScriptedModel(echo)) as world, asyncio.timeout(30):
+        async for result in world.map(PLAIN, rows()):
+            found.append(result.output)
+            answered.set()
+    assert found == ["one", "two"]
+
+
 async def test_run_sync_says_what_to_use_inside_an_event_loop():
     with pytest.raises(UsageError, match="async with World"):
         run_sync(PLAIN, "go")

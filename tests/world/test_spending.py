@@ -158,3 +158,16 @@ async def test_a_limit_that_could_never_hold_is_refused(limits):
     async with world_for(Greedy(), tools=[look]) as world:
         with pytest.raises(UsageError, match="max_cost_usd"):
             await world.spawn(blueprint(SOLO), "Go.", limits=limits)
+
+
+async def test_a_row_that_waited_out_of_memory_still_counts_against_its_batch(monkeypatch):
+    monkeypatch.setattr("tickwork.runtime.ownership.PARK_AFTER", 0)
+    model, asking = Greedy(turns=100), blueprint(f'{SOLO}\n[tool_permissions]\nlook = "ask"')
+    async with world_for(model, tools=[look]) as world:
+        (row,) = [one async for one in world.map(asking, ["Go."], limits={"max_tokens": 40_000})]
+        while world._open()[0].live:
+            await asyncio.sleep(0.05)
+        run = await world.get(row.run_id)
+        await run.answer(row.questions[0].id, "always")
+        assert "the batch has reached" in (await run.result()).reason
+    assert 32_000 < model.tokens <= 40_000

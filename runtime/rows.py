@@ -4,14 +4,16 @@ import csv
 import json
 import re
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
 from itertools import chain, count, islice, repeat
 from typing import Any, TextIO
 
 from tickwork.blueprints.source import unknown
-from tickwork.runtime.batch import Row
-from tickwork.runtime.cli import files
+from tickwork.runtime import userfiles
 from tickwork.runtime.errors import UsageError
+from tickwork.runtime.tools.threads import in_thread
+
+Row = str | Mapping[str, Any] | Exception  # an exception stands for a row that could not be read
 
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"
@@ -35,16 +37,26 @@ def _folded(name: str) -> str:
 class TaskFile:
     """Rows for `World.map`. Each knows its number as a spreadsheet or an editor shows it."""
 
-    def __init__(self, name: str, task_column: str, inputs: Collection[str]) -> None:
-        self._name, self._task_column = name, task_column
-        self._label, self._work = files.label(name), {"task"}
+    def __init__(
+        self, name: str, task_column: str, inputs: Collection[str], warn: userfiles.Warn
+    ) -> None:
+        self._name, self._task_column, self._warn = name, task_column, warn
+        self._label, self._work = userfiles.label(name), {"task"}
         if task_column == "task":  # a column that was asked for by name must be there
             self._work.update(inputs)
         self._roles = {"id": "id"} | {_folded(one): one for one in inputs}
         self._roles[_folded(task_column)] = "task"
 
+    async def __aiter__(self) -> AsyncIterator[Row]:
+        rows, warned = iter(self), False
+        while (row := await in_thread(next, rows, None)) is not None:  # a pipe may be slow
+            if isinstance(row, dict) and "task" not in row and not warned:
+                warned = True
+                self._warn(f"row {row['_row']} has inputs and no task column")
+            yield row
+
     def __iter__(self) -> Iterator[Row]:
-        with files.opened(self._name) as file:
+        with userfiles.opened(self._name, self._warn) as file:
             lines, head = self._lines(file), []
             for line in lines:
                 head.append(line)
@@ -115,7 +127,7 @@ class TaskFile:
             text.append(line)
             if (size := size + len(line)) > MAX_ROW:
                 raise UsageError(f"{self._label}: a JSON list this long must be JSON Lines")
-        for number, value in enumerate(files.parse_json("".join(text), self._name), 1):
+        for number, value in enumerate(userfiles.parse_json("".join(text), self._name), 1):
             yield self._from_value(number, value)
 
     # CSV

@@ -1,0 +1,175 @@
+"""The programs in examples/, run as their users would."""
+
+import csv
+import json
+import re
+import signal
+import sqlite3
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import pytest
+import tomli_w
+
+from support.model_server import ModelServer, call
+from support.programs import require
+from support.services import free_port, wait_for
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def configure(folder, server):
+    config = {
+        "default_model": "lab/m",
+        "providers": {"lab": server.provider() | {"max_concurrent": 8}},
+        "models": {"lab/m": {"prices": {"input": 3, "output": 15}}},
+    }
+    (folder / "config.toml").write_text(tomli_w.dumps(config))
+    return str(folder / "config.toml")
+
+
+def submit(**fields):
+    return call("submit_output", content=json.dumps(fields))
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+
+
+def test_a_host_adds_a_component_and_a_system():
+    done = python(EXAMPLES / "own_system.py")
+    assert done.stdout == "Stopped after 2 pages.\nStopped after 5 pages.\n", done.stderr
+
+
+def test_a_nightly_review_of_sixty_files_gives_a_script_its_findings(tmp_path):
+    def git(*arguments):
+        who = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        subprocess.run([require("git"), "-C", repository, *who, *arguments], check=True)
+
+    def reviewer(seen):
+        finding = {"line": 1, "severity": "high", "problem": "Divides by zero.", "fix": "Do not."}
+        return submit(findings=[finding] if "/ 0" in seen.text else [])
+
+    (repository := tmp_path / "shop").mkdir()
+    git("init", "-qb", "main")
+    git("commit", "-qm", "Start", "--allow-empty")
+    git("switch", "-qc", "feature")
+    for number in range(60):
+        (repository / f"m{number}.py").write_text(f"share = 1 / {number % 41}\n")
+    git("add", ".")
+    git("commit", "-qm", "Add shares")
+
+    with ModelServer(reviewer) as server:
+        command = [
+            EXAMPLES / "nightly_review.py",
+            repository,
+            "--config",
+            configure(tmp_path, server),
+        ]
+        done, calls = python(*command), len(server.seen)
+        stopped = python(*command, "--max-cost", "0.03")
+    assert done.stdout, done.stderr
+    *findings, total = done.stdout.splitlines()
+    assert findings == [f"m{n}.py:1: high: 'Divides by zero.'" for n in (0, 41)], done.stderr
+    assert re.fullmatch(r"60 files, 2 findings, \$0\.\d\d", total)
+    assert (done.returncode, calls) == (1, 60)
+    assert stopped.returncode == 2
+    assert "max_cost_usd = 0.03" in stopped.stderr
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_tickets_are_classified_across_an_interruption(tmp_path, stop):
+    count, teams, halfway = 400, ["billing", "delivery", "technical"], threading.Event()
+    with open(tmp_path / "tickets.csv", "w", encoding="utf-8-sig", newline="") as file:
+        rows = [[f"T{n}", f'Ticket {n};\n"für" {teams[n % 3]}'] for n in range(count)]
+        csv.writer(file, delimiter=";").writerows([["ID", "Description"], *rows, ["", ""]])
+
+    def classifier(seen):
+        if len(server.seen) >= count // 2:
+            halfway.set()
+        return submit(team=re.search(r'"für" (\w+)', seen.text)[1], urgent=False)
+
+    with ModelServer(classifier) as server:
+        command = [EXAMPLES / "classify_tickets.py", tmp_path / "tickets.csv"]
+        command += ["--config", configure(tmp_path, server)]
+        with subprocess.Popen([sys.executable, *command], stdout=subprocess.DEVNULL) as first:
+            assert halfway.wait(60)
+            first.send_signal(stop)
+        assert len(server.seen) < count
+        done = python(*command)
+    assert done.returncode == 0, done.stderr
+    lines = [json.loads(line) for line in done.stdout.splitlines()]
+    assert sorted((one["id"], one["team"]) for one in lines) == sorted(
+        (f"T{n}", teams[n % 3]) for n in range(count)
+    )
+    assert len(server.seen) <= count + 64  # at most the rows in flight were asked twice
+
+
+@contextmanager
+def desk(folder):
+    def answering():
+        assert process.poll() is None
+        with suppress(httpx.TransportError):
+            return client.get("/approvals").is_success
+
+    port = free_port()
+    command = ["-m", "uvicorn", "--app-dir", EXAMPLES / "support_desk", "app:app", f"--port={port}"]
+    with (
+        subprocess.Popen([sys.executable, *command], cwd=folder) as process,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client,
+    ):
+        try:
+            wait_for(answering, "the application")
+            yield client, process
+        finally:
+            process.kill()
+
+
+def test_the_support_desk_keeps_chats_and_approvals_through_a_kill(tmp_path, monkeypatch):
+    thinking, restarted = threading.Event(), threading.Event()
+
+    def assistant(seen):
+        last = seen.items[-1]
+        if last.kind == "result":
+            return last.text
+        if order := re.search(r"Refund (\d)", last.text):
+            return call("refund", order=int(order[1]))
+        if "orders" in last.text:
+            thinking.set()
+            restarted.wait(60)
+            return call("list_orders")
+        return " / ".join(seen.of("user"))
+
+    def say(customer, text):
+        return client.post(f"/chats/{customer}", json={"text": text}).json()["reply"]
+
+    def decide(customer):
+        return client.post(f"/approvals/{customer}/q1", json={"allow": True})
+
+    customers = [f"c{number}" for number in range(1, 31)]
+    with ModelServer(assistant) as server, ThreadPoolExecutor(10) as threads:
+        monkeypatch.setenv("DESK_CONFIG", configure(tmp_path, server))
+        with desk(tmp_path) as (client, process):
+            replies = threads.map(say, customers, [f"I am {one}" for one in customers])
+            assert list(replies) == [f"I am {one}" for one in customers]
+            assert [say(customer, "Refund 1") for customer in ("c1", "c3")] == [None, None]
+            threads.submit(say, "c2", "Show my orders")
+            assert thinking.wait(60)
+            process.kill()
+        restarted.set()
+
+        with desk(tmp_path) as (client, _):
+            assert "teapot" in client.get("/chats/c2").json()["reply"]
+            assert say("c9", "I am back") == "I am c9 / I am back"
+            waiting = client.get("/approvals").json()
+            assert sorted(one["customer"] for one in waiting) == ["c1", "c3"]
+            assert decide("c1").json()["reply"] == "Order 1 is refunded."
+            assert decide("c1").status_code == 409
+            assert "has no order 1" in decide("c3").json()["reply"]
+    with closing(sqlite3.connect(tmp_path / "desk-shop.db")) as shop:
+        assert shop.execute("SELECT refunds FROM orders").fetchall() == [(1,), (0,)]
