@@ -148,6 +148,10 @@ def test_the_support_desk_keeps_chats_and_approvals_through_a_kill(tmp_path, mon
     def say(customer, text):
         return client.post(f"/chats/{customer}", json={"text": text}).json()["reply"]
 
+    def stored(text):
+        with closing(sqlite3.connect(tmp_path / "desk-runs.db")) as store:
+            return any(text in events for (events,) in store.execute("SELECT events FROM journal"))
+
     def decide(customer):
         return client.post(f"/approvals/{customer}/q1", json={"allow": True})
 
@@ -160,6 +164,7 @@ def test_the_support_desk_keeps_chats_and_approvals_through_a_kill(tmp_path, mon
             assert [say(customer, "Refund 1") for customer in ("c1", "c3")] == [None, None]
             threads.submit(say, "c2", "Show my orders")
             assert thinking.wait(60)
+            wait_for(lambda: stored(b"Show my orders"), "the commit")
             process.kill()
         restarted.set()
 
