@@ -19,7 +19,7 @@ class Start(Form):
     task: str = ""
     inputs: dict[str, Any] = {}
     id: str | None = Field(None, description="Makes a repeated start harmless.")
-    model: str | None = Field(None, description="`provider/name`, for every stage.")
+    model: str | None = Field(None, max_length=500, description="`provider/name`, for every stage.")
     workdir: str = Field(".", description="A folder inside the server's workdir.")
     allow: list[str] | None = Field(None, description="Some of the tools that the server allows.")
     unattended: bool = False
@@ -29,7 +29,9 @@ class Start(Form):
 
 
 class Target(Form):
-    agent: str = Field(ROOT, description="One agent of the run, with its descendants.")
+    agent: str = Field(
+        ROOT, min_length=1, description="One agent of the run, with its descendants."
+    )
 
 
 class Message(Target):
@@ -42,7 +44,7 @@ class Resumption(Target):
 
 class Answer(Form):
     value: StrictBool | str = Field(description="yes, no, `no: reason`, always, an option or text.")
-    question: str = Field("", description="Its id. Needed when several are open.")
+    question: str = Field("", max_length=500, description="Its id. Needed when several are open.")
 
 
 class Failure(Struct):

@@ -19,9 +19,9 @@ from tickwork.runtime.server.story import RunDetail, Stories, detail_of
 from tickwork.runtime.server.streaming import EventStreams
 from tickwork.runtime.sources import Sources
 from tickwork.runtime.world import World
+from tickwork.systems.control import READY
 
 SCANNED = 1000  # runs read at a time by a search
-ANSWERED = "ready to resume"  # the reason of a run that was answered while nobody hosted it
 
 
 class Service:
@@ -115,11 +115,12 @@ class Service:
     async def take_up(self) -> tuple[int, list[str]]:
         """Host again what it hosted before. Gives how many runs, and why any other stays put."""
         count, problems = 0, []
-        for one in reversed(await self.world.runs(["paused", "waiting"])):
-            stopped = one.status == "waiting" or one.reason in (INTERRUPTED, ANSWERED)
+        found = await self.world.runs(["paused", "waiting"])
+        for one in sorted(found, key=lambda one: (one.status == "waiting", one.number)):
+            stopped = one.status == "waiting" or one.reason in (INTERRUPTED, READY)
             if one.host == self.bounds.name and stopped:
                 try:
-                    await self.world.resume(one.id)
+                    await (await self.run(one.id)).recover()
                     count += 1
                 except (Conflict, UnknownRun):
                     continue  # another process has it, or has deleted it

@@ -14,6 +14,7 @@ from tickwork.components import events as ev
 from tickwork.components import fold
 from tickwork.components.agent import Agent, RunState
 from tickwork.components.inference import Usage
+from tickwork.runtime.cluster.parts import part_id
 from tickwork.runtime.errors import UnknownRun
 from tickwork.runtime.results import INTERRUPTED, RunInfo, info_of, result_of
 from tickwork.runtime.run import Run
@@ -114,6 +115,7 @@ class Story:
             "steps": agent.replies,
             "tokens": agent.usage.input_tokens + agent.usage.output_tokens,
             "cost": agent.usage.cost_usd,
+            "part": part_id(self.state, agent.origin.part) if agent.origin.part else None,
             "losses": self._timelines[agent.id].losses,
         }
 

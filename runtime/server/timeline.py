@@ -175,5 +175,5 @@ class Timeline:
 
 
 def _real(agent: Agent, tokens: int) -> int:
-    factors, call = agent.window.factors, agent.cursor.call
-    return round(tokens * (factors.get(call.model if call else "") or 1.0))
+    call = agent.cursor.call
+    return round(tokens * agent.window.factor(call.model if call else ""))

@@ -144,6 +144,8 @@ MISTAKES = [
     ),
     ("POST", "/api/runs", b'{"blueprint": "plain", "limits": {"max_cost_usd": NaN}}', 400, "cost"),
     ("POST", "/api/runs", b'{"blueprint": "plain", "output_schema": {"type": 1}}', 400, "schema"),
+    ("POST", "/api/runs", b'{"blueprint": "plain", "allow": ["\\ud800"]}', 403, "allow"),
+    ("POST", "/api/runs/open/pause", b'{"agent": "\\ud800"}', 400, "agent"),
     ("POST", "/api/runs/open/messages", b'{"text": " "}', 400, "empty"),
     ("POST", "/api/runs/open/messages", b'{"text": "a", "agent": "9"}', 404, "agent"),
     ("POST", "/api/runs/open/pause", b'{"agent": ""}', 400, "agent"),
@@ -204,3 +206,27 @@ async def test_real_answers_fit_the_openapi_document(tmp_path):
         *("pause", "resume", "cancel", "blueprints", "healthz"),
     }
     assert "422" not in document["paths"]["/api/runs"]["post"]["responses"]
+
+
+async def test_a_restart_leaves_paused_the_one_agent_that_a_person_paused(tmp_path):
+    team = (
+        '[stages.split]\nmode = "fan_out"\nworker_stage = "scan"\nmerge_stage = "merge"\n'
+        "[stages.scan]\nallow_as_worker = true\n[stages.merge]\n"
+    )
+    asked = asyncio.Event()
+
+    async def hang(request):
+        asked.set()
+        await asyncio.Event().wait()
+
+    split = call("fan_out", items=[{"id": name, "context": f"item {name}"} for name in "ab"])
+    async with hosted(tmp_path, StrictModel([split, hang, hang]), {"team": team}) as server:
+        id = await server.start("team")
+        await asked.wait()
+        await server.http.post(f"/api/runs/{id}/pause", json={"agent": "2"})
+    model = StrictModel(echo)
+    async with hosted(tmp_path, model, {"team": team}) as server:
+        assert (await server.settled(id))["status"] == "paused"
+        assert ["item a" in request.text for request in model.requests] == [True]
+        await server.http.post(f"/api/runs/{id}/resume", json={"agent": "2"})
+        assert (await server.settled(id))["status"] == "complete"

@@ -27,6 +27,10 @@ BLUEPRINTS = {
         transitions = {}
         [stages.rescue]
     """,
+    "asker": """
+        [stages.ask]
+        available_tools = ["ask_user_choice", "ask_user_text", "edit_document"]
+    """,
     "talk": '[stages.work]\nmode = "chat"\n',
     "reader": """
         [context.regions]
@@ -136,6 +140,30 @@ async def test_a_whole_run_with_an_approval(browser, tmp_path):
     assert "Mind the spelling" in model.requests[1].text
 
 
+async def test_questions_of_each_kind_are_answered_and_a_limit_is_raised(browser, tmp_path):
+    script = [
+        call("ask_user_choice", prompt="Which?", options=["left", "right"]),
+        call("ask_user_text", prompt="Name?"),
+        call("edit_document", content="A draft."),
+        "Done.",
+    ]
+    model = StrictModel(script)
+    async with hosted(tmp_path, model, BLUEPRINTS) as server, console(browser, server) as tab:
+        await server.start("asker", id="é+1%", limits={"max_tokens": 1})
+        await tab.get_by_role("link", name="asker").click()
+        await tab.get_by_label("max_tokens").fill("100000")
+        await button(tab, "Resume with these limits").click()
+        await button(tab, "right").click()
+        await tab.get_by_label("Your answer").fill("Two\nlines")
+        await button(tab, "Answer").click()
+        await expect(tab.get_by_label("Your answer")).to_have_value("A draft.")
+        await tab.get_by_label("Your answer").fill("An edit.")
+        await button(tab, "Answer").click()
+        await expect(tab.locator("h1 .pill")).to_have_text("complete")
+    answers = [entry.text for entry in model.requests[-1].messages if entry.kind == "result"]
+    assert answers == ["right", "Two\nlines", "An edit."]
+
+
 async def test_a_chat_is_steered_streams_and_outlives_a_restart(browser, tmp_path):
     gate = asyncio.Event()
 
@@ -215,6 +243,17 @@ async def test_the_keyboard_finds_when_and_why_something_was_forgotten(browser, 
                 ", ".join(spec.name for spec in request.tools),
                 *(e.text or f"page {e.calls[0].arguments}" for e in request.messages),
             ]
+
+            box = await slider.bounding_box()
+            await slider.click(position={"x": box["width"] - 2, "y": 100})
+            await expect(slider).to_have_attribute("aria-valuenow", "25")
+            await slider.drag_to(
+                slider,
+                source_position={"x": 90, "y": 100},
+                target_position={"x": box["width"] / 2, "y": 100},
+            )
+            await slider.click(position={"x": box["width"] - 2, "y": 100})
+            assert 8 <= int(await slider.get_attribute("aria-valuenow")) <= 13
 
 
 async def test_markup_from_models_and_tools_is_text_in_the_console_and_the_file(browser, tmp_path):

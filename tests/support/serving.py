@@ -85,7 +85,8 @@ def command(*arguments, cwd, token=TOKEN):
     with process:
         try:
             first = process.stderr.readline()
-            assert (found := re.match(r"Console: (\S+)", first)), first + process.stderr.read()
+            found = re.match(r"Console: (\S+)", first)
+            assert found, first + process.stderr.read()
             yield process, found[1]
         finally:
             process.kill()

@@ -30,6 +30,9 @@ export async function listen(path, signal, hear) {
   for (let part = await reader.read(); !part.done; part = await reader.read()) {
     const lines = (rest + part.value).split("\n");
     rest = lines.pop();
-    for (const line of lines) if (line.startsWith("data: ")) hear(JSON.parse(line.slice(6)));
+    for (const line of lines) {
+      if (line.startsWith("data: ")) hear(JSON.parse(line.slice(6)));
+      else if (line.startsWith(":")) hear({ type: "Silence" });
+    }
   }
 }

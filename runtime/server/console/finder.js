@@ -17,7 +17,7 @@ function spansOf(seen) {
 /** The loss that cut the phrase from an entry or took the entry, if any. */
 function undoing(memory, found, entry) {
   const kept = [...found.hits].filter((one) => one.id === entry.id && !one.pointer).length - 1; // previews that have it
-  const fate = memory.fateOf(entry.id);
+  const fate = memory.fateOf(entry);
   return fate.find((loss, index) => loss.how === "removed" || index >= kept);
 }
 
@@ -35,7 +35,7 @@ function verdict(memory, found, jump) {
   if (last === memory.steps.length) return `${opening}, so it was in the latest request.`;
   const [before, after] = memory.steps.slice(last - 1);
   const hidden = found.entries.find(({ id, region }) => Object.hasOwn(before.regions, region)
-    && before.stage !== after.stage && !Object.hasOwn(after.regions, region) && !memory.fateOf(id).length);
+    && before.stage !== after.stage && !Object.hasOwn(after.regions, region) && !memory.fateOf({ id }).length);
   return [
     `${opening}. It was gone from `, jump(last + 1), " on",
     hidden ? `, because stage ${after.stage} hides ${hidden.region}.` : ".",

@@ -80,7 +80,7 @@ export function stageGraph(visit) {
           svg("svg", { viewBox: `0 -2 236 ${height}`, width: 236, height },
             edges.toSorted((a, b) => a.times - b.times).map((edge) => edgeShape(edge, rows)),
             stages.map((stage, row) => stageShape(stage, row, spent.get(stage.name), stage.name === current, visit))),
-          h("p.path.muted", null, agent.path.length > 12 && "… → ", agent.path.slice(-12).join(" → ")),
+          stages.length > 1 && h("p.path.muted", null, agent.path.length > 12 && "… → ", agent.path.slice(-12).join(" → ")),
         ];
       });
     },

@@ -28,7 +28,7 @@ function remarks(memory, step) {
     step.snapshot
       ? `The prompt was built afresh, because ${whyRebuilt(step.snapshot)}.`
       : `The prompt is the previous one plus ${many(step.messages.length, "message")}.`,
-    ratio >= 1.5 && `The call cost ${ratio.toFixed(1)} times this agent's median.`,
+    ratio >= 2 && costs.length >= 5 && `The call cost ${ratio.toFixed(1)} times this agent's median.`,
     asides && `Summarising took ${many(asides, "more call")}${asideCost ? `, for ${dollars(asideCost)}` : ""}.`,
     step.stop === "length" && "The output limit cut the reply off.",
     step.stop === "refusal" && "The model refused.",
@@ -37,12 +37,13 @@ function remarks(memory, step) {
 }
 
 function requestOf(memory, step, pattern) {
-  const { system, tools, sizes } = step.prompt;
+  const { system, tools, since } = step.prompt;
+  const sizes = new Map(memory.layers(memory.steps[since - 1]).map(({ name, tokens }) => [name, tokens]));
   const messages = step.prompt.messages.slice(0, step.count);
   const firstNew = step.snapshot ? Infinity : step.count - step.messages.length;
   const message = (index) => {
     const entry = messages[index];
-    const stale = memory.fateOf(entry.id).some((loss) => loss.how === "removed" && loss.step <= step.step);
+    const stale = memory.fateOf(entry).some((loss) => loss.how === "removed" && loss.step <= step.step);
     return entryPiece(memory, entry, { pattern, tags: [index >= firstNew && "new", stale && "stale"] });
   };
   const block = (one) => {

@@ -54,7 +54,7 @@ export function runPage(page, id, signal) {
     document.addEventListener("visibilitychange", () => hidden.abort(), { signal: hidden.signal });
     await listen(`${base}/events?after=${run.last_event}`, AbortSignal.any([signal, hidden.signal]), (event) => {
       view.hear(event);
-      if (event.seq) refreshSoon();
+      if (event.seq || event.type === "Silence") refreshSoon(); // a process that dies records nothing
     }).finally(() => hidden.abort());
     return false;
   });

@@ -39,8 +39,7 @@ export class Memory {
   }
 
   #called(call) {
-    const { system, tools, regions } = call;
-    if (system) this.#prompt = { system, tools, sizes: new Map(Object.entries(regions)), messages: [] };
+    if (call.system) this.#prompt = { system: call.system, tools: call.tools, since: call.step, messages: [] };
     const prompt = this.#prompt;
     for (const position of call.messages) prompt.messages.push(this.records[position]);
     for (const name of Object.keys(call.regions)) this.colour(name);
@@ -59,8 +58,8 @@ export class Memory {
   }
 
   /** What befell an entry. A routed result outlives the pointer to it in the conversation. */
-  fateOf(id) {
-    const region = this.originals.get(id)?.region;
+  fateOf({ id, pointer }) {
+    const region = pointer ? "conversation" : this.originals.get(id)?.region;
     return (this.#fates.get(id) ?? []).filter((loss) => loss.region === region);
   }
 

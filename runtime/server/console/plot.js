@@ -86,7 +86,7 @@ function windowLane({ memory, columns, steps, width }, top) {
     grid,
     [...paths].map(([colour, parts]) => shape(colour, parts)),
     svg("path", { class: "limit", d: rooms.join("") }),
-    svg("text", { class: "halo", x: GUTTER + 6, y: top + (roomy ? 9 : 16) }, note),
+    svg("text", { class: "halo", x: width, y: top + (roomy ? 9 : 16), "text-anchor": "end" }, note),
   ];
 }
 

@@ -21,6 +21,7 @@ const LOSS_WORDS = new Map(Object.entries({
   collapse: "References to files were folded into one inventory.",
   autocompact: "All but the last 2 turns became one summary.",
   squeeze: "Nothing else freed enough, so this went as a last resort.",
+  unpaired: "A tool call had lost its result, or a result its call.",
   handoff: "The agent wrote its handoff notes, and started afresh from them.",
 }));
 
@@ -31,6 +32,7 @@ const SNAPSHOT_WORDS = new Map(Object.entries({
   handoff: "the agent handed off",
   "stale text": "stale text had come to cost more than a rewrite",
   "regions changed": "a region changed, and assembly is set to snapshot",
+  "reasoning state refused": "the provider refused the stored reasoning",
   "model changed": "the model changed",
   "tools changed": "the tools changed",
 }));

@@ -4,7 +4,7 @@ import { request } from "./api.js";
 import { button, debounced, fill, h, pill, redraw, sleep } from "./dom.js";
 import { ago, compact, dollars, moment, percent, whole } from "./format.js";
 import { repeatedly } from "./live.js";
-import { complain, query, setQuery } from "./shell.js";
+import { complain, query, runLink, setQuery } from "./shell.js";
 
 const FILTERS = {
   All: [], Running: ["running"], Waiting: ["waiting"], Paused: ["paused"],
@@ -12,8 +12,6 @@ const FILTERS = {
 };
 const HEADINGS = [["Status"], ["Run"], ["Task", "wide"], ...["Agents", "Calls", "Tokens", "Cached"]
   .map((name) => [name, "number.extra"]), ["Cost", "number"], ["Started", "number.extra"]];
-
-export const runLink = (id) => `#/runs/${encodeURIComponent(id)}`;
 
 function runRow(run) {
   const { usage } = run;

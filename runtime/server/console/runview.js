@@ -11,7 +11,7 @@ import { runHeader } from "./header.js";
 import { inspector } from "./inspector.js";
 import { Memory } from "./memory.js";
 import { questionCards } from "./questions.js";
-import { complain, query, setQuery } from "./shell.js";
+import { complain, query, runLink, setQuery } from "./shell.js";
 import { agentTree } from "./tree.js";
 
 /** A snapshot forfeits the provider's cache, so a few of them can be much of the bill. */
@@ -20,6 +20,12 @@ function snapshotShare({ steps }) {
   const rebuilt = steps.slice(1).filter((step) => step.snapshot);
   if (!cost(rebuilt)) return "";
   return ` · ${many(rebuilt.length, "rebuilt prompt")} took ${percent(cost(rebuilt), cost(steps))} of its cost`;
+}
+
+function whyNoSteps({ id, part, status }, linked) {
+  if (!part) return hasEnded(status) ? "This agent made no model call." : "No model call yet.";
+  const href = `${runLink(part)}?agent=${id}`;
+  return ["This worker's steps are in another run: ", linked ? h("a.jump", { href }, part) : part];
 }
 
 export function runView(source, firstAgent = "main") {
@@ -95,10 +101,12 @@ export function runView(source, firstAgent = "main") {
     parts.questions.update(outline);
     parts.tree.update(outline.agents, agentId);
     parts.graph.update(outline, agent, held && memory.steps[number() - 1]?.stage);
-    parts.exchange.update(agent, told, streaming.get(id));
+    parts.exchange.update(agent, told, !memory.steps.at(-1)?.reply && streaming.get(id));
     fill(title, "Context window ", h("span.muted", null, `of ${agent.name}${snapshotShare(memory)}`));
-    fill(empty, hasEnded(agent.status) ? "This agent made no model call." : "No model call yet.").hidden = memory.steps.length > 0;
-    const facts = found && [id, found.pattern.source, found.hits.size, found.seen.lastIndexOf(true), found.seen.at(-1), memory.losses.length];
+    redraw(empty, [id, agent.status], () => whyNoSteps(agent, Boolean(act)));
+    empty.hidden = memory.steps.length > 0;
+    const { pattern, hits, seen } = found ?? {};
+    const facts = found && [id, pattern.source, hits.size, seen.lastIndexOf(true), seen.at(-1), memory.losses.length];
     redraw(results, facts, () => found && findings(memory, found, choose));
     parts.chart.update(memory, number(), found);
     parts.inspector.update(memory, id, number(), found);

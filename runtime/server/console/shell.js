@@ -37,6 +37,8 @@ export function complain(error) {
   fill(toast, h("p", null, error.message), button("Dismiss", () => { toast.hidden = true; })).hidden = false;
 }
 
+export const runLink = (id) => `#/runs/${encodeURIComponent(id)}`;
+
 export const query = () => new URLSearchParams(location.hash.split("?")[1]);
 
 export function setQuery(values) {

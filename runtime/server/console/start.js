@@ -2,7 +2,7 @@
 
 import { request } from "./api.js";
 import { button, fill, form, h } from "./dom.js";
-import { runLink } from "./runlist.js";
+import { runLink } from "./shell.js";
 
 const field = (label, control) => h("label.field", null, h("span", null, label), control);
 
