@@ -8,8 +8,8 @@ from msgspec import Struct
 from tickwork.components.agent import RunState
 from tickwork.components.events import Question, Status
 from tickwork.components.inference import Usage
-from tickwork.systems.control import INTERRUPTED as INTERRUPTED
 from tickwork.runtime.placement import CLUSTER
+from tickwork.systems.control import INTERRUPTED as INTERRUPTED
 
 ENDED = ("complete", "failed", "stuck", "cancelled")
 QUEUED = "waiting for a worker"
