@@ -57,6 +57,7 @@ class RunInfo(Struct, kw_only=True):
     updated: float = 0.0
     agents: int = 1
     questions: int = 0
+    parent: str = ""  # the run that it is a part of, whose usage covers it
     parts: int = 0  # unfinished runs that its distributed fan-outs are spread over
     usage: Usage = Usage()
     metadata: dict[str, Any] = {}
@@ -103,6 +104,7 @@ def info_of(run: RunState) -> RunInfo:
         updated=run.at,
         agents=len(run.agents),
         questions=len(run.questions),
+        parent=run.submitted.parent if run.submitted else "",
         parts=sum(part.open for part in run.parts.values()),
         usage=run.usage,
         metadata=run.metadata,

@@ -20,7 +20,11 @@ from tickwork.systems.hooks import call_script
 from tickwork.systems.lifecycle import end
 from tickwork.systems.writing import capacity, excerpt, write
 
-PARTS = 16  # runs that a distributed fan-out has going at once; starting one has its cost
+# A distributed fan-out has this many parts going at most, and replaces each about this often.
+# Every part costs a workflow and a reading of its parent, so a long list goes in batches.
+PARTS, ROUNDS = 16, 4
+IN_LINE = "it waits for its turn in its part"
+SIBLING_FAILED = "another worker failed"
 
 
 def _names(ids: list[str] | tuple[str, ...]) -> str:
@@ -58,22 +62,60 @@ def _open(agent: Agent) -> FanOut:
 def run_workers(tick: Tick, agent: Agent) -> None:
     """Keep the workers going, and return once all have ended."""
     fan, spec = _open(agent), agent.stage.spec
-    started = fan.started
     if fan.failed and spec.on_worker_failure == "fail_all":
         for worker in fan.workers:
-            end(tick, worker, "cancelled", "another worker failed")
+            end(tick, worker, "cancelled", SIBLING_FAILED)
         tick.record(agent, ev.FanOutMerged())
         raise StageError(f"worker {fan.failed.name} {fan.failed.ended}: {fan.failed.error}")
-    width = min(spec.max_workers or len(started.items), len(started.items))
-    parts, begun = agent.run.parts, len(fan.workers)
-    while len(fan.workers) < len(started.items) and fan.running < width:
-        item, worker_stage = started.items[len(fan.workers)], started.stage
-        event = ev.AgentSpawned(started.blueprint, item.task, {}, item.id, bool(worker_stage), True)
-        if spec.distribute and agent.run.submitted:
-            event.part = len(parts) + (not (len(fan.workers) - begun) % math.ceil(width / PARTS))
-        children.spawn(tick, agent, event, worker_stage)
+    if spec.distribute and agent.run.submitted:
+        _deal(tick, agent)
+    else:
+        most = spec.max_workers or math.inf
+        while len(fan.workers) < len(fan.started.items) and fan.running < most:
+            _spawn_next(tick, agent)
     if fan.running:
         raise Suspended
+
+
+def _spawn_next(tick: Tick, agent: Agent, part: int = 0) -> None:
+    started = (fan := _open(agent)).started
+    item = started.items[len(fan.workers)]
+    event = ev.AgentSpawned(started.blueprint, item.task, {}, item.id, bool(started.stage), True)
+    event.part = part
+    children.spawn(tick, agent, event, started.stage)
+
+
+def _part_width(agent: Agent) -> int:
+    """How many of a part's workers go at once, so that all parts keep within `max_workers`."""
+    return math.ceil(agent.stage.spec.max_workers / PARTS)
+
+
+def _deal(tick: Tick, agent: Agent) -> None:
+    """Give the next items to new parts, which the cluster's workers run."""
+    fan, most = _open(agent), agent.stage.spec.max_workers
+    total, lanes = len(fan.started.items), most // _part_width(agent) if most else PARTS
+    size = math.ceil(max(min(most or total, total), total / ROUNDS) / lanes)
+    busy = len({worker.origin.part for worker in fan.workers if not worker.ended})
+    for _ in range(lanes - busy):
+        number = len(agent.run.parts) + 1
+        for _ in range(min(size, total - len(fan.workers))):
+            _spawn_next(tick, agent, number)
+
+
+def _stand_in(tick: Tick, agent: Agent) -> None:
+    """In a part, let the workers go in turn, and end with them."""
+    workers = agent.children
+    failed = any(one.ended not in (None, "complete") for one in workers)
+    if failed and agent.stage.spec.on_worker_failure == "fail_all":
+        for worker in workers:
+            end(tick, worker, "cancelled", SIBLING_FAILED)
+    left = [one for one in workers if not one.ended]
+    in_line = [one for one in left if one.cursor.reason == IN_LINE]
+    for worker in in_line[: (_part_width(agent) or len(left)) - (len(left) - len(in_line))]:
+        move(tick, worker, "seeding")
+    if not left:
+        cancelled = all(one.ended == "cancelled" for one in workers)
+        end(tick, agent, "cancelled" if cancelled else "complete")
 
 
 def merge(tick: Tick, agent: Agent, room: int, region: str = CONVERSATION) -> ToolOutput:
@@ -116,9 +158,9 @@ def merge(tick: Tick, agent: Agent, room: int, region: str = CONVERSATION) -> To
 def split(tick: Tick, agent: Agent) -> None:
     """Run a fan-out stage's workers, and leave their report for the next stage."""
     if agent.origin.stand_in:
-        if None not in (endings := {child.ended for child in agent.children}):
-            end(tick, agent, "cancelled" if endings == {"cancelled"} else "complete")
-        return
+        return _stand_in(tick, agent)
+    if agent.cursor.reason == IN_LINE:
+        return None
     try:
         if agent.cursor.fan is None:
             start(tick, agent, _listed_items(tick, agent))
@@ -137,7 +179,7 @@ def split(tick: Tick, agent: Agent) -> None:
     except ToolError as error:
         raise StageError(str(error)) from None
     tick.record(agent, ev.OutputSet(report.text, submitted=False))
-    move(tick, agent, "ending")
+    return move(tick, agent, "ending")
 
 
 def _listed_items(tick: Tick, agent: Agent) -> list[ev.Item]:

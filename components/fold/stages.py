@@ -35,7 +35,9 @@ def _entered(agent: Agent, event: ev.StageEntered) -> None:
 @on(ev.Moved)
 def _moved(agent: Agent, event: ev.Moved) -> None:
     cursor = agent.cursor
-    if cursor.step == "entering":
+    if event.step == "seeding":  # its turn has come, in a part
+        cursor.entered_at = agent.run.elapsed
+    elif cursor.step == "entering":
         cursor.entered_seq = cursor.round_seq = event.seq
     elif cursor.step == "reviewing" and event.step == "ready":  # a person wants the work redone
         cursor.round_seq, cursor.iterations, cursor.submitted = event.seq, 0, False

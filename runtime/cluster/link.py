@@ -1,13 +1,16 @@
 """A world's line to Temporal."""
 
 import asyncio
+import logging
 import os
 import secrets
 from collections.abc import Mapping
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 
 from temporalio.client import Client
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError, TLSConfig
 
 from tickwork.components import events as ev
@@ -21,6 +24,14 @@ from tickwork.runtime.store.connection import Connection
 from tickwork.runtime.store.fleet import FleetStore
 
 PATIENCE = 30.0  # seconds for Temporal to answer
+
+
+@cache
+def _runtime() -> Runtime:
+    """Left to itself, Temporal's core writes to the terminal."""
+    forwarding = LogForwardingConfig(logging.getLogger("tickwork.temporal"))
+    logs = LoggingConfig(LoggingConfig.default.filter, forwarding)
+    return Runtime(telemetry=TelemetryConfig(logging=logs))
 
 
 def _tls(settings: Cluster) -> TLSConfig | bool:
@@ -87,7 +98,11 @@ class Link:
                 try:
                     async with asyncio.timeout(PATIENCE):
                         self._client = await Client.connect(
-                            settings.address, namespace=settings.namespace, tls=tls, api_key=key
+                            settings.address,
+                            namespace=settings.namespace,
+                            tls=tls,
+                            api_key=key,
+                            runtime=_runtime(),
                         )
                 except (RuntimeError, ValueError, TimeoutError) as error:
                     raise self.failure(error) from None

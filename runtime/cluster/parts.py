@@ -25,6 +25,7 @@ from tickwork.runtime.engine import Engine
 from tickwork.runtime.live import Live
 from tickwork.runtime.results import ENDED, RunInfo, info_of
 from tickwork.runtime.store.base import Store, Write, digests, encode
+from tickwork.systems.fanout import IN_LINE, SIBLING_FAILED
 from tickwork.systems.flow import warn
 from tickwork.systems.lifecycle import end
 
@@ -46,7 +47,7 @@ def _opening(run: RunState, part: Part) -> Iterator[tuple[str, ev.Event]]:
     for agent, below in zip(above, [*above[1:], part.workers[0]], strict=True):
         origin = agent.origin
         limits = agent.budgets[-1].limits if origin.limits or not agent.parent else {}
-        task = f"workers {', '.join(one.name for one in part.workers[:20])} of {run.id}"
+        task = f"workers {part.workers[0].id} to {part.workers[-1].id} of {run.id}"
         spawned = ev.AgentSpawned(origin.blueprint, task, {}, origin.label, origin.worker)
         yield agent.id, replace(spawned, limits=limits, stand_in=True)
         yield agent.id, ev.StageEntered(below.parent_stage)
@@ -58,6 +59,7 @@ def _opening(run: RunState, part: Part) -> Iterator[tuple[str, ev.Event]]:
     for worker in part.workers:
         yield worker.id, replace(worker.origin, part=0)
         yield worker.id, ev.StageEntered(worker.cursor.stage, tuple(worker.window.hidden))
+        yield worker.id, ev.Moved("splitting", reason=IN_LINE)
 
 
 def _first_write(run: RunState, number: int) -> Write:
@@ -125,7 +127,7 @@ def _report(tick: Tick, run: RunState, number: int, state: RunState) -> None:
             tick.record(worker, ev.QuestionAsked(id, question))
     for text in state.warnings:
         warn(tick, run.root, text)
-    for worker, real in workers.items():
+    for worker, real in sorted(workers.items(), key=lambda pair: pair[1].error == SIBLING_FAILED):
         if real.ended and not worker.ended:
             tick.record(worker, ev.OutputSet(real.output, submitted=False))
             end(tick, worker, real.ended, real.error)

@@ -5,7 +5,7 @@ import socket
 import time
 from contextlib import suppress
 
-from tickwork.blueprints.errors import BlueprintError, TickworkError
+from tickwork.blueprints.errors import TickworkError
 from tickwork.components import events as ev
 from tickwork.components.agent import RunState
 from tickwork.components.fold import restore
@@ -15,7 +15,7 @@ from tickwork.runtime.cluster.link import has_files
 from tickwork.runtime.cluster.parts import Parts
 from tickwork.runtime.cluster.workflow import Order, Outcome
 from tickwork.runtime.engine import Engine
-from tickwork.runtime.errors import Conflict, UnknownRun, UsageError
+from tickwork.runtime.errors import Conflict, StoreError, UnknownRun, UsageError
 from tickwork.runtime.live import Extras, Live
 from tickwork.runtime.log import log
 from tickwork.runtime.ownership import Runs
@@ -86,7 +86,11 @@ class Segment:
                 if self.id not in engine.live:
                     taken, last = await engine.db(lambda _: store.seize(self.id, self.fence))
                     if taken:
-                        return await self._adopt()
+                        try:
+                            return await self._adopt()
+                        finally:
+                            if self._live is None:
+                                await engine.db(lambda store: store.release(self.id))
                     if last >= self.fence:
                         return Outcome("again", last[0])
             await asyncio.sleep(delay := delay * 2)
@@ -97,22 +101,21 @@ class Segment:
         events = await engine.db(lambda store: store.read(id))
         run, programs, problem = restore(id, events), [], ""
         if not run.submitted:  # a local run has since been given a deleted one's id
-            await self._release()
             return Outcome("ended")
         self._ledger = Ledger(engine, run)
         if not run.root.ended:
             try:
                 programs = await self._programs(run, events)
-            except (UsageError, BlueprintError) as error:
+            except StoreError:
+                raise
+            except TickworkError as error:
                 problem = f"worker {socket.gethostname()} cannot run it: {error}"
                 log().warning("run cannot go on here", run=id, reason=str(error))
         run.plans = {program.name: program.plan for program in programs}
         await self._ledger.settle()
         if problem and not self._order.last_try:
-            await self._release()
             return Outcome("unfit")
         if run.root.ended == run.status and not any(part.open for part in run.parts.values()):
-            await self._release()
             await self._tell_parent(run)
             return Outcome("ended")
         rows = await engine.db(lambda store: store.inbox(id))
@@ -135,9 +138,6 @@ class Segment:
             if not any(reason.endswith(EMPTY) for reason in stops):
                 raise UsageError(f"run {run.id} works in {workdir}, {EMPTY}")
         return programs
-
-    async def _release(self) -> None:
-        await self._engine.db(lambda store: store.release(self.id))
 
     async def _serve(self) -> Outcome:
         assert self._live

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from temporalio import activity
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 
@@ -53,7 +53,7 @@ class Segments:
             return Outcome("again") if task.cancelled() else task.result()
         except TickworkError as error:
             log().warning("run dropped", run=order.run, reason=str(error))
-            raise ApplicationError(str(error)) from None
+            raise ApplicationError(str(error), category=ApplicationErrorCategory.BENIGN) from None
 
 
 async def _finish(task: "asyncio.Task[Outcome]", order: Order, *, cancel: bool = False) -> None:
@@ -82,7 +82,7 @@ async def take_runs(engine: Engine, runs: Runs, slots: int, say: Callable[[str],
         max_concurrent_activities=slots,
         max_heartbeat_throttle_interval=timedelta(seconds=min(settings.takeover_secs / 5, 1)),
         graceful_shutdown_timeout=GRACE,
-        # A history is a few dozen events. Uncached, no workflow waits for a worker that has died.
+        # Uncached, no workflow waits for a worker that has died.
         max_cached_workflows=0,
         disable_eager_activity_execution=True,
     )

@@ -11,6 +11,7 @@ from temporalio.common import RetryPolicy
 WORKFLOW, SEGMENT, WAKE = "tickwork.run", "tickwork.segment", "wake"
 
 TRIES = 8  # segments that may find a run unfit for their worker, before one pauses it
+HISTORY = 60  # events, after which it starts afresh: a worker reads them all at every step
 IDLE = timedelta(days=1)  # a run parked for longer gets a new workflow when it is woken
 RETRIES = RetryPolicy(timedelta(seconds=0.2), maximum_interval=timedelta(seconds=5))
 
@@ -43,7 +44,7 @@ class RunWorkflow:
     @workflow.run
     async def run(self, order: Order) -> None:
         misses = 0
-        while not workflow.info().is_continue_as_new_suggested():
+        while misses or workflow.info().get_current_history_length() < HISTORY:
             self._woken = False
             order.segment, order.last_try = order.segment + 1, misses >= TRIES
             outcome: Outcome = await workflow.execute_activity(

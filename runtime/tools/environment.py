@@ -18,6 +18,7 @@ def without_secrets(config: Config) -> dict[str, str]:
     """This process's variables, less the configured keys and whatever looks like a credential."""
     named = {provider.api_key_env for provider in config.providers.values()}
     named.add(config.web.search_api_key_env)
+    named.add(config.cluster.api_key_env if config.cluster else None)
     return {
         name: value
         for name, value in os.environ.items()

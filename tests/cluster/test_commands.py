@@ -95,6 +95,20 @@ async def test_a_worker_that_cannot_see_the_workdir_says_so(worlds, tmp_path, mo
     assert (await outcome(run)).output == "done"
 
 
+async def test_a_run_goes_to_the_worker_that_has_its_tools(worlds, caplog):
+    @tool
+    def rare():
+        """Only one worker has this."""
+
+    model = StrictModel([call("rare"), "done"])
+    await worlds.worker(model)
+    world = await worlds.client(model, [rare])
+    run = await world.spawn(blueprint('[stages.work]\navailable_tools = ["rare"]'), "Go.")
+    await until(lambda: "cannot go on here" in caplog.text, "the first worker to decline")
+    await worlds.worker(model, [rare])
+    assert (await outcome(run)).output == "done"
+
+
 async def test_without_temporal_a_request_fails_and_changes_nothing(worlds):
     model = StrictModel(echo)
     run = await (await worlds.start(model, workers=1)).spawn(CHAT, "one")

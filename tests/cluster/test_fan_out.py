@@ -74,6 +74,24 @@ async def test_the_report_and_the_usage_are_those_of_a_local_run(worlds):
 
 
 @cluster
+async def test_a_long_list_goes_in_batches_and_keeps_to_max_workers(worlds):
+    going, peak = set(), []
+
+    async def policy(request):
+        going.add(item := item_of(request))
+        peak.append(len(going))
+        await asyncio.sleep(0.01)
+        going.remove(item)
+        return item
+
+    world = await worlds.start(StrictModel(policy))
+    run = await world.spawn(blueprint(fan_out("max_workers = 2")), "", items(80))
+    assert re.findall(r"item-\d+", (await outcome(run)).output) == items(80)["items"]
+    assert max(peak) <= 2
+    assert [info.parent for info in await world.runs()] == [run.id] * 8 + [""]
+
+
+@cluster
 async def test_without_distribute_it_stays_in_one_run(worlds):
     world = await worlds.start(StrictModel(item_of), workers=1, slots=1)
     run = await world.spawn(blueprint(fan_out().replace("distribute = true", "")), "", items(3))
@@ -154,16 +172,16 @@ async def test_pausing_and_cancelling_the_parent_reach_its_parts(worlds):
 @cluster
 async def test_fail_all_cancels_the_other_parts(worlds):
     async def policy(request):
-        if item_of(request) != "item-0":
+        if item_of(request) != "item-1":
             await asyncio.Event().wait()
 
     async def ended():
         return not await world.runs("running")
 
     world = await worlds.start(StrictModel(policy))
-    run = await world.spawn(blueprint(fan_out('on_worker_failure = "fail_all"')), "", items(3))
+    run = await world.spawn(blueprint(fan_out('on_worker_failure = "fail_all"')), "", items(18))
     result = await outcome(run)
-    assert result.status == "failed" and "worker 1 failed" in result.error
+    assert result.status == "failed" and "worker 2 failed" in result.error
     await until(ended, "the other parts to end")
 
 

@@ -63,7 +63,7 @@ class Fleet:
         return "\n".join(process.log.read_text() for process in self._processes)
 
     def blueprint(self, stages):
-        path = self.folder / "agent.toml"
+        path = self.folder / "job.toml"
         path.write_text(f'[agent]\nname = "job"\ntools = ["tools.py"]\n{stages}')
         return path
 
