@@ -189,8 +189,6 @@ class Scene:
         return agent
 
     def emit(self, job: Job) -> None:
-        if isinstance(job.key, str) and not job.is_turn:
-            self.record(job.agent, ev.JobStarted(job.key))
         self._outside.start(job)
 
     def abort(self, job: Job) -> None:

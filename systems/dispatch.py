@@ -44,6 +44,8 @@ def _start(tick: Tick, job: Job) -> None:
             tick.record(agent, called)
     elif isinstance(work, RunTool) and isinstance(job.key, int):
         tick.record(agent, ev.ToolStarted(job.key, work.name, work.read_only))
+    if isinstance(job.key, str) and not job.is_turn:
+        tick.record(agent, ev.JobStarted(job.key))
     job.state = "running"
     _occupy(job.pool, 1)
     tick.emit(job)

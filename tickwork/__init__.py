@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from tickwork.runtime.config import Config
     from tickwork.runtime.errors import ConfigError, Conflict, StoreError, UnknownRun, UsageError
     from tickwork.runtime.providers.protocol import Provider
-    from tickwork.runtime.results import Result
+    from tickwork.runtime.results import Result, RunInfo
     from tickwork.runtime.run import Run
     from tickwork.runtime.tools.base import ToolContext, tool
     from tickwork.runtime.world import World, run_sync
@@ -41,7 +41,7 @@ _HOMES = {
     "runtime.config": "Config",
     "runtime.errors": "ConfigError Conflict StoreError UnknownRun UsageError",
     "runtime.providers.protocol": "Provider",
-    "runtime.results": "Result",
+    "runtime.results": "Result RunInfo",
     "runtime.run": "Run",
     "runtime.tools.base": "ToolContext tool",
     "runtime.world": "World run_sync",
@@ -62,6 +62,7 @@ __all__ = [
     "Request",
     "Result",
     "Run",
+    "RunInfo",
     "StoreError",
     "Tick",
     "TickworkError",
