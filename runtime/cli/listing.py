@@ -13,7 +13,7 @@ from tickwork.runtime.cli.options import json_option
 from tickwork.runtime.cli.terminal import line, note, out, out_json, table
 from tickwork.runtime.cli.worlds import execute, onlooker
 from tickwork.runtime.results import ENDED, RunInfo
-from tickwork.runtime.world import STATUSES
+from tickwork.runtime.world import STATUSES, World
 
 OPEN_SHOWN, ENDED_SHOWN = 100, 20
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -35,6 +35,16 @@ def plain(info: RunInfo) -> dict[str, Any]:
     return {"run_id": fields.pop("id"), **fields}
 
 
+async def _whole_runs(world: World, statuses: tuple[Status, ...], count: int) -> list[RunInfo]:
+    """Not the parts of distributed fan-outs, which would crowd out their parents."""
+    found: list[RunInfo] = []
+    before = None
+    while len(found) < count and (page := await world.runs(statuses, limit=count, before=before)):
+        found += (info for info in page if not info.parent)
+        before = page[-1].number
+    return found
+
+
 @click.command()
 @status_option
 @click.option("--all", "-a", "everything", is_flag=True, help="List every run.")
@@ -47,8 +57,8 @@ def ps(statuses: tuple[Status, ...], everything: bool, limit: int | None, as_jso
         async with onlooker() as world:
             if statuses or everything or limit or as_json:
                 return await world.runs(statuses, limit=limit), False
-            live = await world.runs(("running", "waiting", "paused"), limit=OPEN_SHOWN + 1)
-            ended = await world.runs(_ENDED, limit=ENDED_SHOWN + 1)
+            live = await _whole_runs(world, ("running", "waiting", "paused"), OPEN_SHOWN + 1)
+            ended = await _whole_runs(world, _ENDED, ENDED_SHOWN + 1)
         shown = sorted(live[:OPEN_SHOWN] + ended[:ENDED_SHOWN], key=lambda one: -one.number)
         return shown, len(shown) < len(live + ended)
 

@@ -104,6 +104,9 @@ class Tree:
                 node.expected = len(node.active) + len(event.items)
             case ev.JobFinished(usage=Usage() as usage):
                 _spend(node, usage)
+            case ev.Reported():
+                for id, spent in event.spent.items():
+                    _spend(self.node(id), spent)
             case ev.CallRetried():
                 node.doing, node.draft = f"retrying: {line(event.reason)}", ""
             case ev.PressureRose():

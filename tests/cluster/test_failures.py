@@ -119,6 +119,8 @@ async def test_a_distributed_fan_out_finishes_on_fewer_slots_than_parents(fleet)
         results = [await outcome(run) for run in runs]
     assert [(one.output, one.usage.calls) for one in results] == [("merged 3", 7)] * 4
     assert len({one.run for one in fleet.effects()}) == len(fleet.effects()) == 12
+    assert "7 calls" in fleet.command("show", runs[0].id).stdout
+    assert fleet.command("ps").stdout.count("complete") == 4
 
 
 async def test_an_approval_is_answered_after_its_worker_has_gone(fleet):
