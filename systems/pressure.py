@@ -99,6 +99,8 @@ def _summarise_excess(tick: Tick, agent: Agent, gauge: Gauge, name: str, spec: R
     if spec.kind == "compacting":
         threshold = spec.threshold_tokens / gauge.factor if spec.threshold_tokens else limit
         limit = int(min(limit * spec.compact_at, threshold))
+    elif spec.kind == "compact_history":  # summaries enter it unasked, and pressure takes none
+        limit = min(limit, region.tokens + gauge.spare() - gauge.room // 8)
     tokens = region.tokens - limit // 2 if region.tokens > limit else 0
     extra = len(region.entries) - spec.max_items if spec.kind == "sliding_window" else 0
     count = max(spec.compact_count, extra + 1) if extra > 0 else 0

@@ -165,6 +165,14 @@ def test_a_full_history_merges_its_oldest_summaries(start):
     assert list(agent.freed()) == ["region summary"]
 
 
+def test_a_history_merges_before_it_fills_the_window(start):
+    regions = 'past = { kind = "compact_history", source_region = "conversation", budget = "100%" }'
+    agent = start(layout(regions), 6000, summarize=lambda request: text("S", 400))
+    for number in range(60):
+        assert agent.reply(fetch(number, 700)), agent.result
+    assert "region summary" in agent.freed()
+
+
 def test_nothing_is_evicted_before_the_model_has_seen_it(start):
     regions = 'r = { kind = "sliding_window", max_items = 2 }'
     agent = start(layout(regions, context='assembly = "snapshot"', routes='fetch = "r"'))

@@ -1,9 +1,14 @@
 """The gate that results pass: routing, ceilings, spill, the archive and recall."""
 
+import importlib.util
+import json
 import re
+import sys
+from pathlib import Path
 
 import pytest
 
+from support.programs import missing
 from support.windows import append, fetch, layout, probe, stage, text
 from tickwork import tool
 from tickwork.testing import call
@@ -69,6 +74,21 @@ def test_megabytes_are_archived_whole_behind_a_preview(start):
     assert result.text.startswith("<A>") and result.text.endswith("</A>")
     assert f'of {len(text("A", 600_000))} bytes left out; see recall(handle="' in result.text
     assert f"[{result.handle}, fetch, offset" in agent.ask(call("recall", query="(A)")).text
+
+
+def test_an_mcp_tools_megabytes_pass_the_same_gate(start, tmp_path):
+    if not importlib.util.find_spec("mcp"):
+        missing("the mcp extra is not installed")
+    server = str(Path(__file__).parents[1] / "tools/mcp_server.py")
+    code = (
+        "import os, runpy; os.environ['SECRET'] = 'x' * 10**6 + 'NEEDLE' + 'x' * 10**6; "
+        f"runpy.run_path({server!r}, run_name='__main__')"
+    )
+    table = f"[mcp_servers.big]\ncommand = {json.dumps(sys.executable)}\n"
+    source = layout(tools=["big__secret"], top=f"{table}args = {json.dumps(['-c', code])}")
+    agent = start(source, folder=tmp_path, allow=["*"])
+    assert "of 2000006 bytes left out" in agent.ask(call("big__secret")).text
+    assert "xNEEDLEx" in agent.ask(call("recall", query="needle")).text
 
 
 def test_the_default_ceiling_is_24_kib(start):
