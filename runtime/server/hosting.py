@@ -63,5 +63,5 @@ async def serving(
         yield asyncio.shield(task)
     finally:
         server.should_exit = True
-        service.streams.close()
+        service.watchers.close()
         await task

@@ -1,7 +1,5 @@
 """The routes under /api."""
 
-import asyncio
-from contextlib import suppress
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -93,8 +91,7 @@ async def get_run(
     """A run's status, output, usage and open questions."""
     run = await service.run(id)
     if wait:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(run.result(), wait)
+        await service.watchers.wait(run.result(), wait)
     return json(await service.detail(run))
 
 
@@ -120,7 +117,7 @@ async def stream_events(
             raise UsageError(f"run {id} has no event {after} yet")
         if ended and rest == 1:
             return Response(status_code=204)
-    frames = service.streams.frames(run.events(after))
+    frames = service.watchers.frames(run.events(after))
     return StreamingResponse(frames, 200, {"x-accel-buffering": "no"}, "text/event-stream")
 
 

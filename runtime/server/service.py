@@ -16,7 +16,7 @@ from tickwork.runtime.run import Run
 from tickwork.runtime.server.bounds import Bounds, canonical
 from tickwork.runtime.server.forms import BlueprintInfo, RunPage, Start
 from tickwork.runtime.server.story import RunDetail, Stories, detail_of
-from tickwork.runtime.server.streaming import EventStreams
+from tickwork.runtime.server.streaming import Watchers
 from tickwork.runtime.sources import Sources
 from tickwork.runtime.world import World
 from tickwork.systems.control import READY
@@ -27,7 +27,7 @@ SCANNED = 1000  # runs read at a time by a search
 class Service:
     def __init__(self, world: World, bounds: Bounds) -> None:
         self.world, self.bounds = world, bounds
-        self.stories, self.streams = Stories(), EventStreams()
+        self.stories, self.watchers = Stories(), Watchers()
         self._starting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def run(self, id: str, agent: str = ROOT) -> Run:

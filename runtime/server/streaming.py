@@ -1,8 +1,9 @@
-"""A run's events as server-sent events."""
+"""Answers that take as long as a run does: server-sent events, and waiting for its result."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Coroutine
 from contextlib import aclosing
+from typing import Any
 
 from tickwork.components.events import Event
 from tickwork.runtime.server.wire import encode
@@ -16,17 +17,27 @@ def _frame(event: Event) -> bytes:
     return id + b"data: " + encode(event) + b"\n\n"
 
 
-class EventStreams:
-    """The open streams. They would last for ever, so the server ends them before it stops."""
+class Watchers:
+    """The open streams and waits. They could last for ever, so the server ends them to stop."""
 
     def __init__(self) -> None:
-        self._pumps: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
         self._closed = False
 
     def close(self) -> None:
         self._closed = True
-        for pump in self._pumps:
-            pump.cancel()
+        for task in self._tasks:
+            task.cancel()
+
+    async def wait(self, work: Coroutine[Any, Any, Any], seconds: float) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        try:
+            await asyncio.wait([task], timeout=0 if self._closed else seconds)
+            if task.done() and not task.cancelled():
+                task.result()
+        finally:
+            self._tasks.discard(task)
+            task.cancel()
 
     async def frames(self, events: AsyncGenerator[Event, None]) -> AsyncGenerator[bytes, None]:
         queue: asyncio.Queue[bytes] = asyncio.Queue(BUFFERED)
@@ -39,7 +50,7 @@ class EventStreams:
         yield b"retry: 1000\n\n"
         if self._closed:
             return
-        self._pumps.add(pump := asyncio.create_task(fill()))
+        self._tasks.add(pump := asyncio.create_task(fill()))
         pump.add_done_callback(lambda _: None if queue.full() else queue.put_nowait(b""))
         try:
             while not (pump.done() and queue.empty()):
@@ -52,5 +63,5 @@ class EventStreams:
             if not pump.cancelled():
                 pump.result()
         finally:
-            self._pumps.discard(pump)
+            self._tasks.discard(pump)
             pump.cancel()

@@ -11,11 +11,13 @@ from pathlib import Path
 import httpx
 import pytest
 import tomli_w
+from click.testing import CliRunner
 
 from support.model_server import ModelServer, call
 from support.serving import COMMAND, client, command, events, install
 from support.worlds import StrictModel, blueprint, world_for
 from tickwork import World
+from tickwork.runtime.cli import cli
 
 WORKER = '[stages.work]\navailable_tools = ["shell", "write_file"]\n'
 
@@ -29,7 +31,7 @@ async def test_a_restart_resumes_its_own_runs_and_attached_clients_miss_nothing(
         if "Ask first." in seen.system:
             return "Written." if seen.results else call("write_file", path="a.txt", content="a")
         if not seen.results and "Count." in seen.system:
-            return call("shell", command="echo once >> count.txt")
+            return call("shell", command="echo once$TICKWORK_TOKEN >> count.txt")
         stalled.add(seen.system)
         restarted.wait(100)
         return "Finished."
@@ -99,8 +101,8 @@ async def test_without_a_token_it_makes_one_and_listens_on_loopback(tmp_path):
 def test_a_port_in_use_is_explained():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = str(taken.getsockname()[1])
-        done = subprocess.run([*COMMAND, "serve", "--port", port], capture_output=True, text=True)
-    assert done.returncode == 2
+        done = CliRunner().invoke(cli, ["serve", "--port", port])
+    assert done.exit_code == 2
     assert port in done.stderr and "--port" in done.stderr and "Traceback" not in done.stderr
 
 

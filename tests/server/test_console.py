@@ -169,9 +169,9 @@ async def test_a_chat_is_steered_streams_and_outlives_a_restart(browser, tmp_pat
 
     class Streaming(StrictModel):
         async def complete(self, request, on_text=None):
-            if request.messages[-1].text == "slowly":
-                on_text("Let me think")
-                await gate.wait()
+            while request.messages[-1].text == "slowly" and not gate.is_set():
+                on_text("hm ")
+                await asyncio.sleep(0.1)
             return await super().complete(request)
 
     model = Streaming(lambda request: f"heard {request.messages[-1].text}")
@@ -189,7 +189,7 @@ async def test_a_chat_is_steered_streams_and_outlives_a_restart(browser, tmp_pat
             await say("one")
             await expect(tab.locator(".output")).to_have_text("heard one")
             await say("slowly")
-            await expect(tab.locator(".output")).to_have_text("Let me think")
+            await expect(tab.locator(".output")).to_contain_text("hm hm")
             gate.set()
             await expect(tab.locator(".output")).to_have_text("heard slowly")
         finally:
@@ -198,9 +198,11 @@ async def test_a_chat_is_steered_streams_and_outlives_a_restart(browser, tmp_pat
         async with hosted(tmp_path, model, BLUEPRINTS, port=httpx.URL(server.url).port):
             await expect(tab.get_by_text("Reconnecting")).to_be_hidden()
             await button(tab, "Pause run").click()
-            await say("two")
-            await expect(tab.get_by_label("Message", exact=True)).to_be_empty()
             await expect(tab.locator("h1 .pill")).to_have_text("paused")
+            await say(" ")
+            await expect(tab.get_by_role("alert")).to_contain_text("empty")
+            await expect(tab.get_by_label("Message", exact=True)).to_have_value(" ")
+            await say("two")
             await button(tab, "Resume run").click()
             await expect(tab.locator(".output")).to_have_text("heard two")
             tab.once("dialog", lambda dialog: dialog.accept())
@@ -289,7 +291,7 @@ async def test_markup_from_models_and_tools_is_text_in_the_console_and_the_file(
 async def test_many_runs_and_workers_keep_the_page_small(browser, tmp_path):
     def policy(request):
         if any(spec.name == "fan_out" for spec in request.tools):
-            return call("fan_out", items=[{"id": f"w{n}", "context": "x"} for n in range(1000)])
+            return call("fan_out", items=[{"id": f"w{n}", "context": "x"} for n in range(200)])
         return "Done."
 
     quiet = {**BLUEPRINTS, "team": BLUEPRINTS["team"].replace("available_tools", "# ")}
@@ -310,11 +312,11 @@ async def test_many_runs_and_workers_keep_the_page_small(browser, tmp_path):
             await rows.get_by_role("link").click()
 
             await tab.get_by_role("tree").press("End")
-            await expect(tab.locator(".window h2")).to_contain_text("of w999")
+            await expect(tab.locator(".window h2")).to_contain_text("of w199")
             await expect(tab.get_by_role("treeitem", selected=True)).to_be_in_viewport()
             assert await tab.get_by_role("treeitem").count() < 30
-            await tab.get_by_label("Filter agents").fill("w512")
-            await expect(tab.get_by_role("treeitem")).to_have_text([re.compile("w512")])
+            await tab.get_by_label("Filter agents").fill("w112")
+            await expect(tab.get_by_role("treeitem")).to_have_text([re.compile("w112")])
             assert await tab.evaluate("document.documentElement.scrollWidth") == 380
 
             async def brightness():

@@ -1,7 +1,7 @@
 import asyncio
 from contextlib import AsyncExitStack
 
-from support.serving import events, hosted
+from support.serving import client, events, hosted
 from support.worlds import StrictModel
 from tickwork.testing import call
 
@@ -72,3 +72,14 @@ async def test_a_quiet_stream_is_kept_alive_and_a_dropped_one_is_let_go(tmp_path
         async with asyncio.timeout(60):
             while listened.heard(id):
                 await asyncio.sleep(0.01)
+
+
+async def test_a_caller_that_waits_gets_an_answer_when_the_server_stops(tmp_path):
+    async with AsyncExitStack() as stack:
+        async with hosted(tmp_path, gated(asyncio.Event()), BLUEPRINTS) as server:
+            id = await server.start("clock")
+            http = await stack.enter_async_context(client(server.url))
+            waiting = asyncio.create_task(http.get(f"/api/runs/{id}?wait=600"))
+            while not server.world._open()[0].live[id].waiters:
+                await asyncio.sleep(0.01)
+        assert (await waiting).json()["status"] == "running"

@@ -14,7 +14,9 @@ export function exchange(act) {
     grow.textContent = open ? "Collapse" : "Expand";
   }, "link.grow");
   const send = async (fields, node) => {
-    if (await act("messages", { agent: agentId, text: fields.get("text") })) node.reset();
+    const text = fields.get("text");
+    node.reset();
+    if (!await act("messages", { agent: agentId, text })) node.elements.text.value ||= text;
   };
   const composer = form(".controls", send,
     h("input", { name: "text", required: true, autocomplete: "off", "aria-label": "Message", placeholder: "A message, read before its next model call" }),
