@@ -15,7 +15,7 @@ from tickwork.runtime.cluster.link import has_files
 from tickwork.runtime.cluster.parts import Parts
 from tickwork.runtime.cluster.workflow import Order, Outcome
 from tickwork.runtime.engine import Engine
-from tickwork.runtime.errors import Conflict, StoreError, UnknownRun, UsageError
+from tickwork.runtime.errors import ClusterError, Conflict, StoreError, UnknownRun, UsageError
 from tickwork.runtime.live import Extras, Live
 from tickwork.runtime.log import log
 from tickwork.runtime.ownership import Runs
@@ -115,10 +115,10 @@ class Segment:
         await self._ledger.settle()
         if problem and not self._order.last_try:
             return Outcome("unfit")
-        if run.root.ended == run.status and not any(part.open for part in run.parts.values()):
+        rows = await engine.db(lambda store: store.inbox(id))
+        if run.root.ended == run.status and not (rows or any(p.open for p in run.parts.values())):
             await self._tell_parent(run)
             return Outcome("ended")
-        rows = await engine.db(lambda store: store.inbox(id))
         live = self._live = engine.adopt(run, programs, Extras(batch=self._ledger.batch))
         live.lease = self
         self._runs.queue(live, rows)
@@ -147,13 +147,17 @@ class Segment:
             self._stirred.clear()
             if run.parts or run.busy:
                 await self._ledger.settle(always=bool(run.parts))
-            await parts.relay()
-            if await parts.gather():
-                self._ledger.show()
-            if asked < run.asked and run.busy:
-                asked = run.asked
-                await engine.journal.flush()
-                await self._tell_parent(run)
+            try:
+                await parts.relay()
+                if await parts.gather():
+                    self._ledger.show()
+                if asked < (latest := run.asked) and run.busy:
+                    await engine.journal.flush()
+                    await self._tell_parent(run)
+                    asked = latest
+            except ClusterError:
+                if not run.busy:  # or else it is no reason to cut calls short
+                    raise
             engine.tick()
             self._check_owned()
             if not (run.busy or engine.journal.frozen or parts.behind):

@@ -58,7 +58,7 @@ class RunWorkflow:
             order.segment = max(order.segment, outcome.segment)
             misses = misses + 1 if outcome.next == "unfit" else 0
             if outcome.next == "unfit":
-                await workflow.sleep(order.takeover / 10)
+                await workflow.sleep(1)
             elif outcome.next != "again":
                 if outcome.next == "parked":
                     with suppress(TimeoutError):

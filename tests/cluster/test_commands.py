@@ -81,7 +81,7 @@ async def test_a_worker_that_cannot_see_the_workdir_says_so(worlds, tmp_path, mo
     (workdir := tmp_path / "work").mkdir()
     (workdir / "notes.txt").touch()
     model = StrictModel(lambda _: "done")
-    world = await worlds.client(model, takeover_secs=10)
+    world = await worlds.client(model)
     run = await world.spawn(PLAIN, "Go.", workdir=workdir)
     workdir.rename(tmp_path / "elsewhere")
     await worlds.worker(model)
@@ -95,7 +95,9 @@ async def test_a_worker_that_cannot_see_the_workdir_says_so(worlds, tmp_path, mo
     assert (await outcome(run)).output == "done"
 
 
-async def test_a_run_goes_to_the_worker_that_has_its_tools(worlds, caplog):
+async def test_a_run_goes_to_the_worker_that_has_its_tools(worlds, caplog, monkeypatch):
+    monkeypatch.setattr("tickwork.runtime.cluster.workflow.TRIES", 1000)
+
     @tool
     def rare():
         """Only one worker has this."""

@@ -14,6 +14,7 @@ from support.services import PATIENCE, free_port, outcome, wait_for
 from support.worlds import StrictModel, blueprint
 from tickwork import World
 from tickwork.runtime.cli import main
+from tickwork.runtime.cluster import work
 from tickwork.runtime.errors import ClusterError, ConfigError
 
 cluster = pytest.mark.cluster
@@ -78,7 +79,15 @@ def test_submit_and_serve_hand_runs_and_batches_to_a_worker(fleet, tmp_path):
         body = {"blueprint": "job", "task": "task-web", "id": "web"}
         assert (posted := api.post("/runs", json=body)).is_success, posted.text
         wait_for(lambda: "TASK-WEB" in api.get("/runs/web").text, "the server's run")
-        assert api.get("/runs/web").json()["host"] == "cluster"
+    [web, *_] = json.loads(fleet.command("ps", "--json").stdout)
+    assert (web["run_id"], web["host"]) == ("web", "cluster")
+
+
+@cluster
+async def test_a_worker_says_that_its_namespace_does_not_exist(worlds):
+    world = await worlds.client(StrictModel([]), namespace="absent")
+    with pytest.raises(ClusterError, match="absent"):
+        await work(world)
 
 
 @pytest.fixture
