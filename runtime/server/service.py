@@ -106,7 +106,8 @@ class Service:
             some = await self.world.runs(statuses, limit=size, before=before)
             for one in some:
                 text = f"{one.id} {one.blueprint} {one.task}".casefold()
-                found += [one] if all(word in text for word in words) else []
+                if not one.parent and all(word in text for word in words):
+                    found.append(one)
             if len(some) < size:
                 break
             before = some[-1].number

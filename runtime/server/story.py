@@ -90,8 +90,14 @@ class Story:
             if isinstance(event, ev.StageEntered):
                 self._paths[agent.id].append(event.stage)
             elif isinstance(event, ev.ModelReplied | ev.JobFinished) and event.usage:
-                spent, stage = self._spent[agent.origin.blueprint], agent.cursor.stage
-                spent[stage] = spent.get(stage, Usage()) + event.usage
+                self._spend(agent, event.usage)
+            elif isinstance(event, ev.Reported):
+                for id, usage in event.spent.items():
+                    self._spend(self.state.agents[id], usage)
+
+    def _spend(self, agent: Agent, usage: Usage) -> None:
+        spent, stage = self._spent[agent.origin.blueprint], agent.cursor.stage
+        spent[stage] = spent.get(stage, Usage()) + usage
 
     def outline(self, listed: RunInfo) -> dict[str, Any]:
         asking = {question.agent for _, question in self.state.questions.values()}
@@ -104,7 +110,10 @@ class Story:
         }
 
     def _row(self, agent: Agent, asking: set[str], status: str) -> dict[str, Any]:
-        going = "paused" if agent.halted else "waiting" if agent.id in asking else status
+        going = "waiting" if agent.id in asking else status
+        part = self.state.parts.get(agent.origin.part)
+        if part.status == "paused" if part else agent.halted:
+            going = "paused"
         return {
             "id": agent.id,
             "parent": agent.parent and agent.parent.id,
