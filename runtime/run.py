@@ -64,13 +64,9 @@ class Run:
         """The run's line in `World.runs`."""
         return await self._runs.info(self.id)
 
-    async def state(self) -> RunState:
-        """The whole run as it is now, without waiting. Read it, and change nothing."""
-        return await self._runs.state(self.id)
-
     async def blueprints(self) -> dict[str, Blueprint]:
         """The blueprints that the run has used, by name, as they were when it started."""
-        run = await self.state()
+        run = await state_of(self)
         await self._engine.journal.flush()
         sources = Sources.read(await self._engine.db(lambda store: store.document(run.sources)))
         return {name: sources[name] for name in run.prepared}
@@ -153,3 +149,8 @@ class Run:
     async def _command(self, action: Action, text: str = "", question: str = "") -> None:
         command = Command(action, self.agent, text, question)
         await self._runs.command(self.id, command, self._extras)
+
+
+async def state_of(run: Run) -> RunState:
+    """The whole run as it is now, for Tickwork's own commands to read."""
+    return await run._runs.state(run.id)

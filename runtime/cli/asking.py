@@ -15,7 +15,7 @@ from tickwork.runtime.cli.progress import Progress
 from tickwork.runtime.cli.terminal import line, note
 from tickwork.runtime.errors import Conflict, UsageError
 from tickwork.runtime.results import Result
-from tickwork.runtime.run import Run
+from tickwork.runtime.run import Run, state_of
 from tickwork.runtime.tools.threads import in_thread
 
 
@@ -32,7 +32,7 @@ class Person:
         news = self._progress.news
         while self.present:
             news.clear()
-            state = await run.state()
+            state = await state_of(run)
             if state.questions and not state.root.paused:
                 await self._ask(run, next(iter(state.questions.values()))[1])
                 continue
@@ -46,7 +46,7 @@ class Person:
 
     async def _ask(self, run: Run, question: Question) -> None:
         async def still_open() -> bool:
-            return question.id in (await run.state()).questions
+            return question.id in (await state_of(run)).questions
 
         await run.info()  # waits for the store, so that other processes know the question too
         with self._progress.aside():
@@ -68,10 +68,10 @@ class Person:
                     note(str(error).removeprefix(f"cannot answer {run.id}: "), fg="red")
 
     async def _chat(self, run: Run, reply: str) -> None:
-        seq = (await run.state()).seq
+        seq = (await state_of(run)).seq
 
         async def still_waiting() -> bool:
-            return (await run.state()).seq == seq
+            return (await state_of(run)).seq == seq
 
         with self._progress.aside():
             if self.last_reply is None:

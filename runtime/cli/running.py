@@ -21,7 +21,7 @@ from tickwork.runtime.errors import UnknownRun, UsageError
 from tickwork.runtime.providers.gateway import Gateway
 from tickwork.runtime.providers.offline import OfflineProvider
 from tickwork.runtime.results import Result
-from tickwork.runtime.run import Run
+from tickwork.runtime.run import Run, state_of
 from tickwork.runtime.world import World
 
 OFFLINE = "tickwork-demo"
@@ -132,7 +132,7 @@ def see_through(
         async with world:
             progress, run = Progress(quiet), await begin(world)
             id = run.id
-            person = Person(progress, (await run.state()).launch.unattended)
+            person = Person(progress, (await state_of(run)).launch.unattended)
             async with progress.following(run.events()):
                 result = await person.attend(run)
                 await progress.reach(result.status)

@@ -12,7 +12,7 @@ from tickwork.components.events import ROOT, Status
 from tickwork.components.text import clean
 from tickwork.runtime.errors import Conflict, UnknownRun, UsageError
 from tickwork.runtime.results import INTERRUPTED, RunInfo
-from tickwork.runtime.run import Run
+from tickwork.runtime.run import Run, state_of
 from tickwork.runtime.server.bounds import Bounds, canonical
 from tickwork.runtime.server.forms import BlueprintInfo, RunPage, Start
 from tickwork.runtime.server.story import RunDetail, Stories, detail_of
@@ -35,12 +35,12 @@ class Service:
 
     async def steered(self, id: str, agent: str = ROOT) -> Run:
         run = await self.run(id, agent)
-        self.bounds.check_steering(id, (await run.state()).launch)
+        self.bounds.check_steering(id, (await state_of(run)).launch)
         return run
 
     async def detail(self, run: Run) -> RunDetail:
         listed = await run.info()
-        return detail_of(await run.state(), listed)
+        return detail_of(await state_of(run), listed)
 
     async def start(self, start: Start) -> tuple[Run, bool]:
         """The run, durable by now, and whether it is new."""
@@ -56,7 +56,7 @@ class Service:
                 return await spawned, True
             except Conflict:
                 run = await self.world.get(id)
-        first = (await run.state()).root.origin
+        first = (await state_of(run)).root.origin
         texts = {name: clean(one) for name, one in start.inputs.items() if isinstance(one, str)}
         if (
             (first.blueprint, first.task) != (blueprint.agent.name, clean(start.task))

@@ -8,6 +8,7 @@ from support.desk import TEAM, WORK, Desk, until
 from support.worlds import blueprint, illegal
 from tickwork import Request
 from tickwork import events as ev
+from tickwork.runtime.run import state_of
 from tickwork.testing import call
 
 
@@ -55,7 +56,7 @@ async def test_cancelling_stops_every_tool_and_descendant_and_answers_every_call
         await run.cancel()
         result = await run.result()
         assert sorted(desk.stopped) == ["slow1", "slow2", "slow3"]  # awaited, not orphaned
-        state, events = await run.state(), await run.history()
+        state, events = await state_of(run), await run.history()
     assert (result.status, desk.done, state.questions) == ("cancelled", ["a"], {})
     assert {agent.ended for agent in state.agents.values()} == {"cancelled"}
     answered = {(e.agent, e.index): e.entry.text for e in events if isinstance(e, ev.ToolFinished)}
@@ -73,7 +74,7 @@ async def test_a_run_cancelled_with_no_process_has_a_legal_history_too(desk, pat
         run = await world.get("r")
         await run.cancel()
         assert (await run.result()).status == "cancelled"
-        window = (await run.state()).root.window
+        window = (await state_of(run)).root.window
     assert [entry.kind for entry in window.prompt.messages[-3:]] == ["result"] * 3
     assert illegal(Request("m", (), tuple(window.prompt.messages), 1, tools=("any",))) is None
 
@@ -158,7 +159,7 @@ async def test_closing_a_world_lets_an_edit_finish_and_pauses_the_run(desk, path
 
     async def release(run):
         async def paused():
-            return (await run.state()).root.paused
+            return (await state_of(run)).root.paused
 
         await until(paused)
         desk.free.set()

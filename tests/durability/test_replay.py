@@ -15,6 +15,7 @@ from tickwork import Blueprint, Conflict, ProviderError, Reply, UsageError
 from tickwork.components.entries import Reasoning
 from tickwork.runtime.recordings import file
 from tickwork.runtime.recordings.replay import replay
+from tickwork.runtime.run import state_of
 from tickwork.testing import call
 
 
@@ -266,7 +267,9 @@ async def test_any_mix_of_commands_races_and_restarts_replays(seed, path):
         return obey(request)
 
     async def meddle(world):
-        run = await world.get(dice.choice(["r", *(f"r/{n}" for n in (await root.state()).agents)]))
+        run = await world.get(
+            dice.choice(["r", *(f"r/{n}" for n in (await state_of(root)).agents)])
+        )
         roll, questions = dice.randrange(10), await run.pending()
         if roll < 4 and questions:
             await run.answer(dice.choice(questions).id, dice.choice(["yes", "no", "always"]))

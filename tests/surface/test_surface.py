@@ -1,0 +1,97 @@
+"""The public interface is exactly what surface.txt lists. Running this file prints the list."""
+
+import dataclasses
+import inspect
+from pathlib import Path
+
+import click
+import msgspec
+import pydantic
+
+import tickwork
+import tickwork.testing
+from tickwork.runtime import launching
+from tickwork.runtime.cli import COMMANDS, cli
+from tickwork.runtime.inspection import ContextView, Departure, RegionView
+from tickwork.runtime.server.app import make_app
+from tickwork.runtime.tools import base
+
+# Classes of which only these members are public.
+PARTLY = {
+    "Blueprint": {"load", "from_toml", "to_toml", "warnings"},
+    "Config": set(),
+    "ContextWindow": {"regions", "taint"},
+    "Tick": {"now", "query", "get", "attach", "detach", "write", "command"},
+    "ToolContext": {"deps", "metadata", "run_id", "agent", "workdir"},
+}
+
+
+def signature(name, function):
+    plain = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.name not in ("self", "cls")
+    ]
+    return f"{name}{inspect.Signature(plain)}{' async' * inspect.iscoroutinefunction(function)}"
+
+
+def fields(kind):
+    if issubclass(kind, msgspec.Struct):
+        return kind.__struct_fields__
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind)]
+    return () if issubclass(kind, pydantic.BaseModel) else inspect.get_annotations(kind)
+
+
+def members(name, thing):
+    if not inspect.isclass(thing):
+        yield signature(name, thing)
+        return
+    only = PARTLY.get(name)
+    shown = [one for one in fields(thing) if one[0] != "_" and (only is None or one in only)]
+    parent = f" < {thing.__base__.__name__}" if issubclass(thing, Exception) else ""
+    yield f"{name}{parent}{': ' * bool(shown)}{' '.join(shown)}"
+    for member, value in vars(thing).items():
+        built = member == "__init__" and name in ("World", "ProviderError", "testing.ScriptedModel")
+        if built or (member[0] != "_" and (only is None or member in only)):
+            if inspect.isfunction(value) or isinstance(value, classmethod):
+                yield signature(f"{name}.{member}", getattr(thing, member))
+            elif isinstance(value, property):
+                yield f"{name}.{member}"
+
+
+def surface():
+    for name in tickwork.__all__:
+        if name != "events":
+            yield from members(name, getattr(tickwork, name))
+    for name in tickwork.testing.__all__:
+        yield from members(f"testing.{name}", getattr(tickwork.testing, name))
+    for kind in (ContextView, RegionView, Departure):
+        yield from members(kind.__name__, kind)
+    yield f"options of spawn: {' '.join(launching.Options.__annotations__)}"
+    yield f"options of tool: {' '.join(base.Options.__annotations__)}"
+    common = tickwork.events.Event.__struct_fields__
+    for name, kind in vars(tickwork.events).items():
+        if (
+            inspect.isclass(kind)
+            and issubclass(kind, msgspec.Struct)
+            and kind is not msgspec.Struct
+        ):
+            inherits = tickwork.events.Event in kind.__mro__[1:]
+            own = [one for one in fields(kind) if not (inherits and one in common)]
+            yield f"events.{name}: {' '.join(own)}".rstrip()
+    for name in (name for group in COMMANDS.values() for name in group):
+        parameters = cli.get_command(click.Context(cli), name).params
+        yield f"tickwork {name} {' '.join('/'.join(one.opts) for one in parameters)}"
+    for path, methods in make_app(None, "token")._app.openapi()["paths"].items():
+        for method in methods:
+            yield f"{method.upper()} {path}"
+
+
+def test_the_public_interface_is_as_listed():
+    listed = Path(__file__).with_name("surface.txt").read_text(encoding="utf-8")
+    assert list(surface()) == listed.splitlines()
+
+
+if __name__ == "__main__":
+    print("\n".join(surface()))
