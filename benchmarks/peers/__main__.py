@@ -1,6 +1,6 @@
 """Measure Tickwork beside its peers: `python benchmarks/peers [FOLDER]`. Linux only.
 
-Each peer is installed in an environment of its own under FOLDER, where the table and the chart
+Each runtime is installed in an environment of its own under FOLDER, where the table and the chart
 are written too. A figure is the median of three runs, taken in turn with the other runtimes'.
 """
 
@@ -21,7 +21,8 @@ from report import chart, table
 
 HERE = Path(__file__).parent
 ROUNDS = 3
-PEERS = {
+PACKAGES = {
+    "bare_loop": "aiohttp msgspec",
     "agno": "agno==3.1.10 openai==3.76.1",
     "openai_agents": "openai-agents==0.28.0",
     "pydantic_ai": "pydantic-ai-slim[openai]==2.82.0",
@@ -64,15 +65,15 @@ ENVIRONMENT = {
 }
 
 
-def install(folder: Path, packages: str) -> str:
+def install(folder: Path, packages: list[str]) -> str:
     """The interpreter of an environment that has these packages."""
     python, stamp = str(folder / "bin" / "python"), folder / "installed"
-    if not stamp.exists() or stamp.read_text() != packages:
+    if not stamp.exists() or stamp.read_text() != str(packages):
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        uv = ["uv", "pip", "install", "--compile-bytecode", "--python", python]
+        uv = ["uv", "pip", "install", "--compile-bytecode", "--reinstall", "--python", python]
         pip = uv if shutil.which("uv") else [python, "-m", "pip", "install"]
-        subprocess.run([*pip, "--quiet", *packages.split()], check=True)
-        stamp.write_text(packages)
+        subprocess.run([*pip, "--quiet", *packages], check=True)
+        stamp.write_text(str(packages))
     return python
 
 
@@ -115,11 +116,13 @@ def first_request_seconds(command: list[str]) -> float:
 
 
 def main(folder: Path) -> None:
-    pythons = {peer: install(folder / peer, packages) for peer, packages in PEERS.items()}
+    pythons = {name: install(folder / name, some.split()) for name, some in PACKAGES.items()}
+    shutil.rmtree(folder / "tickwork", ignore_errors=True)
+    pythons["tickwork"] = install(folder / "tickwork", [str(HERE.resolve().parents[1])])
     commands = {}
     for name, line in RUNTIMES.items():
         driver, *flags = line.split()
-        commands[name] = [pythons.get(driver, sys.executable), f"{HERE}/on_{driver}.py", *flags]
+        commands[name] = [pythons[driver], f"{HERE}/on_{driver}.py", *flags]
     samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     with mock() as port:
         for round in range(1, ROUNDS + 1):
