@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from temporalio.client import Client
 
-from support.services import free_port, outcome, until
+from support.services import free_port, outcome, soon, until
 from support.worlds import StrictModel, blueprint
 from tickwork import tool
 from tickwork.components import events as ev
@@ -44,10 +44,10 @@ async def test_chats_hold_no_slot_between_messages_and_outlive_their_workflow(wo
     world = await worlds.start(StrictModel(echo), workers=1, slots=1)
     runs = [await world.spawn(CHAT, name) for name in ("one", "two")]
     assert [(await outcome(run)).output for run in runs] == ["heard one", "heard two"]
-    assert [await run.ask("more") for run in runs] == ["heard more"] * 2
+    assert [await soon(run.ask("more")) for run in runs] == ["heard more"] * 2
     temporal = await Client.connect(worlds.cluster["address"])
     await temporal.get_workflow_handle(f"{worlds.cluster['task_queue']}/{runs[0].id}").terminate()
-    assert await runs[0].ask("again") == "heard again"
+    assert await soon(runs[0].ask("again")) == "heard again"
 
 
 async def test_a_busy_run_gets_messages_and_is_cancelled_through_its_inbox(worlds):
@@ -66,11 +66,11 @@ async def test_a_busy_run_gets_messages_and_is_cancelled_through_its_inbox(world
     model = StrictModel(lambda _: call("slow"))
     world = await worlds.start(model, [slow], workers=1)
     run = await world.spawn(blueprint('[stages.work]\navailable_tools = ["slow"]'), "Go.")
-    first = await calls.get()
+    first = await soon(calls.get())
     await run.send("Hurry.")
-    await anext(event async for event in run.events() if isinstance(event, ev.MessageSent))
+    await soon(anext(event async for event in run.events() if isinstance(event, ev.MessageSent)))
     first.set()
-    await calls.get()
+    await soon(calls.get())
     assert model.requests[1].messages[-1].text.endswith("Hurry.")
     await run.cancel()
     assert (await outcome(run)).status == "cancelled" and stopped == [True]
@@ -123,7 +123,7 @@ async def test_without_temporal_a_request_fails_and_changes_nothing(worlds):
     with pytest.raises(ClusterError):
         await (await cut_off.get(run.id)).send("lost")
     assert await run.history() == before and len(await cut_off.runs()) == 1
-    assert await run.ask("kept") == "heard kept"
+    assert await soon(run.ask("kept")) == "heard kept"
 
 
 async def test_a_run_that_has_ended_leaves_no_workflow(worlds):

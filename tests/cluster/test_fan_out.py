@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support.services import outcome, until
+from support.services import outcome, soon, until
 from support.worlds import StrictModel, blueprint, play
 from tickwork import tool
 from tickwork.components.inference import Reply, Usage
@@ -151,7 +151,7 @@ async def test_pausing_and_cancelling_the_parent_reach_its_parts(worlds):
     model = StrictModel(lambda _: call("wait"))
     world = await worlds.start(model, [wait])
     run = await world.spawn(blueprint(fan_out(work='available_tools = ["wait"]')), "", items(2))
-    gates = [await waiting.get() for _ in range(2)]
+    gates = [await soon(waiting.get()) for _ in range(2)]
     await run.pause()
     await until(told, "the pause to be passed on")
     for gate in gates:
@@ -159,7 +159,7 @@ async def test_pausing_and_cancelling_the_parent_reach_its_parts(worlds):
     assert (await outcome(run)).status == "paused" and len(model.requests) == 2
     await run.resume()
     for _ in range(2):
-        await waiting.get()
+        await soon(waiting.get())
     await run.cancel()
     await until(lambda: all_are("cancelled"), "the parts to be cancelled")
 

@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import pytest
+import psycopg
 
 from support.programs import missing, require
 
@@ -43,7 +43,6 @@ def _postgres_folder():
 
 class Postgres:
     def __init__(self, fsync=False):
-        self._psycopg = pytest.importorskip("psycopg")
         self._bin, self.port, self._fsync = _postgres_folder(), free_port(), fsync
         self._names = itertools.count(1)
 
@@ -80,7 +79,7 @@ class Postgres:
         assert self.process.poll() is None, (self._folder / "log").read_text()
         try:
             return self.ask("SELECT 1")
-        except self._psycopg.OperationalError:
+        except psycopg.OperationalError:
             return False
 
     def stop(self):
@@ -92,7 +91,7 @@ class Postgres:
         return f"postgresql://tickwork:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 
     def ask(self, query, url=None):
-        with self._psycopg.connect(url or self.url("postgres"), autocommit=True) as db:
+        with psycopg.connect(url or self.url("postgres"), autocommit=True) as db:
             cursor = db.execute(query)
             return cursor.fetchall() if cursor.description else None
 
@@ -104,7 +103,6 @@ class Postgres:
 
 class Temporal:
     def __init__(self):
-        pytest.importorskip("temporalio")
         self._program, self._port = require("temporal"), free_port()
         self.address = f"127.0.0.1:{self._port}"
 
@@ -147,5 +145,9 @@ async def until(condition, what):
         await asyncio.sleep(0.05)
 
 
-async def outcome(run):
-    return await asyncio.wait_for(run.result(), PATIENCE)
+def soon(awaitable):
+    return asyncio.wait_for(awaitable, PATIENCE)
+
+
+def outcome(run):
+    return soon(run.result())
