@@ -10,6 +10,8 @@ from typing import cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
+MAX_BYTES = 256 << 20  # of one response; the longest streamed reply is a small part of it
+
 
 class Connection(asyncio.Protocol):
     """Carries one exchange at a time. Its methods raise `OSError`, and then it is closed."""
@@ -24,18 +26,22 @@ class Connection(asyncio.Protocol):
         self._loop, self._parser = asyncio.get_running_loop(), HttpResponseParser(self)
         self._pieces: list[bytes] = []
         self._waiter: asyncio.Future[None] | None = None
-        self._deadline = math.inf
+        self._deadline = self._due = math.inf
         self._timer: asyncio.TimerHandle | None = None
-        self._keep = False
+        self._keep, self._received = False, 0
 
     @property
     def reusable(self) -> bool:
-        return self.complete and self._keep and not self.error
+        """A server may answer before it has read the request. What is unsent rules out another."""
+        sound = self.complete and self._keep and not self.error
+        return sound and not self.wire.get_write_buffer_size()
 
     async def send(self, request: bytes) -> None:
         """Return once the response has begun."""
         self.status, self.headers, self.complete, self._pieces = 0, {}, False, []
-        self.wire.write(request)
+        self._received = 0
+        if not self.error:
+            self.wire.write(request)
         while not self.status:
             await self._progress()
 
@@ -57,12 +63,9 @@ class Connection(asyncio.Protocol):
 
     def expire_in(self, seconds: float) -> None:
         """Close with `TimeoutError` then. Putting that off is cheap: the timer catches up later."""
-        self._deadline = deadline = self._loop.time() + seconds
-        if self._timer and self._timer.when() > deadline:
-            self._timer.cancel()
-            self._timer = None
-        if not (self._timer or self.error):
-            self._timer = self._loop.call_at(deadline, self._expire, deadline)
+        self._deadline = self._loop.time() + seconds
+        if self._deadline < self._due and not self.error:
+            self._set_timer()
 
     def close(self, error: OSError | None = None) -> None:
         self.error = self.error or error or ConnectionResetError("it was closed")
@@ -71,9 +74,14 @@ class Connection(asyncio.Protocol):
         self.wire.abort()
         self._wake()
 
-    def _expire(self, due: float) -> None:
-        if self._deadline > due:
-            self._timer = self._loop.call_at(self._deadline, self._expire, self._deadline)
+    def _set_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._due, self._timer = self._deadline, self._loop.call_at(self._deadline, self._expire)
+
+    def _expire(self) -> None:
+        if self._deadline > self._due:
+            self._set_timer()
         else:
             self.close(TimeoutError())
 
@@ -93,11 +101,14 @@ class Connection(asyncio.Protocol):
         self.wire = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
+        self._received += len(data)
+        if self._received > MAX_BYTES:
+            return self.close(OSError(f"it sent more than {MAX_BYTES >> 20} MiB"))
         try:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade):
             self.close(ConnectionError("what it sent is not HTTP"))
-        self._wake()
+        return self._wake()
 
     def connection_lost(self, exc: Exception | None) -> None:
         framed = "content-length" in self.headers or "transfer-encoding" in self.headers
@@ -110,6 +121,7 @@ class Connection(asyncio.Protocol):
     def on_message_begin(self) -> None:
         if self.complete:  # it must never pass for the answer to the next request
             raise ConnectionError("a response that nobody asked for")
+        self.headers.clear()  # of an interim response
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self.headers[name.decode("latin-1").lower()] = value.decode("latin-1")

@@ -6,6 +6,7 @@ import ssl
 import sys
 from base64 import b64encode
 from collections.abc import Mapping
+from typing import Any
 from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 
 from tickwork.components.inference import ProviderError
@@ -14,6 +15,7 @@ from tickwork.runtime.providers.endpoints import Endpoint
 
 CONNECT_SECS, KEEP_SECS = 30.0, 60.0
 PORTS = {"http": 80, "https": 443}
+RACING: dict[str, Any] = {"happy_eyeballs_delay": 0.25}  # of IPv6 and IPv4; uvloop cannot
 
 
 class Pool:
@@ -64,14 +66,15 @@ class Pool:
 
     async def _open(self) -> Connection:
         first, address = self._proxy or self._url, self._endpoint.address
+        loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(CONNECT_SECS):
-                _, connection = await asyncio.get_running_loop().create_connection(
+                _, connection = await loop.create_connection(
                     Connection,
                     first.hostname or "",
                     first.port or PORTS[first.scheme],
                     ssl=self._tls if first.scheme == "https" else None,
-                    happy_eyeballs_delay=0.25,
+                    **(RACING if isinstance(loop, asyncio.BaseEventLoop) else {}),
                 )
                 if self._proxy and self._url.scheme == "https":
                     try:
@@ -85,7 +88,7 @@ class Pool:
                 f"the certificate of {self._endpoint.host} is not trusted "
                 f"({error.verify_message}). Name your authority's in SSL_CERT_FILE."
             ) from None
-        except OSError as error:
+        except (OSError, UnicodeError) as error:  # the latter for a name such as "a..b"
             cause = str(error) or f"no answer within {CONNECT_SECS:g} seconds"
             way = f" through the proxy at {first.netloc.rpartition('@')[2]}" if self._proxy else ""
             raise ProviderError(f"cannot connect to {address}{way} ({cause})", "outage") from None
@@ -144,7 +147,13 @@ def _proxy(endpoint: Endpoint) -> SplitResult | None:
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if not proxy or proxy_bypass(f"{url.hostname}:{url.port or PORTS[url.scheme]}"):
         return None
-    found = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+    try:
+        found = urlsplit(proxy.strip() if "://" in proxy else f"http://{proxy.strip()}")
+        if not found.hostname or found.port == 0:
+            raise ValueError
+    except ValueError:
+        name = url.scheme.upper() if url.scheme in proxies else "ALL"
+        raise ProviderError(f"{name}_PROXY must be an address like http://proxy:3128.") from None
     if found.scheme not in PORTS:
         raise ProviderError(
             f"{found.scheme.upper()} proxies are not supported. Set {url.scheme.upper()}_PROXY to "

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,6 +15,7 @@ from tickwork.runtime.providers.pool import Pool
 from tickwork.runtime.providers.reader import Reader
 
 LINGER_SECS = 1.0  # for the end of the body after the last event, so the connection can be reused
+ERROR_SECS, ERROR_BYTES = 10.0, 1 << 16  # the most that the body of an error is given
 HEADERS = {
     "content-type": "application/json",
     "accept": "*/*",
@@ -39,9 +41,8 @@ class Transport:
             response = await self._pool.send("POST", self._base + path, body, endpoint.silence)
             try:
                 if response.status >= 300:
-                    body = await response.read()
-                    raise faults.from_response(response.status, response.headers, body)
-                if "event-stream" in response.headers.get("content-type", ""):
+                    raise await _refusal(response)
+                if "event-stream" in response.headers.get("content-type", "").lower():
                     await self._events(response, reader, on_start)
                 else:
                     reader.whole(decode(await response.read()))
@@ -55,9 +56,14 @@ class Transport:
         self, response: Connection, reader: Reader, on_start: Callable[[], None] | None
     ) -> None:
         """Each of these APIs puts an event on one `data:` line, so no other line matters."""
-        rest, feed, lingering = b"", reader.feed, False
+        rest: list[bytes] = []
+        feed, lingering = reader.feed, False
         while (chunk := await response.read_some()) or rest:
-            *lines, rest = (rest + (chunk or b"\n")).split(b"\n")
+            if chunk and b"\n" not in chunk:  # a long line is joined once, not for every piece
+                rest.append(chunk)
+                continue
+            *lines, last = b"".join([*rest, chunk or b"\n"]).split(b"\n")
+            rest = [last] if last else []
             progress = False
             for line in lines:
                 if line.startswith(b"data:"):
@@ -99,3 +105,13 @@ class Transport:
         if isinstance(error, TimeoutError):
             return f"the reply was silent for longer than silence_secs ({self._endpoint.silence:g})"
         return f"the connection to {self._endpoint.address} broke ({error})"
+
+
+async def _refusal(response: Connection) -> ProviderError:
+    """The status stands even if the body breaks off, as when a request is refused half sent."""
+    body = b""
+    response.expire_in(ERROR_SECS)
+    with suppress(OSError):
+        while len(body) < ERROR_BYTES and (piece := await response.read_some()):
+            body += piece
+    return faults.from_response(response.status, response.headers, body[:ERROR_BYTES])

@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import json
-import re
 import ssl
 from base64 import b64encode
 
@@ -11,6 +9,7 @@ import pytest
 import trustme
 
 from support.model_server import Answer
+from support.raw_http import agent_at, framed, listening, read_head, reply
 from tickwork.components.inference import ProviderError
 
 
@@ -52,39 +51,6 @@ async def test_a_kept_connection_that_was_closed_costs_no_retry(lab):
     agent = agent_for(lab, lab.server("one", Answer(fault="hangup"), "two"))
     assert [(await agent.step()).text for _ in range(2)] == ["one", "two"]
     assert not agent.retries
-
-
-@contextlib.asynccontextmanager
-async def listening(handle):
-    """The port of a server that gives `handle` each connection."""
-
-    async def converse(source, out):
-        with contextlib.closing(out), contextlib.suppress(asyncio.IncompleteReadError, OSError):
-            await handle(source, out)
-
-    async with await asyncio.start_server(converse, "127.0.0.1", 0) as server:
-        yield server.sockets[0].getsockname()[1]
-
-
-async def read_head(source):
-    """A request's head, once its body has come too."""
-    head = (await source.readuntil(b"\r\n\r\n")).decode()
-    size = re.search(r"content-length: (\d+)", head)
-    await source.readexactly(int(size[1]) if size else 0)
-    return head
-
-
-def agent_at(lab, url):
-    provider = {"base_url": url, "context_window": 100_000}
-    return lab.agent_of(lab.gateway(providers={"lab": provider}), "lab/m")
-
-
-def reply(text):
-    return json.dumps({"choices": [{"message": {"content": text}, "finish_reason": "stop"}]})
-
-
-def framed(text):
-    return f"HTTP/1.1 200 OK\r\nContent-Length: {len(reply(text))}\r\n\r\n{reply(text)}"
 
 
 async def test_https_goes_through_a_tunnel_that_never_sees_the_request(lab, monkeypatch, tmp_path):
