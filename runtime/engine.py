@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from tickwork.components import events as ev
 from tickwork.components.agent import Agent, RunState
 from tickwork.components.jobs import Command, Job, Outcome, RunTool
 from tickwork.runtime.config import Config
-from tickwork.runtime.errors import ConfigError
+from tickwork.runtime.errors import ConfigError, StoreError
 from tickwork.runtime.executor import Executor
 from tickwork.runtime.journal import Journal
 from tickwork.runtime.live import Extras, Live
@@ -24,7 +24,7 @@ from tickwork.runtime.programs import Program, Programs
 from tickwork.runtime.providers.gateway import Gateway
 from tickwork.runtime.results import ENDED, INTERRUPTED
 from tickwork.runtime.scene import Scene
-from tickwork.runtime.store.connection import Connection, needing_cluster_extra
+from tickwork.runtime.store.connection import CLOSED, Connection, needing_cluster_extra
 from tickwork.runtime.streams import Streams
 from tickwork.systems.flow import drop_jobs, warn
 
@@ -55,7 +55,7 @@ class Engine:
         self.streams = Streams(db, lambda id: id in self.live or id in self.parked)
         self.journal = Journal(db, self.streams, self._leaves, self._lost)
         self._executor, self._loop = Executor(self), asyncio.get_running_loop()
-        self._woken = False
+        self._woken = self._closing = False
 
     @cached_property
     def cluster(self) -> "Link":
@@ -135,10 +135,8 @@ class Engine:
     async def durable(self, live: Live, seq: int) -> bool:
         """Whether the run's events up to this one have reached the store."""
         if seq > live.durable:
-            try:
+            with suppress(TickworkError):  # the commit that failed may have been other runs'
                 await self.journal.flush()
-            except TickworkError:
-                return False
         return seq <= live.durable
 
     async def history(self, id: str, after: int = 0) -> list[ev.Event]:
@@ -146,6 +144,21 @@ class Engine:
         return await self.db(lambda store: store.read(id, after))
 
     # Runs come and go
+
+    async def own(self, id: str, asked: "asyncio.Future[bool]") -> bool:
+        """Whether the store gave this world the id. It does so even if the caller gives up."""
+        try:
+            return await asyncio.shield(asked)
+        except asyncio.CancelledError:
+            with suppress(TickworkError):
+                if await asked:
+                    await self.disown(id)
+            raise
+
+    async def disown(self, id: str) -> None:
+        """Give back an id that was owned for a run which did not come in."""
+        if id not in self.parked:
+            await asyncio.shield(self.db(lambda store: store.release(id)))
 
     def launch(
         self,
@@ -188,6 +201,8 @@ class Engine:
         return live
 
     def _admit(self, run: RunState, extras: Extras) -> Live:
+        if self._closing:
+            raise StoreError(CLOSED)
         run.batch = extras.batch
         run.check = partial(self._check, run, extras.output_type) if extras.output_type else None
         self.parked.discard(run.id)
@@ -261,6 +276,7 @@ class Engine:
 
     async def close(self) -> None:
         """Pause what is still running, and save it."""
+        self._closing = True
         self.tick()
         for live in self.live.values():
             if live.state.status == "running" and not live.state.submitted:

@@ -63,13 +63,13 @@ class Journal:
             self.hurry()
             await future
 
-    async def reserve(self, id: str) -> bool:
+    def reserve(self, id: str) -> "asyncio.Future[bool]":
         """Own an id for a new run. Those asked for at the same time share a transaction."""
         if not self._reservations:
             self._loop.call_soon(self._reserve_all)
         future: asyncio.Future[bool] = self._loop.create_future()
         self._reservations.append((id, future))
-        return await future
+        return future
 
     def _reserve_all(self) -> None:
         asked, self._reservations = self._reservations, []
@@ -124,11 +124,13 @@ class Journal:
 
     def _committed(self, saved: list[Saved], done: "asyncio.Future[list[str]]") -> None:
         failure = done.exception()
+        if failure and not isinstance(failure, StoreError):
+            failure = StoreError(repr(failure))
         taken = () if failure else done.result()
         for live, seq, events, waiters, result in saved:
             error: TickworkError | None = None
-            if failure:
-                error = failure if isinstance(failure, StoreError) else StoreError(repr(failure))
+            if isinstance(failure, StoreError):
+                error = failure
             elif live.state.id in taken:
                 error = Conflict(f"run {live.state.id} has another owner now")
             if error:

@@ -16,6 +16,7 @@ from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.policy import Limits
 from tickwork.blueprints.schemas import compile_schema
 from tickwork.blueprints.source import unknown
+from tickwork.blueprints.values import TOOL_ALIASES
 from tickwork.components import events as ev
 from tickwork.components.entries import measure
 from tickwork.components.text import clean
@@ -109,7 +110,7 @@ def _launch(options: Options, host: str) -> ev.Launch:
     return ev.Launch(
         options.get("model"),
         str(folder) if folder else None,
-        tuple("shell" if name == "bash" else name for name in names),
+        tuple(TOOL_ALIASES.get(name, name) for name in names),
         options.get("unattended", False),
         options.get("no_code", False),
         host,
@@ -210,7 +211,7 @@ async def start(
     cluster = None if engine.placement.here else engine.cluster
     if cluster:
         id = id or secrets.token_hex(6)
-    if id is not None and not await engine.journal.reserve(id):
+    if id is not None and not await engine.own(id, engine.journal.reserve(id)):
         raise Conflict(f"run {id} exists already. Resume it, or choose another id.")
     id = id or secrets.token_hex(6)
     submitted = await cluster.submit(id, launch, extras) if cluster else None

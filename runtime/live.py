@@ -27,6 +27,17 @@ class Extras:
     counted: Budget | None = None  # the batch that has its usage so far already
     account: str = ""  # where a cluster keeps that batch's limits
 
+    def over(self, earlier: "Extras") -> "Extras":
+        """These, with what they leave out taken from those that the run had before."""
+        return Extras(
+            earlier.deps if self.deps is None else self.deps,
+            self.output_type or earlier.output_type,
+            self.components or earlier.components,
+            self.batch or earlier.batch,
+            self.counted or earlier.counted,
+            self.account or earlier.account,
+        )
+
 
 class Lease(Protocol):
     """A cluster worker's hold on a run."""

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -26,7 +25,7 @@ from tickwork.runtime.results import INTERRUPTED, QUEUED, Result, RunInfo, resul
 from tickwork.runtime.sources import Sources, digest_of
 from tickwork.runtime.store.base import Listing, encode
 from tickwork.runtime.streams import POLL
-from tickwork.systems.control import checked
+from tickwork.systems.control import Stale, checked
 
 PARK_AFTER = 30.0  # seconds that a waiting run stays in memory
 LET_GO_AFTER = 2.0  # seconds between tries to give up a run that could not be saved
@@ -122,9 +121,8 @@ class Runs:
         async with self.lock(id):
             if id in engine.live or await self._claim(id):
                 live = engine.live.get(id) or await self._load(id, command, extras, wake)
-                live.extras.deps = (
-                    extras.deps if extras and extras.deps is not None else live.extras.deps
-                )
+                if extras and extras.deps is not None:
+                    live.extras.deps = extras.deps
                 if live.obeyed:  # what its inbox held came first
                     engine.tick()
                 self._apply(live, _checked(live.state, command))
@@ -142,10 +140,7 @@ class Runs:
                     raise Conflict(f"question {event.id} of {id} was answered by someone else")
 
     async def _claim(self, id: str) -> bool:
-        return await self._engine.db(lambda store: store.claim(id))
-
-    def _release(self, id: str) -> "asyncio.Future[None]":
-        return self._engine.db(lambda store: store.release(id))
+        return await self._engine.own(id, self._engine.db(lambda store: store.claim(id)))
 
     async def _halted(self, id: str) -> bool:
         return (await self.info(id)).status == "paused"
@@ -182,16 +177,10 @@ class Runs:
             programs = await self.programs(run, command) if goes_on else []
             rows = await engine.db(lambda store: store.inbox(id))
         except BaseException:
-            if id not in engine.parked:
-                await asyncio.shield(self._release(id))
+            await engine.disown(id)
             raise
         kept = engine.extras.get(id) or Extras()
-        if extras:
-            given = {name: getattr(extras, name) for name in Extras.__slots__}
-            kept = replace(
-                kept, **{name: one for name, one in given.items() if one is not None and one != ()}
-            )
-        live = engine.adopt(run, programs, kept)
+        live = engine.adopt(run, programs, extras.over(kept) if extras else kept)
         self.queue(live, rows)
         return live
 
@@ -256,7 +245,7 @@ class Runs:
         async with self.lock(id):
             if engine.stranded.pop(id, None):
                 try:
-                    await self._release(id)
+                    await engine.disown(id)
                     log().warning("run dropped", run=id, reason=str(engine.failures.get(id)))
                     await self.info(id)
                     engine.failures.pop(id, None)  # from now on the store speaks for it
@@ -288,7 +277,5 @@ def _checked(run: RunState, command: Command) -> Command:
     try:
         return checked(run, command)
     except ValueError as error:
-        stale = run.agents[command.agent].ended or str(error).startswith(("question", "there is"))
-        raise (Conflict if stale else UsageError)(
-            f"cannot {command.action} {name}: {error}"
-        ) from None
+        kind = Conflict if isinstance(error, Stale) else UsageError
+        raise kind(f"cannot {command.action} {name}: {error}") from None

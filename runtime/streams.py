@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from functools import partial
 
 from tickwork.components.events import Event, StatusChanged
@@ -13,6 +13,11 @@ from tickwork.runtime.store.connection import Connection
 
 BACKLOG = 10_000  # events kept for one listener
 POLL = 0.25  # seconds between looks at a run that another world owns
+
+
+def _first(events: Iterable[Event]) -> int:
+    """The number of the first that is stored, or 0."""
+    return next((event.seq for event in events if event.seq), 0)
 
 
 class Listener:
@@ -28,7 +33,7 @@ class Listener:
         if self.size < BACKLOG:
             self.batches.append(events)
             self.size += len(events)
-        elif first := next((event.seq for event in events if event.seq), 0):
+        elif first := _first(events):
             self.behind[run] = first - 1
         self.stirred.set()
 
@@ -73,13 +78,15 @@ class Streams:
                 if listener.batches:
                     batch = listener.batches.popleft()
                     listener.size -= len(batch)
-                    last = next((event.seq for event in reversed(batch) if event.seq), 0)
-                    if not last or last > read.get(batch[0].run, 0):
+                    last = _first(reversed(batch))
+                    if run and _first(batch) > after + 1:  # another world had it in between
+                        listener.behind[run] = after
+                    elif not last or last > read.get(batch[0].run, 0):
                         after = last or after
                         yield batch
                 elif listener.behind:
                     id, since = listener.behind.popitem()
-                    batch, here = [], self._owns(id)
+                    batch, here, since = [], self._owns(id), max(since, read.get(id, 0))
                     try:
                         batch = await self._db(partial(_read, id, since))
                     except UnknownRun:  # not committed yet, or deleted since
@@ -91,6 +98,8 @@ class Streams:
                     yield batch
                 else:
                     listener.stirred.clear()
+                    if not run:  # whatever was read has been published by now
+                        read.clear()
                     try:
                         async with asyncio.timeout(POLL if run and not self._owns(run) else None):
                             await listener.stirred.wait()

@@ -15,6 +15,10 @@ INTERRUPTED = "its process stopped"  # the reason of a pause that nobody asked f
 READY = "ready to resume"  # the reason of a run that was loaded only to be commanded
 
 
+class Stale(ValueError):
+    """A command for an agent or a question that is over."""
+
+
 def obey_commands(tick: Tick) -> None:
     while tick.commands:
         run, command = tick.commands.popleft()
@@ -63,7 +67,7 @@ def checked(run: RunState, command: Command) -> Command:
     """The command in the form that `obey_commands` takes. One that cannot apply is a ValueError."""
     agent, text = run.agents[command.agent], clean(command.text)
     if agent.ended:
-        raise ValueError(f"it has ended ({agent.ended})")
+        raise Stale(f"it has ended ({agent.ended})")
     if command.action == "send" and not text.strip():
         raise ValueError("the message is empty")
     if command.action != "answer":
@@ -74,14 +78,10 @@ def checked(run: RunState, command: Command) -> Command:
     id = command.question or (next(iter(open_)) if len(open_) == 1 else "")
     if id not in open_:
         listing = "; ".join(f"{id}: {asked.prompt}" for id, asked in open_.items()) or "none"
-        problem = (
-            f"question {id} is not open"
-            if id
-            else "name the question"
-            if open_
-            else "there is nothing to answer"
-        )
-        raise ValueError(f"{problem}. Open questions: {listing}")
+        if open_ and not id:
+            raise ValueError(f"name the question. Open questions: {listing}")
+        problem = f"question {id} is not open" if id else "there is nothing to answer"
+        raise Stale(f"{problem}. Open questions: {listing}")
     return Command("answer", open_[id].agent, read_answer(open_[id], text), id)
 
 

@@ -9,12 +9,13 @@ from os import PathLike
 from pathlib import Path
 from typing import TypeVar
 
-from tickwork.runtime.errors import ConfigError
+from tickwork.runtime.errors import ConfigError, StoreError
 from tickwork.runtime.store.base import Store
 from tickwork.runtime.store.sqlite import SqliteStore
 
 T = TypeVar("T")
 Location = str | PathLike[str] | Callable[[], Store] | None
+CLOSED = "the World has closed. Use its runs inside its `async with`, or get them from a new one."
 
 
 @contextmanager
@@ -48,6 +49,7 @@ class Connection:
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "tickwork-store")
+        self._closed = False
 
     async def open(self, location: Location) -> None:
         try:
@@ -57,9 +59,14 @@ class Connection:
             raise
 
     def __call__(self, work: Callable[[Store], T]) -> "asyncio.Future[T]":
+        if self._closed:
+            refused: asyncio.Future[T] = asyncio.Future()
+            refused.set_exception(StoreError(CLOSED))
+            return refused
         return asyncio.wrap_future(self._thread.submit(work, self.store))
 
     async def close(self) -> None:
         closed = self(lambda store: store.close())
+        self._closed = True
         self._thread.shutdown(wait=False)
         await asyncio.shield(closed)
