@@ -2,7 +2,8 @@
 
     python examples/classify_tickets.py tickets.csv --column description > classified.jsonl
 
-Stop it at any moment. The same command then gives every row again, and pays only for the rest.
+Stop it at any moment. The same command then gives every row again, and pays only for the rest:
+the rows that it had not reached, those that met an outage, and those that failed.
 """
 
 import argparse
@@ -41,7 +42,12 @@ async def main() -> int:
     unfinished = 0
     async with World(given.config, store=given.file.with_suffix(".runs.db")) as world:
         results = world.map(
-            CLASSIFIER, given.file, id="tickets", task_column=given.column, output_type=Ticket
+            CLASSIFIER,
+            given.file,
+            id="tickets",
+            task_column=given.column,
+            output_type=Ticket,
+            retry_failed=True,
         )
         async for result in results:
             if isinstance(result.data, Ticket):

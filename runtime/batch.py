@@ -16,17 +16,19 @@ from urllib.parse import quote
 
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.components.agent import Budget
+from tickwork.components.text import clean
 from tickwork.runtime import launching
 from tickwork.runtime.engine import Engine
 from tickwork.runtime.errors import Conflict, UsageError
 from tickwork.runtime.live import Extras
 from tickwork.runtime.ownership import Runs
 from tickwork.runtime.placement import CLUSTER
-from tickwork.runtime.results import ENDED, Result
+from tickwork.runtime.results import ENDED, LISTED, Result, RunInfo
 from tickwork.runtime.rows import Row
 from tickwork.runtime.run import Run
 
 Rows = Iterable[Row] | AsyncIterable[Row]
+FAILED = ("failed", "stuck")
 
 
 async def _each(rows: Rows) -> AsyncIterator[Row]:
@@ -46,6 +48,7 @@ class Batch:
     id: str | None
     options: launching.Options
     extras: Extras
+    retry_failed: bool = False
 
     async def results(self, rows: Rows, concurrency: int) -> AsyncGenerator[Result, None]:
         if concurrency < 1 or isinstance(rows, str | Mapping):
@@ -55,6 +58,10 @@ class Batch:
         if self.id is not None and not launching.RUN_ID.fullmatch(self.id):
             raise UsageError(
                 f"{self.id!r} cannot be a batch's id. Use letters, digits and . : @ _ -"
+            )
+        if self.retry_failed and self.id is None:
+            raise UsageError(
+                "retry_failed needs the batch's id, by which its failed rows are found"
             )
         await launching.prepare(self.engine, self.blueprint, self.options)
         budget = self.extras.batch = Budget(launching.read_limits(self.options.get("limits")))
@@ -109,7 +116,8 @@ class Batch:
         result.id = row_id
         return result
 
-    async def _run(self, fields: dict[str, Any], id: str | None) -> Result:
+    async def _run(self, given: dict[str, Any], id: str | None) -> Result:
+        fields = given.copy()
         task, extras, options = fields.pop("task", None), replace(self.extras), self.options.copy()
         inputs = {name: fields.pop(name) for name in self.blueprint.inputs if name in fields}
         inputs = {name: value for name, value in inputs.items() if value not in (None, "")}
@@ -121,18 +129,30 @@ class Batch:
                 self.engine, self.blueprint, task or "", inputs, id, options, extras
             )
         except Conflict:  # an earlier pass over the same rows began it
-            run = Run(self.engine, self.runs, id or "", extras)
-            info = await self.runs.info(run.id)
-            if info.task != (task or "")[:200]:
-                raise UsageError(
-                    f"run {id} was started with another task. Give the batch a new id."
-                ) from None
+            info = await self.runs.info(id := id or "")
             if extras.account and extras.batch:
-                await self.engine.cluster.enrol(run.id, extras.account, extras.batch.limits)
-            if info.status not in ENDED and (info.host, info.status) != (CLUSTER.name, "running"):
-                await run.resume()
-            elif extras.batch and info.status in ENDED:
+                await self.engine.cluster.enrol(id, extras.account, extras.batch.limits)
+            if extras.batch and info.status in ENDED:
                 extras.batch.spent += info.usage
+            if info.status in FAILED:
+                # A row's id is quoted, so a plus sign can only be this one.
+                head, colon, last = id.rpartition(":")
+                row, _, attempt = last.partition("+")
+                again = f"{head}{colon}{row}+{int(attempt or 1) + 1}"
+                if self.retry_failed or await self.runs.infos(again):
+                    return await self._run(given, again)
+            if not await self._same(info, task or "", inputs):
+                raise UsageError(
+                    f"run {id} was started with another task or inputs. Give the batch a new id."
+                ) from None
+            if info.status not in ENDED and (info.host, info.status) != (CLUSTER.name, "running"):
+                await Run(self.engine, self.runs, id, extras).resume()
         if not self.engine.placement.here:  # handed over, which is all that was asked
-            return Result(run_id=id or "", status=(await self.runs.info(id or "")).status)
-        return await Run(self.engine, self.runs, id or "", extras).result()
+            return Result(run_id=id, status=(await self.runs.info(id)).status)
+        return await Run(self.engine, self.runs, id, extras).result()
+
+    async def _same(self, info: RunInfo, task: str, inputs: Mapping[str, Any]) -> bool:
+        if info.task == task and len(task) < LISTED and not self.blueprint.inputs:
+            return True
+        origin = (await self.runs.state(info.id)).root.origin
+        return (origin.task, origin.inputs) == (clean(task), launching.texts_of(inputs))

@@ -180,6 +180,13 @@ def _plain(metadata: Mapping[str, Any]) -> dict[str, Any]:
         ) from None
 
 
+def texts_of(inputs: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        k: clean(v if isinstance(v, str) else json.dumps(v, ensure_ascii=False, default=str))
+        for k, v in inputs.items()
+    }
+
+
 async def start(
     engine: Engine,
     blueprint: Blueprint,
@@ -198,10 +205,7 @@ async def start(
     if extras.batch and options.get("record"):
         raise UsageError("a recording holds one run. Export the rows that you want afterwards.")
     launch, programs = await prepare(engine, blueprint, options)
-    texts = {
-        k: clean(v if isinstance(v, str) else json.dumps(v, ensure_ascii=False, default=str))
-        for k, v in inputs.items()
-    }
+    texts = texts_of(inputs)
     _check_inputs(programs[0], task := clean(task), texts)
     metadata = options.get("metadata")
     started = ev.RunStarted(

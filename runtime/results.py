@@ -12,6 +12,7 @@ from tickwork.runtime.placement import CLUSTER
 from tickwork.systems.control import INTERRUPTED as INTERRUPTED
 
 ENDED = ("complete", "failed", "stuck", "cancelled")
+LISTED = 200  # characters of a task that a RunInfo holds
 QUEUED = "waiting for a worker"
 
 
@@ -99,7 +100,7 @@ def info_of(run: RunState) -> RunInfo:
         reason=run.reason or root.error,
         host=CLUSTER.name if run.submitted else run.launch.host,
         stage=root.cursor.stage,
-        task=root.origin.task[:200],
+        task=root.origin.task[:LISTED],
         started=run.started,
         updated=run.at,
         agents=len(run.agents),

@@ -147,15 +147,17 @@ class World:
         *,
         id: str | None = None,
         task_column: str = "task",
+        retry_failed: bool = False,
         **options: Unpack[Options],
     ) -> AsyncGenerator[Result, None]:
         """Run once per row, and yield each result as it comes. Limits cover the whole batch.
 
         A row is a task, or a mapping of `task`, `id`, inputs and metadata; a path names a CSV or
         JSON Lines file of rows. With the `id` of an earlier batch, its finished rows are yielded
-        again and the rest are run.
+        again and the rest are run; `retry_failed` gives those that failed then another try.
         """
-        batch = Batch(*self._open(), self._blueprint(blueprint), id, options, _extras(options))
+        plan = self._blueprint(blueprint)
+        batch = Batch(*self._open(), plan, id, options, _extras(options), retry_failed)
         if isinstance(rows, PathLike):
             rows = TaskFile(
                 str(Path(rows).absolute()), task_column, batch.blueprint.inputs, warnings.warn

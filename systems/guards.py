@@ -79,6 +79,9 @@ def _repeating(tick: Tick, agent: Agent) -> bool:
         names = ", ".join(dict.fromkeys(call.name for call in cursor.reply.calls))
         fact = f"called {names} {cursor.repeats} times with the same arguments and the same result"
         if cursor.repeats >= rules.stop_after:
+            last = next(reversed(agent.window.conversation.entries), None)
+            if last and last.is_error:
+                fact += f": {last.text[:300]}"
             if escape(tick, agent, "stuck", f"it {fact}"):
                 return True
             raise Halt("stuck", f"{place(agent)} {fact}")

@@ -15,6 +15,7 @@ from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.source import unknown
 from tickwork.components.inference import Usage
 from tickwork.runtime import home
+from tickwork.runtime.batch import FAILED
 from tickwork.runtime.cli import files
 from tickwork.runtime.cli.asking import Person
 from tickwork.runtime.cli.figures import many, spending
@@ -41,10 +42,12 @@ class Tally:
     usage: Usage = field(default_factory=Usage)
     reason: str | None = None  # why the latest row to pause did
     read_all: bool = False
+    can_retry: bool = False  # a row's run failed, rather than the reading of the row
 
     def add(self, result: Result) -> None:
         self.statuses[result.status] += 1
         self.usage += result.usage
+        self.can_retry |= bool(result.run_id) and result.status in FAILED
         self.reason = result.reason if result.status == "paused" else self.reason
 
     def __str__(self) -> str:
@@ -63,6 +66,7 @@ def run_batch(
     quiet: bool,
     placement: Placement | None = None,
     then: Callable[[World, Results], Results] | None = None,
+    retry: bool = False,
 ) -> NoReturn:
     """A row that is placed elsewhere gives a receipt, unless `then` waits for its result."""
     blueprint = Blueprint.load(name, [home.blueprint_folder()])
@@ -83,7 +87,9 @@ def run_batch(
     async def work() -> None:
         person = Person(progress, start.options["unattended"])
         async with user_world(placement) as world, progress.following(world.events()):
-            results = world.map(blueprint, rows(), concurrency, id=tally.id, **start.options)
+            results = world.map(
+                blueprint, rows(), concurrency, id=tally.id, retry_failed=retry, **start.options
+            )
             results = then(world, results) if then else results
             async with aclosing(results):
                 async for result in results:
@@ -121,8 +127,12 @@ def _conclude(tally: Tally, start: Start, code: int) -> NoReturn:
         note(f"Paused: {tally.reason}")
     if tally.statuses["waiting"]:
         note("Rows wait for a person: see `tickwork ps`, and use `tickwork answer`.")
+    context = click.get_current_context()
+    args = context.meta["args"] + ([] if start.id else ["--id", tally.id])
+    if tally.can_retry and context.command.name == "run":
+        again = args if "--retry-failed" in args else [*args, "--retry-failed"]
+        note(f"To try the failed rows again:\n  tickwork {shlex.join(again)}")
     if code > 1 or tally.reason or tally.statuses["waiting"] or not tally.read_all:
-        args = click.get_current_context().meta["args"] + ([] if start.id else ["--id", tally.id])
         unread = "" if tally.read_all else "Not every row was started. "
         note(f"{unread}To go on:\n  tickwork {shlex.join(args)}")
     raise SystemExit(code)

@@ -40,6 +40,7 @@ OFFLINE_NOTICE = (
 @click.option(
     "--concurrency", metavar="N", type=click.IntRange(1), help="Rows at a time. Default: 64."
 )
+@click.option("--retry-failed", is_flag=True, help="Try the failed rows of batch --id again.")
 @options.json_option
 @options.quiet_option
 def run(
@@ -49,16 +50,20 @@ def run(
     tasks: str | None,
     task_column: str | None,
     concurrency: int | None,
+    retry_failed: bool,
     as_json: bool,
     quiet: bool,
 ) -> None:
     """Run BLUEPRINT: a file, a folder, or the name of an installed or bundled one."""
+    if retry_failed and (tasks is None or not start.id):
+        raise UsageError("--retry-failed goes with --tasks FILE and the batch's --id")
     if tasks is not None:
         if start.task or record:
             raise UsageError(f"--tasks cannot go with {'--record' if record else '--task'}")
         from tickwork.runtime.cli.batches import run_batch
 
-        run_batch(blueprint, start, tasks, task_column or "task", concurrency or 64, quiet)
+        column = task_column or "task"
+        run_batch(blueprint, start, tasks, column, concurrency or 64, quiet, retry=retry_failed)
     if task_column or concurrency:
         raise UsageError("--task-column and --concurrency go with --tasks FILE")
     if record:

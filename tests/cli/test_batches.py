@@ -135,3 +135,31 @@ def test_a_row_that_waits_goes_on_once_it_is_answered(user):
     args = ["run", user.blueprint(tools=["ask_user_text"]), "--tasks", "t.csv", "--id", "b"]
     user("answer", lines(user(*args, code=3))["1"]["run_id"], "me")
     assert lines(user(*args))["1"]["output"] == "thanks"
+
+
+def test_failed_rows_get_another_try_only_when_asked_and_later_passes_show_it(user):
+    server = user.serve(echo)
+    Path("t.csv").write_text("id,task\na,good\nb+2,fine\nb,bad\n")
+    first = user("run", user.blueprint(), "--tasks", "t.csv", code=1)
+    *plain, flag = shlex.split(first.stderr.splitlines()[-1])[1:]
+    assert flag == "--retry-failed"
+    user(*plain, code=1)
+    assert len(server.seen) == 3
+    assert lines(user(*plain, flag, code=1))["b"]["run_id"].endswith(":b+2")
+    Path("t.csv").write_text("id,task\na,good\nb+2,fine\nb,mended\n")
+    for args in ([*plain, flag], plain, [*plain, flag]):
+        outputs = {id: row["output"] for id, row in lines(user(*args)).items()}
+        assert outputs == {"a": "GOOD", "b+2": "FINE", "b": "MENDED"}
+    assert len(server.seen) == 5
+    assert "--id" in user("run", user.blueprint(), "--tasks", "t.csv", flag, code=2).stderr
+
+
+@pytest.mark.parametrize("row", ["{},en", "same,{}", "Classify this. " * 20 + "{},en"])
+def test_a_row_that_has_changed_never_gets_the_old_rows_answer(user, row):
+    user.serve(echo)
+    regions = '[context.regions]\nlang = { seed = "input" }\n' if row == "same,{}" else ""
+    args = ["run", user.blueprint(regions + "[stages.work]"), "--tasks", "t.csv", "--id", "b"]
+    Path("t.csv").write_text("task,lang\n" + row.format("one"))
+    assert lines(user(*args)) == lines(user(*args))
+    Path("t.csv").write_text("task,lang\n" + row.format("two"))
+    assert "another task or inputs" in lines(user(*args, code=1))["1"]["error"]

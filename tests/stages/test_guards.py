@@ -27,6 +27,7 @@ async def test_one_failing_call_repeated_gets_a_warning_and_then_a_stop(tmp_path
     played = await play(WORK, lambda request: call("read_file", path="no"), workdir=tmp_path)
     assert (played.result.status, len(played.requests)) == ("stuck", 6)
     assert "read_file 6 times" in played.result.error
+    assert played.result.error.endswith(played.requests[-1].messages[-2].text)
     assert ["same result" in last(r) for r in played.requests] == [False] * 3 + [True] * 3
 
 
