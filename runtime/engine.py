@@ -15,7 +15,7 @@ from tickwork.components import events as ev
 from tickwork.components.agent import Agent, RunState
 from tickwork.components.jobs import Command, Job, Outcome, RunTool
 from tickwork.runtime.config import Config
-from tickwork.runtime.errors import ConfigError, StoreError
+from tickwork.runtime.errors import ConfigError, StoreError, needing_extra
 from tickwork.runtime.executor import Executor
 from tickwork.runtime.journal import Journal
 from tickwork.runtime.live import Extras, Live
@@ -24,7 +24,7 @@ from tickwork.runtime.programs import Program, Programs
 from tickwork.runtime.providers.gateway import Gateway
 from tickwork.runtime.results import ENDED, INTERRUPTED
 from tickwork.runtime.scene import Scene
-from tickwork.runtime.store.connection import CLOSED, Connection, needing_cluster_extra
+from tickwork.runtime.store.connection import CLOSED, Connection
 from tickwork.runtime.streams import Streams
 from tickwork.systems.flow import drop_jobs, warn
 
@@ -61,7 +61,7 @@ class Engine:
     def cluster(self) -> "Link":
         if self.config.cluster is None:
             raise ConfigError("this needs a [cluster] table in the config; see docs/cluster.md")
-        with needing_cluster_extra():
+        with needing_extra("cluster", "a cluster"):
             from tickwork.runtime.cluster.link import Link
         return Link(self.config.cluster, self.db)
 

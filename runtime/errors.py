@@ -1,5 +1,8 @@
 """Errors of the runtime."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from tickwork.blueprints.errors import TickworkError
 
 
@@ -25,3 +28,16 @@ class ClusterError(TickworkError):
 
 class StoreError(TickworkError):
     """The store cannot be read or written. What it had committed is untouched."""
+
+
+def missing_extra(extra: str, user: str) -> str:
+    return f"{user} needs Tickwork's `{extra}` extra. In its folder: pip install '.[{extra}]'"
+
+
+@contextmanager
+def needing_extra(extra: str, user: str) -> Iterator[None]:
+    """Explain an import in this block that fails."""
+    try:
+        yield
+    except ImportError as error:
+        raise ConfigError(f"{missing_extra(extra, user)} ({error})") from None

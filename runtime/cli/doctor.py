@@ -16,6 +16,7 @@ from tickwork.runtime.cli.options import json_option
 from tickwork.runtime.cli.terminal import out, out_json, table
 from tickwork.runtime.cli.worlds import execute, onlooker
 from tickwork.runtime.config import Config
+from tickwork.runtime.errors import missing_extra
 from tickwork.runtime.providers.gateway import Gateway
 from tickwork.runtime.tools.sandbox import check_sandbox
 from tickwork.runtime.tools.shell import shell_program
@@ -23,7 +24,7 @@ from tickwork.runtime.tools.shell import shell_program
 EXTRAS = {
     "mcp": ("mcp",),
     "server": ("fastapi", "uvicorn"),
-    "otel": ("opentelemetry",),
+    "otel": ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http"),
     "cluster": ("psycopg", "temporalio"),
 }
 
@@ -37,7 +38,7 @@ def doctor(model: str | None, as_json: bool) -> None:
     report = Gateway(
         config.model_copy(update={"default_model": model or config.default_model})
     ).report()
-    extras = {name: all(map(find_spec, modules)) for name, modules in EXTRAS.items()}
+    extras = {name: _installed(modules) for name, modules in EXTRAS.items()}
     problems = [report.pop("missing"), execute(_store_fault()), check_sandbox(config.sandbox)]
     problems += [one["missing"] for one in report["providers"] if one["source"] == "config"]
     problems += [one["missing"] for one in report["models"] if one["id"] == report["default_model"]]
@@ -59,6 +60,13 @@ def doctor(model: str | None, as_json: bool) -> None:
     raise SystemExit(1 if report["problems"] else 0)
 
 
+def _installed(modules: tuple[str, ...]) -> bool:
+    try:
+        return all(map(find_spec, modules))
+    except ModuleNotFoundError:  # a package above it
+        return False
+
+
 async def _store_fault() -> str | None:
     try:
         async with onlooker() as world:
@@ -70,7 +78,7 @@ async def _store_fault() -> str | None:
 
 def _mcp_faults(config: Config, installed: bool) -> list[str]:
     if config.mcp_servers and not installed:
-        return ['[mcp_servers] needs an extra: pip install "tickwork[mcp]"']
+        return [missing_extra("mcp", "[mcp_servers]")]
     return [
         f"MCP server {name}: {server.command} is not on PATH"
         for name, server in config.mcp_servers.items()

@@ -13,7 +13,7 @@ from tickwork.runtime import home
 from tickwork.runtime.cli.options import limit_options, model_option
 from tickwork.runtime.cli.terminal import note
 from tickwork.runtime.cli.worlds import Interrupted, execute
-from tickwork.runtime.errors import UsageError
+from tickwork.runtime.errors import UsageError, needing_extra
 from tickwork.runtime.placement import CLUSTER, Placement
 from tickwork.runtime.server.bounds import Bounds, canonical
 from tickwork.runtime.world import World, place
@@ -53,14 +53,9 @@ def serve(
     Callers need the token in TICKWORK_TOKEN, or else the one that is printed. They can narrow the
     workdir, tools and limits given here, and never widen them.
     """
-    try:
+    with needing_extra("server", "serve"):
         from tickwork.runtime.server import hosting
         from tickwork.runtime.server.service import Service
-    except ModuleNotFoundError as error:
-        raise UsageError(
-            f"serve needs {error.name}. Install Tickwork with its `server` extra: "
-            "pip install '.[server]' in its folder."
-        ) from None
     chosen = os.environ.get("TICKWORK_TOKEN", "").strip()
     if not re.fullmatch(r"[!-~]*", chosen):
         raise UsageError("TICKWORK_TOKEN must be ASCII without spaces, as it is sent in a header")

@@ -2,14 +2,13 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import TypeVar
 
-from tickwork.runtime.errors import ConfigError, StoreError
+from tickwork.runtime.errors import ConfigError, StoreError, needing_extra
 from tickwork.runtime.store.base import Store
 from tickwork.runtime.store.sqlite import SqliteStore
 
@@ -18,23 +17,13 @@ Location = str | PathLike[str] | Callable[[], Store] | None
 CLOSED = "the World has closed. Use its runs inside its `async with`, or get them from a new one."
 
 
-@contextmanager
-def needing_cluster_extra() -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise ConfigError(
-            f"PostgreSQL and Temporal need an extra: pip install 'tickwork[cluster]' ({error})"
-        ) from None
-
-
 def open_store(location: Location) -> Store:
     if callable(location):
         return location()
     if isinstance(location, str) and (scheme := re.match(r"\s*([\w+]{2,})://", location)):
         if scheme[1].lower() not in ("postgres", "postgresql"):
             raise ConfigError(f"a store is a path or a postgresql:// URL, not {scheme[1]}://")
-        with needing_cluster_extra():
+        with needing_extra("cluster", "a PostgreSQL store"):
             from tickwork.runtime.store.fleet import FleetStore
         return FleetStore(location)
     return SqliteStore(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tickwork.blueprints.policy import McpServer
-from tickwork.runtime.errors import ConfigError
+from tickwork.runtime.errors import needing_extra
 from tickwork.runtime.tools.base import Tool
 from tickwork.runtime.tools.threads import in_thread
 
@@ -27,12 +27,8 @@ class McpConnections:
         """
         key = (name, server.model_dump_json(), folder if server.command else None)
         if key not in self._connectors:
-            try:
+            with needing_extra("mcp", f"MCP server {name!r}"):
                 client = await in_thread(import_module, f"{__package__}.mcp_client")
-            except ImportError as error:
-                raise ConfigError(
-                    f"MCP server {name!r} needs the MCP SDK: pip install 'tickwork[mcp]'"
-                ) from error
             self._connectors.setdefault(key, client.Connector(name, server, folder))
         return await self._connectors[key].tools()
 

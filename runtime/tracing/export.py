@@ -13,7 +13,7 @@ from tickwork.components import events as ev
 from tickwork.components import fold
 from tickwork.components.agent import RunState
 from tickwork.runtime.config import Tracing
-from tickwork.runtime.errors import ConfigError
+from tickwork.runtime.errors import needing_extra
 from tickwork.runtime.log import log
 
 if TYPE_CHECKING:
@@ -26,16 +26,11 @@ QUEUED = 65_536  # spans; the SDK's 2,048 would drop most of a wide fan-out's
 
 def own_provider(settings: Tracing) -> "OwnProvider":
     """OTLP over HTTP. What the config leaves out comes from the standard OTEL_ variables."""
-    try:
+    with needing_extra("otel", "[tracing]"):
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
         from opentelemetry.sdk.resources import Resource
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
-    except ModuleNotFoundError:
-        raise ConfigError(
-            "[tracing] is enabled, and needs Tickwork's `otel` extra: "
-            "pip install '.[otel]' in its folder."
-        ) from None
     endpoint = settings.endpoint and settings.endpoint.rstrip("/")
     if endpoint and not urlsplit(endpoint).path:
         endpoint += "/v1/traces"
