@@ -19,12 +19,13 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 64
 
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
 # Closing quotes are optional so that broken text is scanned once, without backtracking.
 _STRING = (
     r'"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"{0,5}'
@@ -41,10 +42,15 @@ _ALSO_SPELT: dict[str | int, str] = {
 }
 
 
+def marked(start: bytes) -> tuple[bytes, str] | None:
+    """The byte-order mark that a file begins with, and the encoding that it stands for."""
+    return next((pair for pair in _MARKS.items() if start.startswith(pair[0])), None)
+
+
 def decode(data: bytes) -> str:
     """Text with `\\n` line ends, from UTF-8, UTF-16 or UTF-32. Anything else is a ValueError."""
     unmarked = {0: "utf-16-be", 1: "utf-16-le"}.get(data.find(b"\0", 0, 2), "utf-8")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), unmarked)
+    _, encoding = marked(data) or (b"", unmarked)
     try:
         return _plain(data.decode(encoding))
     except UnicodeDecodeError as error:

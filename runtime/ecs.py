@@ -17,7 +17,6 @@ class Entities:
         self.add: Callable[[int, object], None] = esper.add_component
         self.discard: Callable[[int, type], object] = esper.try_remove_component
         self.get: Callable[[int, type], Any] = esper.component_for_entity
-        self.has: Callable[[int, type], bool] = esper.has_component
 
     def delete(self, entity: int) -> None:
         self._esper.delete_entity(entity, immediate=True)

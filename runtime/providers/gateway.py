@@ -1,13 +1,13 @@
 """The one door to every model: which providers exist, what their models are, and calling them."""
 
 import asyncio
-import difflib
 import inspect
 from collections.abc import Mapping
 from typing import Any
 
 from msgspec import structs
 
+from tickwork.blueprints.source import unknown
 from tickwork.components.inference import ModelInfo, ProviderError, Reply, Request
 from tickwork.runtime.config import Capacity, Config, ModelConfig, ProviderConfig
 from tickwork.runtime.errors import ConfigError
@@ -131,12 +131,9 @@ class Gateway:
         if provider in self._config.providers or provider in PRESETS:
             return resolve(provider, self._table(provider))
         known = sorted({*self._hosts, *self._config.providers, *PRESETS})
-        near = "".join(
-            f" Did you mean {n!r}?" for n in difflib.get_close_matches(provider, known, 1)
-        )
         raise ConfigError(
-            f"There is no provider {provider!r}.{near} Choose one of {', '.join(known)}, "
-            f"or add [providers.{provider}] with api and base_url to the config."
+            f"{unknown('provider', provider, known)}\n"
+            f"A new one needs [providers.{provider}] with api and base_url in the config."
         )
 
     def _remote(self, provider: str) -> Remote:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tickwork.blueprints.policy import Limits
+from tickwork.blueprints.values import TOOL_ALIASES
 from tickwork.components.events import Launch
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.launching import Options, read_limits
@@ -91,4 +92,4 @@ class Bounds:
 
 
 def canonical(tool: str) -> str:
-    return "shell" if tool == "bash" else tool
+    return TOOL_ALIASES.get(tool, tool)

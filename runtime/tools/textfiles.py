@@ -1,6 +1,5 @@
 """Opening and replacing text files without trusting what a path holds."""
 
-import codecs
 import hashlib
 import io
 import os
@@ -10,17 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+from tickwork.blueprints.source import marked
 from tickwork.components.entries import FileRef
 from tickwork.components.tools import ToolError
 
-# UTF-32's marks come first because one of them begins like UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
 _SAMPLE = 8192
 
 
@@ -56,9 +48,8 @@ def open_regular(path: Path) -> io.BufferedReader:
 
 def sniff(start: bytes) -> tuple[bytes, str]:
     """A file's byte-order mark and encoding."""
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return mark, encoding
+    if found := marked(start):
+        return found
     if b"\0" in start[:_SAMPLE]:
         raise OSError("Is a binary file, not text")
     return b"", "utf-8"

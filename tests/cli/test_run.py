@@ -86,7 +86,7 @@ def test_output_that_misses_the_schema_is_sent_back(user):
         ("--output-schema empty", "empty:1: not JSON"),
         ("--workdir nowhere", "not a folder"),
         ("--allow shel", "did you mean 'shell'"),
-        ("--model lba/m", "Did you mean 'lab'"),
+        ("--model lba/m", "did you mean 'lab'"),
         ("--id a/b", "cannot be a run's id"),
         ("--record no/where/r.jsonl", "r.jsonl"),
         ("--concurrency 2", "go with --tasks"),

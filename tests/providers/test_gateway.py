@@ -53,7 +53,7 @@ async def test_a_keyless_preset_serves_alone_but_in_a_list_only_once_set_up(lab,
     [
         ("claude", "provider/name"),
         ("anthropic/", "provider/name"),
-        ("antropic/m", "Did you mean 'anthropic'"),
+        ("antropic/m", "did you mean 'anthropic'"),
         ("anthropic/m", "Set ANTHROPIC_API_KEY"),
         ("bare/m", r"providers\.bare\.base_url"),
         ("pasted/m", "not the key itself"),
