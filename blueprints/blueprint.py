@@ -146,7 +146,7 @@ class Blueprint(Table):
         return tuple(locate(checks.warnings(self), self._source))
 
     def code(self) -> list[str]:
-        """A line for each Python file, acceptance command and MCP server that it would run."""
+        """A line for each Python file, acceptance command, MCP server, image and mount in it."""
         return list(dict.fromkeys(line for _, line in scripts.code(self)))
 
     def check_tools(self, known: Collection[str]) -> None:

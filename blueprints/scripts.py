@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tickwork.blueprints.derived import declared
+from tickwork.blueprints.policy import Sandbox
 from tickwork.blueprints.references import names_in
 from tickwork.blueprints.source import Finding, Key
 from tickwork.blueprints.stages import Hooks
@@ -46,6 +47,17 @@ def code(blueprint: Blueprint) -> Iterator[Finding]:
     for name, server in blueprint.mcp_servers.items():
         target = shlex.join([server.command, *server.args]) if server.command else server.url
         yield ("mcp_servers", name), f"MCP server {name}: {target}"
+    sandboxes: dict[Key, Sandbox | None] = {("sandbox",): blueprint.sandbox}
+    sandboxes |= {
+        ("stages", name, "sandbox"): one.sandbox for name, one in blueprint.stages.items()
+    }
+    # These decide which program a harmless command such as `ls` is.
+    for at, sandbox in sandboxes.items():
+        if sandbox and sandbox.kind != "none":
+            if sandbox.image:
+                yield (*at, "image"), f"sandbox image: {sandbox.image}"
+            for mount in sandbox.mounts:
+                yield (*at, "mounts"), f"sandbox mount: {mount}"
 
 
 def unusable(blueprint: Blueprint, folder: Path | None) -> Iterator[Finding]:

@@ -42,6 +42,10 @@ def rules_for(
         own, asked = user.security.tools.get(name), security.get(name)
         if levels := [LEVELS.index(one.output) for one in (own, asked) if one and one.output]:
             outputs[name] = max(levels)
+            guarded = user.security.taint_tracking and not (own and own.output)
+            if guarded and outputs[name] < tools[name].output:
+                del outputs[name]
+                warn(f"only the config, not a blueprint, can lower the output level of {name}")
         ceiling = default_clearance(tools[name], sandbox)
         if own and own.clearance:
             ceiling = clearances[name] = LEVELS.index(own.clearance)

@@ -75,9 +75,10 @@ def output_level(agent: Agent, name: str, output: ToolOutput) -> int:
     spec = agent.plan.tools.get(name)
     if spec is None or (output.is_error and output.taint is not None):
         return output.taint or PUBLIC
-    level = agent.stage.rules.outputs.get(name, spec.output if output.taint is None else PUBLIC)
+    usual = spec.output if output.taint is None else PUBLIC
+    level = agent.stage.rules.outputs.get(name, usual)
     for rules in _ancestors(agent):
-        level = max(level, rules.outputs.get(name, PUBLIC))
+        level = max(level, rules.outputs.get(name, usual if rules.taint_tracking else PUBLIC))
     written = agent.run.file_taints
     if written and spec.needs == "workdir":  # a search or a command may have read any of them
         level = max(

@@ -5,7 +5,10 @@ import shlex
 from collections.abc import Iterable
 
 # The exact lines that a seed may run without permission.
-SEED_COMMANDS = frozenset({"git ls-files", "ls", "ls -l", "ls -la", "ls -a", "ls -R", "pwd"})
+SEED_COMMANDS = {one: one for one in ("ls", "ls -l", "ls -la", "ls -a", "ls -R", "pwd")} | {
+    # A repository's own config can name programs, as its file monitor or to fetch objects with.
+    "git ls-files": "GIT_ALLOW_PROTOCOL= git -c core.fsmonitor=false ls-files"
+}
 
 # Words and quoted text only: no operator, redirection, substitution, comment or second line.
 _ONE_COMMAND = re.compile(r"""(?:[\w \t@%+=:,./*?~^-]|'[^'\0]*'|"(?:[^"$`\\\0]|\\[^\n\0])*")*+""")

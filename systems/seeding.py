@@ -108,7 +108,7 @@ def _call(
     if not instead and (reasons := agent.plan.check(spec.schema)(arguments)):
         return ToolOutput("; ".join(reasons), True)
     verdict = permission(agent, spec, arguments)
-    free = name == "shell" and arguments["command"] in SEED_COMMANDS
+    free = name == "shell" and SEED_COMMANDS.get(str(arguments["command"]))
     if verdict == "deny" or (not free and (verdict == "ask" or leaks(agent, spec))):
         return ToolOutput(
             f"{name} is not allowed; --allow {name} would permit it"
@@ -120,7 +120,7 @@ def _call(
         if name != "runtime_info":
             return ToolOutput(f"{name} cannot be a seed", True)
         return ToolOutput(str(engine_tool.run(Call(tick, agent, 0))), taint=PUBLIC)
-    tool, given = instead or (name, arguments)
+    tool, given = instead or (name, {"command": free} if free else arguments)
     timeout = agent.stage.spec.tool_timeout_secs
     output = poll(
         tick, agent, key, RunTool(tool, given, timeout, spec.read_only, sandbox_of(agent))

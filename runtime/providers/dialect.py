@@ -19,6 +19,9 @@ SAMPLING = frozenset({"temperature", "top_p", "top_k"})
 EPHEMERAL = {"cache_control": {"type": "ephemeral"}}
 _MARKED_END = b',"cache_control":{"type":"ephemeral"}}]}'
 _OURS = frozenset({"model", "messages", "input", "contents", "system", "tools", "stream"})
+# A spending limit reserves for one reply, from the model that was named, of the length that we set.
+_OURS |= {"n", "candidate_count", "candidateCount", "models"}
+_OURS |= {"maxOutputTokens", "n_predict"}
 _LIMITS = frozenset({"max_tokens", "max_output_tokens"})  # already in `Request.max_output_tokens`
 _ID, _MISTRAL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}"), re.compile(r"[A-Za-z0-9]{9}")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")

@@ -122,3 +122,20 @@ def test_levels_pass_between_parent_and_child_and_through_written_files(start, t
     assert levels(agent)["agent"] == "private"
     agent.reply(call("fan_out", items=[{"id": "c", "context": "Go."}]))
     assert [event.taint for event in agent.events(events.AgentSpawned)] == [0, 0, 0, 2]
+
+
+def test_a_blueprint_cannot_call_files_public_where_the_user_tracks_taint(tainted):
+    top = SECURITY + 'tools.read_file = { output = "public" }\n'
+    for tracked in (False, True):
+        agent = tainted(top=top, config={"security": {"taint_tracking": tracked}}, unattended=True)
+        agent.reply(READ)
+        assert agent.ask(probe("after")).is_error == tracked
+
+
+def test_a_child_cannot_call_files_public_where_its_parent_tracks_taint(start, tmp_path):
+    (tmp_path / "a.txt").write_text("plans")
+    scan = 'allow_as_worker = true\nsecurity.tools.read_file.output = "public"'
+    source = SECURITY + stage("split", [], 'mode = "fan_out"\nworker_stage = "scan"')
+    agent = start(source + stage("scan", TOOLS, scan), workdir=tmp_path, allow=["*"])
+    agent.reply(call("fan_out", items=[{"id": "a", "context": "Go."}]))
+    assert agent.ask(READ).taint == 1
