@@ -1,1 +1,1 @@
-"""The world and all I/O: providers, tools, the store, the command line and the server."""
+"""Whatever touches the outside: models, tools, stores, the terminal and the network."""

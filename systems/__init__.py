@@ -1,1 +1,1 @@
-"""What happens in a tick: synchronous functions with no I/O, clock or randomness."""
+"""The agents' logic. A system never waits, and knows the outside only through its `Tick`."""

@@ -1,4 +1,4 @@
-"""Handoff: the agent writes its own checkpoint, and starts afresh from it."""
+"""Handoff: an agent that is short of room leaves itself notes, and empties its conversation."""
 
 from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components import events as ev

@@ -1,4 +1,4 @@
-"""Tickwork runs LLM agents as entities in an ECS world."""
+"""A durable runtime for LLM agents, built on an entity-component system."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

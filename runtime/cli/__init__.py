@@ -37,7 +37,7 @@ COMMANDS = {
     },
     "Recordings": {
         "export": ("recordings", "Write a run's recording."),
-        "replay": ("recordings", "Run a recording again, with no model and no tools."),
+        "replay": ("recordings", "Play a recording back, calling no model or tool."),
         "fork": ("recordings", "Branch a run at one of its steps."),
     },
     "Serve": {

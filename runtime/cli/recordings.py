@@ -47,7 +47,7 @@ def export(run: str, output: str) -> None:
 @click.option("--blueprint", "-b", metavar="BLUEPRINT", help="Try this edited blueprint.")
 @json_option
 def replay(path: str, blueprint: str | None, as_json: bool) -> None:
-    """Run a recording again with no model and no tools, and show the first request that differs.
+    """Play a recording back, calling no model or tool, and show where a request first differs.
 
     No code from the recording is run. FILE may be - for standard input.
     """

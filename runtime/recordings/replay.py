@@ -1,4 +1,4 @@
-"""Running a recording again, with no model and no tools."""
+"""Playing a recording back. It answers in place of the model and the tools."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
