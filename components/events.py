@@ -202,6 +202,7 @@ class FanOutStarted(Event):
     blueprint: str
     stage: str | None = None
     skipped: tuple[str, ...] = ()
+    taint: int = 0  # of the items
 
 
 class FanOutMerged(Event):

@@ -133,7 +133,7 @@ def _rejected(tick: Tick, agent: Agent, rules: Acceptance) -> bool:
     if not failures:
         return False
     text = "The work is not accepted yet. Put this right, then finish:\n- " + "\n- ".join(failures)
-    taint = INTERNAL if rules.command else PUBLIC
+    taint = INTERNAL if rules.command or rules.script else PUBLIC
     if not agent.capped and send_back(
         tick, agent, "acceptance", rules.max_attempts - 1, text, taint
     ):

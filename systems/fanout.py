@@ -9,7 +9,7 @@ import msgspec
 from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, FanOut
-from tickwork.components.entries import Entry, measure
+from tickwork.components.entries import INTERNAL, PUBLIC, Entry, measure
 from tickwork.components.jobs import RunTool
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolError, ToolOutput
@@ -51,7 +51,9 @@ def start(tick: Tick, agent: Agent, items: list[ev.Item], named: str | None = No
         )
     if not items:
         warn(tick, agent, f"{place(agent)} had no items to fan out")
-    tick.record(agent, ev.FanOutStarted(tuple(items[:limit]), name, spec.worker_stage, skipped))
+    taint = INTERNAL if spec.items_from and not spec.items_from.input else PUBLIC
+    event = ev.FanOutStarted(tuple(items[:limit]), name, spec.worker_stage, skipped, taint)
+    tick.record(agent, event)
 
 
 def _open(agent: Agent) -> FanOut:
@@ -125,7 +127,8 @@ def merge(tick: Tick, agent: Agent, room: int, region: str = CONVERSATION) -> To
     if failed and fan.failed:
         count = f"{len(failed)} of {len(fan.workers)} workers of {place(agent)}"
         warn(tick, agent, f"{count} failed ({_names(failed)}). The first: {fan.failed.error}")
-    lead = f"Reports of {len(fan.workers)} worker(s), of which {len(failed)} failed."
+    lead = f"Reports of {len(fan.workers)} worker(s), of which {len(failed)} failed"
+    lead += f": {_names(failed)}." if failed else "."  # a long report loses its middle
     if skipped := fan.started.skipped:
         lead += f" Not run, being beyond max_items: {_names(skipped)}."
     reports = [

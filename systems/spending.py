@@ -12,7 +12,7 @@ MARGIN = 1.1  # on an input estimate
 # Added for each token that the provider has not counted yet. At worst, every byte is a token.
 LIKELY_EXCESS, WORST_EXCESS = 0.4, 3
 USUAL_REPLY, SHORTEST_REPLY = 4096, 512
-FLAGS = {"max_cost_usd": " (--max-cost)", "max_tokens": " (--max-tokens)"}
+FLAGS = {"max_cost_usd": "max-cost"}  # the rest are named like their limits
 
 
 def _budgets(agent: Agent) -> list[Budget]:
@@ -25,7 +25,7 @@ def _stop(tick: Tick, agent: Agent, budget: Budget, limit: str) -> None:
     budget.exhausted = True
     reason = (
         f"the {scope} has reached its limit of {limit} = {budget.limits[limit]:.10g}; "
-        f"resume it with a higher one{FLAGS.get(limit, '')}"
+        f"resume it with a higher one (--{FLAGS.get(limit, limit.replace('_', '-'))})"
     )
     pause(tick, agent.run.root, reason)
 

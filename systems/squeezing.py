@@ -3,7 +3,8 @@
 import msgspec
 from msgspec.structs import replace
 
-from tickwork.blueprints.regions import CONVERSATION
+from tickwork.blueprints.regions import CONVERSATION, RegionSpec
+from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.entries import Entry, measure
 from tickwork.components.rendering import without_reasoning
@@ -12,7 +13,21 @@ from tickwork.systems import custom
 from tickwork.systems.compaction import shorten
 from tickwork.systems.flow import place, warn
 from tickwork.systems.gauge import Gauge, even_share
-from tickwork.systems.writing import SMALLEST_PREVIEW, oldest, preview, refuses, remove
+from tickwork.systems.writing import (
+    SMALLEST_PREVIEW,
+    oldest,
+    preview,
+    refuses,
+    remove,
+    total,
+    units,
+)
+
+TOO_MANY = (
+    "[Your last {count} tool calls were answered, but that many do not fit in your context. "
+    "Recall can read the calls as {turn} and their results as h{first} to h{last}. "
+    "Make fewer calls at once.]"
+)
 
 
 def squeeze(tick: Tick, agent: Agent, gauge: Gauge) -> None:
@@ -27,7 +42,7 @@ def squeeze(tick: Tick, agent: Agent, gauge: Gauge) -> None:
         return [
             (name, entry)
             for name, spec in agent.stage.layout.items()
-            if name == CONVERSATION or not refuses(spec)
+            if name == CONVERSATION or not refuses(spec) or _optional_seed(agent, spec)
             for entry in window[name].entries
             if entry.id in window.unseen and entry.id != window.active and entry.note != "task"
         ]
@@ -46,6 +61,37 @@ def squeeze(tick: Tick, agent: Agent, gauge: Gauge) -> None:
         turns = (entry for entry in window.conversation.entries if entry.calls)
         shorten(tick, agent, CONVERSATION, [(one, _outline(one)) for one in turns], "squeeze")
     _cut(tick, agent, unseen(), over())
+    if over() > 0:
+        _withdraw_round(tick, agent, over())
+
+
+def _optional_seed(agent: Agent, spec: RegionSpec) -> bool:
+    """It would have been spilled, had its size been known before the provider refused it."""
+    return bool(spec.seed) and not spec.required and not agent.replies
+
+
+def _withdraw_round(tick: Tick, agent: Agent, needed: int) -> None:
+    """Of a batch so wide that not even a handle for each result fits, leave their range."""
+    for turn, *results in list(units(agent, CONVERSATION)):
+        if not results:
+            continue
+        ids, window = [result.id for result in results], agent.window
+        routed = {
+            name: [entry for entry in window[name].entries if entry.id in ids]
+            for name, spec in agent.stage.layout.items()
+            if name != CONVERSATION and not refuses(spec)
+        }
+        text = TOO_MANY.format(count=len(ids), turn=turn.handle, first=min(ids), last=max(ids))
+        note = Entry(window.next_id, "user", text, measure(text), note="notice")
+        freed = total([turn, *results]) - note.tokens
+        if freed > 0 and freed + sum(map(total, routed.values())) >= needed:
+            warn(
+                tick, agent, f"a batch of tool calls was too wide for the window of {place(agent)}"
+            )
+            for name, entries in routed.items():
+                remove(tick, agent, name, entries, "squeeze")
+            gone = ev.EntriesRemoved(CONVERSATION, (turn.id, *ids), "squeeze", freed, note)
+            tick.record(agent, gone)
 
 
 def _cut(tick: Tick, agent: Agent, entries: list[tuple[str, Entry]], needed: int) -> None:

@@ -61,6 +61,7 @@ def _output_set(agent: Agent, event: ev.OutputSet) -> None:
 @on(ev.FanOutStarted)
 def _fanned_out(agent: Agent, event: ev.FanOutStarted) -> None:
     agent.cursor.fan = FanOut(event)
+    agent.window.taint = max(agent.window.taint, event.taint)
 
 
 @on(ev.FanOutMerged)

@@ -12,7 +12,7 @@ from tickwork.runtime.results import ENDED, Result
 EXIT_CODES = {"complete": 0, "paused": 3, "waiting": 3}  # any other status is 1
 COLOURS = {"complete": "green", "running": "cyan", "paused": "yellow", "waiting": "yellow"}
 QUESTIONS_SHOWN = 10
-LIMIT_FLAGS = {"--max-cost": "USD", "--max-tokens": "N"}
+LIMIT_FLAGS = {"--max-cost": "USD", "--max-tokens": "N", "--max-minutes": "N", "--max-agents": "N"}
 
 
 def finish(

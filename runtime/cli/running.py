@@ -112,10 +112,15 @@ def demo(
 @click.command()
 @click.argument("run")
 @options.limit_options
+@click.option("--max-minutes", metavar="N", type=float, help="Pause after this much running time.")
+@click.option("--max-agents", metavar="N", type=int, help="Pause before starting more agents.")
 @options.json_option
 @options.quiet_option
-def resume(run: str, limits: dict[str, float], as_json: bool, quiet: bool) -> None:
+def resume(
+    run: str, limits: dict[str, float], as_json: bool, quiet: bool, **more: float | None
+) -> None:
     """Go on with RUN, or with RUN/AGENT, under its launch options. New limits replace the old."""
+    limits |= {name: value for name, value in more.items() if value is not None}
     world = user_world(providers={OFFLINE: OfflineProvider()})  # for a demo that began on it
     see_through(world, lambda world: world.resume(run, limits=limits), as_json, quiet, run)
 

@@ -154,3 +154,15 @@ def test_show_writes_a_web_page(user, waiting):
     user("show", "r", "--html", "r.html")
     assert "b.txt.out" in Path("r.html").read_text(encoding="utf-8")
     assert "cannot write" in user("show", "r", "--html", "no/r.html", code=2).stderr
+
+
+@pytest.mark.parametrize("limit", ["max_agents = 2", "max_minutes = 0.0000001"])
+def test_a_limit_that_only_a_blueprint_can_set_is_raised_by_resume(user, limit):
+    user.serve(lambda seen: "done")
+    for name in "abc":
+        Path(f"{name}.txt").touch()
+    flag = "--" + limit.split()[0].replace("_", "-")
+    paused = user("run", user.blueprint(f"[limits]\n{limit}{FAN}"), "-t", "x", "--id=r", code=3)
+    assert f"tickwork resume r {flag} N" in paused.stderr
+    assert "greater than 0" in user("resume", "r", flag, "0", code=2).stderr
+    assert user("resume", "r", flag, "50").stdout == "done\n"

@@ -1,6 +1,7 @@
 """The cascade, step by step, and the estimate that sets it off."""
 
 import math
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +12,7 @@ from support.windows import TASK, append, extends, fetch, layout, probe, text
 from support.worlds import blueprint
 from tickwork import ProviderError, World, events, tool
 from tickwork.components.text import estimate
+from tickwork.testing import call
 
 ROOM = 20_000 - 4096
 REGIONS = """
@@ -163,6 +165,22 @@ def test_a_turn_larger_than_a_corrected_window_is_outlined(start):
     request = agent.reply(ProviderError("too long", "overflow", limit=4000))
     turn = request.messages[-2]
     assert turn.handle in turn.calls[0].arguments and request.tokens < 3000
+
+
+@pytest.mark.parametrize("routes", ["", 'fetch = "r"'])
+def test_a_batch_too_wide_for_the_window_leaves_its_handles(start, routes):
+    agent = start(layout('r = { budget = "50%" }', routes=routes), 8000)
+    request = agent.reply(*(fetch(number, 300) for number in range(150)))
+    assert TASK in request.text and "too wide" in agent.warnings()[0]
+    first = re.search(r"150 tool calls.* results as (h\d+)", request.messages[-1].text)[1]
+    assert "(0)" in agent.ask(call("recall", handle=first)).text
+
+
+def test_an_optional_seed_that_the_provider_finds_too_large_becomes_a_preview(start):
+    region = 'r = { kind = "pinned", budget = "60%", seed = "input" }'
+    agent = start(layout(region), 8000, inputs={"r": text("A", 3000)})
+    request = agent.reply(ProviderError("too long", "overflow", sent=agent.request.tokens * 3))
+    assert TASK in request.text and "<A>" in request.text and "(A)" not in request.text
 
 
 # SmolLM2's counts. Larger vocabularies need fewer tokens for numbers and CJK.

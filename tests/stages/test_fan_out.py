@@ -8,7 +8,7 @@ import pytest
 
 from support.staging import last, offered, results, stages, system, warned
 from support.worlds import play
-from tickwork import BlueprintError, ProviderError, UsageError
+from tickwork import BlueprintError, ProviderError, UsageError, events
 from tickwork.testing import call
 
 PIPELINE = """
@@ -112,6 +112,24 @@ async def test_items_come_from_a_glob_or_a_script_with_no_model_call(tmp_path):
         text = PIPELINE % f"{BY_MODEL}items_from.{source}"
         played = await play(text, team(), workdir=tmp_path, folder=tmp_path)
         assert headings(played.result.output) == ids and len(played.requests) == len(ids) + 1
+
+
+@pytest.mark.parametrize(
+    ("source", "level"), [('glob = "job-*"', 1), ('script = "list.py"', 1), ('input = "task"', 0)]
+)
+async def test_items_found_on_the_machine_are_internal(tmp_path, source, level):
+    (tmp_path / "job-a").touch()
+    (tmp_path / "list.py").write_text("def items(ctx): return ['job-a']")
+    text = PIPELINE % f"{BY_MODEL}items_from.{source}"
+    played = await play(text, team(), '["job-a"]', workdir=tmp_path, folder=tmp_path)
+    spawned = [event for event in played.events if isinstance(event, events.AgentSpawned)]
+    assert [event.taint for event in spawned] == [0, level]
+
+
+async def test_a_report_that_loses_its_middle_still_names_who_failed():
+    jobs = items(*map(str, range(60)), "bad", *map(str, range(60, 120)))
+    played = await play(PIPELINE % BY_INPUT, team(), inputs={"jobs": jobs}, window=2000)
+    assert "### bad" not in played.result.output and "1 failed: bad." in played.result.output
 
 
 async def test_an_input_that_is_no_list_is_refused_before_the_run():

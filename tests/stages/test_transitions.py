@@ -82,6 +82,7 @@ transitions = {}
         ("**Review**.", ["review"]),
         ("I would go to `review_again` now", ["review_again"]),
         ("Not review.\nNext stage: Review Again", ["review_again"]),
+        ("<think>review_again, or review?</think>review", ["review"]),
         ("done", ["done"]),
         ("DONE", []),
     ],
