@@ -65,8 +65,8 @@ class ModelChoice(Table):
     @field_validator("parameters")
     @classmethod
     def _check_parameters(cls, written: dict[str, Any]) -> dict[str, Any]:
-        parameters: dict[str, Any] = respell(written, max_tokens="max_output_tokens")
-        parameters = respell(parameters, max_completion_tokens="max_output_tokens")
+        written = respell(written, max_tokens="max_output_tokens")
+        parameters: dict[str, Any] = respell(written, max_completion_tokens="max_output_tokens")
         limit = parameters.get("max_output_tokens", 1)
         if isinstance(limit, dict) and limit.keys() in ({"percent"}, {"percent", "of"}):
             region = f" of {limit['of']}" if "of" in limit else ""

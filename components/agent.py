@@ -130,6 +130,7 @@ class Agent:
     said: str = ""
     submission: str | None = None
     paused: str | None = None
+    stalled: bool = False  # its provider is why it is paused
     ended: Ending | None = None
     error: str | None = None
 

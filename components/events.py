@@ -129,11 +129,12 @@ class Paused(Event):
     """The agent and its descendants start nothing new."""
 
     reason: str
+    stalled: bool = False  # by its provider, so there is no harm in trying again
 
 
 class Resumed(Event):
     limits: dict[str, float] = {}
-    only: str = ""  # if given, a pause for any other reason stands
+    only: str = ""  # if given, a pause for any other reason stands, unless it is a stall
 
 
 class Warned(Event):

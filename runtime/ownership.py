@@ -133,7 +133,7 @@ class Runs:
             raise Conflict(f"run {id} is being run by another process. Pause it there, or wait.")
         run = await self.state(id)
         seq, command = run.seq, _checked(run, command)
-        await self._post(id, command, wake)
+        await self._post(id, command, extras, wake)
         for event in await engine.history(id, seq) if command.action == "answer" else ():
             match event:
                 case ev.QuestionAnswered(id=command.question) if event.value != command.text:
@@ -145,14 +145,14 @@ class Runs:
     async def _halted(self, id: str) -> bool:
         return (await self.info(id)).status == "paused"
 
-    async def _post(self, id: str, command: Command, wake: bool) -> None:
+    async def _post(self, id: str, command: Command, extras: Extras | None, wake: bool) -> None:
         db, deadline = self._engine.db, time.monotonic() + PATIENCE
         number = await db(lambda store: store.post(id, encode(command)))
         while time.monotonic() < deadline:
             await asyncio.sleep(POLL / 5)
             if all(row[0] != number for row in await db(lambda store: store.inbox(id))):
                 return
-            await self._read_inbox(id, wake=wake)  # in case its owner has left without reading it
+            await self._read_inbox(id, extras, wake=wake)  # its owner may have left it unread
 
     def _apply(self, live: Live, *commands: Command) -> None:
         self._engine.scene.commands.extend((live.state, command) for command in commands)
@@ -207,7 +207,7 @@ class Runs:
                 )
                 self._engine.journal.touch(live)
 
-    async def _read_inbox(self, id: str, *, wake: bool) -> None:
+    async def _read_inbox(self, id: str, extras: Extras | None = None, *, wake: bool) -> None:
         engine = self._engine
         async with self.lock(id):
             rows = await engine.db(lambda store: store.inbox(id))
@@ -215,7 +215,7 @@ class Runs:
                 self.queue(live, rows)
             elif rows and await self._claim(id):
                 try:
-                    await self._load(id, None, None, wake)
+                    await self._load(id, None, extras, wake)
                 except TickworkError as error:  # record the commands, and leave it to be resumed
                     log().warning("run cannot go on here", run=id, reason=str(error))
                     if await self._claim(id):
@@ -260,11 +260,9 @@ class Runs:
             takewhile(lambda id: engine.waiting_since[id] < cutoff, engine.waiting_since)
         ):
             live = engine.live[id]
-            del engine.waiting_since[id]
-            # A host's own systems may be watching its components.
-            if live.durable == live.state.seq and not (
-                live.extras.components or live.waiters or live.obeyed
-            ):
+            if live.extras.components:  # a host's own systems may be watching them
+                del engine.waiting_since[id]
+            elif live.durable == live.state.seq and not (live.waiters or live.obeyed):
                 engine.journal.forget(live)
                 engine.parked.add(id)
                 engine.unload(live)

@@ -18,7 +18,6 @@ from tickwork.runtime.live import Extras
 from tickwork.runtime.ownership import Runs
 from tickwork.runtime.results import INTERRUPTED, Result, RunInfo
 from tickwork.runtime.sources import Sources
-from tickwork.systems.control import READY
 
 
 class Run:
@@ -116,9 +115,11 @@ class Run:
 
     async def ask(self, text: str) -> str:
         """Send a chat message and return the reply, waiting through any approvals on the way."""
+        paused = await self.status() == "paused"
         await self.send(text)
-        if self.id not in self._engine.live and (await self.info()).reason in (INTERRUPTED, READY):
-            await self.recover()
+        if paused:
+            with suppress(Conflict):  # another process was quicker
+                await self.recover()
         while (result := await self.result()).status == "waiting" and result.questions:
             run = await self._runs.state(self.id)
             if run.status == "waiting" and run.questions:
@@ -139,7 +140,7 @@ class Run:
         await self._runs.command(self.id, command, self._extras)
 
     async def recover(self) -> None:
-        """Go on here after its process stopped. What a person or a limit paused stays paused."""
+        """Go on after its process or provider failed. A person's or a limit's pause stands."""
         await self._command("resume", INTERRUPTED)
 
     async def cancel(self) -> None:

@@ -16,6 +16,7 @@ from tickwork.systems.hooks import run_hook
 from tickwork.systems.permissions import leaks, permission, sandbox_of
 from tickwork.systems.results import close_round, finish_call, refusal, room_for_results
 from tickwork.systems.tools import ENGINE_TOOLS, Call
+from tickwork.systems.transitions import chat_goes_on
 
 MAX_FAULTS = 3
 UNKNOWN = "Outcome unknown: the process stopped while this call ran. Check before repeating it."
@@ -30,7 +31,9 @@ def act_on_reply(tick: Tick, agent: Agent) -> None:
         if text is not None and (text := text if text.strip() else "") != cursor.reply.text:
             tick.record(agent, ev.ReplyEdited(text))
     if cursor.stop == "refusal":
-        raise StageError(f"the model refused to answer: {cursor.reply.text[:300]}".rstrip(": "))
+        if cursor.reply.calls or not chat_goes_on(agent):
+            raise StageError(f"the model refused to answer: {cursor.reply.text[:300]}".rstrip(": "))
+        warn(tick, agent, "the model refused to answer a message")
     if cursor.reply.calls:
         if cursor.faults > MAX_FAULTS and any(call.broken for call in cursor.reply.calls):
             raise StageError(

@@ -14,6 +14,7 @@ from tickwork.systems.flow import StageError, pause, place, warn
 from tickwork.systems.gauge import Gauge, reply_room
 from tickwork.systems.lifecycle import attempt
 from tickwork.systems.results import finish_call
+from tickwork.systems.transitions import chat_goes_on
 
 MAX_REFUSALS = 8
 
@@ -88,8 +89,8 @@ def _recover(tick: Tick, agent: Agent, error: ProviderError) -> None:
     if failed.failover:
         successor = gauge.config.models[cursor.failover].id
         warn(tick, agent, f"{successor} took over from {gauge.model.id}: {message}")
-    elif error.kind in ("outage", "quota"):
-        pause(tick, agent, f"{place(agent)} cannot reach its model: {message}")
+    elif error.kind in ("outage", "quota") or chat_goes_on(agent):
+        pause(tick, agent, f"{place(agent)} cannot reach its model: {message}", stalled=True)
     else:
         raise StageError(message)
 

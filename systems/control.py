@@ -42,7 +42,7 @@ def _obey(tick: Tick, agent: Agent, command: Command) -> None:
         case "answer" if command.question in agent.run.questions:
             _answer(tick, agent.run, command.question, command.text)
         case "pause":
-            if agent.paused == INTERRUPTED:  # or else a restart would lift this pause too
+            if agent.stalled or agent.paused == INTERRUPTED:  # or else `recover` would lift it
                 tick.record(agent, ev.Paused(command.text))
             pause(tick, agent, command.text)
         case "resume":

@@ -96,10 +96,10 @@ def move(tick: Tick, agent: Agent, step: ev.Step, **more: Any) -> None:
     tick.mark(agent)
 
 
-def pause(tick: Tick, agent: Agent, reason: str) -> None:
+def pause(tick: Tick, agent: Agent, reason: str, *, stalled: bool = False) -> None:
     """Start nothing new in this tree. What is in flight still lands."""
     if agent.paused is None:
-        tick.record(agent, ev.Paused(reason))
+        tick.record(agent, ev.Paused(reason, stalled))
     for member in agent.tree():
         drop_jobs(tick, member, in_flight=False)
 

@@ -84,7 +84,11 @@ def _repeating(tick: Tick, agent: Agent) -> bool:
                 fact += f": {last.text[:300]}"
             if escape(tick, agent, "stuck", f"it {fact}"):
                 return True
-            raise Halt("stuck", f"{place(agent)} {fact}")
+            if not agent.chats:
+                raise Halt("stuck", f"{place(agent)} {fact}")
+            warn(tick, agent, f"{place(agent)} was cut short: it {fact}")
+            move(tick, agent, "listening")
+            return True
         notify(tick, agent, f"You have {fact}. Do something different, or finish.")
     elif (
         cursor.read_streak

@@ -26,6 +26,11 @@ def open_edges(agent: Agent, *conditions: str) -> dict[str, Edge]:
     return found
 
 
+def chat_goes_on(agent: Agent) -> bool:
+    """Whether a fault of one turn would otherwise end a person's chat for good."""
+    return agent.chats and not open_edges(agent, "error")
+
+
 def escape(tick: Tick, agent: Agent, condition: str, reason: str) -> bool:
     """Take an escape edge, if the stage has one for this condition."""
     for target in open_edges(agent, condition):

@@ -43,14 +43,14 @@ def _status_changed(agent: Agent, event: ev.StatusChanged) -> None:
 
 @on(ev.Paused)
 def _paused(agent: Agent, event: ev.Paused) -> None:
-    agent.paused = event.reason
+    agent.paused, agent.stalled = event.reason, event.stalled
 
 
 @on(ev.Resumed)
 def _resumed(agent: Agent, event: ev.Resumed) -> None:
     for member in agent.tree():
-        if event.only in ("", member.paused):
-            member.paused = None
+        if member.stalled or event.only in ("", member.paused):
+            member.paused, member.stalled = None, False
         member.cursor.failover = 0
         if member.origin.part and not member.ended:
             member.run.parts[member.origin.part].stir()

@@ -12,7 +12,7 @@ It has no logins. Put your own in front, so that only clerks reach /approvals.
 import os
 import sqlite3
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -42,7 +42,7 @@ INSERT OR IGNORE INTO orders VALUES (1, 'c1', 'kettle', 0), (2, 'c2', 'teapot', 
 async def list_orders(context: ToolContext) -> list[tuple[int, str, int]]:
     """The customer's orders: number, item, and whether it was refunded."""
     query = "SELECT id, item, refunds FROM orders WHERE customer = ?"
-    return context.deps.execute(query, [context.metadata["customer"]]).fetchall()
+    return list(context.deps.execute(query, [context.metadata["customer"]]))
 
 
 @tool(permission="ask")
@@ -59,13 +59,20 @@ world = World(os.environ.get("DESK_CONFIG"), [list_orders, refund], store="desk-
 shop = sqlite3.connect("desk-shop.db", isolation_level=None)
 
 
+async def take_up(chat: Run) -> None:
+    """Go on with a chat that a crash or the provider stopped, unless another worker does."""
+    with suppress(Conflict):
+        if await chat.status() == "paused":
+            await chat.recover()
+
+
 @asynccontextmanager
 async def lifespan(_: FastAPI) -> AsyncIterator[None]:
     with closing(shop):
         shop.executescript(SHOP)
         async with world:
             for stopped in await world.runs("paused"):
-                await world.resume(stopped.id, deps=shop)
+                await take_up(await world.get(stopped.id, deps=shop))
             yield
 
 
@@ -84,6 +91,8 @@ async def chat_of(customer: str) -> Run:
 
 async def reply_of(chat: Run) -> dict[str, Any]:
     result = await chat.result()
+    if result.status == "paused":
+        return {"reply": None, "note": "We have your message, but cannot answer it just now."}
     if result.questions:
         return {"reply": None, "note": "A clerk is looking at this."}
     return {"reply": result.output, "note": result.error}
@@ -97,6 +106,7 @@ async def say(customer: str, text: Annotated[str, Body(embed=True)]) -> dict[str
     except Conflict:  # it exists
         chat = await chat_of(customer)
         await chat.send(text)
+        await take_up(chat)
     return await reply_of(chat)
 
 
