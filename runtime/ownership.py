@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -228,12 +229,12 @@ class Runs:
         engine = self._engine
         while True:
             await asyncio.sleep(POLL)
-            try:
-                if engine.db.store.shared and (engine.live or engine.parked):
-                    for id in {row[1] for row in await engine.db(lambda store: store.inbox())}:
-                        await self._read_inbox(id, wake=True)
-            except TickworkError as error:
-                log().warning("cannot read commands", reason=str(error))
+            if engine.db.store.shared and (engine.live or engine.parked):
+                with _reading_commands():
+                    rows = await engine.db(lambda store: store.inbox())
+                    for id in dict.fromkeys(row[1] for row in rows):
+                        with _reading_commands():
+                            await self._read_inbox(id, wake=True)
             self._park()
             for id, since in list(engine.stranded.items()):
                 if time.monotonic() - since > LET_GO_AFTER:
@@ -266,6 +267,14 @@ class Runs:
                 engine.journal.forget(live)
                 engine.parked.add(id)
                 engine.unload(live)
+
+
+@contextmanager
+def _reading_commands() -> Iterator[None]:
+    try:
+        yield
+    except TickworkError as error:
+        log().warning("cannot read commands", reason=str(error))
 
 
 def _checked(run: RunState, command: Command) -> Command:

@@ -1,16 +1,19 @@
 """Callers that give up, worlds that close and owners that change, each at the worst moment."""
 
 import asyncio
+import sqlite3
 import threading
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, closing, contextmanager
 from types import SimpleNamespace
 
 import pytest
 
-from support.desk import CHAT, WORK, Desk
+from support.desk import CHAT, WORK, Desk, until
 from tickwork import StoreError
 from tickwork.components.events import Warned
-from tickwork.runtime import streams
+from tickwork.components.jobs import Command
+from tickwork.runtime import ownership, streams
+from tickwork.runtime.store.base import encode
 from tickwork.runtime.store.sqlite import SqliteStore
 
 
@@ -128,3 +131,21 @@ async def test_a_reader_that_falls_behind_while_catching_up_hears_nothing_twice(
         await asyncio.sleep(0)
         hub.publish("r", journal[:1])
         assert [await first, await anext(events), await anext(events)] == journal
+
+
+async def test_a_damaged_run_does_not_keep_commands_from_the_others(desk, path, monkeypatch):
+    async def parked():
+        return len(world._open()[0].parked) == 2
+
+    async def cancelled():
+        return await sound.status() == "cancelled"
+
+    monkeypatch.setattr(ownership, "PARK_AFTER", 0)
+    async with desk.world(path) as world:
+        _, sound = [await world.spawn(CHAT, id=id) for id in ("damaged", "sound")]
+        await until(parked)
+        with closing(sqlite3.connect(path)) as db, db:
+            db.execute("DELETE FROM journal WHERE run = 'damaged'")
+            rows = [(id, encode(Command("cancel", "main"))) for id in ("damaged", "sound")]
+            db.executemany("INSERT INTO inbox (run, command) VALUES (?, ?)", rows)
+        await until(cancelled)
