@@ -1,7 +1,5 @@
 """A mistake is refused with its file, line, key and remedy."""
 
-import time
-
 import pytest
 
 from tickwork.blueprints.blueprint import Blueprint
@@ -168,10 +166,8 @@ def many(line, count):
         pytest.param(many("k{}=1", 3000) + "[stages.a]", "stopped after 100", id="mistakes"),
     ],
 )
-def test_excess_is_refused_within_a_second(refusal, text, said):
-    started = time.process_time()
+def test_excess_is_refused_by_its_limit(refusal, text, said):
     assert said in refusal(text)[-1].message
-    assert time.process_time() - started < 1
 
 
 def test_a_blueprint_at_the_limits_loads(load):

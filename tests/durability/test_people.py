@@ -116,11 +116,14 @@ async def test_a_parked_run_leaves_memory_and_comes_back_with_its_deps(desk, pat
 
 
 async def test_a_chat_extends_one_prompt_through_parking_and_restarts(desk, path, monkeypatch):
+    async def parked():
+        return "r" in world._open()[0].parked
+
     monkeypatch.setattr(ownership, "PARK_AFTER", 0)
     async with desk.world(path) as world:
         run = await world.spawn(CHAT, id="r")
         assert await run.ask("hello") == "heard hello"
-        await asyncio.sleep(0.05)
+        await until(parked)
         assert await run.ask("look a") == "did a"
     async with desk.world(path) as world:
         assert await (await world.get("r")).ask("again") == "heard again"

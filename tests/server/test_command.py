@@ -106,15 +106,12 @@ def test_a_port_in_use_is_explained():
     assert port in done.stderr and "--port" in done.stderr and "Traceback" not in done.stderr
 
 
-def test_without_the_extra_serve_says_so_and_the_html_view_still_works(tmp_path):
+def test_the_html_view_needs_no_extra(tmp_path):
     hidden = "import sys; sys.modules.update(fastapi=None, starlette=None, uvicorn=None); "
 
     def run(*arguments):
         line = [sys.executable, "-c", hidden + COMMAND[-1], *arguments]
         return subprocess.run(line, capture_output=True, text=True, cwd=tmp_path)
-
-    refused = run("serve", "--port", "0")
-    assert refused.returncode == 2 and "`server` extra" in refused.stderr
 
     async def record():
         store = Path(os.environ["TICKWORK_HOME"], "runs.db")

@@ -20,9 +20,11 @@ async def test_200_streams_at_once_each_get_every_event_in_order(tmp_path):
     gate = asyncio.Event()
     async with hosted(tmp_path, gated(gate), BLUEPRINTS) as server, AsyncExitStack() as stack:
         id = await server.start("clock")
+        # One client would look through all its connections for each request.
+        clients = [await stack.enter_async_context(client(server.url)) for _ in range(20)]
         streams = [
-            await stack.enter_async_context(server.http.stream("GET", f"/api/runs/{id}/events"))
-            for _ in range(200)
+            await stack.enter_async_context(http.stream("GET", f"/api/runs/{id}/events"))
+            for http in clients * 10
         ]
         assert (await server.http.get(f"/api/runs/{id}")).json()["status"] == "running"
 

@@ -140,6 +140,7 @@ async def test_connections_opened_in_some_tasks_close_from_another(connections, 
     ],
 )
 async def test_a_server_that_cannot_start_says_why(connections, server, said, monkeypatch):
-    monkeypatch.setattr("tickwork.runtime.tools.mcp_link.OPEN_SECONDS", 0.5)
+    if said == "no answer":
+        monkeypatch.setattr("tickwork.runtime.tools.mcp_link.OPEN_SECONDS", 0.5)
     with pytest.raises(ConfigError, match=said):
         await connections.tools("t", server, None)
