@@ -33,7 +33,9 @@ def climb(tick: Tick, agent: Agent, gauge: Gauge) -> None:
     state, usage, gap = agent.window.handoff or Handoff(), gauge.usage(), gauge.rung_gap()
     if agent.replies <= state.reached or agent.cursor.choosing:
         return
-    if state.rung == "urgent" and state.saved > state.reached and usage < gauge.room - gap:
+    # Long notes may cross the last rung, and an agent that did as it was told is not stopped.
+    due = state.rung == "urgent" or (state.rung == "warned" and usage >= gauge.room - gap)
+    if due and state.saved == agent.replies:
         tick.record(agent, ev.RungReached("saved"))
     elif state.rung in ALLOWED or usage >= gauge.room - gap:
         tick.record(agent, ev.RungReached("stopped"))

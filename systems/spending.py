@@ -69,8 +69,10 @@ def fund(tick: Tick, job: Job, work: Infer) -> bool:
         for name, output in left.items():
             if output < affordable:
                 affordable, tightest, limit = output, budget, name
-    # One call's room for a very long reply must not keep all its siblings waiting.
-    wanted = min(request.max_output_tokens, max(USUAL_REPLY, affordable / 8))
+    wanted: float = request.max_output_tokens
+    if (agent.parent or agent.children or agent.run.batch) and agent.cursor.stop != "length":
+        # Room for a very long reply must not keep the others waiting, until it proves needed.
+        wanted = min(wanted, max(USUAL_REPLY, affordable / 8))
     if affordable < wanted and tightest.in_flight:
         tick.pools.unfunded.setdefault(tightest, deque()).append(job)
         return False

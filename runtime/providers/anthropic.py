@@ -1,6 +1,7 @@
 """Anthropic Messages."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec import Raw
 
@@ -22,6 +23,7 @@ from tickwork.runtime.providers.reader import Part, Reader, weave
 from tickwork.runtime.providers.schemas import portable
 
 VERSION = "2026-10-21"
+MIN_THINKING = 1024
 _CUT = ("max_tokens", "model_context_window_exceeded", "pause_turn")
 
 
@@ -131,6 +133,15 @@ class Messages(Dialect):
                 for block in system
             ]
         return body
+
+    def apply(self, body: Json, name: str, value: Any) -> None:
+        """A spending limit may lower `max_tokens`, and a thinking budget must stay below it."""
+        budget = value.get("budget_tokens") if isinstance(value, dict) else None
+        if name == "thinking" and isinstance(budget, int) and budget >= body["max_tokens"]:
+            value = {**value, "budget_tokens": body["max_tokens"] * 3 // 4}
+            if value["budget_tokens"] < MIN_THINKING:
+                return
+        body[name] = value
 
     def tool(self, spec: ToolSpec) -> Json:
         schema = portable(spec.schema)

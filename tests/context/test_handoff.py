@@ -94,6 +94,14 @@ def test_the_last_rung_stops_at_once(handing):
     assert agent.result.status == "paused" and rungs(agent) == ["warned", "stopped"]
 
 
+@pytest.mark.parametrize("rung", ["warned", "urgent"])
+def test_notes_that_cross_the_last_rung_still_get_their_reset(handing, rung):
+    agent = climb(handing(window=10_000), rung)
+    request = agent.reply(call("write_handoff", notes=text("NOTES", 2200)))
+    assert request.allowed == ("new_context",)
+    assert agent.reply(RESET).text.count("(NOTES)") == 1 and "stopped" not in rungs(agent)
+
+
 def test_one_large_batch_skips_no_rung(handing):
     agent = handing()
     while "urgent" not in rungs(agent):

@@ -94,6 +94,14 @@ async def test_a_parameter_that_the_model_rejects_is_left_out_with_a_warning(lab
     assert "temperature" in reply.warnings[0]
 
 
+@pytest.mark.parametrize(("limit", "budget"), [(9000, 8000), (4000, 3000), (600, None)])
+async def test_a_thinking_budget_stays_below_a_lowered_output_limit(lab, limit, budget):
+    agent = lab.agent("anthropic", "ok", model="lab/claude-haiku-4-5")
+    thinking = {"type": "enabled", "budget_tokens": 8000}
+    await agent.step(max_output_tokens=limit, parameters={"thinking": thinking})
+    assert agent.server.seen[0].body.get("thinking", {}).get("budget_tokens") == budget
+
+
 async def test_optional_fields_that_a_server_rejects_are_dropped_for_good(lab):
     def policy(seen):
         if "max_tokens" in seen.body:

@@ -72,6 +72,24 @@ async def test_thirty_workers_never_pass_a_cost_limit(dollars, density):
     assert (result.status, result.usage.calls) == ("complete", 30 * 4 + 1)
 
 
+@pytest.mark.parametrize(("source", "cuts"), [(SOLO, 0), (CREW, 1)], ids=["alone", "a worker"])
+async def test_a_limit_that_can_pay_for_a_long_reply_does_not_forbid_it(source, cuts):
+    def answer(request):
+        if not request.tools or request.max_output_tokens >= 10_000:
+            return "all of it"
+        return Reply("cut ", stop="length")
+
+    long = "[stages.work]\nnudge.enabled = false\nmodel.parameters.max_tokens = 16000"
+    async with world_for(ScriptedModel(answer), tools=[look]) as world:
+        plan = blueprint(source.replace("[stages.work]", long))
+        inputs = {"items": '["a"]'} if cuts else {}
+        result = await (
+            await world.spawn(plan, "Go.", inputs, limits={"max_tokens": 30_000})
+        ).result()
+    assert (result.output, result.warnings) == ("all of it", [])
+    assert result.usage.calls == 1 + 2 * cuts  # a crew has its merge too
+
+
 async def test_a_generous_limit_leaves_the_workers_parallel():
     model = Greedy()
     async with world_for(model, tools=[look]) as world:
