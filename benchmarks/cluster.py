@@ -78,6 +78,7 @@ async def overhead(fleet, postgres, temporal, runs):
     path, rows = fleet.blueprint(STAGES), ["Go."] * runs
     async with World(fleet.config, store=postgres.database()) as world:
         await one_at_a_time("one process on PostgreSQL", world, path)
+    postgres.database()
     workers = fleet.workers(2, SLOTS)
     servers = {"PostgreSQL": [postgres.process], "Temporal": [temporal.process]}
     async with fleet.client() as world:
@@ -86,10 +87,7 @@ async def overhead(fleet, postgres, temporal, runs):
             async for _ in world.map(path, rows, 32):
                 pass
             await drained(world, runs)
-    [(size,)] = postgres.ask(
-        "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables",
-        fleet.config["cluster"]["store"],
-    )
+    [(size,)] = postgres.ask("SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables")
     print(f"the store holds {size / (runs + 21) / 1000:.1f} kB a run, indexes included")
     for worker in workers:
         worker.terminate()

@@ -8,6 +8,7 @@ import pytest
 from support.services import outcome, soon, until
 from support.worlds import StrictModel, blueprint, play
 from tickwork import tool
+from tickwork.components import events as ev
 from tickwork.components.inference import Reply, Usage
 from tickwork.runtime.errors import UsageError
 from tickwork.testing import call
@@ -146,7 +147,7 @@ async def test_pausing_and_cancelling_the_parent_reach_its_parts(worlds):
 
     async def told():
         runs = [await world.get(info.id) for info in await world.runs()]
-        return all([(await one.state()).root.paused for one in runs])
+        return all([ev.Paused in map(type, await one.history()) for one in runs])
 
     model = StrictModel(lambda _: call("wait"))
     world = await worlds.start(model, [wait])

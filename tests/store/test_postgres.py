@@ -126,28 +126,28 @@ def test_a_world_that_froze_in_a_transaction_blocks_nobody_for_long(connect):
     assert texts(other, "a") == ["one"]
 
 
-def test_a_newer_format_and_a_foreign_schema_are_refused(postgres, location, connect):
+def test_a_newer_format_and_a_foreign_schema_are_refused(postgres, connect):
     connect()
-    postgres.ask("UPDATE tickwork.format SET version = 99", location)
+    postgres.ask("UPDATE tickwork.format SET version = 99")
     with pytest.raises(StoreError, match=r"format 99.*Upgrade Tickwork"):
         connect()
-    postgres.ask("DROP TABLE tickwork.format", location)
+    postgres.ask("DROP TABLE tickwork.format")
     with pytest.raises(StoreError, match="some other program's"):
         connect()
 
 
 def test_an_applications_own_tables_are_left_alone(postgres, location, connect):
-    postgres.ask("CREATE TABLE runs (mine text)", location)
+    postgres.ask("CREATE TABLE runs (mine text)")
     store = connect(" " + location.replace("postgresql", "Postgres"))
     assert store.commit([write("a", 0, "one")], {}) == []
-    assert postgres.ask("SELECT * FROM public.runs", location) == []
+    assert postgres.ask("SELECT * FROM public.runs") == []
 
 
-def test_damage_is_reported(postgres, location, connect):
+def test_damage_is_reported(postgres, connect):
     store = connect()
     for seq in range(3):
         store.commit([write("a", seq, "x")], {})
-    postgres.ask("DELETE FROM tickwork.journal WHERE seq = 2", location)
+    postgres.ask("DELETE FROM tickwork.journal WHERE seq = 2")
     with pytest.raises(StoreError, match="damaged after event 1 of 3"):
         store.read("a")
 

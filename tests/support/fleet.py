@@ -36,7 +36,7 @@ Effect = namedtuple("Effect", "run name pid")
 
 
 def settings(postgres, temporal, **keys):
-    """A `[cluster]` table with a database and a task queue of its own."""
+    """A `[cluster]` table with an empty database and a task queue of its own."""
     queue = secrets.token_hex(4)
     return {"store": postgres.database(), "address": temporal.address, "task_queue": queue, **keys}
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import itertools
 import os
 import shutil
 import signal
@@ -44,7 +43,7 @@ def _postgres_folder():
 class Postgres:
     def __init__(self, fsync=False):
         self._bin, self.port, self._fsync = _postgres_folder(), free_port(), fsync
-        self._names = itertools.count(1)
+        self.url = f"postgresql://tickwork:{PASSWORD}@127.0.0.1:{self.port}/postgres"
 
     def __enter__(self):
         self._folder = Path(tempfile.mkdtemp(prefix="tickwork-postgres-"))
@@ -87,18 +86,15 @@ class Postgres:
         self.process.send_signal(signal.SIGQUIT)
         self.process.wait()
 
-    def url(self, database):
-        return f"postgresql://tickwork:{PASSWORD}@127.0.0.1:{self.port}/{database}"
-
-    def ask(self, query, url=None):
-        with psycopg.connect(url or self.url("postgres"), autocommit=True) as db:
+    def ask(self, query):
+        with psycopg.connect(self.url, autocommit=True) as db:
             cursor = db.execute(query)
             return cursor.fetchall() if cursor.description else None
 
     def database(self):
-        """The URL of a new, empty database."""
-        self.ask(f"CREATE DATABASE {(name := f'test{next(self._names)}')}")
-        return self.url(name)
+        """The URL of its one database, emptied. A new one for each test is slow to delete."""
+        self.ask("DROP SCHEMA IF EXISTS tickwork, public CASCADE; CREATE SCHEMA public")
+        return self.url
 
 
 class Temporal:
