@@ -121,7 +121,10 @@ def unknown_tools(blueprint: Blueprint, known: Collection[str]) -> Iterator[Find
     prefixes = tuple(f"{server}__" for server in whole)
     for key, name in tools_named(blueprint):
         if name not in known and not name.startswith(prefixes):
-            yield key, unknown("tool", name, [*exact, *(f"{prefix}*" for prefix in prefixes)])
+            yield (
+                key,
+                unknown("tool", name, [*sorted(exact), *(f"{prefix}*" for prefix in prefixes)]),
+            )
     for stage_name, stage in blueprint.stages.items():
         for key, name in names_in(stage, ("stages", stage_name), "available_connectors"):
             if name not in whole and name not in listed:
