@@ -55,10 +55,7 @@ class Batch:
             raise UsageError(
                 "map takes a Path or an iterable of rows, and a concurrency of at least 1"
             )
-        if self.id is not None and not launching.RUN_ID.fullmatch(self.id):
-            raise UsageError(
-                f"{self.id!r} cannot be a batch's id. Use letters, digits and . : @ _ -"
-            )
+        launching.check_id(self.id, "batch")
         if self.retry_failed and self.id is None:
             raise UsageError(
                 "retry_failed needs the batch's id, by which its failed rows are found"
@@ -108,8 +105,10 @@ class Batch:
                 raise UsageError(
                     str(row) if isinstance(row, Exception) else "it is neither text nor a mapping"
                 )
-            if self.id and (row_id in ids or ids.add(row_id)):  # type: ignore[func-returns-value]
+            if row_id in ids:
                 raise UsageError(f"an earlier row has the id {row_id!r} too")
+            if self.id:  # only then does a row's id name its run
+                ids.add(row_id)
             result = await self._run(fields, self.id and f"{self.id}:{quote(row_id, safe='')}")
         except UsageError as error:
             result = Result(run_id="", status="failed", error=f"row {line}: {error}")

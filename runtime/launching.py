@@ -51,6 +51,13 @@ class Options(TypedDict, total=False):
     components: Sequence[object]
 
 
+def check_id(id: str | None, of: str = "run") -> None:
+    if id is not None and not RUN_ID.fullmatch(id):
+        raise UsageError(
+            f"{id!r} cannot be a {of}'s id. Use up to 255 letters, digits and . : @ _ -"
+        )
+
+
 def read_limits(limits: LimitsLike) -> dict[str, float]:
     if not limits:
         return {}
@@ -196,10 +203,7 @@ async def start(
     options: Options,
     extras: Extras,
 ) -> str:
-    if id is not None and not RUN_ID.fullmatch(id):
-        raise UsageError(
-            f"{id!r} cannot be a run's id. Use up to 255 letters, digits and . : @ _ -"
-        )
+    check_id(id)
     if not isinstance(task, str):
         raise UsageError(f"the task must be text, not {type(task).__name__}")
     if extras.batch and options.get("record"):

@@ -1,17 +1,17 @@
 """How a run stands, in the forms that callers get."""
 
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from msgspec import Struct
 
 from tickwork.components.agent import RunState
-from tickwork.components.events import Question, Status
+from tickwork.components.events import Ending, Question, Status
 from tickwork.components.inference import Usage
 from tickwork.runtime.placement import CLUSTER
 from tickwork.systems.control import INTERRUPTED as INTERRUPTED
 
-ENDED = ("complete", "failed", "stuck", "cancelled")
+ENDED: tuple[Ending, ...] = get_args(Ending)
 LISTED = 200  # characters of a task that a RunInfo holds
 QUEUED = "waiting for a worker"
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack, get_args
 
 from pydantic import BaseModel
 
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 BlueprintLike = Blueprint | str | PathLike[str]
 ConfigLike = str | PathLike[str] | Mapping[str, Any] | Config | None
-STATUSES = ("running", "waiting", "paused", *ENDED)
+STATUSES = get_args(Status)
 
 
 class World:

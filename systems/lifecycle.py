@@ -14,7 +14,7 @@ from tickwork.systems.results import close_round
 
 Ts = TypeVarTuple("Ts")
 
-INTERRUPTED = "Interrupted: the stage was stopped"
+ABANDONED_CALL = "Interrupted: the stage was stopped"
 
 
 def each(marker: type[Marker], act: Callable[[Tick, Agent], None]) -> System:
@@ -52,7 +52,7 @@ def _abandon_round(tick: Tick, agent: Agent) -> None:
             how = (
                 "while this ran, and its outcome is unknown" if index in cursor.started else "first"
             )
-            text = f"{INTERRUPTED} {how}."
+            text = f"{ABANDONED_CALL} {how}."
             entry = Entry(
                 agent.window.next_id,
                 "result",

@@ -17,7 +17,6 @@ from tickwork.runtime.world import STATUSES, World
 
 OPEN_SHOWN, ENDED_SHOWN = 100, 20
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_ENDED: Any = ENDED
 
 status_option = click.option(
     "--status",
@@ -58,7 +57,7 @@ def ps(statuses: tuple[Status, ...], everything: bool, limit: int | None, as_jso
             if statuses or everything or limit or as_json:
                 return await world.runs(statuses, limit=limit), False
             live = await _whole_runs(world, ("running", "waiting", "paused"), OPEN_SHOWN + 1)
-            ended = await _whole_runs(world, _ENDED, ENDED_SHOWN + 1)
+            ended = await _whole_runs(world, ENDED, ENDED_SHOWN + 1)
         shown = sorted(live[:OPEN_SHOWN] + ended[:ENDED_SHOWN], key=lambda one: -one.number)
         return shown, len(shown) < len(live + ended)
 
@@ -122,7 +121,7 @@ def prune(
             cutoff = time.time() - age
             chosen = {
                 info.id: info.status
-                for info in infos or await world.runs(statuses or _ENDED)
+                for info in infos or await world.runs(statuses or ENDED)
                 if info.updated <= cutoff and (not statuses or info.status in statuses)
             }
             free = [id for id, status in chosen.items() if status != "running"]

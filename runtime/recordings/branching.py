@@ -12,7 +12,7 @@ from tickwork.components import events as ev
 from tickwork.components.fold import restore
 from tickwork.runtime.errors import Conflict, UsageError
 from tickwork.runtime.inspection import step_positions
-from tickwork.runtime.launching import RUN_ID
+from tickwork.runtime.launching import check_id
 from tickwork.runtime.results import info_of
 from tickwork.runtime.store.base import Store, Write, digests, encode
 
@@ -27,8 +27,7 @@ def fork(
     workdir: str | PathLike[str] | None,
 ) -> str:
     """Store a paused run whose next act is the model call of this step."""
-    if id is not None and not RUN_ID.fullmatch(id):
-        raise UsageError(f"{id!r} cannot be a run's id. Use letters, digits and . : @ _ -")
+    check_id(id)
     events, step = _until(store.read(source), agent, step)
     if any(isinstance(one, ev.AgentSpawned) and (one.part or one.stand_in) for one in events):
         raise UsageError(f"run {source} is spread over several runs by then, and cannot be forked")

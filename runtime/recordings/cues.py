@@ -9,7 +9,7 @@ from tickwork.components.agent import Agent
 from tickwork.components.inference import ProviderError, Reply
 from tickwork.components.jobs import TURN, Outcome
 from tickwork.components.tools import ToolOutput
-from tickwork.systems.lifecycle import INTERRUPTED
+from tickwork.systems.lifecycle import ABANDONED_CALL
 
 Hook = Callable[[Any], Any]
 
@@ -33,7 +33,7 @@ def outcome_of(
         case ev.JobFinished():
             return event.key, event.output
         case ev.ToolFinished(entry=entry) if not (
-            entry.is_error and entry.text.startswith(INTERRUPTED)
+            entry.is_error and entry.text.startswith(ABANDONED_CALL)
         ):
             content = _written(event, tick) if event.wrote else None
             return event.index, ToolOutput(
