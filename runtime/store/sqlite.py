@@ -48,7 +48,9 @@ class SqliteStore(SqlStore):
             if path and not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.touch(0o600)
-            self._db = sqlite3.connect(path or ":memory:", BUSY_SECONDS, isolation_level=None)
+            self._db = sqlite3.connect(
+                path or ":memory:", timeout=BUSY_SECONDS, isolation_level=None
+            )
             try:
                 self._open()
             except BaseException:
@@ -139,7 +141,7 @@ class SqliteStore(SqlStore):
             return owner is not None
         path = self._lock_path(owner)
         try:
-            with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", 0, uri=True)) as probe:
+            with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", timeout=0, uri=True)) as probe:
                 probe.execute("PRAGMA user_version")
         except sqlite3.OperationalError as error:
             return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
