@@ -21,7 +21,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support.fleet import Fleet, settings
 from support.model_server import ModelServer, call
-from support.services import Postgres, Temporal, until
+from support.services import Postgres, Temporal
+from support.waiting import until
 from tickwork import World
 from tickwork.components import events as ev
 

@@ -5,7 +5,8 @@ import asyncio
 import pytest
 from temporalio.client import Client
 
-from support.services import free_port, outcome, soon, until
+from support.services import free_port
+from support.waiting import outcome, soon, until
 from support.worlds import StrictModel, blueprint
 from tickwork import tool
 from tickwork.components import events as ev

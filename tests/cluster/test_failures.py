@@ -9,7 +9,8 @@ from collections import Counter
 import pytest
 
 from support.model_server import call
-from support.services import PASSWORD, PATIENCE, outcome, until
+from support.services import PASSWORD
+from support.waiting import PATIENCE, outcome, until
 from tickwork.components import events as ev
 
 pytestmark = pytest.mark.cluster

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support.services import outcome, soon, until
+from support.waiting import outcome, soon, until
 from support.worlds import StrictModel, blueprint, play
 from tickwork import tool
 from tickwork.components import events as ev

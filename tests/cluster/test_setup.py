@@ -10,7 +10,8 @@ import httpx
 import pytest
 import trustme
 
-from support.services import PATIENCE, free_port, outcome, wait_for
+from support.services import free_port
+from support.waiting import PATIENCE, outcome, wait_for
 from support.worlds import StrictModel, blueprint
 from tickwork import World
 from tickwork.runtime.cli import main

@@ -4,7 +4,8 @@ import asyncio
 import shutil
 import threading
 
-from support.desk import TEAM, WORK, Desk, until
+from support.desk import TEAM, WORK, Desk
+from support.waiting import until
 from support.worlds import blueprint, illegal
 from tickwork import Request
 from tickwork import events as ev

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from support.desk import CHAT, TEAM, WORK, Desk, until
+from support.desk import CHAT, TEAM, WORK, Desk
+from support.waiting import until
 from tickwork import Conflict, Run, UnknownRun, UsageError
 from tickwork.runtime.placement import Placement
 from tickwork.runtime.world import place

@@ -5,7 +5,8 @@ import gc
 
 import pytest
 
-from support.desk import CHAT, TEAM, WORK, Desk, until
+from support.desk import CHAT, TEAM, WORK, Desk
+from support.waiting import until
 from tickwork import Conflict, ContextWindow, UsageError
 from tickwork.runtime import ownership
 from tickwork.testing import call

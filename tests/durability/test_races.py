@@ -8,7 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from support.desk import CHAT, WORK, Desk, until
+from support.desk import CHAT, WORK, Desk
+from support.waiting import until
 from tickwork import StoreError
 from tickwork.components.events import Warned
 from tickwork.components.jobs import Command

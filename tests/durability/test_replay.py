@@ -8,8 +8,9 @@ import shutil
 import pytest
 from pydantic import BaseModel, field_validator
 
-from support.desk import CHAT, TEAM, WORK, Desk, obey, until
+from support.desk import CHAT, TEAM, WORK, Desk, obey
 from support.office import FOLDER, OUTPUT, Office
+from support.waiting import until
 from support.worlds import StrictModel, blueprint, world_for
 from tickwork import Blueprint, Conflict, ProviderError, Reply, UsageError
 from tickwork.components.entries import Reasoning

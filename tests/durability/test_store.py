@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from support.desk import WORK, Desk, until
+from support.desk import WORK, Desk
 from support.model_server import Answer, ModelServer, script
+from support.waiting import until
 from support.worlds import blueprint
 from tickwork import StoreError, World
 from tickwork.components.events import FORMAT

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from support.worlds import StrictModel, history, world_for
+from support.worlds import StrictModel, world_for
 from tickwork import Blueprint, ProviderError, Reply, ToolCall
 from tickwork.components.events import AgentEnded, StageEntered
 from tickwork.testing import call
@@ -107,7 +107,7 @@ async def test_every_run_comes_to_an_end_within_its_limits_with_legal_requests(s
                     await run.resume()
                 for question in (await run.result()).questions[:1]:
                     await run.answer(question.id, rng.choice(question.options or ["Edited."]))
-            events = await history(world, run.id)
+            events = await run.history()
         assert model.faults == [], seed
         assert result.status in ("complete", "failed", "stuck"), (seed, result)
         errors = [event.error or "" for event in events if isinstance(event, AgentEnded)]

@@ -3,7 +3,7 @@
 import pytest
 
 from support.llama import llama_server  # noqa: F401
-from support.worlds import blueprint, history
+from support.worlds import blueprint
 from tickwork import World, tool
 from tickwork.components.events import AgentEnded, ModelReplied
 
@@ -21,7 +21,7 @@ recall = false
 async def run_on(provider, text, task, tools=(), **options):
     async with World({"providers": {"local": provider}}, tools) as world:
         run = await world.spawn(blueprint(AGENT + text), task, **options)
-        return await run.result(), await history(world, run.id)
+        return await run.result(), await run.history()
 
 
 @pytest.mark.parametrize("api", ["anthropic", "openai-chat"])

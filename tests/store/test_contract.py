@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.journals import texts, write
-from support.services import wait_for
+from support.waiting import wait_for
 from support.worlds import StrictModel, blueprint, world_for
 from tickwork import tool
 from tickwork.runtime.errors import StoreError, UnknownRun

@@ -10,7 +10,8 @@ from contextlib import suppress
 import pytest
 
 from support.journals import texts, write
-from support.services import PASSWORD, free_port, wait_for
+from support.services import PASSWORD, free_port
+from support.waiting import wait_for
 from tickwork import TickworkError
 from tickwork.runtime.errors import StoreError
 

@@ -81,10 +81,3 @@ class Desk:
             for name in ("edit", "look", "pay")
         ]
         return world_for(self.model, config, tools=tools, store=store)
-
-
-async def until(condition):
-    """Wait for an async condition."""
-    async with asyncio.timeout(60):
-        while not await condition():
-            await asyncio.sleep(0.005)

@@ -8,7 +8,7 @@ from collections import namedtuple
 
 import tomli_w
 
-from support.services import PATIENCE, wait_for
+from support.waiting import PATIENCE, wait_for
 from tickwork import World
 from tickwork.runtime.placement import CLUSTER
 from tickwork.runtime.world import place

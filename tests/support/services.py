@@ -1,37 +1,25 @@
 """A PostgreSQL and a Temporal server of the test's own, on free loopback ports."""
 
-import asyncio
-import inspect
 import os
 import shutil
 import signal
 import socket
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import psycopg
 
 from support.programs import missing, require
+from support.waiting import wait_for
 
 PASSWORD = "s3cret-pw"
-PATIENCE = int(os.environ.get("TICKWORK_TEST_PATIENCE", 240))  # seconds for anything to happen
 
 
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
-
-
-def wait_for(condition, what):
-    """The condition's first true value."""
-    deadline = time.monotonic() + PATIENCE
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
-    return value
 
 
 def _postgres_folder():
@@ -128,22 +116,3 @@ class Temporal:
         log = (self._folder / "log").read_text()
         assert self.process.poll() is None, log
         return f":{self._port}" in log  # it prints its address once it serves
-
-
-async def until(condition, what):
-    """`wait_for` on an event loop. The condition may be a coroutine function."""
-    deadline = time.monotonic() + PATIENCE
-    while True:
-        value = condition()
-        if value := await value if inspect.isawaitable(value) else value:
-            return value
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        await asyncio.sleep(0.05)
-
-
-def soon(awaitable):
-    return asyncio.wait_for(awaitable, PATIENCE)
-
-
-def outcome(run):
-    return soon(run.result())

@@ -88,11 +88,7 @@ async def play(
     async with world_for(model, **(world or {})) as opened:
         run = await opened.spawn(blueprint(text, folder), task, **options)
         result = await run.result()
-        events = await history(opened, run.id)
+        events = await run.history()
     if model.faults:
         raise model.faults[0]
     return Played(result, model.requests, events)
-
-
-async def history(world, id):
-    return await world._open()[0].history(id)

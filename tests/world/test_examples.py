@@ -18,7 +18,8 @@ import tomli_w
 
 from support.model_server import ModelServer, call
 from support.programs import require
-from support.services import free_port, wait_for
+from support.services import free_port
+from support.waiting import wait_for
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
