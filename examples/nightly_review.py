@@ -1,6 +1,8 @@
 """Review a branch under a cost limit, print the findings, and fail if any is severe.
 
 python examples/nightly_review.py REPOSITORY --base main --max-cost 2
+
+The exit code is 1 for a severe finding, and 2 if any file was left unreviewed.
 """
 
 import argparse
@@ -34,6 +36,8 @@ def main() -> int:
     for finding in findings:
         print("{file}:{line}: {severity}: {problem!r}".format(**finding))
     print(f"{result.data['files']} files, {len(findings)} findings, ${result.usage.cost_usd:.2f}")
+    if result.data["unreviewed"]:  # no findings in a file that nobody read is no pass
+        return 2
     return any(finding["severity"] == "high" for finding in findings)
 
 

@@ -74,6 +74,8 @@ def test_a_nightly_review_of_sixty_files_gives_a_script_its_findings(tmp_path):
         ]
         done, calls = python(*command), len(server.seen)
         stopped = python(*command, "--max-cost", "0.03")
+        server.policy = lambda seen: "No." if "/ 0" in seen.text else reviewer(seen)
+        assert python(*command).returncode == 2
     assert done.stdout, done.stderr
     *findings, total = done.stdout.splitlines()
     assert findings == [f"m{n}.py:1: high: 'Divides by zero.'" for n in (0, 41)], done.stderr
