@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tickwork.components.entries import Entry, ToolCall
 from tickwork.components.inference import ProviderError, Request
+from tickwork.components.rendering import without_reasoning
 from tickwork.components.tools import ToolSpec
 from tickwork.runtime.providers import faults
 from tickwork.runtime.providers.codec import Json
@@ -103,7 +104,13 @@ class Responses(OpenAIDialect):
 
     def round(self, turn: Entry, calls: list[ToolCall], results: Sequence[Entry]) -> list[Json]:
         items: list[Json] = []
-        for kind, value, extra in weave(turn, self.model):
+        parts = list(weave(turn, self.model))
+        if any(
+            kind == "text" and "id" in extra and not text.strip() for kind, text, extra in parts
+        ):
+            # A blank message cannot be sent, and the reasoning before it cannot go without it.
+            parts = list(weave(without_reasoning(turn), self.model))
+        for kind, value, extra in parts:
             if kind == "state":
                 items.append(extra)
             elif kind == "call":

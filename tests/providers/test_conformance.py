@@ -96,6 +96,12 @@ async def test_a_turn_that_was_edited_is_sent_as_edited(lab, api):
     assert (seen.of("assistant"), seen.of("call")) == (["[redacted by a hook]"], ["lookup {}"])
 
 
+async def test_blank_text_beside_a_call_is_not_sent_back(lab, api):
+    agent = lab.agent(api, Answer(" \n", [("lookup", {})]), "done")
+    assert [(await agent.step()).text for _ in range(2)][-1] == "done"
+    assert not agent.server.seen[-1].of("assistant")
+
+
 async def test_tools_are_narrowed_without_being_removed(lab, api):
     agent = lab.agent(api, policy=lambda seen: "ok")
     for allowed in (None, (), ("note",)):

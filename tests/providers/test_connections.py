@@ -1,6 +1,7 @@
 """Other event loops, early answers, and connections that must not be left open."""
 
 import asyncio
+import contextlib
 import socket
 import ssl
 import threading
@@ -44,20 +45,26 @@ async def test_calls_work_under_uvloop_which_web_servers_choose(lab, tls, secure
 @pytest.mark.parametrize("secure", [False, True])
 @pytest.mark.parametrize("framing", ["content-length: 9\r\n", ""])
 async def test_a_refusal_counts_though_the_request_was_only_half_sent(lab, tls, secure, framing):
-    def refuse():
-        peer, _ = listener.accept()
+    def serve():  # a write can meet the reset before the answer is read, and is then tried again
+        with contextlib.suppress(OSError):
+            while True:
+                refuse(listener.accept()[0])
+
+    def refuse(peer):
         peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with tls.wrap_socket(peer, server_side=True) if secure else peer as peer:
             peer.recv(100)
             peer.sendall(f"HTTP/1.1 413 Too Large\r\n{framing}\r\ntoo large".encode())
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=refuse, daemon=True).start()
+        threading.Thread(target=serve, daemon=True).start()
         scheme, port = "https" if secure else "http", listener.getsockname()[1]
-        agent = agent_at(lab, f"{scheme}://127.0.0.1:{port}/v1", attempts=1)
+        agent = agent_at(lab, f"{scheme}://127.0.0.1:{port}/v1")
         agent.add("user", BIG)
         with pytest.raises(ProviderError, match="413: too large") as raised:
             await agent.step()
+        with contextlib.suppress(OSError):
+            listener.shutdown(socket.SHUT_RDWR)  # wakes the thread
     assert raised.value.kind == "overflow"
 
 
