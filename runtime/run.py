@@ -77,7 +77,7 @@ class Run:
         return [question for _, question in run.questions.values() if question.agent in tree]
 
     async def context(self, step: int | None = None) -> ContextView:
-        """What the model saw at a step, by default its latest."""
+        """The prompt of one model call, by default the latest."""
         return context_at(await self._engine.history(self.id), self.agent, step)
 
     async def recording(self) -> bytes:
