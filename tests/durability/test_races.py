@@ -147,6 +147,9 @@ async def test_a_damaged_run_does_not_keep_commands_from_the_others(desk, path, 
         await until(parked)
         with closing(sqlite3.connect(path)) as db, db:
             db.execute("DELETE FROM journal WHERE run = 'damaged'")
-            rows = [(id, encode(Command("cancel", "main"))) for id in ("damaged", "sound")]
+            rows = [
+                (id, encode(Command("cancel", "main", "by hand"))) for id in ("damaged", "sound")
+            ]
             db.executemany("INSERT INTO inbox (run, command) VALUES (?, ?)", rows)
         await until(cancelled)
+        assert (await sound.result()).error == "by hand"

@@ -19,7 +19,7 @@ const LOSS_WORDS = new Map(Object.entries({
   snip: "File contents read earlier became a path, a hash and a handle.",
   microcompact: "All but the last 6 turns became one summary.",
   collapse: "References to files were folded into one inventory.",
-  autocompact: "All but the last 2 turns became one summary.",
+  autocompact: "All but the newest 2 turns became one summary.",
   squeeze: "Nothing else freed enough, so this went as a last resort.",
   unpaired: "A tool call had lost its result, or a result its call.",
   handoff: "The agent wrote its handoff notes, and started afresh from them.",
