@@ -1,7 +1,8 @@
 """Measure Tickwork beside its peers: `python benchmarks/peers [FOLDER]`. Linux only.
 
 Each runtime is installed in an environment of its own under FOLDER, where the table and the chart
-are written too. A figure is the median of three runs, taken in turn with the other runtimes'.
+are written too. A figure is the median of three runs, taken in turn with the other runtimes';
+memory and the 100,000 agents, which are slow, are measured once.
 """
 
 import json
@@ -129,7 +130,8 @@ def main(folder: Path) -> None:
             for name, command in commands.items():
                 print(f"round {round}: {name}", file=sys.stderr)
                 for scenario, (flags, figure) in SCENARIOS.items():
-                    samples[name][scenario].append(drive(command, port, flags)[figure])
+                    if round == 1 or scenario != "memory":
+                        samples[name][scenario].append(drive(command, port, flags)[figure])
                 samples[name]["import"].append(import_seconds(command))
                 samples[name]["first request"].append(first_request_seconds(command))
             for name, flags in SCALE.items():

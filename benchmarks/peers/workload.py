@@ -35,7 +35,7 @@ def options() -> argparse.Namespace:
 
 
 async def lookup(key: str) -> str:
-    """Look up a record by key."""
+    """Fetch the record with this key."""
     if key.endswith("9"):
         _lookups.append(time.process_time())
     return (key + RECORD)[:2000]
