@@ -12,6 +12,7 @@ MARGIN = 1.1  # on an input estimate
 # Added for each token that the provider has not counted yet. At worst, every byte is a token.
 LIKELY_EXCESS, WORST_EXCESS = 0.4, 3
 USUAL_REPLY, SHORTEST_REPLY = 4096, 512
+BATCH = "the batch"  # begins the reason of a pause at one of its limits
 FLAGS = {"max_cost_usd": "max-cost"}  # the rest are named like their limits
 
 
@@ -21,10 +22,10 @@ def _budgets(agent: Agent) -> list[Budget]:
 
 
 def _stop(tick: Tick, agent: Agent, budget: Budget, limit: str) -> None:
-    scope = "batch" if budget is agent.run.batch else "run"
+    scope = BATCH if budget is agent.run.batch else "the run"
     budget.exhausted = True
     reason = (
-        f"the {scope} has reached its limit of {limit} = {budget.limits[limit]:.10g}; "
+        f"{scope} has reached its limit of {limit} = {budget.limits[limit]:.10g}; "
         f"resume it with a higher one (--{FLAGS.get(limit, limit.replace('_', '-'))})"
     )
     pause(tick, agent.run.root, reason)

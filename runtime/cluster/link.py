@@ -22,6 +22,7 @@ from tickwork.runtime.errors import ClusterError, ConfigError, UsageError
 from tickwork.runtime.live import Extras
 from tickwork.runtime.store.connection import Connection
 from tickwork.runtime.store.fleet import FleetStore
+from tickwork.systems.spending import BATCH
 
 PATIENCE = 30.0  # seconds for Temporal to answer
 
@@ -146,5 +147,5 @@ class Link:
         """Call before changing a run that this world has claimed."""
         assert run.submitted
         await self.wake(run.id, run.submitted.queue)
-        if command and command.limits and (run.reason or "").startswith("the batch"):
+        if command and command.limits and (run.reason or "").startswith(BATCH):
             await self.enrol(run.id, run.submitted.batch, command.limits, merge=True)
