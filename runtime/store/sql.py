@@ -48,7 +48,8 @@ class SqlStore(ABC):
     def _rows(self, query: str, *values: object) -> list[Any]: ...
 
     @abstractmethod
-    def _each(self, query: str, rows: Sequence[Sequence[object]]) -> None: ...
+    def _each(self, query: str, rows: Sequence[Sequence[object]]) -> None:
+        """Run a statement for each row. Its only placeholders are those of one `VALUES (…)`."""
 
     @abstractmethod
     def _owner(self) -> str:
@@ -60,13 +61,16 @@ class SqlStore(ABC):
     def _lock_documents(self, *, alone: bool) -> None:  # noqa: B027
         """Keep a commit that needs a document apart from a deletion that finds it unused."""
 
+    def _standings(self, query: str, ids: Sequence[str]) -> list[Any]:
+        return self._rows(query + self._FOR_UPDATE, *ids)
+
     def _lock_runs(self, ids: Iterable[str]) -> dict[str, tuple[int, str | None]]:
         """The last event and the owner of those that exist, which stand until the commit."""
         wanted, found = sorted(set(ids)), {}
         for start in range(0, len(wanted), MOST_IDS):
             some = wanted[start : start + MOST_IDS]
             query = f"SELECT id, seq, owner FROM runs WHERE id IN ({_marks(some)}) ORDER BY id"
-            for id, seq, owner in self._rows(query + self._FOR_UPDATE, *some):
+            for id, seq, owner in self._standings(query, some):
                 found[id] = (seq, owner)
         return found
 
@@ -75,7 +79,11 @@ class SqlStore(ABC):
         self._each(query, [(id, owner) for id in ids])
 
     def _own(self, ids: Iterable[str]) -> None:
-        self._each("UPDATE runs SET owner = ? WHERE id = ?", [(self._owner(), id) for id in ids])
+        self._each(
+            "INSERT INTO runs (id, owner) VALUES (?, ?) "
+            "ON CONFLICT (id) DO UPDATE SET owner = excluded.owner",
+            [(id, self._owner()) for id in ids],
+        )
 
     def commit(self, writes: Sequence[Write], documents: Mapping[str, bytes]) -> list[str]:
         def work() -> list[str]:
@@ -93,8 +101,9 @@ class SqlStore(ABC):
                 else:
                     lost.append(one.run)
             self._each(
-                "UPDATE runs SET seq = ?, status = ?, info = coalesce(?, info), owner = ? "
-                "WHERE id = ?",
+                "INSERT INTO runs (seq, status, info, owner, id) VALUES (?, ?, ?, ?, ?) "
+                "ON CONFLICT (id) DO UPDATE SET seq = excluded.seq, status = excluded.status, "
+                "info = coalesce(excluded.info, runs.info), owner = excluded.owner",
                 [(w.seq, w.status, w.info, None if w.release else me, w.run) for w in kept],
             )
             self._each(
@@ -106,7 +115,7 @@ class SqlStore(ABC):
                 [(one.run, digest) for one in kept for digest in one.uses],
             )
             self._each(
-                "DELETE FROM inbox WHERE number = ?",
+                "DELETE FROM inbox WHERE number IN (VALUES (?))",
                 [(number,) for one in kept for number in one.obeyed],
             )
             return lost
@@ -202,7 +211,9 @@ class SqlStore(ABC):
             free = [id for id in dict.fromkeys(ids) if id in runs and not self._alive(runs[id][1])]
             for table in ("journal", "inbox", "uses", "runs"):
                 column = "id" if table == "runs" else "run"
-                self._each(f"DELETE FROM {table} WHERE {column} = ?", [(id,) for id in free])
+                self._each(
+                    f"DELETE FROM {table} WHERE {column} IN (VALUES (?))", [(id,) for id in free]
+                )
             self._rows("DELETE FROM documents WHERE digest NOT IN (SELECT digest FROM uses)")
             return free
 

@@ -1,6 +1,8 @@
 """The SQLite store."""
 
+import json
 import os
+import re
 import secrets
 import sqlite3
 import time
@@ -17,6 +19,9 @@ T = TypeVar("T")
 
 APPLICATION_ID = 0x5469636B  # "Tick"
 BUSY_SECONDS = 30
+# sqlite3 gives up the interpreter's lock for each row that it reads or writes, and a busy event loop
+# is slow to give it back. So a commit reads one row, and writes this many with each statement.
+MOST_ROWS = 256
 
 # The statements that bring a store from each format to the next, starting from an empty file.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
@@ -121,8 +126,16 @@ class SqliteStore(SqlStore):
         return self._db.execute(query, values).fetchall()
 
     def _each(self, query: str, rows: Sequence[Sequence[object]]) -> None:
-        if rows:
-            self._db.executemany(query, rows)
+        before, marks, after = re.split(r"(\(\?[?, ]*\))", query)
+        while rows:
+            count = min(1 << len(rows).bit_length() - 1, MOST_ROWS)  # few sizes, each prepared once
+            values = [value for row in rows[:count] for value in row]
+            self._db.execute(before + ",".join([marks] * count) + after, values)
+            rows = rows[count:]
+
+    def _standings(self, query: str, ids: Sequence[str]) -> list[Any]:
+        whole = f"SELECT json_group_array(json_array(id, seq, owner)) FROM ({query})"
+        return list(json.loads(self._rows(whole, *ids)[0][0]))
 
     def _lock_path(self, owner: str) -> Path:
         return Path(f"{os.path.realpath(self._path or '')}-owners", owner)
