@@ -19,8 +19,8 @@ T = TypeVar("T")
 
 APPLICATION_ID = 0x5469636B  # "Tick"
 BUSY_SECONDS = 30
-# sqlite3 gives up the interpreter's lock for each row that it reads or writes, and a busy event loop
-# is slow to give it back. So a commit reads one row, and writes this many with each statement.
+# sqlite3 gives up the interpreter's lock for each row that it reads or writes, and a busy
+# event loop is slow to give it back. So a commit reads one row, and writes this many at a time.
 MOST_ROWS = 256
 
 # The statements that bring a store from each format to the next, starting from an empty file.
