@@ -1,13 +1,16 @@
 """What `recall` costs as a run grows: `python benchmarks/recall.py [--store URL]`.
 
 A scripted model reads one page of about 1,000 characters at each step, and then searches them.
-A time is the CPU time of the tool's job, which includes a commit and catching up with the journal.
+A time is that of the tool's job, which includes a commit and catching up with the journal.
+CPU time is that of the whole process, so it includes work in the background.
 """
 
 import argparse
 import asyncio
+import json
 import random
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -18,7 +21,7 @@ from tickwork.runtime.core.archives import Archives
 from tickwork.testing import call
 
 REPEATS = 15
-TIMES: list[float] = []
+TIMES: list[tuple[float, float]] = []  # milliseconds of CPU, and by the clock
 LETTERS = random.Random(0)
 WORDS = ["".join(LETTERS.choices("etaoinshrdlucmfwyp", k=3 + n % 7)) for n in range(5000)]
 WEIGHTS = [sum(1 / rank for rank in range(1, n + 2)) for n in range(len(WORDS))]  # Zipf's law
@@ -66,57 +69,105 @@ async def read_page(path: str) -> str:
 
 
 async def timed(*arguments, recall=Archives.recall):
-    started = time.process_time()
+    cpu, clock = time.process_time(), time.perf_counter()
     output = await recall(*arguments)
-    TIMES.append(1000 * (time.process_time() - started))
+    TIMES.append((1000 * (time.process_time() - cpu), 1000 * (time.perf_counter() - clock)))
     return output
 
 
 class Model:
-    def __init__(self, answer) -> None:
-        self.answer = answer
+    def __init__(self, answer, stopped: asyncio.Event) -> None:
+        self.answer, self.stopped = answer, stopped
 
     def describe(self, model: str) -> ModelInfo:
         return ModelInfo(model, 200_000)
 
     async def complete(self, request: Request, on_text: object = None) -> Reply:
-        return Reply("Pages were read.") if request.memo is None else self.answer(request)
+        reply = Reply("Pages were read.") if request.memo is None else self.answer(request)
+        if reply is None:
+            self.stopped.set()
+        return reply or await asyncio.Future()
 
 
-async def play(store: str | Path, blueprint: Blueprint | Path, answer) -> None:
-    async with World(providers={"bench": Model(answer)}, tools=[read_page], store=store) as world:
-        result = await (await world.spawn(blueprint, "Read the pages.")).result()
-    if result.status != "complete":
-        sys.exit(f"the run is {result.status}: {result.error or result.reason}")
+async def play(store: str | Path, blueprint: Blueprint | Path | str, answer) -> str:
+    """Start a run, or resume the one with this id, until it ends or `answer` gives None."""
+    stopped = asyncio.Event()
+    model = Model(answer, stopped)
+    async with World(providers={"bench": model}, tools=[read_page], store=store) as world:
+        resumed = isinstance(blueprint, str)
+        run = await (world.resume(blueprint) if resumed else world.spawn(blueprint, "Read them."))
+        waits = [ended := asyncio.create_task(run.result()), asyncio.create_task(stopped.wait())]
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        if ended.done() and (result := ended.result()).status != "complete":
+            sys.exit(f"the run is {result.status}: {result.error or result.reason}")
+        for wait in waits:
+            wait.cancel()
+    return run.id
 
 
-async def long_run(store: str | Path, steps: int) -> list[float]:
-    """Milliseconds for the first search, and the median for each kind of query after it."""
-    times: list[float] = []
+def search(query: str, wanted: str):
+    request = yield Reply(calls=(call("recall", query=query),))
+    if wanted not in request.messages[-1].text:
+        sys.exit(f"{query!r} did not find {wanted!r}")
+    return TIMES.pop()
 
-    def search(query: str, wanted: str):
-        request = yield Reply(calls=(call("recall", query=query),))
-        if wanted not in request.messages[-1].text:
-            sys.exit(f"{query!r} did not find {wanted!r}")
-        return TIMES.pop()
+
+async def long_run(store: str, steps: int, recall: bool) -> dict:
+    """Read the pages and search them, and leave the run for another process."""
+    found: dict = {"later": []}
 
     def script():
         yield
+        started = time.process_time()
         for number in range(steps):
             yield Reply(calls=(call("read_page", path=f"page{number}.txt"),))
-        times.append((yield from search("page0.txt", "MARK-000000000")))
+        found["step"] = 1000 * (time.process_time() - started) / steps
+        if not recall:
+            yield None
+        found["first"] = yield from search("page0.txt", "MARK-000000000")
         for kind, query in QUERIES.items():
             taken = []
             for number in random.Random(kind).sample(range(steps), REPEATS):
                 wanted = "offset" if "common" in kind else f"page{number}.txt"
                 wanted = "Nothing" if kind == "no match" else wanted
-                taken.append((yield from search(query(number), wanted)))
-            times.append(statistics.median(taken))
+                taken.append((yield from search(query(number), wanted))[0])
+            found["later"].append(statistics.median(taken))
+        yield None
+
+    if not recall:  # the same run, with the same prompts, but with nothing in the background
+        Archives.follow = lambda *_: None
+    next(replies := script())
+    return found | {"id": await play(store, Blueprint.from_toml(READER), replies.send)}
+
+
+async def take_over(store: str, id: str) -> tuple[float, float]:
+    """A new process resumes the run, and searches at once."""
+    times = []
+
+    def script():
+        yield
+        times.append((yield from search("page1.txt", "MARK-000000001")))
         yield Reply("Done.")
 
     next(replies := script())
-    await play(store, Blueprint.from_toml(READER), replies.send)
-    return times
+    await play(store, id, replies.send)
+    return times[0]
+
+
+def apart(function, *arguments):
+    """Call it in a new process, which has imported and cached nothing."""
+    command = [sys.executable, __file__, "--call", json.dumps([function.__name__, *arguments])]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def megabytes(files) -> str:
+    return f"{sum(file.stat().st_size for file in files if file.is_file()) / 1e6:.1f}"
+
+
+def table(heads: list[str], rows: list[list[str]]) -> None:
+    for row in (heads, ["--:"] * len(heads), *rows):
+        print(f"| {' | '.join(row)} |")
+    print()
 
 
 async def fan_out(store: str | Path, folder: Path, workers: int) -> float:
@@ -130,18 +181,33 @@ async def fan_out(store: str | Path, folder: Path, workers: int) -> float:
     return time.process_time() - started
 
 
-async def main(store: str | Path, folder: Path) -> None:
-    Archives.recall = timed
-    print(f"| steps | first search, ms | {' | '.join(QUERIES)} |\n|{'--:|' * (len(QUERIES) + 2)}")
+def main(store: str | None, folder: Path) -> None:
+    first, later, costs = [], [], []
     for steps in (200, 2000, 20_000):
-        print(f"| {steps:,} | {' | '.join(f'{ms:,.1f}' for ms in await long_run(store, steps))} |")
-    print("\n| workers | CPU, s |\n|--:|--:|")
-    for workers in (100, 1000):
-        print(f"| {workers:,} | {await fan_out(store, folder, workers):.2f} |")
+        path = folder / f"{steps}.db"
+        run = apart(long_run, store or str(path), steps, True)
+        again = apart(take_over, store or str(path), run["id"])
+        plain = apart(long_run, store or str(folder / "plain.db"), steps, False)
+        first.append([f"{steps:,}", *(f"{ms:,.1f}" for ms in (*run["first"], *again))])
+        later.append([f"{steps:,}", *(f"{ms:,.1f}" for ms in run["later"])])
+        sizes = megabytes([path]), megabytes(folder.glob(f"{path.name}-recall/*"))
+        costs.append([f"{steps:,}", f"{plain['step']:.2f}", f"{run['step']:.2f}", *sizes])
+    table(["steps", "first recall, CPU ms", "clock", "in a new process, CPU ms", "clock"], first)
+    table(["steps", *QUERIES], later)
+    table(["steps", "CPU ms a step, no archive", "with it", "store, MB", "archive, MB"], costs)
+    place = store or folder / "fan.db"
+    fans = [[f"{n:,}", f"{asyncio.run(fan_out(place, folder, n)):.2f}"] for n in (100, 1000)]
+    table(["workers", "CPU, s"], fans)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--store", help="a path or a postgresql:// URL; by default, a new file")
-    with tempfile.TemporaryDirectory() as scratch:
-        asyncio.run(main(parser.parse_args().store or Path(scratch, "runs.db"), Path(scratch)))
+    parser.add_argument("--store", help="a path or a postgresql:// URL; by default, new files")
+    parser.add_argument("--call", type=json.loads, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    Archives.recall = timed
+    if options.call:
+        print(json.dumps(asyncio.run(globals()[options.call[0]](*options.call[1:]))))
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            main(options.store, Path(scratch))

@@ -104,7 +104,8 @@ class World:
         self._core, self._exits = (engine, runs := RunManager(engine)), AsyncExitStack()
         for system, phase in self._systems:
             engine.tick_loop.add_system(system, phase)
-        for close in (db.close, self._gateway.aclose, self._programs.aclose):
+        archives = engine.journal.archives
+        for close in (db.close, archives.close, self._gateway.aclose, self._programs.aclose):
             self._exits.push_async_callback(close)
         if self._tracing or self.config.tracing.enabled:
             await self._trace(engine, self._exits)
@@ -236,7 +237,7 @@ class World:
         deleted = await engine.db.delete(chosen)
         for id in deleted:
             engine.forget_options(id)
-            engine.journal.archives.forget(id)
+        await engine.journal.archives.forget(deleted)
         return deleted
 
     def events(self) -> AsyncGenerator[Event, None]:

@@ -12,7 +12,7 @@ from tickwork.runtime.core.programs import Program
 from tickwork.runtime.results import Result
 
 if TYPE_CHECKING:
-    from tickwork.runtime.tools.archive import Archive
+    from tickwork.runtime.core.run_archive import RunArchive
 
 
 @dataclass(slots=True)
@@ -68,8 +68,7 @@ class ActiveRun:
     durable: int = 0  # the last that it has confirmed
     recorded: int = 0  # the last that this world has put in the run's recording
     listed: float = 0.0  # when its RunInfo was last written
-    archive: "Archive | None" = None  # from its first `recall` on
-    recalling: asyncio.Lock | None = None
+    archive: "RunArchive | None" = None  # once it recalls or is long
     waiters: list["asyncio.Future[Result]"] = field(default_factory=list)
 
     def serve(self, context: Context, deps: Any = None) -> None:

@@ -85,6 +85,7 @@ class Executor:
             return await self._call(active, job, work)
         try:
             if isinstance(work, Infer):
+                await self._journal.archives.keep_pace(active, job.agent)
                 return await self._infer(active, job, work)
             await self._prepare(active, work.blueprint)
             return ToolOutput("")

@@ -40,7 +40,7 @@ class Journal:
         self._db, self._streams, self._unload, self._lost = db, streams, unload, lost
         self._loop = asyncio.get_running_loop()
         self.documents: dict[str, bytes] = {}
-        self.archives = Archives(db, self.history)
+        self.archives = Archives(db, self.flush)
         self.frozen = False  # while a tick is unfinished, and its runs are between states
         self._dirty: dict[ActiveRun, None] = {}
         self._timer: asyncio.Handle | None = None
@@ -172,6 +172,7 @@ class Journal:
             else:
                 active.durable = seq
                 self._streams.publish(active.state.id, events)
+                self.archives.follow(active, events)
                 if active.state.status == "waiting" and seq >= states.FEWEST_EVENTS and events:
                     refresh = partial(states.refresh, id=active.state.id, seq=seq)
                     self._db(refresh).add_done_callback(_report_uncached)

@@ -58,6 +58,7 @@ class Store(ABC):
 
     shared: bool  # whether other worlds can reach it
     name: str  # for messages
+    file: str = ""  # its real path, if it is a file
     closing_since: float | None = None  # by `time.monotonic`; set from the world's thread
     _me: str
     _BYTES = "BLOB"

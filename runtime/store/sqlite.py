@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from tickwork.components.events import FORMAT
 from tickwork.runtime.errors import StoreError
 from tickwork.runtime.log import log
+from tickwork.runtime.store import archive_files
 from tickwork.runtime.store.sql import Store, check_format
 
 T = TypeVar("T")
@@ -57,7 +58,7 @@ class SqliteStore(Store):
 
     def __init__(self, path: Path | None) -> None:
         self.shared, self._path, self._me = path is not None, path, os.urandom(8).hex()
-        self.name = str(path or "in memory")
+        self.name, self.file = str(path or "in memory"), os.path.realpath(path) if path else ""
         self._lock: sqlite3.Connection | None = None
         with self._explained():
             if path and path.is_dir():
@@ -194,6 +195,8 @@ class SqliteStore(Store):
             yield True
 
     def _tidy(self) -> None:
+        query = "SELECT 1 FROM runs WHERE number = ? AND seq > 0"
+        archive_files.sweep(self, lambda number: self._read(lambda: self._rows(query, number)))
         self._try("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _try(self, statement: str) -> bool:

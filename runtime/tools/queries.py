@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from tickwork.components.tools import ToolError
-from tickwork.runtime.tools.archive import fold
+from tickwork.runtime.tools.archive_records import fold
 
 MAX_LENGTH, MAX_WORDS = 1000, 16
 COMMON = frozenset(

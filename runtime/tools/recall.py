@@ -7,10 +7,10 @@ from itertools import islice
 
 from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components.entries import LABEL_LENGTH, PUBLIC, measure
-from tickwork.components.events import Event
 from tickwork.components.text import head
 from tickwork.components.tools import ToolError, ToolOutput
-from tickwork.runtime.tools.archive import Archive, Field, Record, fold
+from tickwork.runtime.tools.archive import Archive
+from tickwork.runtime.tools.archive_records import Field, Record, fold
 from tickwork.runtime.tools.queries import Query, parse
 
 PAGE_BYTES = 16_000
@@ -33,7 +33,6 @@ class Hit:
 
 def recall(
     archive: Archive,
-    news: Iterable[Event],
     agent: str,
     hidden: Collection[str],
     room: int,
@@ -44,7 +43,6 @@ def recall(
     """Search, or page. The answer takes at most `room` tokens, so that it is not cut in turn."""
     room = max(room - 60, 50)
     with archive.use():
-        archive.add(news)
         if not (handle := handle.strip().lower()):
             return _Search(archive, agent, hidden, parse(query)).answer(room)
         number = re.fullmatch(r"h?([0-9]{1,18})", handle)

@@ -29,8 +29,10 @@ def _refuse_store_files(path: Path) -> None:
     """Closing any handle on a file drops all of this process's locks on it, SQLite's included."""
     real = os.path.realpath(path)
     folder = os.path.dirname(real)
-    if os.path.isdir(real.removesuffix("-wal").removesuffix("-shm") + "-owners") or (
-        folder.endswith("-owners") and os.path.isfile(folder.removesuffix("-owners"))
+    if (
+        os.path.isdir(real.removesuffix("-wal").removesuffix("-shm") + "-owners")
+        or (folder.endswith("-owners") and os.path.isfile(folder.removesuffix("-owners")))
+        or (folder.endswith("-recall") and os.path.isdir(folder.removesuffix("recall") + "owners"))
     ):
         raise OSError("Is part of Tickwork's run database, which tools may not open")
 

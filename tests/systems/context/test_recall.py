@@ -164,7 +164,8 @@ def test_only_a_run_that_recalls_has_an_archive_and_deleting_it_frees_that(start
     assert archives() == before
     assert sources(agent, "(A)") and archives() == before + 1
     agent.reply("Done.")
-    assert agent.wait(agent._world.delete([agent.run.id])) and archives() == before
+    assert agent.wait(agent._world.delete([agent.run.id]))
+    assert any(archives() == before for _ in range(100))  # the thread that closed it lets go last
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,159 @@
+"""One run's archive for `recall`: where it is, catching up with the journal, and starting again."""
+
+import asyncio
+import sqlite3
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from operator import methodcaller
+from pathlib import Path
+from typing import Any
+
+from tickwork.blueprints.errors import TickworkError
+from tickwork.components.agent import Agent, RunState
+from tickwork.components.events import Event
+from tickwork.components.tools import ToolOutput
+from tickwork.runtime.log import log
+from tickwork.runtime.store import archive_files, states
+from tickwork.runtime.store.connection import StoreThread
+from tickwork.runtime.tools.archive import Archive, Untrusted
+from tickwork.runtime.tools.recall import recall
+from tickwork.runtime.tools.threads import in_thread
+
+BATCH = 300  # events that wait for the archive, before they are added in the background
+MOST_LAG = 2 * BATCH  # new events, beyond which the run waits for it
+MOST_WAITING = 20 * BATCH  # beyond this, they are left to be read from the store
+PAGES = 4  # of the journal in one step, which a world that is closing waits for
+# Damage shows as the last two when it is in a name that an error quotes, or in a length.
+FAULTS = (sqlite3.Error, OSError, UnicodeDecodeError, MemoryError)
+# After this many faults, the archive is made in a temporary file, and then in memory.
+TEMPORARY, IN_MEMORY = 2, 3
+
+
+class RunArchive:
+    """It is only a cache: after any fault it is dropped, and made again from the journal."""
+
+    def __init__(self, db: StoreThread, run: RunState, index_from: int) -> None:
+        self.id, self.started = run.id, run.started  # an id can be used again
+        self._db, self._index_from = db, index_from
+        self.long = False  # so it follows the journal, and is kept in a file if the store is one
+        self.task: asyncio.Task[None] | None = None  # the one that is calling `advance`
+        self._archive: Archive | None = None
+        self._path: Path | None = None
+        self._checked = False  # against the journal, since the run was last loaded
+        self._waiting: list[Event] = []  # the latest that were committed, with no gap
+        self._committed = 0
+        self._joined = 0  # the run's last event when it was loaded, or first needed an archive
+        self._retry_at = 0  # the event before which the background does not try again
+        self._faults = 0
+        self._lock = asyncio.Lock()  # so that agents that recall together read the journal once
+
+    def join(self, seq: int) -> None:
+        """Serve a run that has been loaded. Another world may have had it meanwhile."""
+        self._checked, self._waiting, self._joined = False, [], seq
+
+    def note(self, events: list[Event], seq: int) -> None:
+        """Take a commit's events as they are, since reading them back would hold up the store."""
+        self._committed = seq
+        if len(self._waiting) > MOST_WAITING:
+            self._waiting = []
+        self._waiting += [event for event in events if event.seq]
+
+    @property
+    def _seq(self) -> int:
+        return self._archive.seq if self._archive and self._checked else 0
+
+    def behind(self, seq: int = 0) -> bool:
+        """Whether there is work for the background, now or once this event is committed."""
+        able = self.long and self._faults < IN_MEMORY  # it never fills memory in place of a disk
+        return able and (seq or self._committed) >= max(self._seq + BATCH, self._retry_at)
+
+    def outrun(self, seq: int) -> bool:
+        """Only new events count, so that a run which is loaded need not wait for a rebuild."""
+        return seq - max(self._seq, self._joined) > MOST_LAG and self.behind(seq)
+
+    async def advance(self) -> None:
+        """Add one batch of events. If the store cannot give them, a recall will say why."""
+        async with self._lock:
+            try:
+                with suppress(TickworkError):
+                    if archive_files.has_room(self._db.store):
+                        archive = await self._open()
+                        if await self._add_batch(archive) or not self.behind():
+                            return
+                self._retry_at = self._committed + MOST_WAITING
+            except FAULTS as fault:
+                await self._drop(fault)
+
+    async def recall(self, seq: int, agent: Agent, arguments: Mapping[str, Any]) -> ToolOutput:
+        """Answer from the events up to this one, which must have been committed."""
+        async with self._lock:
+            while True:
+                try:
+                    archive = await self._open()
+                    while archive.seq < seq and await self._add_batch(archive):
+                        pass
+                    hidden = agent.window.hidden
+                    return await in_thread(recall, archive, agent.id, hidden, **arguments)
+                except FAULTS as fault:
+                    await self._drop(fault)
+                    if self._faults > IN_MEMORY:
+                        raise
+
+    async def close(self, *, only_file: bool = False) -> None:
+        async with self._lock:
+            if self._path or not only_file:
+                await self._close()
+
+    async def _close(self) -> None:
+        archive, self._archive, self._path = self._archive, None, None
+        if archive:
+            await in_thread(archive.close)
+
+    async def _drop(self, fault: BaseException) -> None:
+        log().debug("dropping a run's archive", run=self.id, reason=repr(fault))
+        no_room = getattr(fault, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR"))
+        self._faults = max(self._faults + 1, TEMPORARY * no_room)
+        if self._path:
+            await in_thread(archive_files.remove, self._path)
+        await self._close()
+
+    async def _open(self) -> Archive:
+        store = self._db.store
+        keep = bool(self.long and store.file and self._faults < TEMPORARY)
+        if keep != bool(self._path) or (keep and not self._checked):
+            await self._close()  # another world may have replaced the file
+        if self._archive is None:
+            self._checked = False
+            if keep:
+                self._path = await self._db(partial(archive_files.prepare, id=self.id))
+            place = self._path or ("" if store.shared and self._faults < IN_MEMORY else ":memory:")
+            label = f"{states.VERSION} {self.id} {self.started}"
+            self._archive = await in_thread(Archive, place, label)
+        archive = self._archive
+        if not self._checked and archive.seq:
+            # No two ticks share a time, so a journal that has this event has all before it too.
+            events, _ = await self._db(methodcaller("page", self.id, archive.seq - 1))
+            if not events or events[0].at != archive.at:
+                raise Untrusted("it is of another journal")
+        self._checked = True
+        return archive
+
+    async def _add_batch(self, archive: Archive) -> bool:
+        """Says if the journal had any more."""
+        events = self._waiting = [event for event in self._waiting if event.seq > archive.seq]
+        if events and events[0].seq == archive.seq + 1:
+            self._waiting = []
+        else:
+            events = await self._read(archive.seq)
+        await in_thread(archive.add, events, self._index_from)
+        return bool(events)
+
+    async def _read(self, after: int) -> list[Event]:
+        events: list[Event] = []
+        for _ in range(PAGES):
+            page, more = await self._db(methodcaller("page", self.id, after + len(events)))
+            events += page
+            if not more:
+                break
+        return events

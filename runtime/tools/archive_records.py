@@ -1,0 +1,90 @@
+"""The form that an entry takes in an archive, and what it is found by."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Literal
+
+import msgspec
+
+from tickwork.blueprints.regions import CONVERSATION, ENVIRONMENT
+from tickwork.components import events as ev
+from tickwork.components.entries import PUBLIC, Entry, ToolCall
+from tickwork.components.media import Attachment, labels
+from tickwork.components.text import clean
+
+# name: a file's path or an entry's key. call: the call that gave a result.
+# given: what tools and people gave the agent. own: what it wrote itself, and the runtime's notices.
+Field = Literal["name", "call", "given", "own"]
+
+CALL_LENGTH = 300  # of the arguments that a result is found by; the reply has all of them
+MEMORY_TOOLS = ("context_", "todo_", "write_handoff", "new_context")
+
+
+class Record(msgspec.Struct, array_like=True, gc=False):
+    """An entry in the first and fullest form that it had."""
+
+    id: int
+    kind: str
+    text: str
+    taint: int = PUBLIC
+    name: str = ""
+    call: str = ""
+    own: bool = False
+    wrote: bool = False  # its call changed the file that it names, or failed to use it
+    unlisted: bool = False  # never a hit: a result of `recall`, or text that is in every prompt
+    region: str = CONVERSATION
+    files: tuple[Attachment, ...] = ()
+
+    @property
+    def handle(self) -> str:
+        return f"h{self.id}"
+
+    def fields(self) -> dict[Field, str]:
+        """What it is found by. A slash and a space mark the ends of a name."""
+        if self.unlisted:
+            return {}
+        if self.own:
+            return {"own": f" {fold(self.text)} "}
+        name, call = fold(self.name).replace("\\", "/"), fold(self.call)
+        return {"name": name and f"/{name} ", "call": call, "given": f"{call} {fold(self.text)} "}
+
+
+def fold(text: str) -> str:
+    """Text in the form that is compared: lower case, with single spaces."""
+    return " ".join(text.replace("\0", " ").lower().split())
+
+
+def _written(call: ToolCall) -> str:
+    arguments = call.arguments
+    if "\\u" in arguments:  # some models escape all but ASCII
+        with suppress(ValueError, RecursionError):
+            arguments = clean(json.dumps(json.loads(arguments), ensure_ascii=False))
+    return f"{call.name} {arguments}"
+
+
+def _reply_text(text: str, calls: Iterable[ToolCall]) -> str:
+    return "\n".join(filter(None, [text, *(_written(c) for c in calls if c.name != "recall")]))
+
+
+def record_of(event: ev.Event, region: str, entry: Entry, reply: Entry | None) -> Record:
+    name = entry.file.path if entry.file else entry.key if entry.kind != "result" else None
+    record = Record(entry.id, entry.kind, _reply_text(entry.text, entry.calls), entry.taint)
+    record.name, record.region = name or "", region
+    record.unlisted = entry.tool == "recall" or entry.note == "task" or region == ENVIRONMENT
+    if entry.files:
+        record.files = entry.files
+        if entry.kind != "result":  # a result's text names its files already
+            record.text += f"\n{labels(entry.files)}"
+    record.wrote = entry.is_error or getattr(event, "wrote", False)
+    record.own = (
+        entry.kind == "assistant"
+        or entry.note in ("notice", "summary", "stage")
+        or entry.tool.startswith(MEMORY_TOOLS)
+        or (getattr(event, "own", False) and not entry.file)
+    )
+    record.call = entry.source or entry.tool
+    for call in reply.calls if reply and entry.call_id else ():
+        if reply and call.id == entry.call_id:
+            record.call, record.taint = _written(call)[:CALL_LENGTH], max(entry.taint, reply.taint)
+    return record
