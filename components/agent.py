@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import msgspec
+
 from tickwork.components import events as ev
 from tickwork.components.context_window import ContextWindow
 from tickwork.components.entries import Entry
@@ -214,10 +216,10 @@ class Agent:
 
     @property
     def halted(self) -> bool:
-        agent: Agent | None = self
-        while agent is not None and agent.paused is None:
+        agent = self
+        while agent.paused is None and agent.parent:
             agent = agent.parent
-        return agent is not None or self.run.held or self.origin.part > 0
+        return agent.paused is not None or self.run.held or self.origin.part > 0
 
     def lineage(self) -> list["Agent"]:
         """This agent, its parent, and so on up to the root."""
@@ -282,8 +284,7 @@ class RunState:
         return self.root.budgets[0].spent
 
 
-@dataclass(slots=True, eq=False)
-class Job:
+class Job(msgspec.Struct, eq=False):
     agent: Agent
     key: str | int
     work: Work
@@ -298,11 +299,10 @@ class Job:
         return self.key == TURN
 
 
-@dataclass(slots=True, eq=False)
-class SlotPool:
+class SlotPool(msgspec.Struct, eq=False):
     """Slots for one model, one provider or all tools, taken in order of arrival."""
 
     limit: float
     outer: "SlotPool | None" = None
     busy: int = 0
-    queue: deque[Job] = field(default_factory=deque)
+    queue: deque[Job] = msgspec.field(default_factory=deque)

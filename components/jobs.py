@@ -1,6 +1,5 @@
 """Work that systems hand to the runtime, its outcomes, and commands from outside."""
 
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -16,8 +15,7 @@ Action = Literal["send", "answer", "pause", "resume", "cancel", "interrupt"]
 TURN = "turn"  # the key of an agent's own model call; a tool call's key is its index
 
 
-@dataclass(slots=True)
-class Infer:
+class Infer(Struct):
     request: Request
     model: ModelInfo
     window: int = 0
@@ -30,8 +28,7 @@ class Infer:
     continues: bool = False  # if the reply is cut off, the model will be asked for the rest
 
 
-@dataclass(frozen=True, slots=True)
-class Room:
+class Room(Struct, frozen=True):
     """How large a result may be without being cut. A tool that pages keeps within it."""
 
     tokens: int
@@ -42,8 +39,7 @@ class Room:
         return max(estimate(text), size(text) * self.tokens // self.size + 1)
 
 
-@dataclass(slots=True)
-class RunTool:
+class RunTool(Struct):
     name: str
     arguments: dict[str, Any]
     timeout: float
@@ -53,8 +49,7 @@ class RunTool:
     answers: Answers | None = None
 
 
-@dataclass(slots=True)
-class RunHook:
+class RunHook(Struct):
     """Call a function in one of the blueprint's files. It gives its return value as JSON."""
 
     file: str
@@ -64,15 +59,13 @@ class RunHook:
     read_only: bool = True
 
 
-@dataclass(slots=True)
-class Prepare:
+class Prepare(Struct):
     """Make the plan of a blueprint that the run has not used yet."""
 
     blueprint: str
 
 
-@dataclass(slots=True)
-class Hooked:
+class Hooked(Struct):
     """A reply as its `after_inference` hook left it."""
 
     reply: Reply

@@ -1,7 +1,6 @@
 """A blueprint, resolved against the tools, models and grants of the process that runs it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -33,16 +32,14 @@ class Facts(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Toolset:
+class Toolset(Struct, frozen=True):
     specs: tuple[ToolSpec, ...]
     by_name: Mapping[str, ToolSpec]
     tokens: int
     digest: str
 
 
-@dataclass(frozen=True, slots=True)
-class Rules:
+class Rules(Struct, frozen=True):
     """What one stage lets its agent, and that agent's children, do."""
 
     permissions: Mapping[str, str]  # only where they differ from the tool's own default
@@ -54,8 +51,7 @@ class Rules:
     clearances: Mapping[str, int]
 
 
-@dataclass(frozen=True, slots=True)
-class StagePlan:
+class StagePlan(Struct, frozen=True):
     name: str
     spec: Stage
     blueprint: Blueprint
@@ -75,8 +71,7 @@ class StagePlan:
     about: Mapping[str, str]  # what the prompt says under the heading of each region
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(Struct, frozen=True):
     """Built once, and shared by every agent that runs the blueprint with the same options."""
 
     blueprint: Blueprint

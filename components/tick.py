@@ -2,8 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
+
+from msgspec import Struct
 
 from tickwork.components.agent import Agent, Budget, Job, RunState, SlotPool
 from tickwork.components.events import Event
@@ -13,13 +14,12 @@ from tickwork.components.markers import Marker
 T = TypeVar("T")
 
 
-@dataclass(slots=True)
-class SlotPools:
+class SlotPools(Struct):
     tools: SlotPool
-    by_name: dict[str, SlotPool] = field(default_factory=dict)
+    by_name: dict[str, SlotPool] = {}
     arrivals: int = 0
-    waiting: dict[SlotPool, None] = field(default_factory=dict)  # those with a queue
-    unfunded: dict[Budget, deque[Job]] = field(default_factory=dict)  # by the budget they wait on
+    waiting: dict[SlotPool, None] = {}  # those with a queue
+    unfunded: dict[Budget, deque[Job]] = {}  # by the budget they wait on
 
 
 class Tick(Protocol):
@@ -34,7 +34,7 @@ class Tick(Protocol):
         """Every live agent that has a component of this type, with that component."""
 
     def waiting(self, marker: type[Marker]) -> bool:
-        """Whether any agent has this marker."""
+        """Whether some agent may have this marker. If not, `take` has nothing to give."""
 
     def take(self, marker: type[Marker]) -> Iterator[Agent]:
         """Every agent that has this marker and may act. Each loses the marker."""

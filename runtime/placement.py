@@ -1,10 +1,9 @@
 """Whether a world executes its runs itself, or leaves them to another process."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 
-@dataclass(frozen=True, slots=True)
-class Placement:
+class Placement(Struct, frozen=True):
     name: str = ""  # stored with each new run, as `RunInfo.host`
     here: bool = True  # False: a command is only recorded, and a new run goes to the cluster
 

@@ -1,10 +1,10 @@
 """Resolving a blueprint into the plan that its agents share."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.errors import BlueprintError

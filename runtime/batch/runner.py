@@ -16,6 +16,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote
 
+from msgspec import structs
+
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.components.agent import RunState
 from tickwork.components.text import clean
@@ -201,7 +203,9 @@ class Batch:
     async def _outcome(self, id: str, retries: RowRetries) -> Result:
         """The row's result. If its provider is down, wait for it and try again."""
         while True:
-            run = Run(self.engine, self.runs, id, replace(self.host, counted=self.host.batch))
+            run = Run(
+                self.engine, self.runs, id, structs.replace(self.host, counted=self.host.batch)
+            )
             result = await run.result()
             if result.status != "paused" or not stalled(state := await self.runs.state(id)):
                 retries.passed(result.usage.calls)

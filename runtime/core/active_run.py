@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import Sequence
 from contextvars import Context
-from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from tickwork.components.agent import Budget, Job, RunState
 from tickwork.components.events import Event
@@ -15,8 +17,7 @@ if TYPE_CHECKING:
     from tickwork.runtime.core.run_archive import RunArchive
 
 
-@dataclass(slots=True)
-class HostOptions:
+class HostOptions(Struct):
     """What a host gives a run that no store can hold."""
 
     deps: Any = None
@@ -53,13 +54,12 @@ class Lease(Protocol):
         """Whether limits that it shares with other runs let this model call start."""
 
 
-@dataclass(slots=True, eq=False)
-class ActiveRun:
+class ActiveRun(Struct, eq=False):
     state: RunState
     host: HostOptions
     context: Context = field(default_factory=Context)  # of whoever started or last woke it
-    programs: dict[str, Program] = field(default_factory=dict)
-    unsaved: list[Event] = field(default_factory=list)  # text deltas too, to keep their order
+    programs: dict[str, Program] = {}
+    unsaved: list[Event] = []  # text deltas too, to keep their order
     obeyed: tuple[int, ...] = ()  # inbox rows that the unsaved events carry out
     uses: tuple[str, ...] = ()  # documents that they name
     inbox_read: int = 0
@@ -69,7 +69,7 @@ class ActiveRun:
     recorded: int = 0  # the last that this world has put in the run's recording
     listed: float = 0.0  # when its RunInfo was last written
     archive: "RunArchive | None" = None  # once it recalls or is long
-    waiters: list["asyncio.Future[Result]"] = field(default_factory=list)
+    waiters: list["asyncio.Future[Result]"] = []
 
     def serve(self, context: Context, deps: Any = None) -> None:
         """From now on the run works for this caller."""

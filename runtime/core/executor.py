@@ -1,15 +1,14 @@
 """Doing the jobs that systems emit."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+from msgspec.structs import replace
 from pydantic_core import to_jsonable_python
 
 from tickwork.components import events as ev
@@ -22,7 +21,7 @@ from tickwork.runtime.config import Config
 from tickwork.runtime.core.active_run import ActiveRun
 from tickwork.runtime.core.deadlines import Deadlines
 from tickwork.runtime.core.journal import Journal
-from tickwork.runtime.core.output_types import DRAFT_GROWTH
+from tickwork.runtime.core.reply_stream import ReplyStream
 from tickwork.runtime.core.streams import Streams
 from tickwork.runtime.log import log
 from tickwork.runtime.providers.gateway import Gateway
@@ -37,24 +36,29 @@ FAILURES = (Exception, SystemExit, asyncio.CancelledError)
 GRACE = 2.0  # seconds for a tool that is changing something to finish, when the world closes
 
 
-@dataclass(eq=False)
 class Executor:
     """One task per job in flight. An agent that waits has none."""
 
-    _config: Config
-    _gateway: Gateway
-    _journal: Journal
-    _streams: Streams
-    _note: Callable[[RunState, ev.Event], None]
-    _finished: Callable[[Job, Outcome], None]
-    _prepare: Callable[[ActiveRun, str], Awaitable[None]]
-    _tasks: dict[Job, asyncio.Task[Outcome]] = field(default_factory=dict)
-    _deadlines: Deadlines = field(default_factory=Deadlines)
-    _loader: "Loader | None" = None
+    def __init__(
+        self,
+        config: Config,
+        gateway: Gateway,
+        journal: Journal,
+        streams: Streams,
+        note: Callable[[RunState, ev.Event], None],
+        finished: Callable[[Job, Outcome], None],
+        prepare: Callable[[ActiveRun, str], Awaitable[None]],
+    ) -> None:
+        self._config, self._gateway, self._journal = config, gateway, journal
+        self._streams, self._note = streams, note
+        self._finished, self._prepare = finished, prepare
+        self._loop, self._deadlines = asyncio.get_running_loop(), Deadlines()
+        self._tasks: dict[Job, asyncio.Task[Outcome]] = {}
+        self._loader: Loader | None = None
 
     def start(self, active: ActiveRun, job: Job) -> None:
         context = active.context.copy()  # so that what one job sets, no other sees
-        task = self._tasks[job] = asyncio.create_task(self._do(active, job), context=context)
+        task = self._tasks[job] = self._loop.create_task(self._do(active, job), context=context)
         task.add_done_callback(partial(self._done, job))
 
     def abort(self, job: Job) -> None:
@@ -77,7 +81,8 @@ class Executor:
 
     async def _do(self, active: ActiveRun, job: Job) -> Outcome:
         work = job.work
-        if not await self._journal.durable(active, active.state.barrier):
+        barrier = active.state.barrier
+        if barrier > active.durable and not await self._journal.durable(active, barrier):
             return None
         if job.held and active.lease and not await active.lease.cover(job):
             return None
@@ -96,40 +101,22 @@ class Executor:
                 return error
             return ProviderError(self._explain(job, error))
 
-    async def _infer(self, active: ActiveRun, job: Job, work: Infer) -> Reply | Hooked:
+    def _infer(self, active: ActiveRun, job: Job, work: Infer) -> Awaitable[Reply | Hooked]:
         if not job.is_turn:
-            return await self._complete(job, work)
+            return self._complete(job, work)
+        job.streamed = []
+        stream = ReplyStream(job.agent, self._streams, self._note, job.streamed)
+        if work.hook or work.choices:
+            return self._screened(active, job, work, stream)
+        if job.agent.stage.final and job.agent.stage.owes_output:
+            work.request.on_arguments = stream.on_arguments
+        return self._complete(job, work, stream.on_text, stream.on_retry)
 
-        def announce(event: ev.Event) -> None:
-            event.run, event.agent, event.at = active.state.id, job.agent.id, time.time()
-            self._note(active.state, event)
-
-        streamed = job.streamed = list[str]()
-        draft, drafted = "", 0
-
-        def on_arguments(tool: str, piece: str) -> None:
-            nonlocal draft, drafted
-            if tool == "submit_output" and len(draft := draft + piece) >= drafted * DRAFT_GROWTH:
-                drafted = len(draft)
-                if self._streams.heard(active.state.id):
-                    announce(ev.OutputDraft(draft))
-
-        def on_text(text: str) -> None:
-            streamed.append(text)
-            if self._streams.heard(active.state.id):
-                announce(ev.TextDelta(text))
-
-        def on_retry(reason: str, delay: float) -> None:
-            nonlocal draft, drafted
-            draft, drafted = "", 0
-            streamed.clear()
-            announce(ev.CallRetried(reason, delay))
-
-        if not (work.hook or work.choices):
-            if job.agent.stage.final and job.agent.stage.owes_output:
-                work.request.on_arguments = on_arguments
-            return await self._complete(job, work, on_text, on_retry)
-        reply = await self._complete(job, work, lambda _: None, on_retry)
+    async def _screened(
+        self, active: ActiveRun, job: Job, work: Infer, stream: ReplyStream
+    ) -> Reply | Hooked:
+        """A reply whose text nobody sees until a hook has, or until it is cut to a choice."""
+        reply = await self._complete(job, work, lambda _: None, stream.on_retry)
         if not work.hook:
             return only_choice(reply, work.choices)
         whole = withhold(work, reply)
@@ -139,7 +126,7 @@ class Executor:
         hook = replace(work.hook, context={**work.hook.context, "text": said})
         outcome = hooked(whole, await self._call(active, job, hook))
         if outcome.reply.text.strip():
-            on_text(outcome.reply.text)
+            stream.on_text(outcome.reply.text)
         return outcome
 
     def _complete(
@@ -156,11 +143,10 @@ class Executor:
     async def _call(self, active: ActiveRun, job: Job, work: RunTool | RunHook) -> ToolOutput:
         """Run a tool or a hook under its deadline. Its failure is an error result."""
 
-        def do() -> Awaitable[ToolOutput]:
-            if isinstance(work, RunTool):
-                return self._tool(active, job, work)
-            return self._hook(active, job, work)
-
+        if isinstance(work, RunTool):
+            do = partial(self._tool, active, job, work)
+        else:
+            do = partial(self._hook, active, job, work)
         try:
             return await self._deadlines.within(active.state.id, work, do)
         except FAILURES as error:
@@ -189,10 +175,17 @@ class Executor:
                 asked = above.plan.blueprint.read_paths.allow
                 paths = paths and granted_paths(asked, paths, workdir)
         context = ToolContext(
-            deps, metadata, run.id, agent.id, workdir, self._config, work.sandbox, paths, work.room
+            deps,
+            metadata,
+            run.id,
+            agent.id,
+            workdir,
+            self._config,
+            work.sandbox,
+            paths,
+            work.room,
+            work.answers,
         )
-        if work.answers:
-            context = replace(context, answers=work.answers)
         return await program.tools[work.name].call(work.arguments, context)
 
     async def _hook(self, active: ActiveRun, job: Job, work: RunHook) -> ToolOutput:

@@ -3,7 +3,6 @@
 import asyncio
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -45,8 +44,7 @@ CACHED = 256
 NO_MODEL = ModelInfo("none/none", 1_000_000, prices=(Prices(0, 0, 0, 0),))
 
 
-@dataclass(frozen=True, slots=True)
-class Program:
+class Program(msgspec.Struct, frozen=True):
     """A plan, with the code behind it."""
 
     name: str

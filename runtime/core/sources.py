@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -24,12 +23,11 @@ def digest_of(document: bytes) -> str:
     return hashlib.sha256(document).hexdigest()[:24]
 
 
-@dataclass(slots=True)
-class Sources:
+class Sources(msgspec.Struct):
     document: bytes
     digest: str
     stored: dict[str, Stored]
-    loaded: dict[str, Blueprint] = field(default_factory=dict)
+    loaded: dict[str, Blueprint] = {}
 
     @classmethod
     def read(cls, document: bytes) -> "Sources":

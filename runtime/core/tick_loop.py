@@ -1,7 +1,7 @@
 """The entities of one world, and the loop that ticks them. It does no I/O of its own."""
 
 import math
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from functools import wraps
@@ -50,7 +50,7 @@ class TickLoop:
         self.current: Agent | None = None
         self.emit, self.abort, self.region_hook = effects.start, effects.abort, effects.region_hook
         self._note, self._entities = effects.note, Entities()
-        self._marked: Counter[type] = Counter()
+        self._marked: set[type] = set()  # markers that some agent may have
         self._added: dict[Phase, list[System]] = {phase: [] for phase in PHASES}
         self._codecs, self._phase = codecs, ""
         self._lent: dict[tuple[Agent, type], object] = {}  # stored components that may have changed
@@ -186,9 +186,8 @@ class TickLoop:
 
     def _delete(self, agent: Agent) -> None:
         if agent.entity:
-            self._unmark(agent)
             self._entities.delete(agent.entity)
-            agent.entity = 0
+            agent.entity, agent.marker = 0, None
 
     # The Tick protocol
 
@@ -210,10 +209,13 @@ class TickLoop:
         entities = self._entities
         for agent in [entities.get(entity, Agent) for entity, _ in entities.having(marker)]:
             if agent.marker is marker:
-                self._unmark(agent)
+                agent.marker = None
+                entities.discard(agent.entity, marker)
                 if not agent.halted:
                     self.current = agent
                     yield agent
+        if not entities.having(marker):
+            self._marked.discard(marker)
 
     def get(self, agent: Agent, kind: type[T]) -> T:
         component: T = self._entities.get(agent.entity, kind)
@@ -246,17 +248,11 @@ class TickLoop:
     def mark(self, agent: Agent, marker: type[Marker] | None = None) -> None:
         marker = marker or FOR_STEP[agent.cursor.step]
         if agent.entity and agent.marker is not marker:
-            self._unmark(agent)
+            if agent.marker:
+                self._entities.discard(agent.entity, agent.marker)
             agent.marker = marker
-            self._marked[marker] += 1
+            self._marked.add(marker)
             self._entities.add(agent.entity, marker())
-
-    def _unmark(self, agent: Agent) -> None:
-        if marker := agent.marker:
-            agent.marker = None
-            self._entities.discard(agent.entity, marker)
-            if left := self._marked.pop(marker) - 1:
-                self._marked[marker] = left
 
     def record(self, agent: Agent, event: ev.Event) -> None:
         self._record(agent.run, agent.id, event)

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from tickwork.components.inference import ModelInfo, Prices
@@ -25,8 +25,7 @@ _PRICED_AS = {"azure": "azure", "bedrock": "aws", "vertex": "google"}  # in gena
 _CLOSED = ("claude-", "gpt-", "gemini-")
 
 
-@dataclass(frozen=True, slots=True)
-class ModelFacts:
+class ModelFacts(Struct, frozen=True):
     """What one source knows about a model."""
 
     source: str

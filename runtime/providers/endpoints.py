@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from msgspec import Struct
+
 from tickwork.blueprints.variables import expand, variables_in
 from tickwork.runtime.config import Api, ProviderConfig, header_problem
 from tickwork.runtime.errors import ConfigError, missing_extra
@@ -19,8 +21,7 @@ KEY_HEADERS = frozenset({"authorization", "x-api-key", "x-goog-api-key", "api-ke
 _TOKEN_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN")
 
 
-@dataclass(frozen=True, slots=True)
-class Preset:
+class Preset(Struct, frozen=True):
     api: Api
     url: str = ""
     url_env: tuple[str, ...] = ()

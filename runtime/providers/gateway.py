@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from typing import Any
 
 from msgspec import structs
@@ -82,24 +82,28 @@ class Gateway:
                     await self._load_model(model)
         return self._clients[model].info
 
-    async def complete(
+    def complete(
         self, request: Request, on_text: OnText | None = None, on_retry: OnRetry | None = None
-    ) -> Reply:
+    ) -> Coroutine[Any, Any, Reply]:
         """Call a model until it replies, or raise `ProviderError`.
 
         `on_retry(reason, delay)` is called before each retry; discard the text streamed so far.
         """
+        if request.timeout is None and (client := self._clients.get(request.model)):
+            return client.complete(request, on_text, on_retry)
+        return self._load_and_complete(request, on_text, on_retry)
+
+    async def _load_and_complete(
+        self, request: Request, on_text: OnText | None, on_retry: OnRetry | None
+    ) -> Reply:
         if request.model not in self._clients:
             try:
                 await self.describe(request.model)
             except ConfigError as error:
                 raise ProviderError(str(error), "key") from None
-        call = self._clients[request.model].complete(request, on_text, on_retry)
-        if request.timeout is None:
-            return await call
         try:
             async with asyncio.timeout(request.timeout):
-                return await call
+                return await self._clients[request.model].complete(request, on_text, on_retry)
         except TimeoutError:
             message = f"{request.model}: no reply within request_timeout_secs ({request.timeout:g})"
             raise ProviderError(message, "outage") from None

@@ -2,8 +2,8 @@
 
 import asyncio
 import random
-from dataclasses import dataclass, field
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from tickwork.components.inference import ModelInfo, ProviderError, Reply, Request
@@ -23,8 +23,7 @@ MAX_BACKOFF, MAX_RETRY_AFTER = 60.0, 300.0
 BUSY_FACTOR = 3  # multiplies a call's retries while other calls to the model are succeeding
 
 
-@dataclass(slots=True)
-class ModelClient:
+class ModelClient(Struct):
     provider: Provider
     info: ModelInfo
     retry: Retry
@@ -32,8 +31,8 @@ class ModelClient:
     text_calls: bool
     billed: bool  # a cost that the server reports replaces the one from the model's prices
     starts_thinking: bool = False  # the chat template opened `<think>` for the last reply
-    requests: list[RateLimit] = field(default_factory=list)
-    tokens: list[RateLimit] = field(default_factory=list)
+    requests: list[RateLimit] = []
+    tokens: list[RateLimit] = []
 
     async def complete(
         self, request: Request, on_text: OnText | None, on_retry: OnRetry | None

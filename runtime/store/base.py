@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, Union
 
@@ -19,8 +18,7 @@ if TYPE_CHECKING:  # listing runs needs neither jobs nor folds, which are slow t
     from tickwork.components.jobs import Command
 
 
-@dataclass(slots=True)
-class Write:
+class Write(msgspec.Struct, gc=False):
     """One run's share of a commit: the events after `after`, up to `seq`."""
 
     run: str
@@ -34,8 +32,7 @@ class Write:
     uses: Sequence[str] = ()  # the documents that they name, which come in the same commit
 
 
-@dataclass(frozen=True, slots=True)
-class Listing:
+class Listing(msgspec.Struct, frozen=True):
     id: str
     number: int  # rises in order of creation
     info: bytes

@@ -7,6 +7,8 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,7 +29,7 @@ LOCKED = (
 )
 # sqlite3 gives up the interpreter's lock for each row that it reads or writes, and a busy
 # event loop is slow to give it back. So a commit reads one row, and writes this many at a time.
-MOST_ROWS = 256
+MOST_ROWS = 64
 VACUUMED_PAGES = 2000  # in one transaction
 
 # The statements that bring a store from each format to the next, starting from an empty file.
@@ -51,6 +53,13 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE INDEX uses_by_digest ON uses (digest)",
     ),
 )
+
+
+@cache
+def _for_rows(query: str, count: int) -> str:
+    """The statement with its one `(?, …)` repeated."""
+    before, marks, after = re.split(r"(\(\?[?, ]*\))", query)
+    return before + ",".join([marks] * count) + after
 
 
 class SqliteStore(Store):
@@ -151,12 +160,12 @@ class SqliteStore(Store):
         return self._db.execute(query, values).fetchall()
 
     def _each(self, query: str, rows: Sequence[Sequence[object]]) -> None:
-        before, marks, after = re.split(r"(\(\?[?, ]*\))", query)
-        while rows:
-            count = min(1 << len(rows).bit_length() - 1, MOST_ROWS)  # few sizes, each prepared once
-            values = [value for row in rows[:count] for value in row]
-            self._db.execute(before + ",".join([marks] * count) + after, values)
-            rows = rows[count:]
+        done = 0
+        while left := len(rows) - done:
+            count = min(1 << left.bit_length() - 1, MOST_ROWS)  # few sizes, each prepared once
+            values = list(chain.from_iterable(rows[done : done + count]))
+            self._db.execute(_for_rows(query, count), values)
+            done += count
 
     def _run_rows(self, query: str, ids: Sequence[str]) -> list[Any]:
         whole = f"SELECT json_group_array(json_array(id, seq, owner)) FROM ({query})"

@@ -1,9 +1,10 @@
 """Declaring an engine tool."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from inspect import Parameter, cleandoc, signature
 from typing import Any, Literal, TypeVar
+
+from msgspec import Struct
 
 from tickwork.components.agent import Agent
 from tickwork.components.entries import PUBLIC
@@ -17,15 +18,13 @@ COUNT = {"type": "integer", "minimum": 0}
 FLAG = {"type": "boolean"}
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(Struct, frozen=True):
     tick: Tick
     agent: Agent
     index: int
 
 
-@dataclass(frozen=True, slots=True)
-class EngineTool:
+class EngineTool(Struct, frozen=True):
     spec: ToolSpec
     run: Callable[..., str | ToolOutput]
 

@@ -8,8 +8,9 @@ edited is sent as edited.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from tickwork.components.entries import Entry, Reasoning, ToolCall
 from tickwork.components.inference import ProviderError, Reply, Usage
@@ -21,11 +22,10 @@ from tickwork.runtime.providers.text_calls import name_in
 Kind = Literal["state", "text", "call"]
 
 
-@dataclass(slots=True)
-class Part:
+class Part(Struct, gc=False):
     kind: Kind
-    pieces: list[str] = field(default_factory=list)  # of the text, or of a call's arguments
-    extra: Json = field(default_factory=dict)
+    pieces: list[str] = []  # of the text, or of a call's arguments
+    extra: Json = {}
     id: str = ""
     name: str = ""
     broken: bool = False

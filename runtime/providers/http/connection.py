@@ -7,7 +7,7 @@ the rest of start-up. Model calls need no cookies, redirects or uploads.
 import asyncio
 import math
 import zlib
-from typing import cast
+from typing import Self, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
@@ -50,26 +50,31 @@ class HttpConnection(asyncio.Protocol):
         sound = self.complete and self._keep and not self.error
         return sound and not self.wire.get_write_buffer_size()
 
-    async def send(self, request: bytes) -> None:
-        """Return once the response has begun."""
+    async def send(self, head: bytes, body: bytes, seconds: float) -> Self:
+        """Return once the response has begun. `head` lacks only the length of the body."""
         self.status, self.headers, self.complete, self._pieces = 0, {}, False, []
         self._received = 0
-        if not self.error:
-            self.wire.write(request)
-        while not self.status:
-            await self._progress()
+        self.expire_in(seconds)
+        try:
+            if not self.error:
+                self.wire.write(b"".join((head, b"content-length: %d\r\n\r\n" % len(body), body)))
+            while not self.status:
+                await self._progress()
+        except BaseException:
+            self.close()
+            raise
+        return self
 
     async def read_some(self) -> bytes:
         """The body bytes that have arrived. The result is empty only at the end of the body."""
         while not (self._pieces or self.complete):
             await self._progress()
-        pieces, self._pieces = self._pieces, []
-        return b"".join(pieces)
+        return self._take()
 
     async def read(self) -> bytes:
         while not self.complete:
             await self._progress()
-        return await self.read_some()
+        return self._take()
 
     def expire_in(self, seconds: float) -> None:
         """Set when to close with `TimeoutError`. Extending the deadline reuses the same timer."""
@@ -83,6 +88,11 @@ class HttpConnection(asyncio.Protocol):
             self._timer.cancel()
         self.wire.abort()
         self._wake()
+
+    def _take(self) -> bytes:
+        data = b"".join(self._pieces)
+        self._pieces.clear()
+        return data
 
     def _set_timer(self) -> None:
         if self._timer:

@@ -30,15 +30,14 @@ class ConnectionPool:
         if last is None or last[0] != headers:
             head = _head(method, path, {"host": self._host, **headers})
             last = self._heads[method, path] = headers, head
-        request = b"%bcontent-length: %d\r\n\r\n%b" % (last[1], len(body), body)
         while self._idle and self._idle[-1].error:
             self._idle.pop()
         if self._idle:
             try:
-                return await _begin(self._idle.pop(), request, seconds)
+                return await self._idle.pop().send(last[1], body, seconds)
             except (ConnectionError, ssl.SSLError):
                 pass  # the server was closing this idle connection, which is not an outage
-        return await _begin(await self._open(), request, seconds)
+        return await (await self._open()).send(last[1], body, seconds)
 
     async def release(self, connection: HttpConnection) -> None:
         if connection.reusable and not self._closed:
@@ -71,16 +70,6 @@ class ConnectionPool:
             cause = str(error) or f"no answer within {CONNECT_SECS:g} seconds"
             message = f"cannot connect to {endpoint.address} ({cause})"
             raise ProviderError(message, "outage") from None
-
-
-async def _begin(connection: HttpConnection, request: bytes, seconds: float) -> HttpConnection:
-    connection.expire_in(seconds)
-    try:
-        await connection.send(request)
-    except BaseException:
-        connection.close()
-        raise
-    return connection
 
 
 def _head(method: str, target: str, fields: Mapping[str, str]) -> bytes:

@@ -1,0 +1,43 @@
+"""What listeners are told of a reply while it streams. None of it is stored."""
+
+import time
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from tickwork.components import events as ev
+from tickwork.components.agent import Agent, RunState
+from tickwork.runtime.core.output_types import DRAFT_GROWTH
+from tickwork.runtime.core.streams import Streams
+
+
+class ReplyStream(Struct):
+    agent: Agent
+    streams: Streams
+    note: Callable[[RunState, ev.Event], None]
+    pieces: list[str]  # of the text so far
+    draft: str = ""  # the arguments of `submit_output` so far
+    announced: int = 0  # the draft's length when it was last announced
+
+    def on_text(self, text: str) -> None:
+        self.pieces.append(text)
+        if self.streams.heard(self.agent.run.id):
+            self._announce(ev.TextDelta(text))
+
+    def on_arguments(self, tool: str, piece: str) -> None:
+        if tool != "submit_output":
+            return
+        self.draft += piece
+        if len(self.draft) >= self.announced * DRAFT_GROWTH:
+            self.announced = len(self.draft)
+            if self.streams.heard(self.agent.run.id):
+                self._announce(ev.OutputDraft(self.draft))
+
+    def on_retry(self, reason: str, delay: float) -> None:
+        self.draft, self.announced = "", 0
+        self.pieces.clear()
+        self._announce(ev.CallRetried(reason, delay))
+
+    def _announce(self, event: ev.Event) -> None:
+        event.run, event.agent, event.at = self.agent.run.id, self.agent.id, time.time()
+        self.note(self.agent.run, event)
