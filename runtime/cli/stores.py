@@ -3,7 +3,9 @@
 import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 
+from tickwork.blueprints.errors import BlueprintError
 from tickwork.runtime import home
 from tickwork.runtime.cli.terminal import note
 from tickwork.runtime.store.sql import Store
@@ -33,9 +35,20 @@ def user_store() -> Iterator[Store]:
 
 
 def _open() -> Store:
-    """Even the default config is slow to build, so it is read only if there is a file."""
-    if home.config_path().exists() and (cluster := home.user_config().cluster):
+    if _may_have_cluster(home.config_path()) and (cluster := home.user_config().cluster):
         from tickwork.runtime.store.connection import open_store
 
         return open_store(cluster.store)
     return SqliteStore(home.store_path())
+
+
+def _may_have_cluster(config: Path) -> bool:
+    """Checking a config imports pydantic, which takes longer than all the rest of a listing."""
+    if not config.exists():
+        return False
+    from tickwork.blueprints.source import Source
+
+    try:
+        return "cluster" in map(str.lower, Source.read(config).parse())
+    except BlueprintError:
+        return True  # so that loading it reports the mistake

@@ -138,7 +138,8 @@ class Journal:
     def _take(self, active: ActiveRun) -> tuple[Write, Saved]:
         run, events = active.state, active.unsaved
         idle, info = run.status != "running", None
-        data = encode([event for event in events if event.seq])
+        all_stored = len(events) == run.seq - active.written  # text deltas are not
+        data = encode(events if all_stored else [event for event in events if event.seq])
         if idle or run.questions or run.at - active.listed > LISTING_DELAY or not active.listed:
             info, active.listed = encode(info_of(run)), 0 if idle or run.questions else run.at
         write = Write(

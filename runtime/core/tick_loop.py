@@ -128,6 +128,7 @@ class TickLoop:
     def _blame(self, system: System, error: Exception) -> None:
         """Fail the agent that a system was working on, and let the system go on with the rest."""
         while True:
+            self._marked.update(filter(self._entities.having, Marker.__subclasses__()))
             agent, self.current = self.current, None
             name = getattr(system, "__name__", repr(system))
             log().error("system failed", system=name, run=agent and agent.run.id, exc_info=error)
@@ -207,6 +208,7 @@ class TickLoop:
 
     def take(self, marker: type[Marker]) -> Iterator[Agent]:
         entities = self._entities
+        self._marked.discard(marker)
         for agent in [entities.get(entity, Agent) for entity, _ in entities.having(marker)]:
             if agent.marker is marker:
                 agent.marker = None
@@ -214,8 +216,6 @@ class TickLoop:
                 if not agent.halted:
                     self.current = agent
                     yield agent
-        if not entities.having(marker):
-            self._marked.discard(marker)
 
     def get(self, agent: Agent, kind: type[T]) -> T:
         component: T = self._entities.get(agent.entity, kind)

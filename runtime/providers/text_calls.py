@@ -31,6 +31,7 @@ _OPENINGS = (
     "[TOOL_CALLS]",
     *(f'{start}"{key}"' for start in ("{", "[{") for key in _FIRST_KEYS),
 )
+_UNFINISHED = {opening[:end] for opening in _OPENINGS for end in range(len(opening))}
 _WRAPPER = re.compile(r"(?:\s|[,;]|</?tool_call>|\[TOOL_CALLS\]|```\w*|`)*")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}\[\]]', re.DOTALL)
 _FUNCTION = re.compile(r"<function=([\w.-]+)>(.*?)</function>", re.DOTALL)
@@ -49,7 +50,7 @@ def may_begin_call(text: str) -> bool:
     start = "".join(text[:200].split())
     if fence := re.match(r"`{1,3}\w*", start):
         start = start[fence.end() :] if len(fence[0]) <= len("```javascript") else "prose"
-    return any(start.startswith(opening) or opening.startswith(start) for opening in _OPENINGS)
+    return start.startswith(_OPENINGS) or start in _UNFINISHED
 
 
 def read_calls(text: str, tools: Collection[str]) -> tuple[str, tuple[ToolCall, ...]]:

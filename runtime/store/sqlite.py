@@ -29,8 +29,9 @@ LOCKED = (
 )
 # sqlite3 gives up the interpreter's lock for each row that it reads or writes, and a busy
 # event loop is slow to give it back. So a commit reads one row, and writes this many at a time.
+# More would cost memory, since a prepared statement keeps a copy of its last values.
 MOST_ROWS = 64
-VACUUMED_PAGES = 2000  # in one transaction
+VACUUMED_PAGES = 1000  # in one transaction
 
 # The statements that bring a store from each format to the next, starting from an empty file.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
@@ -87,10 +88,12 @@ class SqliteStore(Store):
     def _open(self) -> None:
         db = self._db
         outdated = self._format() < FORMAT
-        if not self._format():
-            db.execute("PRAGMA auto_vacuum = INCREMENTAL")  # it can be chosen only in a new file
+        if not self._format():  # these can be chosen only in a new file
+            db.execute("PRAGMA page_size = 8192")  # a step's row would fill a smaller page alone
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
+        db.execute("PRAGMA temp_store = MEMORY")  # or a statement of many rows writes a file too
         if self._path:
             with suppress(OSError):  # this folder is also how file tools know a store
                 self._lock_path(self._me).parent.mkdir(exist_ok=True)

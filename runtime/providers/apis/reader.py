@@ -31,6 +31,10 @@ class Part(Struct, gc=False):
     broken: bool = False
     problem: str = ""
 
+    @property
+    def text(self) -> str:
+        return clean("".join(self.pieces))
+
 
 class Reader(ABC):
     """Accumulates one reply as it arrives."""
@@ -82,17 +86,17 @@ class Reader(ABC):
     def reply(self, origin: str, bound: bool) -> Reply:
         if self.stop is None:
             raise ProviderError("the reply ended before it was complete", "outage")
-        text, calls, layout, stateful = "", [], [], False
+        text, calls, stateful = "", [], False
         for part in self.parts:
-            joined = clean("".join(part.pieces))
-            if part.kind == "text":
-                text += joined
-            elif part.kind == "call":
-                calls.append(ToolCall(part.id, part.name, joined, part.broken, part.problem))
-            layout.append([part.kind, len(joined) if part.kind == "text" else 0, part.extra])
-            stateful = stateful or bool(part.extra)
+            if part.kind == "call":
+                calls.append(ToolCall(part.id, part.name, part.text, part.broken, part.problem))
+            elif part.pieces and part.kind == "text":
+                text += part.text
+            if part.extra:
+                stateful = True
         reasoning = None
         if stateful:
+            layout = [[p.kind, len(p.text) if p.kind == "text" else 0, p.extra] for p in self.parts]
             visible = estimate(text + "".join(call.arguments for call in calls))
             spent = self.usage.output_tokens
             tokens = max(spent - visible, 0) if spent else len(encode(layout)) // 4

@@ -55,7 +55,24 @@ def test_ps_reads_the_store_without_the_engine(launch, tmp_path):
     (tmp_path / "config.toml").write_text('default_model = "ollama/any"')
     output, modules = launch(COMMAND, "ps")
     assert "complete" in output
-    assert not modules & {*OPTIONAL, *ENGINE} - {"pydantic", "pydantic_core"}
+    assert not modules & {*OPTIONAL, *ENGINE}
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("[cluster", "not valid TOML"),
+        ("[Cluster]", "did you mean 'cluster'"),
+        ("[cluster]", "store"),
+    ],
+)
+def test_ps_lists_no_local_runs_if_the_config_may_mean_a_cluster(tmp_path, text, said):
+    (tmp_path / "config.toml").write_text(text, encoding="utf-16")
+    environment = os.environ | {"TICKWORK_HOME": str(tmp_path)}
+    command = [sys.executable, "-c", COMMAND, "ps"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode and not done.stdout
+    assert "config.toml" in done.stderr and said in done.stderr
 
 
 def test_a_run_imports_no_feature_that_it_does_not_use(launch):
