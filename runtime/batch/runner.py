@@ -12,11 +12,11 @@ from collections.abc import (
     Mapping,
 )
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.components.agent import RunState
@@ -203,9 +203,7 @@ class Batch:
     async def _outcome(self, id: str, retries: RowRetries) -> Result:
         """The row's result. If its provider is down, wait for it and try again."""
         while True:
-            run = Run(
-                self.engine, self.runs, id, structs.replace(self.host, counted=self.host.batch)
-            )
+            run = Run(self.engine, self.runs, id, replace(self.host, counted=self.host.batch))
             result = await run.result()
             if result.status != "paused" or not stalled(state := await self.runs.state(id)):
                 retries.passed(result.usage.calls)
