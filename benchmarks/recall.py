@@ -17,6 +17,7 @@ import time
 from pathlib import Path
 
 from tickwork import Blueprint, ModelInfo, Reply, Request, World, tool
+from tickwork.runtime.core import archives
 from tickwork.runtime.core.archives import Archives
 from tickwork.testing import call
 
@@ -134,8 +135,8 @@ async def long_run(store: str, steps: int, recall: bool) -> dict:
             found["later"].append(statistics.median(taken))
         yield None
 
-    if not recall:  # the same run, with the same prompts, but with nothing in the background
-        Archives.follow = lambda *_: None
+    if not recall:  # the same run, with the same prompts, but with no archive
+        archives.LONG = sys.maxsize
     next(replies := script())
     return found | {"id": await play(store, Blueprint.from_toml(READER), replies.send)}
 
@@ -188,11 +189,13 @@ def main(store: str | None, folder: Path) -> None:
         run = apart(long_run, store or str(path), steps, True)
         again = apart(take_over, store or str(path), run["id"])
         plain = apart(long_run, store or str(folder / "plain.db"), steps, False)
-        first.append([f"{steps:,}", *(f"{ms:,.1f}" for ms in (*run["first"], *again))])
+        lost = apart(take_over, store or str(folder / "plain.db"), plain["id"])
+        times = (run["first"], again, lost)
+        first.append([f"{steps:,}", *(f"{cpu:,.0f} ({clock:,.0f})" for cpu, clock in times)])
         later.append([f"{steps:,}", *(f"{ms:,.1f}" for ms in run["later"])])
         sizes = megabytes([path]), megabytes(folder.glob(f"{path.name}-recall/*"))
         costs.append([f"{steps:,}", f"{plain['step']:.2f}", f"{run['step']:.2f}", *sizes])
-    table(["steps", "first recall, CPU ms", "clock", "in a new process, CPU ms", "clock"], first)
+    table(["steps", "first recall, CPU ms (clock)", "in a new process", "with no kept file"], first)
     table(["steps", *QUERIES], later)
     table(["steps", "CPU ms a step, no archive", "with it", "store, MB", "archive, MB"], costs)
     place = store or folder / "fan.db"

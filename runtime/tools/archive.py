@@ -92,7 +92,15 @@ def _entry_in(event: ev.Event) -> Entry | None:
 
 
 def _trigrams(terms: Iterable[str]) -> str:
-    found = sorted({term[at : at + 3] for term in terms for at in range(len(term) - 2)})
+    """Enough to cover each term, since each costs a lookup. Those between words are the rarest."""
+    found = sorted(
+        {
+            term[at : at + 3]
+            for term in terms
+            for at in range(len(term) - 2)
+            if at % 3 == 0 or at == len(term) - 3 or " " in term[at : at + 3]
+        }
+    )
     return " ".join('"' + one.replace('"', '""') + '"' for one in found)
 
 

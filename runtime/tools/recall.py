@@ -97,7 +97,7 @@ class _Search:
         return self.archive.find(self.agent, where, terms, self.hidden, CANDIDATES)
 
     def _read(self, ids: Iterable[int]) -> list[Record]:
-        return [record for id in ids if (record := self.archive.read(self.agent, id))]
+        return [one for id in ids if (one := self.archive.read(self.agent, id, self.hidden))]
 
     def _whole(self) -> Iterator[Hit]:
         """The entries that match all of the query, best first."""

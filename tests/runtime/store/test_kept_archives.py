@@ -14,6 +14,8 @@ import pytest
 
 from support.windows import Session, fetch, layout
 from support.worlds import blueprint, world_for
+from tickwork.components import events as ev
+from tickwork.components.entries import Entry
 from tickwork.runtime.core import archives, run_archive
 from tickwork.runtime.store import archive_files
 from tickwork.runtime.tools import archive
@@ -122,6 +124,25 @@ def test_kept_rebuilt_and_unindexed_archives_give_the_same_answers(agent, store,
     monkeypatch.setattr(archive, "_can_index", lambda: False)
     restart(agent, lambda: shutil.rmtree(f"{store}-recall"))
     assert answers(agent) == first
+
+
+@pytest.mark.parametrize("batch", [1, 2, 4])
+def test_an_entry_keeps_its_first_form_unless_reworded_wherever_a_batch_ends(batch, monkeypatch):
+    monkeypatch.setattr(archive, "SCAN_LIMIT", 0)
+    story = [
+        ev.Archived("r", Entry(1, "text", "whole")),
+        ev.EntryAdded("r", Entry(1, "text", "preview"), own=True),
+        ev.EntryAdded("r", Entry(2, "assistant", "draft")),
+        ev.ReplyEdited("final"),
+    ]
+    for seq, event in enumerate(story, 1):
+        event.agent, event.seq = "main", seq
+    kept = archive.Archive()
+    for start in range(0, len(story), batch):
+        kept.add(story[start : start + batch])
+    assert [kept.read("main", id).text for id in (1, 2)] == ["whole", "final"]
+    found = [kept.find("main", "own", [word], (), 9) for word in ("preview", "draft", "final")]
+    assert found == [[], [], [2]]
 
 
 @pytest.mark.parametrize(
