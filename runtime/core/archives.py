@@ -47,11 +47,9 @@ class Archives:
     async def recall(
         self, active: ActiveRun, agent: Agent, arguments: Mapping[str, Any]
     ) -> ToolOutput:
-        if active.durable < (seq := active.state.seq):
-            await self._flush()
-        archive = self._of(active)
+        archive = self._of_long(active, agent.lineage()) or self._of(active)
         try:
-            return await archive.recall(seq, agent, arguments)
+            return await archive.recall(agent, arguments, self._flush)
         finally:
             self._used(archive)
 

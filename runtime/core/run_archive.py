@@ -2,7 +2,7 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from operator import methodcaller
@@ -46,7 +46,7 @@ class RunArchive:
         self._joined = 0  # the run's last event when it was loaded, or first needed an archive
         self._retry_at = 0  # the event before which the background does not try again
         self._faults = 0
-        self._lock = asyncio.Lock()  # so that agents that recall together read the journal once
+        self._lock = asyncio.Lock()  # so that agents that recall together share a commit
 
     def join(self, seq: int) -> None:
         """Serve a run that has been loaded. Another world may have had it meanwhile."""
@@ -85,12 +85,16 @@ class RunArchive:
             except FAULTS as fault:
                 await self._drop(fault)
 
-    async def recall(self, seq: int, agent: Agent, arguments: Mapping[str, Any]) -> ToolOutput:
-        """Answer from the events up to this one, which must have been committed."""
+    async def recall(
+        self, agent: Agent, arguments: Mapping[str, Any], flush: Callable[[], Awaitable[None]]
+    ) -> ToolOutput:
+        seq = agent.run.seq
         async with self._lock:
             while True:
                 try:
                     archive = await self._open()
+                    if archive.seq < seq:
+                        await flush()
                     while archive.seq < seq and await self._add_batch(archive):
                         pass
                     hidden = agent.window.hidden
