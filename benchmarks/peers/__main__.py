@@ -1,9 +1,9 @@
 """Measure Tickwork beside its peers: `python benchmarks/peers [--quick] [FOLDER]`. Linux only.
 
 Each runtime is installed in an environment of its own under FOLDER, where the table and the chart
-are written too. A figure is the median of three runs, taken in turn with the other runtimes';
-memory and the 100,000 agents, which are slow, are measured once. `--quick` leaves those agents out,
-and repeats only Tickwork, the lightest peer and the bare loop.
+are written too. The runtimes take turns, and a figure is the median of three runs, or of seven for
+Tickwork, the lightest peer and the bare loop. Memory and the 100,000 agents, which are slow, are
+measured once. `--quick` leaves those agents out, and runs the other peers only once.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from statistics import median
 from report import chart, command_table, table
 
 HERE = Path(__file__).parent
-ROUNDS = 3
+ROUNDS, CLOSEST_ROUNDS = 3, 7
 CLOSEST = ("Tickwork", "Agno", "bare loop")
 PACKAGES = {
     "bare_loop": "aiohttp msgspec",
@@ -158,8 +158,8 @@ def main(folder: Path, quick: bool) -> None:
         for name, command in commands.items():
             print(f"memory: {name}", file=sys.stderr)
             samples[name]["memory"].append(drive(command, port, MEMORY)["kb_per_agent"])
-        for round in range(1, ROUNDS + 1):
-            for name in CLOSEST if quick and round > 1 else commands:
+        for round in range(1, CLOSEST_ROUNDS + 1):
+            for name in commands if round <= (1 if quick else ROUNDS) else CLOSEST:
                 print(f"round {round}: {name}", file=sys.stderr)
                 for scenario, (flags, figure) in SCENARIOS.items():
                     samples[name][scenario].append(drive(commands[name], port, flags)[figure])
@@ -167,7 +167,7 @@ def main(folder: Path, quick: bool) -> None:
                 samples[name]["first request"].append(first_request_seconds(commands[name]))
                 loads.append(os.getloadavg()[0])
             for name, flags in scale.items():
-                if round == 1 or "100000" not in flags:
+                if round <= (1 if "100000" in flags else ROUNDS):
                     for figure, value in drive(commands["Tickwork"], port, flags).items():
                         samples[name][figure].append(value)
             (folder / "samples.json").write_text(json.dumps(samples, indent=1))
