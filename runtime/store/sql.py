@@ -97,6 +97,8 @@ class Store(ABC):
         wanted, found = sorted(set(ids)), {}
         for start in range(0, len(wanted), MOST_IDS):
             some = wanted[start : start + MOST_IDS]
+            # Each length is a statement to prepare and keep, so only powers of two are used.
+            some += some[-1:] * ((1 << (len(some) - 1).bit_length()) - len(some))
             query = f"SELECT id, seq, owner FROM runs WHERE id IN ({_marks(some)}) ORDER BY id"
             for id, seq, owner in self._run_rows(query, some):
                 found[id] = (seq, owner)

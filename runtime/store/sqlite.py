@@ -93,6 +93,7 @@ class SqliteStore(Store):
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
+        db.execute("PRAGMA cache_size = -2000")  # KiB, which a new page size would otherwise double
         db.execute("PRAGMA temp_store = MEMORY")  # or a statement of many rows writes a file too
         if self._path:
             with suppress(OSError):  # this folder is also how file tools know a store
