@@ -20,8 +20,8 @@ from tickwork.runtime.store.connection import StoreThread
 if TYPE_CHECKING:
     from tickwork.runtime.core.run_archive import RunArchive
 
-LONG = 500  # entries of one agent, so a fan-out of short workers is not long
-KEPT = 8
+LONG = 500  # a run is long once one agent has this many entries, however many agents it has
+KEPT = 8  # archives that stay open after their last use
 
 
 def _is_long(agent: Agent | None) -> bool:
@@ -54,7 +54,7 @@ class Archives:
             self._used(archive)
 
     def follow(self, active: ActiveRun, events: list[Event]) -> None:
-        """Be told of each commit."""
+        """Pass a commit's events to a long run's archive, and have it catch up if it is behind."""
         run = active.state
         if run.seq < LONG or run.held:
             return
@@ -128,7 +128,7 @@ class Archives:
                 await archive.close()
 
     async def close(self) -> None:
-        """The batch that is under way is finished, so that even brief processes get somewhere."""
+        """Finish the batch that is under way, so that even a brief process makes progress."""
         self._closing = True
         while self._tasks:
             await asyncio.wait(self._tasks)

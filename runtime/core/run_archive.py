@@ -1,6 +1,7 @@
 """One run's archive for `recall`: where it is, catching up with the journal, and starting again."""
 
 import asyncio
+import math
 import sqlite3
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -20,11 +21,11 @@ from tickwork.runtime.tools.archive import Archive, Untrusted
 from tickwork.runtime.tools.recall import recall
 from tickwork.runtime.tools.threads import in_thread
 
-BATCH = 300  # events that wait for the archive, before they are added in the background
-MOST_LAG = 2 * BATCH  # new events, beyond which the run waits for it
-MOST_WAITING = 20 * BATCH  # beyond this, they are left to be read from the store
-PAGES = 4  # of the journal in one step, which a world that is closing waits for
-# Damage shows as the last two when it is in a name that an error quotes, or in a length.
+BATCH = 300  # events are added in the background once this many are waiting
+MOST_LAG = 2 * BATCH  # a run waits for its archive once it is this many new events ahead
+MOST_WAITING = 20 * BATCH  # more events than this are not held, but read back from the store
+PAGES = 4  # journal pages in one step; few, since a closing world waits for the step
+# A damaged file can also make sqlite3 raise the last two, for a garbled name or a huge length.
 FAULTS = (sqlite3.Error, OSError, UnicodeDecodeError, MemoryError)
 # After this many faults, the archive is made in a temporary file, and then in memory.
 TEMPORARY, IN_MEMORY = 2, 3
@@ -36,41 +37,39 @@ class RunArchive:
     def __init__(self, db: StoreThread, run: RunState, index_from: int) -> None:
         self.id, self.started = run.id, run.started  # an id can be used again
         self._db, self._index_from = db, index_from
-        self.long = False  # so it follows the journal, and is kept in a file if the store is one
+        self.long = False  # if so, it follows the journal, and a SQLite store keeps it in a file
         self.task: asyncio.Task[None] | None = None  # the one that is calling `advance`
         self._archive: Archive | None = None
         self._path: Path | None = None
         self._checked = False  # against the journal, since the run was last loaded
         self._waiting: list[Event] = []  # the latest that were committed, with no gap
-        self._committed = 0
-        self._joined = 0  # the run's last event when it was loaded, or first needed an archive
-        self._retry_at = 0  # the event before which the background does not try again
+        self._committed = 0  # the last event in the store
+        self._archived = 0  # the last event in the archive, remembered while its file is closed
+        # The background rests until this event. An archive with no file to go on from is made from
+        # the whole journal, which is too much work for a run that is loaded only for a moment.
+        self._start_at: float = 0 if db.store.file else run.seq + BATCH
         self._faults = 0
         self._lock = asyncio.Lock()  # so that agents that recall together share a commit
 
     def join(self, seq: int) -> None:
         """Serve a run that has been loaded. Another world may have had it meanwhile."""
-        self._checked, self._waiting, self._joined = False, [], seq
+        self._checked, self._waiting = False, []
+        self._start_at = max(self._start_at, seq)
 
     def note(self, events: list[Event], seq: int) -> None:
         """Take a commit's events as they are, since reading them back would hold up the store."""
         self._committed = seq
-        if len(self._waiting) > MOST_WAITING:
+        if len(self._waiting) > MOST_WAITING or seq < self._start_at:
             self._waiting = []
         self._waiting += [event for event in events if event.seq]
 
-    @property
-    def _seq(self) -> int:
-        return self._archive.seq if self._archive and self._checked else 0
-
-    def behind(self, seq: int = 0) -> bool:
-        """Whether there is work for the background, now or once this event is committed."""
-        able = self.long and self._faults < IN_MEMORY  # it never fills memory in place of a disk
-        return able and (seq or self._committed) >= max(self._seq + BATCH, self._retry_at)
+    def behind(self) -> bool:
+        """Whether there is work for the background."""
+        return self.long and self._committed >= max(self._archived + BATCH, self._start_at)
 
     def outrun(self, seq: int) -> bool:
-        """Only new events count, so that a run which is loaded need not wait for a rebuild."""
-        return seq - max(self._seq, self._joined) > MOST_LAG and self.behind(seq)
+        """Whether the run must wait. Only new events count, so it goes on during a rebuild."""
+        return seq - max(self._archived, self._start_at) > MOST_LAG
 
     async def advance(self) -> None:
         """Add one batch of events. If the store cannot give them, a recall will say why."""
@@ -81,7 +80,7 @@ class RunArchive:
                         archive = await self._open()
                         if await self._add_batch(archive) or not self.behind():
                             return
-                self._retry_at = self._committed + MOST_WAITING
+                self._start_at = self._committed + MOST_WAITING
             except FAULTS as fault:
                 await self._drop(fault)
 
@@ -117,7 +116,10 @@ class RunArchive:
     async def _drop(self, fault: BaseException) -> None:
         log().debug("dropping a run's archive", run=self.id, reason=repr(fault))
         no_room = getattr(fault, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR"))
-        self._faults = max(self._faults + 1, TEMPORARY * no_room)
+        self._faults = max(self._faults + 1, TEMPORARY if no_room else 0)
+        self._archived = 0
+        # The background never fills memory in place of a disk.
+        self._start_at = self._committed if self._faults < IN_MEMORY else math.inf
         if self._path:
             await in_thread(archive_files.remove, self._path)
         await self._close()
@@ -140,17 +142,18 @@ class RunArchive:
             events, _ = await self._db(methodcaller("page", self.id, archive.seq - 1))
             if not events or events[0].at != archive.at:
                 raise Untrusted("it is of another journal")
-        self._checked = True
+        self._checked, self._archived = True, archive.seq
         return archive
 
     async def _add_batch(self, archive: Archive) -> bool:
-        """Says if the journal had any more."""
+        """Add the next events, and say whether there were any."""
         events = self._waiting = [event for event in self._waiting if event.seq > archive.seq]
         if events and events[0].seq == archive.seq + 1:
             self._waiting = []
         else:
             events = await self._read(archive.seq)
         await in_thread(archive.add, events, self._index_from)
+        self._archived = archive.seq
         return bool(events)
 
     async def _read(self, after: int) -> list[Event]:

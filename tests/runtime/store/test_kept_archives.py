@@ -7,6 +7,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import pytest
 
 from support.windows import Session, fetch, layout
 from support.worlds import blueprint, world_for
+from tickwork import tool
 from tickwork.components import events as ev
 from tickwork.components.entries import Entry
 from tickwork.runtime.core import archives, run_archive
@@ -263,6 +265,71 @@ def test_runs_take_turns_at_having_their_files_open(store, added, monkeypatch):
     assert all("page-3-" in output for output in asyncio.run(main()))
     assert added.count(1) == 4
     assert [path.suffix for path in files(store)] == [".db"] * 4
+
+
+def test_a_run_whose_file_was_closed_for_another_is_still_archived_in_batches(store, monkeypatch):
+    async def main():
+        async with world_for(ScriptedModel(script), store=store, tools=[step]) as world:
+            plan = blueprint(layout(tools=["step"]))
+            runs = [await world.spawn(plan, f"T{n}") for n in range(3)]
+            return [(await run.result()).status for run in runs]
+
+    @tool
+    async def step(number: int) -> str:
+        """Make a change, so that each step is committed."""
+        return str(number)
+
+    def script(request):
+        return call("step", number=n) if (n := len(request.messages) // 2) < 60 else "Done."
+
+    def spy(self, events, *rest, add=archive.Archive.add):
+        sizes.append(len(events))
+        add(self, events, *rest)
+
+    sizes = []
+    monkeypatch.setattr(archive.Archive, "add", spy)
+    monkeypatch.setattr(archives, "KEPT", 1)
+    monkeypatch.setattr(run_archive, "BATCH", 40)
+    assert asyncio.run(main()) == ["complete"] * 3
+    assert len(sizes) > 6 and min(sizes) >= 40
+
+
+def test_runs_that_return_for_a_moment_are_not_archived_anew(added, tmp_path, monkeypatch):
+    async def main():
+        async with world_for(ScriptedModel(lambda _: "Yes.")) as world:
+            plan = blueprint(layout(tools=["list_dir"]) + 'mode = "chat"')
+            runs = [await world.spawn(plan, f"T{n}", workdir=tmp_path) for n in range(3)]
+            for run in runs * 30:
+                await run.resume()
+                await run.send("Are you there?")
+                assert (await run.result()).status == "waiting"
+                await run.pause()
+                assert (await run.result()).status == "paused"
+
+    monkeypatch.setattr(archives, "KEPT", 1)
+    monkeypatch.setattr(run_archive, "BATCH", 50)
+    asyncio.run(main())
+    assert added.count(1) <= 3
+
+
+def test_a_run_goes_on_while_its_archive_is_made_again_after_a_fault(agent, monkeypatch):
+    def add(self, *arguments, add=archive.Archive.add):
+        if not failed.is_set():
+            failed.set()
+            raise archive.Untrusted("a checksum is wrong")
+        held_up.append(not went_on.wait(5))
+        add(self, *arguments)
+
+    failed, went_on, held_up = threading.Event(), threading.Event(), []
+    monkeypatch.setattr(run_archive, "MOST_LAG", 100)
+    monkeypatch.setattr(archive.Archive, "add", add)
+    read(agent, "N", 4)
+    agent.events()
+    agent.wait(asyncio.to_thread(failed.wait))
+    agent.wait(asyncio.sleep(0.1))
+    read(agent, "O", 4)
+    went_on.set()
+    assert finds(agent, "M0") and not any(held_up)
 
 
 def test_a_world_closes_without_finishing_a_rebuild(agent, store, added, monkeypatch):
