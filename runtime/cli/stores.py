@@ -43,12 +43,15 @@ def _open() -> Store:
 
 
 def _may_have_cluster(config: Path) -> bool:
-    """Checking a config imports pydantic, which takes longer than all the rest of a listing."""
+    """Whether the config has that table, even misspelt, or is not TOML.
+
+    Checking the whole of it would import pydantic, which takes longer than the rest of a listing.
+    """
     if not config.exists():
         return False
-    from tickwork.blueprints.source import Source
+    from tickwork.blueprints.source import Source, nearest
 
     try:
-        return "cluster" in map(str.lower, Source.read(config).parse())
+        return nearest("cluster", Source.read(config).parse()) is not None
     except BlueprintError:
-        return True  # so that loading it reports the mistake
+        return True

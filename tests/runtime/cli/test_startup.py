@@ -63,6 +63,7 @@ def test_ps_reads_the_store_without_the_engine(launch, tmp_path):
     [
         ("[cluster", "not valid TOML"),
         ("[Cluster]", "did you mean 'cluster'"),
+        ("[clustr]", "did you mean 'cluster'"),
         ("[cluster]", "store"),
     ],
 )
