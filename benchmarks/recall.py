@@ -27,8 +27,8 @@ LETTERS = random.Random(0)
 WORDS = ["".join(LETTERS.choices("etaoinshrdlucmfwyp", k=3 + n % 7)) for n in range(5000)]
 WEIGHTS = [sum(1 / rank for rank in range(1, n + 2)) for n in range(len(WORDS))]  # Zipf's law
 QUERIES = {
-    "a marker": lambda n: f"MARK-{n:09}",
-    "an argument": lambda n: f"page{n}.txt",
+    "a unique word": lambda n: f"MARK-{n:09}",
+    "a tool's argument": lambda n: f"page{n}.txt",
     "a common word": lambda n: WORDS[n % 5],
     "rare words": lambda n: " ".join(sorted(page_words(n), key=WORDS.index)[-2:]),
     "no match": lambda n: f"zebra{n}",
