@@ -81,8 +81,7 @@ class Executor:
 
     async def _do(self, active: ActiveRun, job: Job) -> Outcome:
         work = job.work
-        barrier = active.state.barrier
-        if barrier > active.durable and not await self._journal.durable(active, barrier):
+        if not await self._journal.durable(active, active.state.barrier):
             return None
         if job.held and active.lease and not await active.lease.cover(job):
             return None
@@ -142,7 +141,6 @@ class Executor:
 
     async def _call(self, active: ActiveRun, job: Job, work: RunTool | RunHook) -> ToolOutput:
         """Run a tool or a hook under its deadline. Its failure is an error result."""
-
         if isinstance(work, RunTool):
             do = partial(self._tool, active, job, work)
         else:

@@ -84,9 +84,8 @@ class Breaker:
         return False
 
     def answered(self) -> None:
-        if self._streak:
-            self._streak, self._down_until = 0, 0.0
-            self._wake(None)
+        self._streak, self._down_until = 0, 0.0
+        self._wake(None)
 
     def failed(self, error: ProviderError, probe: bool) -> None:
         self._streak += 1

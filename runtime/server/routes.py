@@ -188,8 +188,8 @@ async def resume_run(service: Served, id: str, how: schemas.Resumption | None = 
     how, within = how or schemas.Resumption(), service.policy.within
     run = await service.steered(id, how.agent)
     limits_of = {owner: within(limits) for owner, limits in how.limits_of.items()}
-    owners = {limits_owner(agent) for agent in (await state_of(run)).agents[run.agent].tree()}
-    if unknown := sorted(limits_of.keys() - owners):
+    agents = (await state_of(run)).agents[run.agent].tree() if limits_of else ()
+    if unknown := sorted(limits_of.keys() - set(map(limits_owner, agents))):
         raise UsageError(f"limits_of: no agent of {unknown[0]!r:.80} has limits of its own here")
     await resume_with(run, within(how.limits), limits_of, descendants=how.descendants)
     return json(await service.detail(run))

@@ -176,7 +176,7 @@ class SqliteStore(Store):
         return list(json.loads(self._rows(whole, *ids)[0][0]))
 
     def _lock_path(self, owner: str) -> Path:
-        return Path(f"{os.path.realpath(self._path or '')}-owners", owner)
+        return Path(f"{self.file}-owners", owner)
 
     def _owner(self) -> str:
         if self._path and not self._lock:

@@ -194,19 +194,13 @@ def close_round(tick: Tick, agent: Agent, step: ev.Step) -> None:
     if agent.window.has_files:  # only text can be cut, so the limits are those of the text
         texts = {i: replace(one, entry=one.entry.with_files(())) for i, one in results.items()}
         room = max(room - sum(one.entry.file_tokens for one in results.values()), room // 4)
-    limits: dict[int, int] = {}
-    owned: dict[str, list[int] | None] = {}  # by region, the results that it takes
-    for index, one in texts.items():
-        limits[index] = _ceiling(agent, budget, routing, one)
-        if one.region:
-            owned[one.region] = None
-    if sum(limits.values()) > room:
-        _share(limits, list(limits), room)
-    for name in owned:
-        owned[name] = _admit(tick, agent, budget, name, limits)
+    limits = {index: _ceiling(agent, budget, routing, one) for index, one in texts.items()}
+    _share(limits, list(limits), room)
+    names = dict.fromkeys(one.region for one in results.values() if one.region)
+    owned = {name: _admit(tick, agent, budget, name, limits) for name in names}
     for index, limit in limits.items():
         entry = texts[index].entry
-        if entry.tokens > limit and entry.tokens > 2 * SMALLEST_PREVIEW:
+        if entry.tokens > max(limit, 2 * SMALLEST_PREVIEW):
             most = NO_CEILING if _is_tracked(agent, results[index]) else PREVIEW_BYTES
             closed.previews[index] = preview(entry, limit - 16 - measure(entry.source), most)
     if owned:
