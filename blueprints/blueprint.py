@@ -14,7 +14,7 @@ from tickwork.blueprints.definition import Definition
 from tickwork.blueprints.errors import BlueprintError, Problem
 from tickwork.blueprints.library import resolve
 from tickwork.blueprints.source import Key, Source
-from tickwork.blueprints.strict import locate
+from tickwork.blueprints.validation import locate
 
 if TYPE_CHECKING:
     from tickwork.blueprints.typed import Tables

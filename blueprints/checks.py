@@ -11,7 +11,7 @@ from tickwork.blueprints import references, rules, scripts
 from tickwork.blueprints.definition import Definition
 from tickwork.blueprints.errors import BlueprintError
 from tickwork.blueprints.source import Finding, Key, Source, nearest
-from tickwork.blueprints.strict import MAX_PROBLEMS, explain, locate
+from tickwork.blueprints.validation import MAX_PROBLEMS, explain, locate
 
 B = TypeVar("B", bound=Definition)
 

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from tickwork.blueprints.errors import BlueprintError, Problem
 from tickwork.blueprints.policy import McpServer
 from tickwork.blueprints.source import Source, dotted
-from tickwork.blueprints.strict import explain
+from tickwork.blueprints.validation import explain
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)")

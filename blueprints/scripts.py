@@ -9,7 +9,7 @@ from tickwork.blueprints.policy import Sandbox
 from tickwork.blueprints.references import names_in
 from tickwork.blueprints.source import Finding, Key
 from tickwork.blueprints.stages import Hooks
-from tickwork.blueprints.strict import NO_RHAI
+from tickwork.blueprints.validation import NO_RHAI
 
 
 def python_files(blueprint: Definition) -> Iterator[tuple[Key, str, str | None]]:

@@ -10,8 +10,8 @@ import msgspec
 from tickwork.components import events as ev
 from tickwork.components.context_window import ContextWindow
 from tickwork.components.entries import Entry
-from tickwork.components.inference import Usage
 from tickwork.components.jobs import TURN, Work
+from tickwork.components.models import Usage
 from tickwork.components.plan import Check, Plan, Role, StagePlan
 from tickwork.components.tools import ToolOutput
 

@@ -9,8 +9,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tickwork.components.entries import Entry
-from tickwork.components.inference import Usage
 from tickwork.components.media import Attachment
+from tickwork.components.models import Usage
 from tickwork.components.tools import InputRequest, ToolOutput
 
 FORMAT = 2

@@ -1,7 +1,4 @@
-"""A model call, in a form that is the same for every provider.
-
-Users' programs import the classes that are re-exported here.
-"""
+"""A model call, in a form that is the same for every provider."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
@@ -10,10 +7,7 @@ from msgspec import Struct
 
 from tickwork.blueprints.errors import TickworkError
 from tickwork.components.entries import Entry, Reasoning, ToolCall
-from tickwork.components.inference_config import InferenceConfig as InferenceConfig
-from tickwork.components.models import ModelInfo as ModelInfo
-from tickwork.components.models import Prices as Prices
-from tickwork.components.models import Usage as Usage
+from tickwork.components.models import Usage
 from tickwork.components.tools import ToolSpec
 
 

@@ -6,8 +6,9 @@ from msgspec import Struct
 
 from tickwork.blueprints.policy import Sandbox
 from tickwork.components.events import Code
-from tickwork.components.inference import ModelInfo, ProviderError, Reply, Request
+from tickwork.components.inference import ProviderError, Reply, Request
 from tickwork.components.media import Attachment
+from tickwork.components.models import ModelInfo
 from tickwork.components.text import estimate, size
 from tickwork.components.tools import Answers, ToolOutput
 

@@ -9,8 +9,8 @@ from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.policy import Sandbox
 from tickwork.blueprints.regions import RegionSpec
 from tickwork.blueprints.stages import Edge, Nudge, Output, Stage
-from tickwork.components.inference import ModelInfo
 from tickwork.components.inference_config import InferenceConfig
+from tickwork.components.models import ModelInfo
 from tickwork.components.tool_result_routing import ToolResultRouting
 from tickwork.components.tools import ToolSpec
 

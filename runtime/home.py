@@ -46,7 +46,7 @@ def load_config(config: "str | os.PathLike[str] | Mapping[str, Any] | Config | N
     """A configuration from a file or a dict. None gives the defaults, and reads nothing."""
     from tickwork.blueprints.mcp_file import read_mcp_file
     from tickwork.blueprints.source import Source
-    from tickwork.blueprints.strict import validate
+    from tickwork.blueprints.validation import validate
     from tickwork.runtime.config import Config
 
     if config is None or isinstance(config, Config):

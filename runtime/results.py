@@ -8,7 +8,7 @@ from msgspec import Struct
 from typing_extensions import TypeVar
 
 from tickwork.components.events import Code, Ending, Question, Status
-from tickwork.components.inference import Usage
+from tickwork.components.models import Usage
 from tickwork.runtime.placement import CLUSTER
 
 if TYPE_CHECKING:

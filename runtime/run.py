@@ -13,18 +13,18 @@ from tickwork.components.events import ROOT, Event, Question, Status, StatusChan
 from tickwork.components.jobs import TURN, Action, Command
 from tickwork.runtime.core.active_run import HostOptions
 from tickwork.runtime.core.engine import Engine
-from tickwork.runtime.core.inspection import ContextView, context_at
 from tickwork.runtime.core.launching import LimitsLike, read_limits
 from tickwork.runtime.core.output_types import NOTHING, Drafts, read_output
 from tickwork.runtime.core.run_manager import RunManager, recovery
-from tickwork.runtime.core.sources import Sources
-from tickwork.runtime.core.transcripts import messages_of
 from tickwork.runtime.core.turn import Turn, only_reply
 from tickwork.runtime.errors import UnknownRun, UsageError
+from tickwork.runtime.loading.sources import Sources
 from tickwork.runtime.media.file import File, FilesLike, attachments, caption
 from tickwork.runtime.results import INTERRUPTED, Result, RunInfo, T
-from tickwork.runtime.store.base import files_in
-from tickwork.runtime.tools.threads import in_thread
+from tickwork.runtime.store.rows import files_in
+from tickwork.runtime.threads import in_thread
+from tickwork.runtime.views.inspection import ContextView, context_at
+from tickwork.runtime.views.transcripts import messages_of
 
 
 class Run(Generic[T]):

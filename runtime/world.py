@@ -20,12 +20,12 @@ from tickwork.runtime.core import launching
 from tickwork.runtime.core.active_run import HostOptions
 from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.launching import LimitsLike, Options
-from tickwork.runtime.core.programs import Programs
 from tickwork.runtime.core.run_manager import RunManager
 from tickwork.runtime.core.stored_components import codecs_for
 from tickwork.runtime.core.streams import Streams
 from tickwork.runtime.errors import ConfigError, UnknownRun, UsageError, needing_extra
 from tickwork.runtime.home import load_config
+from tickwork.runtime.loading.programs import Programs
 from tickwork.runtime.placement import Placement
 from tickwork.runtime.providers.gateway import Gateway
 from tickwork.runtime.providers.protocol import Provider

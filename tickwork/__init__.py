@@ -14,13 +14,13 @@ if TYPE_CHECKING:
     from tickwork.components import events as events
     from tickwork.components.context_window import ContextWindow as ContextWindow
     from tickwork.components.entries import ToolCall as ToolCall
-    from tickwork.components.inference import ModelInfo as ModelInfo
-    from tickwork.components.inference import Prices as Prices
     from tickwork.components.inference import ProviderError as ProviderError
     from tickwork.components.inference import Reply as Reply
     from tickwork.components.inference import Request as Request
-    from tickwork.components.inference import Usage as Usage
     from tickwork.components.inference_config import InferenceConfig as InferenceConfig
+    from tickwork.components.models import ModelInfo as ModelInfo
+    from tickwork.components.models import Prices as Prices
+    from tickwork.components.models import Usage as Usage
     from tickwork.components.tick import Tick as Tick
     from tickwork.components.tool_result_routing import ToolResultRouting as ToolResultRouting
     from tickwork.components.tools import ToolError as ToolError
@@ -38,11 +38,11 @@ if TYPE_CHECKING:
     from tickwork.runtime.run import Run as Run
     from tickwork.runtime.tools.base import ToolContext as ToolContext
     from tickwork.runtime.tools.base import tool as tool
+    from tickwork.runtime.tools.files.paths import Workspace as Workspace
+    from tickwork.runtime.tools.files.textfiles import detect_encoding as detect_encoding
+    from tickwork.runtime.tools.files.textfiles import file_errors as file_errors
+    from tickwork.runtime.tools.files.textfiles import open_regular as open_regular
     from tickwork.runtime.tools.modules import load_module as load_module
-    from tickwork.runtime.tools.paths import Workspace as Workspace
-    from tickwork.runtime.tools.textfiles import detect_encoding as detect_encoding
-    from tickwork.runtime.tools.textfiles import file_errors as file_errors
-    from tickwork.runtime.tools.textfiles import open_regular as open_regular
     from tickwork.runtime.world import World as World
     from tickwork.runtime.world import run_sync as run_sync
     from tickwork.sync import SyncWorld as SyncWorld
@@ -53,7 +53,9 @@ _HOMES = {
     "blueprints.errors": "BlueprintError TickworkError",
     "blueprints.typed": "Agent Edge Region Stage",
     "components.entries": "ToolCall",
-    "components.inference": "InferenceConfig ModelInfo Prices ProviderError Reply Request Usage",
+    "components.inference_config": "InferenceConfig",
+    "components.inference": "ProviderError Reply Request",
+    "components.models": "ModelInfo Prices Usage",
     "components.tool_result_routing": "ToolResultRouting",
     "components.tick": "Tick",
     "components.tools": "ToolError",
@@ -67,8 +69,8 @@ _HOMES = {
     "runtime.run": "Run",
     "runtime.tools.base": "ToolContext tool",
     "runtime.tools.modules": "load_module",
-    "runtime.tools.paths": "Workspace",
-    "runtime.tools.textfiles": "detect_encoding file_errors open_regular",
+    "runtime.tools.files.paths": "Workspace",
+    "runtime.tools.files.textfiles": "detect_encoding file_errors open_regular",
     "runtime.world": "World run_sync",
     "sync": "SyncWorld",
 }

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from tickwork.components.entries import ToolCall, measure
-from tickwork.components.inference import ModelInfo, Prices, ProviderError, Reply, Request, Usage
+from tickwork.components.inference import ProviderError, Reply, Request
+from tickwork.components.models import ModelInfo, Prices, Usage
 
 if TYPE_CHECKING:
     from tickwork.runtime.results import Result

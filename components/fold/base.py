@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
-from tickwork.components.inference import Usage
+from tickwork.components.models import Usage
 
 E = TypeVar("E", bound=ev.Event)
 FOLDS: dict[type, Callable[[Agent, Any], None]] = {}

@@ -34,7 +34,7 @@ from tickwork.runtime.media.file import attachments, caption, listed
 from tickwork.runtime.placement import CLUSTER
 from tickwork.runtime.results import ENDED, Result
 from tickwork.runtime.run import Run
-from tickwork.runtime.tools.threads import in_thread
+from tickwork.runtime.threads import in_thread
 
 Rows = Iterable[Row] | AsyncIterable[Row]
 FAILED = ("failed", "stuck")

@@ -6,12 +6,12 @@ from operator import methodcaller
 import msgspec
 
 from tickwork.components.agent import Budget, RunState
-from tickwork.components.inference import Usage
+from tickwork.components.models import Usage
 from tickwork.components.plan import Facts, Plan
 from tickwork.runtime.core.engine import Engine
-from tickwork.runtime.core.programs import Program
 from tickwork.runtime.core.run_manager import RunManager
-from tickwork.runtime.core.sources import Sources
+from tickwork.runtime.loading.programs import Program
+from tickwork.runtime.loading.sources import Sources
 from tickwork.runtime.placement import CLUSTER
 from tickwork.runtime.results import RunInfo, info_of
 from tickwork.runtime.tools.builtin import builtin_tools

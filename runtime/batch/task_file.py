@@ -12,7 +12,7 @@ from typing import Any, TextIO
 from tickwork.blueprints.source import unknown
 from tickwork.runtime.batch import text_input
 from tickwork.runtime.errors import UsageError
-from tickwork.runtime.tools.threads import in_thread
+from tickwork.runtime.threads import in_thread
 
 Row = str | Mapping[str, Any] | Exception  # an exception stands for a row that could not be read
 

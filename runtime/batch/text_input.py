@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, TextIO
 
 from tickwork.runtime.errors import UsageError, os_errors
-from tickwork.runtime.tools.textfiles import sniff
+from tickwork.runtime.tools.files.textfiles import sniff
 
 Warn = Callable[[str], object]
 

@@ -86,7 +86,7 @@ class _Commands(click.Group):
 
             ctx.fail(unknown("command", cmd_name, _MODULES))
         command: click.Command = getattr(
-            import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name
+            import_module(f"{__name__}.commands.{_MODULES[cmd_name]}"), cmd_name
         )
         if _DEBUG not in command.params:
             command.params.append(_DEBUG)

@@ -1,6 +1,6 @@
 """Numbers as people read them."""
 
-from tickwork.components.inference import Usage
+from tickwork.components.models import Usage
 
 
 def many(count: int, noun: str) -> str:

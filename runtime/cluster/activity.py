@@ -15,11 +15,11 @@ from tickwork.runtime.cluster.shards import ShardRelay
 from tickwork.runtime.cluster.workflow import Order, Outcome
 from tickwork.runtime.core.active_run import ActiveRun, HostOptions
 from tickwork.runtime.core.engine import Engine
-from tickwork.runtime.core.programs import Program
 from tickwork.runtime.core.run_manager import RunManager, recovery
 from tickwork.runtime.errors import ClusterError, Conflict, StoreError, UnknownRun, UsageError
+from tickwork.runtime.loading.programs import Program
 from tickwork.runtime.log import log
-from tickwork.runtime.store import states
+from tickwork.runtime.store import state_cache
 from tickwork.systems.flow import drop_jobs, pause
 
 POLL = 1.0  # seconds between polls of a busy run's shards and shares
@@ -109,7 +109,11 @@ class RunActivity:
 
     async def _adopt(self) -> Outcome | None:
         engine, id = self._engine, self.id
-        run, programs, problem = await engine.db(lambda store: states.load(store, id)), [], None
+        run, programs, problem = (
+            await engine.db(lambda store: state_cache.load(store, id)),
+            [],
+            None,
+        )
         if not run.submitted:  # a local run has since been given a deleted one's id
             return Outcome("ended")
         self._ledger = Ledger(engine, self._cluster.store, run)

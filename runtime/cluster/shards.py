@@ -18,13 +18,13 @@ from msgspec.structs import replace
 from tickwork.components import events as ev
 from tickwork.components import fold
 from tickwork.components.agent import NOTHING, RunState, Shard
-from tickwork.components.inference import Usage
 from tickwork.components.jobs import Command
+from tickwork.components.models import Usage
 from tickwork.components.tick import Tick
 from tickwork.runtime.core.active_run import ActiveRun
 from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.results import ENDED, RunInfo
-from tickwork.runtime.store.base import Write, encode, first_write
+from tickwork.runtime.store.rows import Write, encode, first_write
 from tickwork.runtime.store.sql import Store
 from tickwork.systems.agents.lifecycle import end
 from tickwork.systems.flow import warn

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tickwork.components.agent import Budget, Job, RunState
 from tickwork.components.events import Event
-from tickwork.runtime.core.programs import Program
+from tickwork.runtime.loading.programs import Program
 from tickwork.runtime.results import Result
 
 if TYPE_CHECKING:

@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from tickwork.components.agent import RunState
 from tickwork.components.entries import Entry
-from tickwork.components.inference import ModelInfo, ProviderError, Reply, Request
+from tickwork.components.inference import ProviderError, Reply, Request
 from tickwork.components.jobs import Command
 from tickwork.components.media import PDF, Attachment, MediaRules
+from tickwork.components.models import ModelInfo
 from tickwork.components.plan import Facts
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.media.fitting import Unfit, Unreadable, fit, why_as_text
-from tickwork.runtime.tools.threads import in_thread
+from tickwork.runtime.threads import in_thread
 
 CACHE_BYTES = 32_000_000
 # How servers say that they take no such content. None has an error code for it.

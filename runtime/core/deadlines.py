@@ -6,8 +6,8 @@ from typing import Any
 
 from tickwork.components.jobs import RunHook, RunTool
 from tickwork.components.tools import ToolOutput
-from tickwork.runtime.tools.processes import OutputSoFar
-from tickwork.runtime.tools.threads import abandoned_call
+from tickwork.runtime.threads import abandoned_call
+from tickwork.runtime.tools.shell.processes import OutputSoFar
 
 
 class Deadlines:

@@ -24,18 +24,18 @@ from tickwork.runtime.core.active_run import ActiveRun, HostOptions
 from tickwork.runtime.core.executor import Executor
 from tickwork.runtime.core.journal import Journal
 from tickwork.runtime.core.output_types import read_output
-from tickwork.runtime.core.programs import Program, Programs
 from tickwork.runtime.core.stored_components import Codec
 from tickwork.runtime.core.streams import Streams
 from tickwork.runtime.core.tick_loop import TickLoop
 from tickwork.runtime.core.wakeups import Wakeups
 from tickwork.runtime.errors import StoreError
+from tickwork.runtime.loading.programs import Program, Programs
 from tickwork.runtime.log import log
 from tickwork.runtime.placement import Placement
 from tickwork.runtime.providers.gateway import Gateway
 from tickwork.runtime.results import ENDED, INTERRUPTED, RunInfo
 from tickwork.runtime.store.connection import CLOSED, StoreThread
-from tickwork.runtime.tools.processes import end_jobs
+from tickwork.runtime.tools.shell.processes import end_jobs
 from tickwork.systems.flow import drop_jobs, warn
 
 

@@ -167,7 +167,7 @@ class Executor:
         program = active.programs[agent.origin.blueprint]
         deps, metadata, workdir = _run_context(active)
         if paths := self._config.read_paths.allow:
-            from tickwork.runtime.tools.paths import granted_paths
+            from tickwork.runtime.tools.files.paths import granted_paths
 
             for above in agent.lineage():  # each ancestor's request narrows the user's grant
                 asked = above.plan.blueprint.read_paths.allow

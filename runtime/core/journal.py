@@ -16,9 +16,9 @@ from tickwork.runtime.core.streams import Streams
 from tickwork.runtime.errors import Conflict, StoreError
 from tickwork.runtime.log import log
 from tickwork.runtime.results import Result, info_of, result_of
-from tickwork.runtime.store import states
-from tickwork.runtime.store.base import Write, encode
+from tickwork.runtime.store import state_cache
 from tickwork.runtime.store.connection import StoreThread
+from tickwork.runtime.store.rows import Write, encode
 from tickwork.runtime.store.sql import Store
 
 DELAY = 0.05  # the longest that an event waits when nobody waits for it
@@ -87,7 +87,7 @@ class Journal:
 
     async def state(self, id: str, upto: int | None = None) -> RunState:
         """The fold of a run's events, or of those up to this one."""
-        return await self.query(lambda store: states.load(store, id, upto))
+        return await self.query(lambda store: state_cache.load(store, id, upto))
 
     async def document(self, digest: str) -> bytes:
         return await self.query(lambda store: store.document(digest))
@@ -174,8 +174,8 @@ class Journal:
                 active.durable = seq
                 self._streams.publish(active.state.id, events)
                 self.archives.follow(active, events)
-                if active.state.status == "waiting" and seq >= states.FEWEST_EVENTS and events:
-                    refresh = partial(states.refresh, id=active.state.id, seq=seq)
+                if active.state.status == "waiting" and seq >= state_cache.FEWEST_EVENTS and events:
+                    refresh = partial(state_cache.refresh, id=active.state.id, seq=seq)
                     self._db(refresh).add_done_callback(_report_uncached)
             for waiter in waiters:
                 _resolve(waiter, result, error)

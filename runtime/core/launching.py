@@ -28,11 +28,11 @@ from tickwork.components.tools import ToolError
 from tickwork.runtime.core.active_run import HostOptions
 from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.output_types import schema_of
-from tickwork.runtime.core.programs import Program
-from tickwork.runtime.core.transcripts import read_history
 from tickwork.runtime.errors import ConfigError, Conflict, UsageError
+from tickwork.runtime.loading.programs import Program
 from tickwork.runtime.media.file import FilesLike, attachments, caption
 from tickwork.runtime.results import T
+from tickwork.runtime.views.transcripts import read_history
 from tickwork.systems.agents.fanout import read_items
 from tickwork.systems.agents.spawn import limits_of
 from tickwork.systems.context.token_budget import FRAME, HEADING, reply_room

@@ -15,11 +15,11 @@ from tickwork.components.agent import Agent, RunState
 from tickwork.components.events import Event
 from tickwork.components.tools import ToolOutput
 from tickwork.runtime.log import log
-from tickwork.runtime.store import archive_files, states
+from tickwork.runtime.recall.archive import Archive, Untrusted
+from tickwork.runtime.recall.recall import recall
+from tickwork.runtime.store import archive_files, state_cache
 from tickwork.runtime.store.connection import StoreThread
-from tickwork.runtime.tools.archive import Archive, Untrusted
-from tickwork.runtime.tools.recall import recall
-from tickwork.runtime.tools.threads import in_thread
+from tickwork.runtime.threads import in_thread
 
 BATCH = 300  # events are added in the background once this many are waiting
 MOST_LAG = 2 * BATCH  # a run waits for its archive once it is this many new events ahead
@@ -134,7 +134,7 @@ class RunArchive:
             if keep:
                 self._path = await self._db(partial(archive_files.prepare, id=self.id))
             place = self._path or ("" if store.shared and self._faults < IN_MEMORY else ":memory:")
-            label = f"{states.VERSION} {self.id} {self.started}"
+            label = f"{state_cache.VERSION} {self.id} {self.started}"
             self._archive = await in_thread(Archive, place, label)
         archive = self._archive
         if not self._checked and archive.seq:

@@ -18,13 +18,13 @@ from tickwork.components.jobs import Command
 from tickwork.runtime.core.active_run import ActiveRun, HostOptions
 from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.launching import check_prices
-from tickwork.runtime.core.programs import Program
-from tickwork.runtime.core.sources import Sources, digest_of
 from tickwork.runtime.core.streams import POLL
 from tickwork.runtime.errors import Conflict, StoreError, UnknownRun, UsageError
+from tickwork.runtime.loading.programs import Program
+from tickwork.runtime.loading.sources import Sources, digest_of
 from tickwork.runtime.log import log
 from tickwork.runtime.results import ENDED, INTERRUPTED, Result, RunInfo, result_of
-from tickwork.runtime.store.base import Listing, decode_command, encode
+from tickwork.runtime.store.rows import Listing, decode_command, encode
 from tickwork.runtime.store.run_list import listed, stored_statuses
 from tickwork.systems.commands import Stale, checked
 

@@ -10,9 +10,10 @@ from typing import Any, Protocol, TypeVar
 from tickwork.components import events as ev
 from tickwork.components import fold
 from tickwork.components.agent import Agent, Job, RunState, SlotPool
-from tickwork.components.inference import InferenceConfig, ModelInfo
+from tickwork.components.inference_config import InferenceConfig
 from tickwork.components.jobs import Action, Command, Outcome
 from tickwork.components.markers import FOR_STEP, Marker
+from tickwork.components.models import ModelInfo
 from tickwork.components.tick import SlotPools, System, Tick
 from tickwork.runtime.core.ecs import Entities
 from tickwork.runtime.core.stored_components import STAGE_COMPONENTS, Codec

@@ -13,7 +13,7 @@ from tickwork.components.approvals import ALWAYS, ALWAYS_COMMAND
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.media.file import File
 from tickwork.runtime.protocols.conversation import Message
-from tickwork.runtime.tools.changes import FILE_TOOLS, pending_change
+from tickwork.runtime.tools.files.changes import FILE_TOOLS, pending_change
 
 KINDS: dict[str, schema.ToolKind] = {
     **dict.fromkeys(("read_file", "read_files", "list_dir"), "read"),

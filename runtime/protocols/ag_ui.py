@@ -18,7 +18,6 @@ from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.errors import TickworkError
 from tickwork.components import events as ev
 from tickwork.runtime.core.launching import Options
-from tickwork.runtime.core.transcripts import message_of
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.protocols.chat_requests import ChatMessage
 from tickwork.runtime.protocols.conversation import Conversation, Events
@@ -26,6 +25,7 @@ from tickwork.runtime.protocols.event_stream import send_events, status_of, whil
 from tickwork.runtime.protocols.json_input import json_in
 from tickwork.runtime.protocols.replies import call_id_of
 from tickwork.runtime.run import state_of
+from tickwork.runtime.views.transcripts import message_of
 from tickwork.runtime.world import World
 
 T = TypeVar("T")

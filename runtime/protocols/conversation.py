@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.components import events as ev
-from tickwork.components.inference import Usage
+from tickwork.components.models import Usage
 from tickwork.runtime.core.launching import Options
 from tickwork.runtime.core.streams import Listener
 from tickwork.runtime.core.turn import TurnView, stop_following

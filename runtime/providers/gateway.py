@@ -8,11 +8,10 @@ from typing import Any
 from msgspec import structs
 
 from tickwork.blueprints.source import unknown
-from tickwork.components.inference import ModelInfo, ProviderError, Reply, Request
+from tickwork.components.inference import ProviderError, Reply, Request
+from tickwork.components.models import ModelInfo
 from tickwork.runtime.config import Capacity, Config, ModelConfig, ProviderConfig
 from tickwork.runtime.errors import ConfigError
-from tickwork.runtime.providers import catalog
-from tickwork.runtime.providers.catalog import ModelFacts
 from tickwork.runtime.providers.endpoints import (
     CUSTOM,
     PRESETS,
@@ -21,7 +20,9 @@ from tickwork.runtime.providers.endpoints import (
     resolve,
     variable,
 )
-from tickwork.runtime.providers.media_rules import rules_for
+from tickwork.runtime.providers.models import catalog
+from tickwork.runtime.providers.models.catalog import ModelFacts
+from tickwork.runtime.providers.models.media_rules import rules_for
 from tickwork.runtime.providers.protocol import OnRetry, OnText, Provider
 from tickwork.runtime.providers.rate_limits import Breaker, RateLimit
 from tickwork.runtime.providers.remote import Remote

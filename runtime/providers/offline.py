@@ -9,7 +9,8 @@ import re
 from collections.abc import Callable
 
 from tickwork.components.entries import ToolCall
-from tickwork.components.inference import ModelInfo, Prices, Reply, Request, Usage
+from tickwork.components.inference import Reply, Request
+from tickwork.components.models import ModelInfo, Prices, Usage
 from tickwork.components.text import estimate
 
 COUNTER, SUBMIT = "count_messages", "submit_output"

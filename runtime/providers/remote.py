@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from tickwork.components.inference import ProviderError, Reply, Request
 from tickwork.components.text import clean, estimate
-from tickwork.runtime.providers import clouds, context_probe
+from tickwork.runtime.providers import clouds
 from tickwork.runtime.providers.apis.dialect import Dialect, shared_prefix
 from tickwork.runtime.providers.apis.fallbacks import plainer
-from tickwork.runtime.providers.catalog import ModelFacts
+from tickwork.runtime.providers.auth.credentials import Credentials, Secret
 from tickwork.runtime.providers.codec import Json
-from tickwork.runtime.providers.credentials import Credentials, Secret
 from tickwork.runtime.providers.endpoints import CUSTOM, PRESETS, Endpoint
 from tickwork.runtime.providers.errors import BadToolCall, ProxyLogin
+from tickwork.runtime.providers.models import context_probe
+from tickwork.runtime.providers.models.catalog import ModelFacts
 from tickwork.runtime.providers.protocol import OnText
 from tickwork.runtime.providers.rate_limits import Stagger
 

@@ -6,12 +6,13 @@ import random
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tickwork.components.inference import ModelInfo, ProviderError, Reply, Request
+from tickwork.components.inference import ProviderError, Reply, Request
+from tickwork.components.models import ModelInfo
 from tickwork.components.text import clean, estimate
 from tickwork.runtime.config import Retry
 from tickwork.runtime.providers.protocol import OnRetry, OnText, Provider
 from tickwork.runtime.providers.rate_limits import Breaker, RateLimit
-from tickwork.runtime.providers.replies import (
+from tickwork.runtime.providers.replies.normalizing import (
     CLOSE,
     OPEN,
     TextFilter,

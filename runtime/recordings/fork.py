@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from tickwork.blueprints.regions import ENVIRONMENT
 from tickwork.components import events as ev
 from tickwork.components.inference_config import InferenceConfig
-from tickwork.runtime.core.inspection import step_positions
 from tickwork.runtime.core.launching import check_id, resolve_workdir
 from tickwork.runtime.errors import Conflict, UsageError
-from tickwork.runtime.store.base import first_write
+from tickwork.runtime.store.rows import first_write
 from tickwork.runtime.store.sql import Store
+from tickwork.runtime.views.inspection import step_positions
 
 
 def fork(

@@ -11,10 +11,10 @@ from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.definition import named_models
 from tickwork.blueprints.source import Source
 from tickwork.components import events as ev
-from tickwork.components.inference import ModelInfo
+from tickwork.components.models import ModelInfo
 from tickwork.components.plan import Facts, Plan
-from tickwork.runtime.core.sources import Sources
 from tickwork.runtime.errors import UsageError
+from tickwork.runtime.loading.sources import Sources
 from tickwork.runtime.store.recording_file import Recording
 from tickwork.runtime.tools.base import as_tool
 from tickwork.runtime.tools.modules import load_module, tools_in

@@ -10,8 +10,8 @@ from tickwork.blueprints.policy import Limits
 from tickwork.blueprints.values import TOOL_ALIASES
 from tickwork.components.events import Launch
 from tickwork.runtime.core.launching import Options, read_limits
-from tickwork.runtime.core.sources import Sources
 from tickwork.runtime.errors import Forbidden, UsageError
+from tickwork.runtime.loading.sources import Sources
 from tickwork.runtime.server.schemas import StartRequest
 
 

@@ -11,7 +11,6 @@ from fastapi.security import HTTPBearer
 from tickwork.components.events import ROOT, Status
 from tickwork.components.fold.runs import limits_owner
 from tickwork.components.media import IMAGES, PDF
-from tickwork.runtime.core.inspection import ContextView
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.results import ENDED
 from tickwork.runtime.run import resume_with, state_of
@@ -19,6 +18,7 @@ from tickwork.runtime.server import schemas
 from tickwork.runtime.server.run_view import RunDetail
 from tickwork.runtime.server.service import Service, uploaded
 from tickwork.runtime.server.wire import encode
+from tickwork.runtime.views.inspection import ContextView
 
 LARGEST = 2**63 - 1  # of the store's integers
 ANSWERS: set[type] = set()  # the types that the OpenAPI document must define

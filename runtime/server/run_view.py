@@ -17,11 +17,10 @@ from tickwork.components import events as ev
 from tickwork.components import fold
 from tickwork.components.agent import Agent, RunState
 from tickwork.components.fold.runs import limits_owner
-from tickwork.components.inference import Usage
+from tickwork.components.models import Usage
 from tickwork.components.plan import Facts
 from tickwork.runtime.cluster.shards import shard_id
 from tickwork.runtime.config import Api
-from tickwork.runtime.core.accounts import Accounts, agent_statuses, current_result
 from tickwork.runtime.errors import UnknownRun
 from tickwork.runtime.providers.apis.dialect import Dialect
 from tickwork.runtime.providers.endpoints import Endpoint
@@ -31,8 +30,9 @@ from tickwork.runtime.run import Run, document_of
 from tickwork.runtime.server.markdown import markdown_tree
 from tickwork.runtime.server.timeline import Record, Timeline
 from tickwork.runtime.server.wire import plain
-from tickwork.runtime.tools.changes import pending_change
-from tickwork.runtime.tools.threads import in_thread
+from tickwork.runtime.threads import in_thread
+from tickwork.runtime.tools.files.changes import pending_change
+from tickwork.runtime.views.spending import Accounts, agent_statuses, current_result
 
 STRIDE = 500  # events to apply before yielding to the event loop
 KEPT = 8  # views in the cache

@@ -20,7 +20,7 @@ from tickwork.runtime.server.run_view import RunDetail, RunViewCache, detail_of
 from tickwork.runtime.server.schemas import BlueprintInfo, RunPage, StartRequest, Upload
 from tickwork.runtime.server.search import Search
 from tickwork.runtime.server.streaming import Watchers
-from tickwork.runtime.tools.threads import in_thread
+from tickwork.runtime.threads import in_thread
 from tickwork.runtime.world import World
 
 SCANNED = 1000  # runs read at a time by a search

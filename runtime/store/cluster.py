@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from tickwork.components.inference import Usage
+from tickwork.components.models import Usage
 from tickwork.runtime.errors import Conflict, UnknownRun
-from tickwork.runtime.store.base import encode
 from tickwork.runtime.store.postgres import PostgresStore
+from tickwork.runtime.store.rows import encode
 from tickwork.runtime.store.sql import transaction
 
 

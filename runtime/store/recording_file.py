@@ -15,8 +15,8 @@ import msgspec
 from tickwork.blueprints import source
 from tickwork.components import events as ev
 from tickwork.runtime.errors import UsageError, os_errors
-from tickwork.runtime.store.base import digests, encode, files_in
 from tickwork.runtime.store.legacy import add_code
+from tickwork.runtime.store.rows import digests, encode, files_in
 from tickwork.runtime.store.sql import Store
 
 KIND = "tickwork-recording"

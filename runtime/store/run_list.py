@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tickwork.runtime.placement import CLUSTER
 from tickwork.runtime.results import INTERRUPTED, RunInfo
-from tickwork.runtime.store.base import Listing
+from tickwork.runtime.store.rows import Listing
 from tickwork.runtime.store.sql import Store
 
 PAGE = 200

@@ -7,7 +7,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from tickwork.components.events import FORMAT, AgentSpawned, Event
 from tickwork.runtime.errors import StoreError, UnknownRun
-from tickwork.runtime.store.base import END, Listing, Write, unpack
+from tickwork.runtime.store.rows import END, Listing, Write, unpack
 
 P = ParamSpec("P")
 S = TypeVar("S", bound="Store")

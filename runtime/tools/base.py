@@ -24,8 +24,8 @@ from tickwork.components.tools import Answers, ToolError, ToolOutput, ToolSpec
 from tickwork.runtime.config import Config
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.media.file import File
+from tickwork.runtime.threads import call_function
 from tickwork.runtime.tools.signatures import Signature, described, is_method
-from tickwork.runtime.tools.threads import call_function
 
 __all__ = ["MAX_BYTES", "FunctionTool", "Tool", "ToolContext", "call_function", "tool"]
 

@@ -32,22 +32,22 @@ def builtin_tools() -> dict[str, Tool]:
     """The tools that a stage may offer, by name."""
     tools = [
         _declare(
-            "reading.read_file",
+            "files.reading.read_file",
             "Read a text file, or `limit` lines of it from line `offset` (the first is 1). "
             "A long file comes a page at a time. It also shows an image or a PDF.",
             _READ,
             {"path": _PATH},
             {"offset": {**_COUNT, "minimum": 0}, "limit": _COUNT, "line_numbers": _FLAG},
         ),
-        _declare("reading.read_files", "Read several text files.", _READ, {"paths": _PATHS}),
+        _declare("files.reading.read_files", "Read several text files.", _READ, {"paths": _PATHS}),
         _declare(
-            "searching.list_dir",
+            "files.searching.list_dir",
             "List a folder, by default the working directory. Folders end with a slash.",
             _READ,
             optional={"path": _PATH},
         ),
         _declare(
-            "searching.grep",
+            "files.searching.grep",
             "Find the lines that match a regular expression in a file or below a folder, "
             "as path:line:text. Skips what .gitignore lists, unless `path` names it.",
             _READ,
@@ -62,7 +62,7 @@ def builtin_tools() -> dict[str, Tool]:
             },
         ),
         _declare(
-            "searching.glob",
+            "files.searching.glob",
             "List the files whose paths match a pattern, such as src/**/*.{py,md}. "
             "Skips what .gitignore lists, unless the pattern names it.",
             _READ,
@@ -70,13 +70,13 @@ def builtin_tools() -> dict[str, Tool]:
             {"include_ignored": _FLAG},
         ),
         _declare(
-            "writing.write_file",
+            "files.writing.write_file",
             "Create or replace a text file, and any folders above it.",
             _CHANGE,
             {"path": _PATH, "content": _TEXT},
         ),
         _declare(
-            "writing.edit_file",
+            "files.writing.edit_file",
             "Replace `old_str` with `new_str`. It must be in the file exactly once, unless you set "
             "`replace_all`. For several changes give `edits` instead: they are made in order, "
             "all or none.",
@@ -85,7 +85,7 @@ def builtin_tools() -> dict[str, Tool]:
             {**_EDIT, "edits": {"type": "array", "items": _object(_EDIT, ["old_str", "new_str"])}},
         ),
         _declare(
-            "shell.shell",
+            "shell.shell.shell",
             "Run a command in a new shell in the working directory, with no input, and return its "
             "output. Start a server or a watcher with `background`.",
             {**_CHANGE, "local": False},
@@ -97,13 +97,13 @@ def builtin_tools() -> dict[str, Tool]:
             },
         ),
         _declare(
-            "git.git_diff",
+            "shell.git.git_diff",
             "The uncommitted changes in the working directory as a diff, new files included.",
             _READ,
         ),
-        _declare("web.web_fetch", "Fetch a web page as readable text.", _WEB, {"url": _TEXT}),
+        _declare("web.web.web_fetch", "Fetch a web page as readable text.", _WEB, {"url": _TEXT}),
         _declare(
-            "web.web_search",
+            "web.web.web_search",
             "Search the web for titles, addresses and excerpts.",
             _WEB,
             {"query": _TEXT},
@@ -112,16 +112,23 @@ def builtin_tools() -> dict[str, Tool]:
                 "freshness": {**_TEXT, "enum": ["day", "week", "month", "year"]},
             },
         ),
-        _declare("system_info.current_time", "The date and time, local and in UTC.", _FACT),
-        _declare("system_info.system_info", "The operating system, processor and shell.", _FACT),
-        _declare("system_info.locale_info", "The user's language, encoding and time zone.", _FACT),
+        _declare("shell.system_info.current_time", "The date and time, local and in UTC.", _FACT),
         _declare(
-            "system_info.environment_info",
+            "shell.system_info.system_info", "The operating system, processor and shell.", _FACT
+        ),
+        _declare(
+            "shell.system_info.locale_info", "The user's language, encoding and time zone.", _FACT
+        ),
+        _declare(
+            "shell.system_info.environment_info",
             "The working directory and the environment variables, without secrets.",
             {"read_only": True, "local": True},
         ),
         _declare(
-            "system_info.which_command", "Where a program is on PATH.", _FACT, {"command": _TEXT}
+            "shell.system_info.which_command",
+            "Where a program is on PATH.",
+            _FACT,
+            {"command": _TEXT},
         ),
     ]
     return {tool.spec.name: tool for tool in tools}
@@ -132,14 +139,18 @@ def internal_tools() -> dict[str, Tool]:
     flags = {**_READ, "prefix": ":"}  # with which no tool of a host can start
     tools = [
         _declare(
-            "reading.read_seed",
+            "files.reading.read_seed",
             "The text of the files that exist or match, each headed by its path.",
             flags,
             optional={"paths": _PATHS, "pattern": _TEXT},
         ),
-        _declare("system_info.describe_environment", "The workdir, date and system.", flags),
-        _declare("searching.find_files", "Every file that matches.", flags, {"pattern": _TEXT}),
-        _declare("reading.missing_files", "The paths that do not exist.", flags, {"paths": _PATHS}),
+        _declare("shell.system_info.describe_environment", "The workdir, date and system.", flags),
+        _declare(
+            "files.searching.find_files", "Every file that matches.", flags, {"pattern": _TEXT}
+        ),
+        _declare(
+            "files.reading.missing_files", "The paths that do not exist.", flags, {"paths": _PATHS}
+        ),
     ]
     return {tool.spec.name: tool for tool in tools}
 
@@ -163,12 +174,12 @@ def _declare(
         return call_function(_load(place), context, **arguments)
 
     flags = dict(flags)
-    name = flags.pop("prefix", "") + place.partition(".")[2]
+    name = flags.pop("prefix", "") + place.rpartition(".")[2]
     return Tool(ToolSpec(name, description, schema, **flags), run)
 
 
 @cache
 def _load(place: str) -> Callable[..., object]:
-    module, name = place.split(".")
+    module, name = place.rsplit(".", 1)
     function: Callable[..., object] = getattr(import_module(f"{__package__}.{module}"), name)
     return function

@@ -12,8 +12,8 @@ from tickwork.blueprints.definition import LOAD_SKILL, Definition, Skills
 from tickwork.blueprints.source import unknown
 from tickwork.components.tools import ToolError, ToolOutput, ToolSpec
 from tickwork.runtime.tools.base import Tool, ToolContext, call_function
-from tickwork.runtime.tools.paths import Workspace
-from tickwork.runtime.tools.textfiles import file_errors, open_text
+from tickwork.runtime.tools.files.paths import Workspace
+from tickwork.runtime.tools.files.textfiles import file_errors, open_text
 
 MAX_CHARACTERS = 1_000_000
 MAX_FRONT_MATTER = 20_000

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from tickwork.components.entries import Entry
-from tickwork.components.inference import Usage
+from tickwork.components.models import Usage
 
 Attributes = dict[str, Any]
 

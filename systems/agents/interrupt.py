@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
-from tickwork.components.inference import Usage
 from tickwork.components.jobs import TURN, Infer
+from tickwork.components.models import Usage
 from tickwork.components.text import clean, estimate
 from tickwork.components.tick import Tick
 from tickwork.systems.agents.lifecycle import abandon_round, end

@@ -11,8 +11,8 @@ from tickwork.blueprints.regions import CONVERSATION, RegionSpec
 from tickwork.components.agent import Agent
 from tickwork.components.context_window import RENDER, SMALL_PROMPT
 from tickwork.components.entries import measure
-from tickwork.components.inference import ModelInfo
 from tickwork.components.inference_config import InferenceConfig
+from tickwork.components.models import ModelInfo
 from tickwork.components.plan import Toolset
 from tickwork.components.rendering import UPDATE_TOKENS, heading
 from tickwork.components.tick import Tick

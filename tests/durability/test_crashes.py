@@ -20,7 +20,7 @@ from tickwork.runtime.core.tick_loop import TickLoop
 from tickwork.runtime.recordings.replay import replay
 from tickwork.runtime.results import info_of
 from tickwork.runtime.store import recording_file
-from tickwork.runtime.store.base import Write, decode, encode
+from tickwork.runtime.store.rows import Write, decode, encode
 from tickwork.runtime.store.sqlite import SqliteStore
 from tickwork.testing import call
 

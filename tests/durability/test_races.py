@@ -14,7 +14,7 @@ from tickwork import StoreError
 from tickwork.components.events import Warned
 from tickwork.components.jobs import Command
 from tickwork.runtime.core import run_manager, streams
-from tickwork.runtime.store.base import encode
+from tickwork.runtime.store.rows import encode
 from tickwork.runtime.store.sqlite import SqliteStore
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from support.desk import WORK
 from tickwork import events
-from tickwork.runtime.store.base import decode, decode_command
+from tickwork.runtime.store.rows import decode, decode_command
 
 STOPPED = "its process stopped"
 EMPTY = (

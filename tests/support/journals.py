@@ -1,7 +1,7 @@
 """Small journals, for tests that speak to a store directly."""
 
 from tickwork.components.events import Warned
-from tickwork.runtime.store.base import Write, encode
+from tickwork.runtime.store.rows import Write, encode
 
 
 def write(run, after, *texts, status="running", info=b"{}", release=False, obeyed=(), uses=()):

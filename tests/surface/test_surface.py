@@ -16,9 +16,9 @@ import tickwork.testing
 from tickwork.ag_ui import AgUiApp
 from tickwork.runtime.cli import COMMANDS, cli
 from tickwork.runtime.core import launching
-from tickwork.runtime.core.inspection import ContextView, Departure, RegionView
 from tickwork.runtime.server.app import make_app
 from tickwork.runtime.tools import base
+from tickwork.runtime.views.inspection import ContextView, Departure, RegionView
 
 # Classes of which only these members are public.
 PARTLY = {

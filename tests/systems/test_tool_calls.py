@@ -12,8 +12,8 @@ from support.worlds import StrictModel, blueprint, play, world_for
 from tickwork import ConfigError, UsageError, tool
 from tickwork.blueprints.policy import Sandbox
 from tickwork.runtime.config import Config
-from tickwork.runtime.core.programs import known_tools
-from tickwork.runtime.tools.sandbox import check_sandbox
+from tickwork.runtime.loading.programs import known_tools
+from tickwork.runtime.tools.shell.sandbox import check_sandbox
 from tickwork.testing import call
 
 WORK = '[stages.work]\navailable_tools = ["read_file", "write_file", "shell"]\n'

@@ -13,12 +13,12 @@ from tickwork.components.entries import Entry, ToolCall
 from tickwork.components.inference import Request
 from tickwork.components.media import Attachment
 from tickwork.components.tools import ToolSpec
-from tickwork.runtime.providers import families
 from tickwork.runtime.providers.apis.reader import Reader
 from tickwork.runtime.providers.apis.schemas import portable
-from tickwork.runtime.providers.apis.strict import closed
+from tickwork.runtime.providers.apis.strict_schemas import closed
 from tickwork.runtime.providers.codec import Json, encode
 from tickwork.runtime.providers.endpoints import Endpoint
+from tickwork.runtime.providers.models import families
 
 SAMPLING = frozenset({"temperature", "top_p", "top_k"})
 # Ways to change stage without losing the cache. Like a field's name, each can be in `refused`.

@@ -8,15 +8,17 @@ from urllib.parse import quote
 from msgspec import Raw
 
 from tickwork.components.entries import Entry, ToolCall
-from tickwork.components.inference import ProviderError, Request, Usage
+from tickwork.components.inference import ProviderError, Request
 from tickwork.components.media import Attachment
+from tickwork.components.models import Usage
 from tickwork.components.tools import ToolSpec
-from tickwork.runtime.providers import errors, families
+from tickwork.runtime.providers import errors
 from tickwork.runtime.providers.apis.dialect import ALLOWED_TOOLS, Dialect, result_text
 from tickwork.runtime.providers.apis.reader import Part, Reader, turn_parts
 from tickwork.runtime.providers.apis.schemas import portable
 from tickwork.runtime.providers.codec import Json, encode
 from tickwork.runtime.providers.endpoints import Endpoint
+from tickwork.runtime.providers.models import families
 from tickwork.runtime.providers.protocol import OnText
 
 UNSIGNED = "skip_thought_signature_validator"

@@ -3,8 +3,8 @@
 from zlib import crc32
 
 from tickwork.components.entries import Entry
-from tickwork.components.inference import Request, Usage
-from tickwork.runtime.providers import families
+from tickwork.components.inference import Request
+from tickwork.components.models import Usage
 from tickwork.runtime.providers.apis.dialect import (
     SAMPLING,
     STRICT,
@@ -15,6 +15,7 @@ from tickwork.runtime.providers.apis.dialect import (
 )
 from tickwork.runtime.providers.codec import Json
 from tickwork.runtime.providers.endpoints import Endpoint
+from tickwork.runtime.providers.models import families
 
 _BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 _CACHED = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")  # other vendors' names

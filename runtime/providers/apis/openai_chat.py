@@ -7,12 +7,13 @@ from tickwork.components.entries import Entry, ToolCall
 from tickwork.components.inference import ProviderError, Reply, Request
 from tickwork.components.media import Attachment
 from tickwork.components.tools import ToolSpec
-from tickwork.runtime.providers import errors, families
+from tickwork.runtime.providers import errors
 from tickwork.runtime.providers.apis.dialect import ALLOWED_TOOLS, result_text
 from tickwork.runtime.providers.apis.openai import OpenAIDialect, read_usage
 from tickwork.runtime.providers.apis.reader import Part, Reader, turn_parts
 from tickwork.runtime.providers.codec import Json, encode
 from tickwork.runtime.providers.endpoints import Endpoint
+from tickwork.runtime.providers.models import families
 from tickwork.runtime.providers.protocol import OnText
 
 _FROM_TOOLS = "[These files are part of the tool results above. The user did not send them.]"

@@ -13,11 +13,12 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tickwork.components.entries import Entry, Reasoning, ToolCall
-from tickwork.components.inference import ProviderError, Reply, Usage
+from tickwork.components.inference import ProviderError, Reply
+from tickwork.components.models import Usage
 from tickwork.components.text import clean, estimate
 from tickwork.runtime.providers.codec import Json, encode, scrub
 from tickwork.runtime.providers.protocol import OnText
-from tickwork.runtime.providers.text_calls import name_in
+from tickwork.runtime.providers.replies.text_calls import name_in
 
 Kind = Literal["state", "text", "call"]
 

@@ -18,8 +18,8 @@ from tickwork.runtime.providers.http.pool import ConnectionPool
 from tickwork.runtime.providers.http.proxies import proxy_for
 
 if TYPE_CHECKING:
+    from tickwork.runtime.providers.auth.sign_in import Sign
     from tickwork.runtime.providers.http.client import HttpxResponse
-    from tickwork.runtime.providers.sign_in import Sign
 
     Response = HttpConnection | HttpxResponse
 

@@ -15,8 +15,8 @@ from pathlib import Path
 from tickwork.components.inference import ProviderError, Reply, Request
 from tickwork.runtime.config import Capacity
 from tickwork.runtime.errors import ConfigError
-from tickwork.runtime.providers.catalog import ASSUMED_WINDOW, ModelFacts
 from tickwork.runtime.providers.endpoints import Endpoint
+from tickwork.runtime.providers.models.catalog import ASSUMED_WINDOW, ModelFacts
 from tickwork.runtime.providers.protocol import OnText
 from tickwork.runtime.providers.remote import Remote
 

@@ -10,7 +10,7 @@ import pytest
 from support.waiting import soon, until
 from support.worlds import blueprint, world_for
 from tickwork import ProviderError, Reply, tool
-from tickwork.components.inference import Usage
+from tickwork.components.models import Usage
 from tickwork.runtime.batch.task_file import MAX_DEPTH
 from tickwork.testing import ScriptedModel
 

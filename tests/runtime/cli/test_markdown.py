@@ -8,9 +8,9 @@ import pytest
 
 from tickwork.components import events as ev
 from tickwork.components.entries import Entry
-from tickwork.components.inference import Usage
-from tickwork.runtime.cli.transcript import Transcript
-from tickwork.runtime.cli.tree import Tree
+from tickwork.components.models import Usage
+from tickwork.runtime.cli.live.transcript import Transcript
+from tickwork.runtime.cli.live.tree import Tree
 
 MARKS = ["\n", "\n\n", "\r\n", "\n# ", "\n- ", "\n1. ", "\n> ", "\n```\n", "\n    ", "\n---\n"]
 MARKS += [" **", " `", " <b", "> ", " <!--", " ![", "](x) ", "\n[a]: ", " \x1b[2J ", " ~~", "\t"]

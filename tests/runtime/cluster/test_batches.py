@@ -9,7 +9,7 @@ import pytest
 from support.waiting import soon, until
 from support.worlds import blueprint, world_for
 from tickwork import ProviderError, Reply
-from tickwork.components.inference import Usage
+from tickwork.components.models import Usage
 from tickwork.runtime.batch.outages import final_result
 from tickwork.testing import ScriptedModel
 

@@ -9,7 +9,8 @@ from support.waiting import outcome, soon, until
 from support.worlds import StrictModel, blueprint, play
 from tickwork import tool
 from tickwork.components import events as ev
-from tickwork.components.inference import Reply, Usage
+from tickwork.components.inference import Reply
+from tickwork.components.models import Usage
 from tickwork.runtime.errors import UsageError
 from tickwork.testing import call
 

@@ -10,7 +10,7 @@ from support.pictures import files_of, image, noise, pdf
 from support.worlds import play
 from tickwork import File, UsageError
 from tickwork.runtime.media.fitting import fit
-from tickwork.runtime.providers.media_rules import rules_for
+from tickwork.runtime.providers.models.media_rules import rules_for
 from tickwork.testing import call
 
 CLAUDE = rules_for("claude-sonnet-5-6", 200_000, "", None, None)

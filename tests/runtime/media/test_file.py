@@ -14,7 +14,7 @@ from pypdf import PdfWriter
 from support.pictures import image, noise, pdf
 from tickwork import File, UsageError
 from tickwork.runtime.media.fitting import Unfit, fit
-from tickwork.runtime.providers.media_rules import rules_for
+from tickwork.runtime.providers.models.media_rules import rules_for
 
 KINDS = [
     ("PNG", {}),

@@ -9,7 +9,7 @@ from mcp import types
 from support.pictures import files_of, image, pdf
 from support.worlds import play
 from tickwork import File, tool
-from tickwork.runtime.tools.mcp_results import as_output
+from tickwork.runtime.tools.mcp.results import as_output
 from tickwork.testing import call, replay
 
 LOOK = '[stages.look]\navailable_tools = ["grab", "read_file"]\n'

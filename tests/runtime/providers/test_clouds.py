@@ -17,7 +17,7 @@ from support.model_server_replies import WRITERS
 from tickwork.components.inference import ProviderError
 from tickwork.runtime.config import ProviderConfig
 from tickwork.runtime.errors import ConfigError
-from tickwork.runtime.providers import sign_in
+from tickwork.runtime.providers.auth import sign_in
 from tickwork.runtime.providers.endpoints import resolve
 
 

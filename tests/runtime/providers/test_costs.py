@@ -5,7 +5,8 @@ import json
 import pytest
 
 from support.model_server import Answer, call
-from tickwork.components.inference import Block, Prices
+from tickwork.components.inference import Block
+from tickwork.components.models import Prices
 
 TOKENS = {"prompt_tokens": 1000, "completion_tokens": 100}
 PRICES = {"input": 1, "output": 10, "cache_read": 0.1, "cache_write": 1.25}

@@ -12,7 +12,7 @@ from tickwork import World, tool
 from tickwork.components.inference import ProviderError
 from tickwork.runtime.errors import ConfigError
 from tickwork.runtime.home import load_config
-from tickwork.runtime.tools.environment import for_commands
+from tickwork.runtime.tools.shell.environment import for_commands
 
 
 def sent(agent, header="authorization"):

@@ -11,7 +11,8 @@ import pytest
 
 from support.model_server import ModelServer
 from tickwork.components.entries import ToolCall
-from tickwork.components.inference import ModelInfo, Prices, ProviderError, Reply, Usage
+from tickwork.components.inference import ProviderError, Reply
+from tickwork.components.models import ModelInfo, Prices, Usage
 from tickwork.runtime.config import ProviderConfig
 from tickwork.runtime.errors import ConfigError
 from tickwork.runtime.providers.endpoints import resolve

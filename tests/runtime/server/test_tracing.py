@@ -19,7 +19,7 @@ from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from support.serving import COMMAND, hosted
 from support.worlds import StrictModel, blueprint, world_for
 from tickwork import ConfigError, ProviderError, World, tool
-from tickwork.components.inference import Usage
+from tickwork.components.models import Usage
 from tickwork.runtime.tracing import conventions
 from tickwork.testing import call
 

@@ -19,8 +19,8 @@ from tickwork import tool
 from tickwork.components import events as ev
 from tickwork.components.entries import Entry
 from tickwork.runtime.core import archives, run_archive
+from tickwork.runtime.recall import archive
 from tickwork.runtime.store import archive_files
-from tickwork.runtime.tools import archive
 from tickwork.testing import ScriptedModel, call
 
 QUERIES = ("(M0)", "(m17)", "</M29>", "word", "fetch", "step 7", "M1 zebra", "zebra", "m2")
@@ -350,7 +350,7 @@ KILLED = """
 import os, signal, sys
 from support.windows import Session, fetch, layout
 from tickwork.runtime.core import archives, run_archive
-from tickwork.runtime.tools import archive
+from tickwork.runtime.recall import archive
 
 archives.LONG, run_archive.BATCH, run_archive.MOST_LAG, archive.SCAN_LIMIT = 10, 10, 20, 3000
 writes, write = iter(range(int(sys.argv[2]), -1, -1)), archive.Archive._write

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from tickwork.components.events import Question
-from tickwork.runtime.tools.changes import pending_change
-from tickwork.runtime.tools.line_diff import MOST_COMPARED, diff
+from tickwork.runtime.tools.files.changes import pending_change
+from tickwork.runtime.tools.files.line_diff import MOST_COMPARED, diff
 
 
 def approval(tool, **arguments):

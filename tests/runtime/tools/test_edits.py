@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tickwork.runtime.tools.edits import new_text
+from tickwork.runtime.tools.files.edits import new_text
 
 SOURCE = "def total(items):\n\tcount = 0\n\treturn count\n\n\ndef other():\n\tcount = 0\n"
 

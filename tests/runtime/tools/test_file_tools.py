@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from tickwork.runtime.tools import reading, searching
-from tickwork.runtime.tools.paths import granted_paths
+from tickwork.runtime.tools.files import reading, searching
+from tickwork.runtime.tools.files.paths import granted_paths
 
 
 def make(folder, *names):

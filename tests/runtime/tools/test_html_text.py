@@ -2,7 +2,7 @@
 
 import pytest
 
-from tickwork.runtime.tools.html_text import readable
+from tickwork.runtime.tools.web.html_text import readable
 
 
 @pytest.mark.filterwarnings("error")

@@ -14,7 +14,7 @@ from support.programs import missing
 from tickwork.blueprints.policy import McpServer
 from tickwork.runtime.errors import ConfigError
 from tickwork.runtime.tools.base import ToolContext
-from tickwork.runtime.tools.mcp import McpConnections
+from tickwork.runtime.tools.mcp.servers import McpConnections
 
 SCRIPT = str(Path(__file__).parents[2] / "support" / "mcp_server.py")
 STDIO = McpServer(command=sys.executable, args=(SCRIPT,), env={"SECRET": "${GIVEN}"})
@@ -109,10 +109,10 @@ async def test_a_server_that_died_while_idle_is_restarted_and_listed_again(conne
 async def test_tools_work_again_after_an_http_server_restarts(
     connections, work, http, mode, monkeypatch
 ):
-    from tickwork.runtime.tools import mcp_link
+    from tickwork.runtime.tools.mcp import link
 
     # Only the older protocol has sessions, which a restart makes the server forget.
-    monkeypatch.setattr(mcp_link, "Client", partial(mcp_link.Client, mode=mode))
+    monkeypatch.setattr(link, "Client", partial(link.Client, mode=mode))
     server, restart = http
     call = await caller(connections, server, work)
     restart()
@@ -145,6 +145,6 @@ async def test_connections_opened_in_some_tasks_close_from_another(connections, 
 )
 async def test_a_server_that_cannot_start_says_why(connections, server, said, monkeypatch):
     if said == "no answer":
-        monkeypatch.setattr("tickwork.runtime.tools.mcp_link.OPEN_SECONDS", 0.5)
+        monkeypatch.setattr("tickwork.runtime.tools.mcp.link.OPEN_SECONDS", 0.5)
     with pytest.raises(ConfigError, match=said):
         await listed(connections, "t", server, None)

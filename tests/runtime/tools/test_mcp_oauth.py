@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from support.mcp_services import Protected, served, service
 from support.worlds import StrictModel, blueprint, world_for
 from tickwork.runtime import home
-from tickwork.runtime.cli.login import login as command
+from tickwork.runtime.cli.commands.login import login as command
 from tickwork.runtime.errors import ConfigError, UsageError
 from tickwork.testing import call
 

@@ -12,9 +12,9 @@ from support.mcp_services import served, service
 from support.worlds import StrictModel, blueprint, play, world_for
 from tickwork.blueprints.policy import McpServer
 from tickwork.runtime.errors import ConfigError
-from tickwork.runtime.tools import mcp_elicitation, mcp_link
 from tickwork.runtime.tools.base import ToolContext
-from tickwork.runtime.tools.mcp import McpConnections
+from tickwork.runtime.tools.mcp import elicitation, link
+from tickwork.runtime.tools.mcp.servers import McpConnections
 from tickwork.testing import call, replay
 
 SCRIPT = str(Path(__file__).parents[2] / "support" / "mcp_raw_server.py")
@@ -251,7 +251,7 @@ async def test_an_answer_to_a_call_that_has_closed_is_not_sent_as_a_new_call(
     raw, work, why, monkeypatch
 ):
     model, config = relay(call("s__find")), raw(question=WHO)
-    monkeypatch.setattr(mcp_elicitation, "HOLD_SECONDS", 0 if why == "expiry" else 3600)
+    monkeypatch.setattr(elicitation, "HOLD_SECONDS", 0 if why == "expiry" else 3600)
     async with world_for(model, config, store=work / "runs.db") as world:
         run = await world.spawn(blueprint(AGENT), "Go.", allow=["*"])
         _, result = await answer_all(run, *["Ada"] * (why == "expiry"))
@@ -262,7 +262,7 @@ async def test_an_answer_to_a_call_that_has_closed_is_not_sent_as_a_new_call(
 
 
 async def test_runs_that_share_a_connection_get_their_own_questions(remote, monkeypatch):
-    monkeypatch.setattr(mcp_link, "Client", partial(mcp_link.Client, mode="legacy"))
+    monkeypatch.setattr(link, "Client", partial(link.Client, mode="legacy"))
 
     def answer(request):
         last = request.messages[-1]

@@ -4,7 +4,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from tickwork.runtime.providers.apis.schemas import portable
-from tickwork.runtime.tools.mcp_schemas import rename_arguments, repair_tool
+from tickwork.runtime.tools.mcp.schemas import rename_arguments, repair_tool
 
 TEXT, NUMBER = {"type": "string"}, {"type": "number"}
 

@@ -133,7 +133,7 @@ def test_a_hung_tool_does_not_keep_the_process_alive_and_listing_tools_imports_n
             await asyncio.wait([asyncio.create_task(call_function(time.sleep, 600))], timeout=0.05)
         asyncio.run(main())
         builtin_tools()
-        assert not {"regex", "mcp", "tickwork.runtime.tools.web"} & set(sys.modules)
+        assert not {"regex", "mcp", "tickwork.runtime.tools.web.web"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", program], timeout=30, check=True)
 

@@ -8,7 +8,7 @@ import pytest
 
 from support.programs import missing, require
 from tickwork.blueprints.policy import Sandbox
-from tickwork.runtime.tools.sandbox import ENGINE_VARIABLE, check_sandbox
+from tickwork.runtime.tools.shell.sandbox import ENGINE_VARIABLE, check_sandbox
 
 ENGINE = """#!/bin/sh
 echo "$@" >> "$0.calls"

@@ -116,7 +116,7 @@ async def test_a_background_job_does_not_outlive_a_crash(work):
     program = f"""
 import asyncio, os
 from tickwork.runtime.tools.base import ToolContext
-from tickwork.runtime.tools.shell import shell
+from tickwork.runtime.tools.shell.shell import shell
 async def main():
     await shell(ToolContext(workdir="."), {SERVER!r}, background=True)
     while not os.path.exists("pid"):

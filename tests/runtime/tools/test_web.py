@@ -11,7 +11,7 @@ import pytest
 
 from support.programs import require
 from tickwork.runtime.config import Config
-from tickwork.runtime.tools import web
+from tickwork.runtime.tools.web import web
 
 PAGE = """<html><head><meta charset="latin-1"><style>p {}</style></head><nav>Menu</nav>
 <h1>Café</h1><p>Tea &amp; <b>cake</b>,

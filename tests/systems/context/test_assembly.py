@@ -9,7 +9,7 @@ import pytest
 
 from support.windows import TASK, append, extends, fetch, layout, probe, stage, text
 from tickwork import ProviderError, events
-from tickwork.components.inference import Prices
+from tickwork.components.models import Prices
 
 SNAPSHOT = 'assembly = "snapshot"'
 HOOKS = SimpleNamespace(render=lambda ctx: "")

@@ -29,7 +29,7 @@ from support.windows import (
 from tickwork import ProviderError, events
 from tickwork.components.entries import Reasoning
 from tickwork.components.text import estimate
-from tickwork.runtime.tools.archive import Archive
+from tickwork.runtime.recall.archive import Archive
 from tickwork.systems.context.token_budget import evictable
 from tickwork.testing import call
 

@@ -8,7 +8,7 @@ import pytest
 from support.windows import append, fetch, layout, probe, stage
 from tickwork import tool
 from tickwork.components.entries import ToolCall
-from tickwork.runtime.tools import archive
+from tickwork.runtime.recall import archive
 from tickwork.testing import call
 
 FILES = {

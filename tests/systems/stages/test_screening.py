@@ -8,7 +8,7 @@ from support.worlds import StrictModel, blueprint, world_for
 from tickwork import Reply, testing
 from tickwork import events as ev
 from tickwork.components.entries import Reasoning
-from tickwork.components.inference import Usage
+from tickwork.components.models import Usage
 
 STAGE = '[stages.s]\nhooks.after_inference = "hooks.py"\n'
 REDACT = 'return {"action": "modify", "value": ctx.text.replace("SECRET", "***")}'

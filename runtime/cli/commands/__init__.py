@@ -1,0 +1,1 @@
+"""The commands of `tickwork`, with one module for each group of them."""

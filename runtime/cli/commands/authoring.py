@@ -1,0 +1,152 @@
+"""`new`, `validate` and `schema`: help with writing a blueprint. None of its code is run."""
+
+import ast
+import json
+import re
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from tickwork.blueprints.blueprint import Blueprint
+from tickwork.blueprints.definition import named_models
+from tickwork.blueprints.editors import json_schema, mermaid
+from tickwork.blueprints.errors import BlueprintError, Problem
+from tickwork.blueprints.library import MANIFESTS
+from tickwork.blueprints.lint import lint
+from tickwork.runtime import home
+from tickwork.runtime.cli.formatting import many
+from tickwork.runtime.cli.options import json_option
+from tickwork.runtime.cli.terminal import note, out, out_json
+from tickwork.runtime.config import Config
+from tickwork.runtime.errors import UsageError, os_errors
+from tickwork.runtime.loading.programs import known_tools
+from tickwork.runtime.loading.sources import Sources
+from tickwork.runtime.providers.gateway import Gateway
+
+TEMPLATE = '''\
+[agent]
+name = "{name}"
+description = "Answers a question from the files in a folder."
+# model = "anthropic/claude-sonnet-5-6"   # else --model, or your default
+# tools = ["tools.py"]                    # your own @tool functions
+
+# The agent's memory. A budget is a share of the model's window.
+[context.regions]
+task = {{ kind = "pinned", budget = "10%" }}
+files = {{ kind = "temporary", budget = "50%" }}
+
+# Stages run in order, each with its own prompt and tools.
+[stages.explore]
+system_prompt = """
+Find what the task needs in the working folder. When you know enough, say what you found."""
+available_tools = ["list_dir", "read_file"]
+max_iterations = 30
+
+[stages.explore.tool_routing]
+default_region = "files"
+
+[stages.answer]
+mode = "output"
+system_prompt = "Answer the task briefly, and name the files that the answer rests on."
+'''
+
+
+@click.command()
+@click.argument("name")
+def new(name: str) -> None:
+    """Write NAME/agent.toml: a small blueprint that runs as it is."""
+    folder = Path(name).expanduser()
+    title = folder.resolve().name
+    if not name or not re.fullmatch(r"\w[\w. -]*", title):
+        raise UsageError(f"{name!r} is not a valid blueprint name. Use letters, digits, - and _.")
+    for manifest in MANIFESTS:
+        if (folder / manifest).exists():
+            raise UsageError(f"{folder / manifest} exists already. Choose another name.")
+    with os_errors(f"cannot make the folder {folder}"):
+        folder.mkdir(parents=True, exist_ok=True)
+        with (path := folder / "agent.toml").open("x", encoding="utf-8") as file:
+            file.write(TEMPLATE.format(name=title))
+    out(str(path))
+    note(f'Try it:\n  tickwork run {shlex.quote(str(folder))} --task "What is in this folder?"')
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of agent.toml, for completion and checks in an editor."""
+    out(json.dumps(json_schema(), indent=2))
+
+
+@click.command()
+@click.argument("blueprint")
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@click.option("--graph", is_flag=True, help="Print the stages as a Mermaid flowchart.")
+@json_option
+def validate(blueprint: str, strict: bool, graph: bool, as_json: bool) -> None:
+    """Check BLUEPRINT and its workers' blueprints, warn of likely mistakes, and list its code."""
+    config, loaded = home.user_config(), None
+    errors: list[Problem] = []
+    warnings: list[Problem] = []
+    code: list[Problem] = []
+    try:
+        loaded = Blueprint.load(blueprint, [home.blueprint_folder()])
+        sources = Sources.gather(loaded, [home.blueprint_folder()])
+        for name in sources.with_workers(loaded.agent.name):
+            one = sources[name]
+            window = _window(one, config)
+            warnings += (found := lint(one, window, code=False))
+            code += [problem for problem in lint(one, window) if problem not in found]
+            if (own := _declared_tools(one)) is not None:
+                one.check_tools(known_tools(config, own))
+    except BlueprintError as error:
+        errors += error.problems
+    valid = not (errors or (strict and warnings))
+    if as_json:
+        lists = {"errors": errors, "warnings": warnings, "code": code}
+        report = {"valid": valid, "name": loaded and loaded.agent.name}
+        drawn = {"graph": loaded and mermaid(loaded)} if graph else {}
+        out_json(report | {key: [*map(asdict, some)] for key, some in lists.items()} | drawn)
+    else:
+        for problem in errors:
+            note(str(problem))
+        for kind, problems in (("warning", warnings), ("note", code)):
+            for problem in problems:
+                message = f"{kind}: {problem.message}"
+                note(str(Problem(message, problem.key, problem.file, problem.line)))
+        if loaded and not errors:
+            counts = f"{many(len(loaded.stages), 'stage')}, {many(len(warnings), 'warning')}"
+            verdict = f"{loaded.agent.name} {'is valid' if valid else 'fails --strict'}: {counts}"
+            out(mermaid(loaded).rstrip() if graph else verdict)
+    raise SystemExit(0 if valid else 2)
+
+
+def _window(blueprint: Blueprint, config: Config) -> int | None:
+    """The smallest window among the models that lead its stages, as far as it is known here."""
+    gateway, windows = Gateway(config), []
+    for stage in blueprint.stages:
+        named = named_models(blueprint, stage)
+        model = named[0] if named else gateway.default_model() or ""
+        tables = (config.models.get(model), config.providers.get(model.partition("/")[0]))
+        windows += [one.context_window for one in tables if one and one.context_window][:1]
+    return min(windows, default=None)
+
+
+def _declared_tools(blueprint: Blueprint) -> set[str] | None:
+    """Every name that its tool files could give a tool, or None if only running them would tell."""
+    names: set[str] = set()
+    for file in blueprint.agent.tools:
+        for node in ast.walk(ast.parse(((blueprint.folder or Path()) / file).read_bytes())):
+            match node:
+                case ast.alias(name="*"):
+                    return None
+                case ast.keyword(arg="name", value=ast.Constant(value=str(name))):
+                    names.add(name)
+                case ast.Call(func=ast.Name(id="tool")) if any(
+                    one.arg == "name" and not isinstance(one.value, ast.Constant)
+                    for one in node.keywords
+                ):
+                    return None
+                case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.alias(name):
+                    names.add(name)
+    return names

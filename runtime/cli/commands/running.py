@@ -1,0 +1,176 @@
+"""`run`, `demo` and `resume`: the commands that follow a run until it stops."""
+
+import shlex
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from tickwork.blueprints.library import BUNDLED
+from tickwork.runtime import home
+from tickwork.runtime.cli import options
+from tickwork.runtime.cli.live.person import Person, is_present
+from tickwork.runtime.cli.live.progress import Progress
+from tickwork.runtime.cli.outcome import finish, is_done
+from tickwork.runtime.cli.start_options import Start, launch_options
+from tickwork.runtime.cli.terminal import note
+from tickwork.runtime.cli.worlds import Interrupted, execute, observer_world, user_world
+from tickwork.runtime.errors import UnknownRun, UsageError
+from tickwork.runtime.providers.gateway import Gateway
+from tickwork.runtime.providers.offline import OfflineProvider
+from tickwork.runtime.results import Result
+from tickwork.runtime.run import Run, state_of
+from tickwork.runtime.world import World
+
+OFFLINE = "tickwork-demo"
+OFFLINE_NOTICE = (
+    "No model is set up, so offline rules stand in for one. "
+    "For a real model, set a key such as ANTHROPIC_API_KEY, or pass --model."
+)
+
+
+@click.command()
+@click.argument("blueprint")
+@launch_options
+@click.option("--record", metavar="FILE", help="Write a recording, for `replay`.")
+@click.option("--tasks", metavar="FILE", help="Run once per row of a CSV or JSON Lines file.")
+@click.option("--task-column", metavar="NAME", help="The column with the task. Default: task.")
+@click.option(
+    "--concurrency", metavar="N", type=click.IntRange(1), help="Rows to run at once. Default: 64."
+)
+@click.option("--retry-failed", is_flag=True, help="Try the failed rows of batch --id again.")
+@options.json_option
+@options.quiet_option
+def run(
+    blueprint: str,
+    start: Start,
+    record: str | None,
+    tasks: str | None,
+    task_column: str | None,
+    concurrency: int | None,
+    retry_failed: bool,
+    as_json: bool,
+    quiet: bool,
+) -> None:
+    """Run BLUEPRINT: a file, a folder, or the name of an installed or bundled one."""
+    if retry_failed and (tasks is None or not start.id):
+        raise UsageError("--retry-failed needs --tasks FILE and the batch's --id")
+    if tasks is not None:
+        if start.task or record:
+            raise UsageError(f"--tasks cannot be used with {'--record' if record else '--task'}")
+        from tickwork.runtime.cli.commands.batches import run_batch
+
+        column = task_column or "task"
+        run_batch(blueprint, start, tasks, column, concurrency or 64, quiet, retry=retry_failed)
+    if task_column or concurrency:
+        raise UsageError("--task-column and --concurrency need --tasks FILE")
+    if record:
+        start.options["record"] = record
+    if is_present(start.options["unattended"]) and sys.stdout.isatty() and not as_json:
+        start.options["interactive"] = True
+    run_and_report(
+        user_world(),
+        lambda world: world.spawn(
+            blueprint, start.task, start.inputs, id=start.id, **start.options
+        ),
+        as_json,
+        quiet,
+        start.id,
+    )
+
+
+@click.command()
+@click.option("--workdir", metavar="DIR", help="A folder of logs. Default: the bundled samples.")
+@options.model_option
+@options.limit_options
+@options.json_option
+@options.quiet_option
+def demo(
+    workdir: str | None, model: str | None, limits: dict[str, float], as_json: bool, quiet: bool
+) -> None:
+    """Run the bundled log-triage pipeline: a worker for each log file, then a report."""
+    folder = BUNDLED / "log-triage"
+    if not model and not Gateway(home.user_config()).default_model():
+        model = f"{OFFLINE}/offline"
+        note(OFFLINE_NOTICE, fg="yellow")
+    run_and_report(
+        user_world(providers={OFFLINE: OfflineProvider()}),
+        lambda world: world.spawn(
+            folder,
+            "Triage these logs.",
+            model=model,
+            workdir=folder / "samples" if workdir is None else Path(workdir),
+            allow=["count_messages"],
+            unattended=True,
+            limits=limits,
+        ),
+        as_json,
+        quiet,
+    )
+
+
+@click.command()
+@click.argument("run")
+@options.limit_options
+@click.option("--max-minutes", metavar="N", type=float, help="Pause after this much running time.")
+@click.option("--max-agents", metavar="N", type=int, help="Pause before starting more agents.")
+@options.json_option
+@options.quiet_option
+def resume(
+    run: str, limits: dict[str, float], as_json: bool, quiet: bool, **more: float | None
+) -> None:
+    """Continue RUN, or RUN/AGENT, with its original options. New limits replace the old ones."""
+    limits |= {name: value for name, value in more.items() if value is not None}
+    world = user_world(providers={OFFLINE: OfflineProvider()})  # for a demo that began on it
+    run_and_report(world, lambda world: world.resume(run, limits=limits), as_json, quiet, run)
+
+
+def run_and_report(
+    world: World,
+    begin: Callable[[World], Awaitable[Run]],
+    as_json: bool,
+    quiet: bool,
+    id: str | None = None,
+) -> NoReturn:
+    """Open the world, follow the run that `begin` gives, print its result and exit.
+
+    A run with a known `id` is already under way while `begin` waits for the store.
+    """
+
+    async def follow() -> tuple[Result, bool, bool]:
+        nonlocal id
+        on_screen = sys.stdout.isatty()
+        async with world:
+            progress, run = Progress(quiet), await begin(world)
+            id = run.id
+            person = Person(progress, (await state_of(run)).launch.unattended)
+            async with progress.following(run.events()):
+                result = await person.attend(run)
+                await progress.reach(result.status)
+                if on_screen and progress.transcript and not as_json and result.data is None:
+                    progress.show_reply(result.output)
+            done = result.status == "waiting" and is_done(await state_of(run))
+        return result, on_screen and progress.has_shown(result.output), done
+
+    try:
+        result, printed, done = execute(follow())
+    except Interrupted as stop:
+        note()
+        if id and (left := execute(_left(id))):
+            finish(left, as_json, code=stop.status, printed=left.status != "complete")
+        raise
+    finish(result, as_json, code=0 if done else None, printed=printed)
+
+
+async def _left(id: str) -> Result | None:
+    """How an interrupted run stands, if it had begun and no other process goes on with it."""
+    with suppress(UnknownRun):
+        async with observer_world() as world:
+            run = await world.get(id.partition("/")[0])
+            if await run.status() != "running":
+                return await run.result()
+            note(f"The run continues in another process: tickwork show {shlex.quote(run.id)}")
+    return None

@@ -1,0 +1,229 @@
+"""One run's exchange with the person at the terminal."""
+
+import asyncio
+import os
+import sys
+import time
+from collections.abc import Awaitable
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
+
+import click
+from msgspec.structs import replace
+
+from tickwork.components.agent import RunState
+from tickwork.components.events import ROOT, Question
+from tickwork.runtime.cli.formatting import many
+from tickwork.runtime.cli.live.diffs import Counts, coloured
+from tickwork.runtime.cli.live.progress import Progress
+from tickwork.runtime.cli.outcome import describe, is_done
+from tickwork.runtime.cli.terminal import Styled, joined, line, styled, visible
+from tickwork.runtime.errors import Conflict, UsageError
+from tickwork.runtime.results import Result
+from tickwork.runtime.run import Run, state_of
+from tickwork.runtime.threads import in_thread
+from tickwork.runtime.tools.files.changes import FileChange, pending_change
+
+if TYPE_CHECKING:
+    from tickwork.runtime.cli.live.keyboard import Keyboard
+
+WORKING = "Type to steer. Esc stops the reply, and Ctrl-C pauses the run."
+WAITING = "Type a message. Ctrl-D leaves, and `tickwork resume` comes back."
+CONFIRM_WITHIN = 5  # seconds
+_APPROVALS = {
+    "yes": "[y] yes",
+    "always-command": "[c] always this command",
+    "always": "[a] always {tool}",
+    "no": "[n] no, or no: REASON",
+}
+
+
+class Dialogue:
+    def __init__(self, run: Run, progress: Progress, chat: bool) -> None:
+        self._run, self._progress, self._chat = run, progress, chat
+        self._exit = ExitStack()
+        self._escaped_at: float | None = None
+        self._typing: asyncio.Task[str | None] | None = None
+
+    async def hold(self) -> Result:
+        """Until the run stops for anything but this person. Ctrl-D is an `EOFError`."""
+        with self._exit:
+            try:
+                while (result := await self._step()) is None:
+                    pass
+                return result
+            finally:
+                await self._stop_typing()
+                if keyboard := self._progress.keyboard:
+                    self._progress.keyboard = None
+                    if keyboard.draft.text.strip():
+                        self._progress.show([styled(f"Not sent: {keyboard.draft.text}", dim=True)])
+
+    @property
+    def _keyboard(self) -> "Keyboard":
+        """It takes the terminal when it is first needed."""
+        if not self._progress.keyboard:
+            from tickwork.runtime.cli.live.keyboard import Keyboard
+
+            with self._progress.aside():
+                self._progress.keyboard = Keyboard()
+            self._exit.enter_context(self._progress.keyboard.opened())
+        return self._progress.keyboard
+
+    async def _step(self) -> Result | None:
+        run, progress = self._run, self._progress
+        if self._typing and self._typing.done():
+            typed, self._typing = self._typing, None
+            await self._deliver(typed.result())
+        progress.news.clear()
+        state = await state_of(run)
+        if state.questions and not state.root.paused:
+            if self._typing and self._keyboard.is_typing():  # the rest would become the answer
+                await asyncio.wait([self._typing], timeout=0.1)
+            elif not (self._typing and self._typing.done()):
+                await self._stop_typing()
+                await self._ask(state, next(iter(state.questions.values()))[1])
+            return None
+        steering = self._chat and progress.transcript and _in_foreground()
+        typing = [self._listen(WORKING)] if steering or self._typing else []
+        result = await _first(run.result(), progress.news.wait(), *typing)
+        if not isinstance(result, Result) or (result.status == "waiting" and result.questions):
+            return None
+        if result.status != "waiting" or not self._chat:
+            return result
+        state = await state_of(run)
+        await progress.catch_up(state.seq)
+        progress.news.clear()
+        if (state := await state_of(run)).status == "waiting" and not state.questions:
+            progress.show_reply(state.root.output if is_done(state) else state.root.said)
+            if progress.transcript:
+                progress.transcript.sum_up()
+                progress.show([])
+            await _first(progress.news.wait(), self._listen(WAITING))
+        return None
+
+    def _listen(self, hint: str) -> Awaitable[object]:
+        """Wait for a message. The prompt stays when the wait is cancelled."""
+        self._keyboard.hint(hint)
+        self._typing = self._typing or asyncio.create_task(self._keyboard.message())
+        return asyncio.wait([self._typing])
+
+    async def _stop_typing(self) -> None:
+        if typing := self._typing:
+            self._typing = None
+            typing.cancel()
+            (text,) = await asyncio.gather(typing, return_exceptions=True)
+            if isinstance(text, str) and text.strip():
+                self._progress.show([styled(f"Not sent: {text}", dim=True)])
+
+    async def _deliver(self, text: str | None) -> None:
+        try:
+            if text is None:
+                await self._interrupt()
+            elif text.strip():
+                self._progress.show([styled(), _echo("> ", text)])
+                await self._run.send(text)
+        except (Conflict, UsageError) as error:
+            self._progress.show([styled(str(error), fg="red")])
+
+    async def _interrupt(self) -> None:
+        """One stray key must not cancel a fan-out, so that takes two."""
+        working = sum(not child.ended for child in (await state_of(self._run)).root.children)
+        before, self._escaped_at = self._escaped_at, time.monotonic()
+        if working and (before is None or self._escaped_at - before > CONFIRM_WITHIN):
+            warning = f"Press Esc again to cancel {many(working, 'agent')} at work."
+            self._progress.show([styled(warning, fg="yellow")])
+        else:
+            await self._run.interrupt()
+
+    async def _ask(self, state: RunState, question: Question) -> None:
+        run, progress, prompt = self._run, self._progress, _prompt(question)
+
+        async def settled_elsewhere() -> bool:
+            while question.id in (await state_of(run)).questions:
+                await progress.news.wait()
+                progress.news.clear()
+            return True
+
+        await run.info()  # waits for the store, so that other processes know the question too
+        await progress.catch_up(state.seq)
+        if question.agent == ROOT:
+            progress.show_reply(state.root.cursor.reply.text)
+        change = await in_thread(pending_change, question, state.launch.workdir)
+        if progress.transcript and change:
+            progress.transcript.previewed(question.agent)
+        if question.document and question.kind != "edit" and progress.transcript:
+            progress.show_reply(question.document)
+            question = replace(question, document=None)
+        (keyboard := self._keyboard).drop_typeahead()
+        progress.show([styled(), *_question(question, change)])
+        with progress.aside():
+            while (text := await _first(keyboard.answer(prompt), settled_elsewhere())) is not True:
+                if not isinstance(text, str):  # Esc
+                    if self._chat:
+                        await self._deliver(None)
+                    if question.id in (await state_of(run)).questions:
+                        continue
+                    return None
+                progress.show([_echo(prompt, text)])
+                try:
+                    if question.kind == "edit" and text.strip().lower() == "e":
+                        with keyboard.lent():
+                            edited = await in_thread(click.edit, question.document, extension=".md")
+                        text = str(edited or "")
+                    return await run.answer(question.id, text)
+                except Conflict as error:
+                    return progress.show([styled(str(error))])
+                except (UsageError, click.ClickException) as error:
+                    problem = str(error).removeprefix(f"cannot answer {run.id}: ")
+                    progress.show([styled(problem, fg="red")])
+            return progress.show([styled("(settled elsewhere)", dim=True)])
+
+
+def _question(question: Question, change: FileChange | None) -> list[Styled]:
+    if change:
+        (asked,) = describe(replace(question, arguments=None))
+        kind = " (new file)" if change.old is None else "" if change.diff else " (no change)"
+        name = styled(f"  {visible(change.path)}{kind}", bold=True)
+        lines = [styled(asked, fg="yellow"), joined(name, Counts.of(change.diff).shown())]
+        lines += coloured(change.diff)
+    else:
+        lines = [
+            styled(one) if one.startswith("  ") else styled(one, fg="yellow")
+            for one in describe(question)
+        ]
+    if question.kind == "choice":
+        lines += [styled(f"  {n}. {line(one, 400)}") for n, one in enumerate(question.options, 1)]
+    elif question.kind == "approval":
+        offered = (text for option, text in _APPROVALS.items() if option in question.options)
+        lines.append(styled("   ".join(offered).format(tool=question.tool), dim=True))
+    return lines
+
+
+def _prompt(question: Question) -> str:
+    if question.kind == "edit":
+        return "e opens your editor, Enter keeps it, or type the new text > "
+    hint = "y(es) or n(o) " if question.kind == "confirm" else ""
+    return f"{hint}{'(Enter skips) ' if question.optional else ''}> "
+
+
+def _echo(prompt: str, text: str) -> Styled:
+    return styled(prompt + text.replace("\n", "\n  "), bold=True)
+
+
+def _in_foreground() -> bool:
+    """A job that a shell runs in the background is stopped as soon as it takes the terminal."""
+    with suppress(OSError, AttributeError):
+        return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+    return True
+
+
+async def _first(*rivals: Awaitable[object]) -> object:
+    tasks = [asyncio.ensure_future(one) for one in rivals]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in tasks if task.done()).result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,0 +1,95 @@
+"""A model's Markdown, as lines for a terminal."""
+
+import re
+from itertools import pairwise
+from typing import ClassVar
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from rich import markdown
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.padding import Padding
+from rich.syntax import Syntax
+from rich.table import Table
+from rich.theme import Theme
+
+from tickwork.runtime.cli.live.screen import ansi
+from tickwork.runtime.cli.terminal import Styled, safe, styled
+
+LONGEST = 50_000  # characters; a longer text is shown as it is
+
+# Rich would hide HTML, such as the <T> of List<T>, and the addresses of images and references.
+_PARSER, _NO_TABLES = (
+    MarkdownIt("commonmark", {"html": False})
+    .enable(rules)
+    .disable(["image", "reference", "entity"])
+    for rules in (["strikethrough", "table"], ["strikethrough"])
+)
+_CONSOLE = Console(theme=Theme({"markdown.code": "cyan"}))
+
+
+class _Heading(markdown.Heading):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield self.text
+
+
+class _Code(markdown.CodeBlock):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        code = Syntax("", self.lexer_name, theme="ansi_dark").highlight(str(self.text).rstrip())
+        code.rstrip()
+        code.no_wrap, code.justify = False, "default"
+        yield Padding.indent(code, 2)
+
+
+class _Table(markdown.TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            for column in table.columns if isinstance(table, Table) else ():
+                column.overflow = "fold"
+            yield table
+
+
+class _Markdown(markdown.Markdown):
+    elements: ClassVar = markdown.Markdown.elements | {
+        "heading_open": _Heading,
+        "fence": _Code,
+        "code_block": _Code,
+        "table_open": _Table,
+    }
+
+
+def render(text: str, width: int) -> list[Styled]:
+    text = safe(text.replace("\r\n", "\n")).strip("\n")
+    if len(text) > LONGEST or re.match(r'\s*(\{\s*"|\[\s*["{[])', text):  # JSON must stay exact
+        return [styled(one) for one in text.split("\n")]
+    document = _Markdown("", hyperlinks=False)
+    document.parsed = _PARSER.parse(text)
+    if _drops_cells(text.split("\n"), document.parsed):
+        document.parsed = _NO_TABLES.parse(text)
+    for token in (child for block in document.parsed for child in block.children or ()):
+        if token.type == "softbreak":
+            token.type = "hardbreak"
+    options = _CONSOLE.options.update_width(max(width, 20))
+    lines = ansi(_CONSOLE.render_lines(document, options, pad=False))
+    filled = [index for index, one in enumerate(lines) if one]
+    return lines[filled[0] : filled[-1] + 1] if filled else []
+
+
+def _drops_cells(lines: list[str], tokens: list[Token]) -> bool:
+    """Whether a table has a row with more cells than its header, as `a | b` in code makes."""
+    columns = 0
+    for before, token in pairwise(tokens):
+        if token.type == "tr_open" and token.map:
+            cells = len(re.split(r"(?<!\\)\|", lines[token.map[0]].strip("> \t").strip("|")))
+            columns = cells if before.type == "thead_open" else columns
+            if cells > columns:
+                return True
+    return False
+
+
+def settled(text: str) -> int:
+    """The length of the blocks at the start of a growing text that nothing later can change."""
+    lines = text.split("\n")[:-1]
+    tokens = _PARSER.parse("\n".join(lines).replace("\r", " "))
+    starts = [token.map[0] for token in tokens if token.map and not token.level]
+    return sum(len(one) + 1 for one in lines[: starts[-1]]) if len(starts) > 1 else 0

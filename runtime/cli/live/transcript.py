@@ -1,0 +1,176 @@
+"""What a run says and does, as lines that stay in a terminal's scrollback."""
+
+import json
+import textwrap
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tickwork.components import events as ev
+from tickwork.runtime.cli.formatting import many
+from tickwork.runtime.cli.live import markdown
+from tickwork.runtime.cli.live.diffs import Counts, coloured
+from tickwork.runtime.cli.live.tree import Node, milestone
+from tickwork.runtime.cli.terminal import Styled, joined, line, safe, styled
+from tickwork.runtime.tools.base import ToolContext
+from tickwork.runtime.tools.files.changes import FileChange, watchers
+
+OUTPUT_LINES, DIFF_LINES, FILES_LISTED, COMMAND_LINES = 5, 20, 30, 5
+LONGEST_DRAFT = 4000  # characters of an unfinished block that are rendered at each frame
+# What these return is shown in other ways.
+_SILENT = ("submit_output", "present_for_review", "edit_document", "ask_user_")
+
+
+class _Write(NamedTuple):
+    counts: Counts
+    lines: list[Styled]  # the start of its diff
+
+
+class Transcript:
+    """Only the root agent's words are shown. Of a fan-out's workers, only how they end."""
+
+    def __init__(self, width: Callable[[], int]) -> None:
+        self._width = width
+        self._lines: list[Styled] = []
+        self._streamed, self._written = "", 0  # the reply so far, and how much of it is shown
+        self._draft: tuple[str, list[Styled]] = ("", [])
+        self._previewed: set[str] = set()  # agents
+        self._writes: dict[tuple[str, str, str], list[_Write]] = {}  # by run, agent and path
+        self._changed: dict[str, Counts] = {}
+        self._in_calls = self._interrupted = False
+        watchers.append(self._on_write)
+
+    def take(self) -> list[Styled]:
+        """The lines that are ready since the last time."""
+        rest = self._streamed[self._written :]
+        if rest != self._draft[0] and len(rest) <= markdown.LONGEST:
+            self.say(rest[: (end := markdown.settled(rest))])
+            self._written += end
+        lines, self._lines = self._lines, []
+        return lines
+
+    def draft(self) -> list[Styled]:
+        """The block of the reply that is still being written."""
+        if (rest := self._streamed[self._written :]) != self._draft[0]:
+            self._draft = rest, markdown.render(rest[-LONGEST_DRAFT:], self._width())
+        return self._draft[1]
+
+    def say(self, text: str) -> None:
+        if text.strip():
+            self.add(markdown.render(text, self._width()))
+
+    def add(self, block: list[Styled]) -> None:
+        self._lines += [styled(), *block]
+        self._in_calls = False
+
+    def previewed(self, agent: str) -> None:
+        """The agent's next edit has been shown in an approval."""
+        self._previewed.add(agent)
+
+    def apply(self, event: ev.Event, node: Node) -> None:
+        match event:
+            case ev.TextDelta() if not node.parent:
+                self._streamed += event.text
+            case ev.ModelReplied() if not node.parent:
+                text, shown = event.entry.text, self._streamed[: self._written]
+                self._streamed, self._written = "", 0
+                self.say(text.removeprefix(shown))
+            case ev.ToolFinished():
+                self._finished(event, node)
+            case ev.StageEntered():
+                if not node.parent and len(node.account.visits) > 1:
+                    self.add([styled(f"── {line(event.stage)} ──", fg="cyan")])
+            case ev.Interrupted() if not node.parent:
+                self._interrupted = True
+            case ev.Moved(step="listening") if self._interrupted and not node.parent:
+                self._interrupted = False
+                self._keep_draft()
+                self.add([styled("Stopped. Say what to do instead.", fg="yellow")])
+            case ev.ToolStarted():
+                pass
+            case _:
+                if not node.parent and isinstance(event, ev.CallRetried | ev.ModelFailed):
+                    self._streamed, self._written = "", 0
+                if news := milestone(event, node):
+                    self._call([styled(news, dim=True)])
+
+    def sum_up(self) -> None:
+        """List the files that were written since the last time."""
+        changed, self._changed = self._changed, {}
+        if not changed:
+            return
+        lines = [styled(f"Edited {many(len(changed), 'file')}", bold=True)]
+        for path in sorted(changed)[:FILES_LISTED]:
+            lines.append(joined(styled(f"  {line(path)}"), changed[path].shown()))
+        if len(changed) > FILES_LISTED:
+            lines.append(styled(f"  and {len(changed) - FILES_LISTED:,} more", dim=True))
+        self.add(lines)
+
+    def close(self) -> None:
+        """Keep the reply that was cut short, and sum up."""
+        watchers.remove(self._on_write)
+        self._keep_draft()
+        self.sum_up()
+
+    def _keep_draft(self) -> None:
+        self.say(self._streamed[self._written :])
+        self._streamed, self._written = "", 0
+
+    def _call(self, lines: list[Styled]) -> None:
+        self._lines += lines if self._in_calls else [styled(), *lines]
+        self._in_calls = True
+
+    def _on_write(self, context: ToolContext, change: FileChange) -> None:
+        lines = coloured(change.diff[:DIFF_LINES]) + _more(len(change.diff) - DIFF_LINES)
+        key = context.run_id, context.agent, change.path
+        self._writes.setdefault(key, []).append(_Write(Counts.of(change.diff), lines))
+
+    def _finished(self, event: ev.ToolFinished, node: Node) -> None:
+        entry, previewed = event.entry, node.id in self._previewed
+        self._previewed.discard(node.id)
+        known = event.index < len(node.calls)
+        arguments = json.loads(node.calls[event.index].arguments) if known else {}
+        counts, changes = _Write(Counts(exact=False), [])
+        if event.wrote and entry.file:
+            if writes := self._writes.get((event.run, event.agent, entry.file.path)):
+                counts, changes = writes.pop(0)
+            self._changed[entry.file.path] = self._changed.get(entry.file.path, Counts()) + counts
+        if node.fanned or (entry.tool.startswith(_SILENT) and not entry.is_error):
+            return
+        subject = _subject(arguments).strip().split("\n")
+        head = joined(
+            styled("✗ ", fg="red") if entry.is_error else styled("✓ ", fg="green"),
+            styled(f"[{node.name}] " if node.parent else "", dim=True),
+            styled(line(entry.tool), bold=True),
+            styled(f" {line(subject[0], 400)}".rstrip()),
+            counts.shown(),
+        )
+        lines = [head, *(styled(f"    {line(one, 400)}") for one in subject[1:COMMAND_LINES])]
+        lines += _more(len(subject) - COMMAND_LINES)
+        if changes and not previewed:
+            lines += changes
+        elif entry.is_error or entry.tool == "shell":
+            lines += self._output(entry.text, end=entry.tool == "shell")
+        self._call(lines)
+
+    def _output(self, text: str, *, end: bool) -> list[Styled]:
+        """The end of a command's output, or the start of an error."""
+        rows, room = text.strip("\n").split("\n"), max(self._width() - 5, 20)
+        more = _more(len(rows) - OUTPUT_LINES)
+        lines = []
+        for row in rows[-OUTPUT_LINES:] if end else rows[:OUTPUT_LINES]:
+            whole = safe(row[: 10 * room].rstrip())
+            wrapped = textwrap.wrap(whole, room, max_lines=1 if more else 4, placeholder=" …")
+            lines += [styled(f"    {part}", dim=True) for part in wrapped or [""]]
+        return more + lines if end else lines + more
+
+
+def _more(count: int) -> list[Styled]:
+    return [styled(f"    … {many(count, 'more line')}", dim=True)] if count > 0 else []
+
+
+def _subject(arguments: dict[str, Any]) -> str:
+    """What a call is about: its command, pattern or paths, or else its first argument."""
+    named = [arguments[key] for key in ("command", "job", "pattern", "path") if key in arguments]
+    values = named or list(arguments.values())[:1]
+    flat = [one for value in values for one in (value if isinstance(value, list) else [value])]
+    return " ".join(str(one) for one in flat if isinstance(one, str | int | float))

@@ -1,0 +1,143 @@
+"""What each agent of a run is doing now, for the live display. Each event costs a fixed time."""
+
+import json
+from dataclasses import dataclass, field
+
+from tickwork.components import events as ev
+from tickwork.components.entries import ToolCall
+from tickwork.runtime.cli import formatting
+from tickwork.runtime.cli.terminal import line
+from tickwork.runtime.views.spending import Account, Accounts
+
+WORKERS_LISTED = 50  # a larger fan-out gets a line for each failure and each twentieth part
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    id: str
+    name: str
+    account: Account
+    parent: "Node | None" = None
+    fanned: bool = False
+    doing: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    tools: dict[int, str] = field(default_factory=dict)  # those that are running
+    used: int = 0  # of the window, by the provider's last count
+    window: int = 0
+    active: dict["Node", None] = field(default_factory=dict)
+    finished: int = 0  # of the children that it has, or of the items of its latest fan-out
+    failed: int = 0
+    expected: int = 0
+    ended: ev.AgentEnded | None = None
+    paused: bool = False
+
+    @property
+    def stage(self) -> str:
+        return self.account.visits[-1].stage if self.account.visits else ""
+
+    @property
+    def activity(self) -> str:
+        if self.ended or self.paused:
+            return self.ended.status if self.ended else "paused"
+        if self.active:
+            failed = f", {self.failed:,} failed" if self.failed else ""
+            return f"{self.finished:,}/{self.expected:,} done{failed}"
+        if self.tools:
+            more = f"(+{len(self.tools) - 1}) " if len(self.tools) > 1 else ""
+            return more + next(iter(self.tools.values()))
+        return self.doing
+
+
+class Tree:
+    """It can start from any event of the run."""
+
+    def __init__(self) -> None:
+        self._accounts = Accounts()
+        self.root = Node(ev.ROOT, ev.ROOT, self._accounts[ev.ROOT])
+        self.nodes = {ev.ROOT: self.root}
+
+    def node(self, id: str) -> Node:
+        if id not in self.nodes:
+            parent = self.node(id.rpartition(".")[0] or ev.ROOT)
+            self.nodes[id] = Node(id, id, self._accounts[id], parent)
+            parent.active[self.nodes[id]] = None
+            parent.expected = max(parent.expected, parent.finished + len(parent.active))
+        return self.nodes[id]
+
+    def apply(self, event: ev.Event) -> Node:
+        self._accounts.apply(event)
+        node = self.node(event.agent or ev.ROOT)
+        match event:
+            case ev.TextDelta():
+                node.doing = "writing"
+            case ev.ModelCalled():
+                node.doing, node.window = "thinking", event.window
+                node.used = node.used or event.estimate
+            case ev.ModelReplied():
+                node.doing, node.calls = "", event.entry.calls
+                node.used = event.usage.input_tokens + event.usage.output_tokens
+            case ev.ToolStarted():
+                known = event.index < len(node.calls)
+                node.tools[event.index] = _brief(node.calls[event.index]) if known else event.tool
+            case ev.ToolFinished():
+                node.tools.pop(event.index, None)
+            case ev.AgentSpawned():
+                node.name, node.fanned = line(event.label or event.blueprint), event.fanned
+            case ev.AgentEnded():
+                node.ended, node.calls, node.tools = event, (), {}
+                if parent := node.parent:
+                    parent.active.pop(node, None)
+                    parent.finished += 1
+                    parent.failed += event.status != "complete"
+            case ev.FanOutStarted():
+                node.finished = node.failed = 0
+                node.expected = len(node.active) + len(event.items)
+            case ev.CallRetried():
+                node.doing = f"retrying: {line(event.reason)}"
+            case ev.PressureRose():
+                node.doing = "making room"
+            case ev.QuestionAsked():
+                node.doing = "waiting for you"
+            case ev.QuestionAnswered():
+                node.doing = ""
+            case ev.Paused():
+                node.paused = True
+            case ev.Resumed():
+                for one in self.nodes.values():
+                    below = not node.parent or f"{one.id}.".startswith(f"{node.id}.")
+                    one.paused = one.paused and not below
+        return node
+
+
+def milestone(event: ev.Event, node: Node) -> str | None:
+    """A line about the event, if it is worth one."""
+    who = f"[{node.id} {node.name}]" if node.parent else f"[{node.name}]"
+    match event:
+        case ev.AgentSpawned() if not node.parent:
+            return f"run {event.run} started"
+        case ev.Resumed():
+            return f"run {event.run} resumed"
+        case ev.CallRetried():
+            return f"{who} trying again in {formatting.duration(event.delay)}: {line(event.reason)}"
+        case ev.ModelFailed(failover=True):
+            return f"{who} changing to the next model: {line(event.message)}"
+        case ev.AgentEnded() if parent := node.parent:
+            done, total = parent.finished, parent.expected
+            if total <= WORKERS_LISTED or done % (total // 20) == 0 or event.status == "failed":
+                why = f": {line(event.error)}" if event.error else ""
+                return f"{who} {event.status} ({done:,}/{total:,}){why}"
+        case _ if node.fanned:
+            pass
+        case ev.StageEntered():
+            return f"{who} stage {line(event.stage)}"
+        case ev.ToolStarted():
+            return f"{who} {node.tools[event.index]}"
+        case ev.FanOutStarted():
+            return f"{who} {formatting.many(len(event.items), 'worker')}"
+    return None
+
+
+def _brief(call: ToolCall) -> str:
+    """A call's name and its first argument, which is usually the path or the command."""
+    first = next(iter(json.loads(call.arguments).values()), "")
+    return line(f"{call.name} {first if isinstance(first, str) else ''}", 120)

@@ -1,0 +1,319 @@
+"""Making a blueprint ready to run here: its code loaded, its models found, its plan made."""
+
+import asyncio
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+
+from tickwork.blueprints.blueprint import Blueprint
+from tickwork.blueprints.callables import Function
+from tickwork.blueprints.definition import named_models
+from tickwork.blueprints.errors import BlueprintError
+from tickwork.blueprints.policy import Grants
+from tickwork.blueprints.scripts import python_files
+from tickwork.blueprints.values import TOOL_ALIASES
+from tickwork.components.events import Launch
+from tickwork.components.models import ModelInfo, Prices
+from tickwork.components.plan import Facts, Plan
+from tickwork.components.tools import ToolSpec
+from tickwork.runtime.config import Config
+from tickwork.runtime.errors import ConfigError, UsageError
+from tickwork.runtime.loading.registry import check_functions, register
+from tickwork.runtime.loading.sources import Sources, digest_of
+from tickwork.runtime.providers.gateway import NO_MODEL_ADVICE, Gateway
+from tickwork.runtime.threads import in_thread
+from tickwork.runtime.tools.base import Tool, as_tool
+from tickwork.runtime.tools.builtin import builtin_tools, internal_tools
+from tickwork.runtime.tools.modules import is_current, load_module, tools_in
+from tickwork.runtime.tools.shell.sandbox import check_sandbox, shell_program
+from tickwork.systems.planning import make_plan
+from tickwork.systems.toolsets import OWN_TOOLS
+
+if TYPE_CHECKING:
+    from tickwork.runtime.tools.mcp.listing import Listing
+    from tickwork.runtime.tools.mcp.servers import McpConnections
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+CACHED = 256
+NO_MODEL = ModelInfo("none/none", 1_000_000, prices=(Prices(0, 0, 0, 0),))
+
+
+class Program(msgspec.Struct, frozen=True):
+    """A plan, with the code behind it."""
+
+    name: str
+    plan: Plan
+    sources: Sources
+    tools: Mapping[str, Tool]
+    scripts: Mapping[str, ModuleType]  # by the file name that the blueprint gives
+    document: bytes  # its Facts, encoded
+    digest: str
+    functions: Mapping[str, Function]  # those that the host has registered
+    listings: tuple["Listing", ...] = ()  # of its MCP servers, as they were when it was made
+
+    def function(self, file: str, name: str) -> Function:
+        found: Function = (
+            getattr(self.scripts[file], name) if file in self.scripts else self.functions[file]
+        )
+        return found
+
+
+def _remember(cache: dict[K, V], key: K, make: Callable[[], V]) -> V:
+    value = cache[key] = cache.pop(key) if key in cache else make()
+    if len(cache) > CACHED:
+        del cache[next(iter(cache))]
+    return value
+
+
+def known_tools(config: Config, extra: Iterable[str] = ()) -> set[str]:
+    """The tool names that a blueprint may use, as far as that can be told without running code."""
+    return {*builtin_tools(), *OWN_TOOLS, *extra, *(f"{name}__*" for name in config.mcp_servers)}
+
+
+class Programs:
+    def __init__(
+        self,
+        config: Config,
+        gateway: Gateway,
+        tools: Iterable[Tool],
+        regions: Mapping[str, object],
+        folders: Iterable[str | Path],
+        functions: Iterable[Function] = (),
+    ) -> None:
+        self._functions: dict[str, Function] = {}
+        register(self._functions, functions)
+        self.regions, self.folders = regions, tuple(map(Path, folders))
+        self._config, self._gateway = config, gateway
+        self._builtin = builtin_tools()
+        given = _by_name(tools)
+        self._tools = self._builtin | given
+        self._given: dict[str, Function] = {
+            name: tool for name, tool in given.items() if callable(tool)
+        }
+        self._mcp: McpConnections | None = None
+        self._sources: dict[int, tuple[Blueprint, Sources]] = {}
+        self._programs: dict[Hashable, asyncio.Task[Program]] = {}
+
+    def sources(self, blueprint: Blueprint) -> Sources:
+        def gather() -> tuple[Blueprint, Sources]:
+            register(self._functions, blueprint.callables.functions.values())
+            self._tools |= _by_name(
+                map(as_tool, register(self._given, blueprint.callables.tools.values()))
+            )
+            return blueprint, Sources.gather(blueprint, self.folders)
+
+        return _remember(self._sources, id(blueprint), gather)[1]
+
+    def may_use_mcp(self, blueprint: Blueprint) -> bool:
+        return bool(self._config.mcp_servers or blueprint.mcp_servers)
+
+    async def prepare(
+        self, sources: Sources, name: str, launch: Launch, earlier: bytes = b""
+    ) -> Program:
+        """Runs that start alike share one program, until its Python files or MCP tools change.
+
+        A run that is resumed passes its `earlier` facts, and keeps the MCP tools that they list.
+        """
+        options = msgspec.structs.replace(launch, workdir=launch.workdir and ".", record=None)
+        key = (sources.digest, name, msgspec.json.encode(options), earlier)
+        if (made := self._programs.get(key)) and _outdated(made):
+            del self._programs[key]
+        task = _remember(
+            self._programs,
+            key,
+            lambda: asyncio.create_task(self._make(sources, name, options, earlier)),
+        )
+        try:
+            return task.result() if task.done() else await asyncio.shield(task)
+        except Exception:
+            self._programs.pop(key, None)
+            raise
+
+    async def aclose(self) -> None:
+        for task in self._programs.values():
+            task.cancel()
+        await asyncio.gather(*self._programs.values(), return_exceptions=True)
+        if self._mcp:
+            await self._mcp.aclose()
+
+    async def _make(self, sources: Sources, name: str, launch: Launch, earlier: bytes) -> Program:
+        blueprint = sources[name]
+        if launch.no_code and (code := blueprint.code()):
+            raise UsageError("\n".join([f"--no-code refuses {name}, which would run:", *code]))
+        folder = blueprint.folder or Path()
+        scripts = {file: load_module(folder / file) for _, file, _ in python_files(blueprint)}
+        tools = self._tools | _by_name(
+            t for file in blueprint.agent.tools for t in tools_in(scripts[file])
+        )
+        if blueprint.skills:
+            from tickwork.runtime.tools.skills import skill_tool
+
+            tools = _by_name([skill_tool(blueprint)]) | tools
+        blueprint.check_tools(known_tools(self._config, tools))
+        check_functions(blueprint, self._functions)
+        self._check_regions(blueprint)
+        models = {}
+        for stage in (name for name, spec in blueprint.stages.items() if spec.calls_model):
+            ids, note = self._choose(blueprint, stage, launch)
+            models[stage] = await self._describe(ids, note)
+        # Any other stage needs a model only to size its regions.
+        models = dict.fromkeys(blueprint.stages, next(iter(models.values()), (NO_MODEL,))) | models
+        used = self._mcp_tools_used(blueprint)
+        listings = {server: await self._connect(blueprint, server) for server in used}
+        before = msgspec.json.decode(earlier, type=Facts) if earlier and used else None
+        instructions, notes = {}, []
+        for server, listing in listings.items():
+            offer = listing.for_run(server, used[server], before)
+            tools |= _by_name(offer.tools.values())
+            instructions[server] = offer.instructions
+            notes += [f"{tool} is left out, since {why}" for tool, why in offer.left_out.items()]
+        summarizer = blueprint.compaction.model_id
+        usable = summarizer and not launch.model and self._serves(summarizer, sole=False)
+        facts = Facts(
+            {name: self._spec(tool) for name, tool in tools.items()},
+            models,
+            await self._gateway.describe(summarizer) if summarizer and usable else None,
+            self._config.model_dump(include=set(Grants.model_fields), exclude_defaults=True),
+            {other: stored.description for other, stored in sources.stored.items()},
+            shell_program(),
+            {file: digest_of((folder / file).read_bytes()) for file in scripts},
+            instructions,
+            tuple(notes),
+        )
+        plan = make_plan(blueprint, facts, launch)
+        _check_own_shell(plan)
+        await _check_sandboxes(plan)
+        document = msgspec.json.encode(facts)
+        return Program(
+            name,
+            plan,
+            sources,
+            tools | internal_tools(),
+            scripts,
+            document,
+            digest_of(document),
+            self._functions,
+            tuple(listings.values()),
+        )
+
+    def _spec(self, tool: Tool) -> ToolSpec:
+        custom = self._builtin.get(tool.spec.name, tool) is not tool
+        return msgspec.structs.replace(tool.spec, custom=True) if custom else tool.spec
+
+    def _check_regions(self, blueprint: Blueprint) -> None:
+        for stage in blueprint.stages:
+            for name, spec in blueprint.layout(stage).items():
+                if (
+                    spec.kind == "custom"
+                    and not spec.script
+                    and not hasattr(self.regions.get(name), "render")
+                ):
+                    advice = "needs a script, or an object with render(ctx) in World(regions=)"
+                    raise BlueprintError([blueprint.problem(("context", "regions", name), advice)])
+
+    def _serves(self, model: str, *, sole: bool) -> bool:
+        return self._gateway.configured(model.partition("/")[0], sole)
+
+    def _choose(
+        self, blueprint: Blueprint, stage: str, launch: Launch
+    ) -> tuple[list[str], str | None]:
+        """A stage's models, in order, and a warning if they are not those that it names."""
+        if launch.model:
+            return [launch.model], None
+        choices = [one for one in (blueprint.stages[stage].model, blueprint.agent.model) if one]
+        named = named_models(blueprint, stage)
+        if usable := [model for model in named if self._serves(model, sole=len(named) == 1)]:
+            return usable, None
+        default = self._gateway.default_model()
+        if default and (not named or all(one.allow_user_default for one in choices)):
+            note = f"no provider is set up for {', '.join(named)}, so {default} serves instead"
+            return [default], note if named else None
+        if not named:
+            raise ConfigError(NO_MODEL_ADVICE)
+        return [named[0]], None  # describing it says what is missing
+
+    async def _describe(self, ids: list[str], note: str | None) -> tuple[ModelInfo, ...]:
+        first, *rest = [await self._gateway.describe(id) for id in ids]
+        if note:
+            first = msgspec.structs.replace(first, warnings=(*first.warnings, note))
+        return first, *rest
+
+    def _mcp_tools_used(self, blueprint: Blueprint) -> dict[str, list[str]]:
+        """The tools that its stages name, by server. `SERVER__` stands for all of a server's."""
+        servers = self._config.mcp_servers | blueprint.mcp_servers
+        seeds = (
+            spec.seed for stage in blueprint.stages for spec in blueprint.layout(stage).values()
+        )
+        named = [tool.name for seed in seeds if seed for tool in seed.tools]
+        for stage, spec in blueprint.stages.items():
+            named += spec.available_tools
+            for server in spec.available_connectors:
+                if server not in servers:
+                    key = ("stages", stage, "available_connectors")
+                    problem = f"no such server; add [mcp_servers.{server}] here or in the config"
+                    raise BlueprintError([blueprint.problem(key, problem)])
+                named.append(f"{server}__")
+        used = {name: [tool for tool in named if tool.startswith(f"{name}__")] for name in servers}
+        return {name: tools for name, tools in used.items() if tools}
+
+    async def _connect(self, blueprint: Blueprint, name: str) -> "Listing":
+        from tickwork.runtime.tools.mcp.servers import McpConnections
+
+        self._mcp = self._mcp or McpConnections()
+        if own := blueprint.mcp_servers.get(name):
+            return await self._mcp.listing(name, own, blueprint.folder)
+        return await self._mcp.listing(name, self._config.mcp_servers[name])
+
+
+def _outdated(made: "asyncio.Task[Program]") -> bool:
+    if not made.done() or made.cancelled() or made.exception():
+        return False
+    program = made.result()
+    stale = any(listing.stale for listing in program.listings)
+    return stale or not all(map(is_current, program.scripts.values()))
+
+
+def _by_name(tools: Iterable[Any]) -> dict[str, Tool]:
+    found: dict[str, Tool] = {}
+    for one in tools:
+        if not isinstance(one, Tool):
+            raise UsageError(f"{one!r} is not a tool. Decorate the function with @tool.")
+        reserved = one.spec.name in OWN_TOOLS and one.spec.name != "transfer"
+        if reserved or found.setdefault(one.spec.name, one) is not one:
+            raise UsageError(f"a tool named {one.spec.name} exists already. Use @tool(name=...).")
+        if meant := TOOL_ALIASES.get(one.spec.name):
+            warnings.warn(
+                f"your tool {one.spec.name} is never called, because that name means {meant} in a "
+                f"blueprint. Name it {meant} to replace the built-in tool, or choose another name.",
+                stacklevel=1,
+            )
+    return found
+
+
+def _check_own_shell(plan: Plan) -> None:
+    """The commands of seeds and acceptance checks go to whichever tool is named `shell`."""
+    shell = plan.facts.tools["shell"]
+    if shell.is_shell or not plan.check(shell.schema)({"command": "true"}):
+        return
+    for stage in plan.stages.values():
+        users = (stage.spec.acceptance, *(region.seed for region in stage.layout.values()))
+        if any(one and one.command for one in users):
+            raise UsageError(
+                f"stage {stage.name!r} runs a command, but your tool named shell, which replaces "
+                "the built-in one, cannot be called with `command` alone. Use @tool(name=...)."
+            )
+
+
+async def _check_sandboxes(plan: Plan) -> None:
+    used = (s.rules.sandbox for s in plan.stages.values() if "shell" in s.tools.by_name)
+    for sandbox in {
+        one for one in used if one and one.kind != "none" and one.on_unavailable == "error"
+    }:
+        if reason := await in_thread(check_sandbox, sandbox):
+            raise ConfigError(reason)

@@ -1,0 +1,119 @@
+"""Asks a server about a model: a local one's actual window, or a provider's list of models."""
+
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from tickwork.components.models import Prices
+from tickwork.runtime.errors import ConfigError
+from tickwork.runtime.providers.codec import Json
+from tickwork.runtime.providers.endpoints import Endpoint
+from tickwork.runtime.providers.models.catalog import ROOMY_OUTPUT, ModelFacts
+
+Ask = Callable[..., Awaitable[tuple[int, Any]]]  # a path, a body and seconds give a status and JSON
+
+LIST = "model list"
+OLLAMA_WINDOW = 4096  # Ollama's smallest default window
+LOAD_SECS = 300.0
+_ODD_SHAPE = (LookupError, TypeError, ValueError, AttributeError, StopIteration)
+_WINDOW_KEYS = (
+    "max_model_len", "context_length", "context_window", "max_context_length",
+    "max_input_tokens", "inputTokenLimit",
+)  # fmt: skip
+
+
+def _count(value: Any) -> int | None:
+    return value if isinstance(value, int) and value > 0 else None
+
+
+def _facts(window: Any, images: bool | None = None) -> ModelFacts:
+    return ModelFacts("server", _count(window), images=images)
+
+
+async def ask_compatible(ask: Ask, model: str) -> ModelFacts:
+    """llama.cpp answers at /props, and vLLM in its list of models."""
+    status, props = await ask("/props")
+    if not status:
+        return ModelFacts("server")
+    with suppress(*_ODD_SHAPE):
+        images = props.get("modalities", {}).get("vision")
+        return _facts(props["default_generation_settings"]["n_ctx"], images)
+    _, listing = await ask("/v1/models")
+    with suppress(*_ODD_SHAPE):
+        return _facts(_row(listing, model.partition("/")[2])["max_model_len"])
+    return ModelFacts("server")
+
+
+async def ask_list(ask: Ask, model: str, endpoint: Endpoint) -> ModelFacts:
+    name, base = model.partition("/")[2], urlsplit(endpoint.url).path
+    one = quote(name.removeprefix("models/"), safe="")
+    if endpoint.api == "anthropic":
+        path = f"/v1/models/{one}"
+    elif endpoint.api == "gemini":
+        path = f"/models/{one}" if re.search(r"/v1\w+", base) else f"/v1beta/models/{one}"
+    else:
+        path = "/v1/models" if base.endswith("/v1") else "/models"
+    status, answer = await ask(path)
+    with suppress(*_ODD_SHAPE):
+        row = _row(answer, name) if path.endswith("/models") else answer
+        window = next(filter(None, (_count(row.get(key)) for key in _WINDOW_KEYS)), None)
+        return ModelFacts(LIST, window, _output(row), _prices(row))
+    return ModelFacts(LIST, provisional=not status or status == 429 or status >= 500)
+
+
+def _row(listing: Any, name: str) -> Json:
+    """OpenRouter does not list a variant such as `:nitro`, which only chooses a server."""
+    rows = {row["id"]: row for row in (listing if isinstance(listing, list) else listing["data"])}
+    found: Json = rows.get(name) or rows[re.sub(r":(nitro|floor|online|exacto)$", "", name)]
+    return found
+
+
+def _output(row: Json) -> int | None:
+    """Room for a model that reasons. Any other keeps the default."""
+    if not (row.get("thinking") or "reasoning" in (row.get("supported_parameters") or ())):
+        return None
+    most = row.get("outputTokenLimit") or (row.get("top_provider") or {}).get(
+        "max_completion_tokens"
+    )
+    return min(_count(most) or ROOMY_OUTPUT, ROOMY_OUTPUT)
+
+
+def _prices(row: Json) -> tuple[Prices, ...]:
+    """OpenRouter gives dollars per token, and -1 where the price depends on the route."""
+    with suppress(*_ODD_SHAPE):
+        table = row["pricing"]
+        cached = [table.get(f"input_cache_{use}") for use in ("read", "write")]
+        rates = [table["prompt"], table["completion"], *(one or table["prompt"] for one in cached)]
+        plain, output, read, write = (round(float(rate) * 1e6, 9) for rate in rates)
+        if min(plain, output, read, write) >= 0:
+            return (Prices(plain, output, read, max(write, plain)),)
+    return ()
+
+
+async def ask_ollama(ask: Ask, model: str, address: str) -> ModelFacts:
+    """Ollama silently truncates long prompts, and picks the window only when it loads a model."""
+    name = model.partition("/")[2]
+    status, shown = await ask("/api/show", {"model": name})
+    if status == 404:
+        raise ConfigError(f"Ollama has no model {name!r}. Fetch it with: ollama pull {name}")
+    if status:
+        images = None
+        with suppress(*_ODD_SHAPE):
+            images = "vision" in shown["capabilities"]
+        await ask("/api/generate", {"model": name}, LOAD_SECS)
+        _, running = await ask("/api/ps")
+        with suppress(*_ODD_SHAPE):
+            names = (name.lower(), f"{name.lower()}:latest")
+            loaded = next(m for m in running["models"] if m["name"].lower() in names)
+            return _facts(loaded["context_length"], images)
+        with suppress(*_ODD_SHAPE):
+            return _facts(int(re.findall(r"num_ctx\s+(\d+)", shown["parameters"])[0]), images)
+    warning = (
+        f"Ollama did not report the window of {name}, so {OLLAMA_WINDOW:,} tokens are assumed "
+        f'unless context_window is set under [models."{model}"].'
+        if status
+        else f"Ollama does not answer at {address}. Start it with: ollama serve"
+    )
+    return ModelFacts("assumed", OLLAMA_WINDOW, warnings=(warning,), provisional=not status)

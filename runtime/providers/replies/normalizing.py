@@ -1,0 +1,117 @@
+"""Normalises any provider's reply, so that the engine can store it, act on it and resend it."""
+
+import os
+import re
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from tickwork.components.entries import ToolCall
+from tickwork.components.inference import Reply, Request
+from tickwork.components.models import ModelInfo, Usage
+from tickwork.components.text import clean, estimate
+from tickwork.runtime.providers.codec import object_text
+from tickwork.runtime.providers.protocol import OnText
+from tickwork.runtime.providers.replies.text_calls import (
+    IN_PROSE,
+    may_begin_call,
+    read_calls,
+    repeats_example,
+)
+
+MAX_HELD = 400  # characters
+OPEN, CLOSE = "<think>", "</think>"  # around reasoning that a server leaves in a reply's text
+_BLOCKS = re.compile(rf"(?:\s*+{OPEN}.*?(?:{CLOSE}\s*+|\Z))*+", re.DOTALL)
+
+_shared_name = lru_cache(maxsize=256)(clean)  # so that all the calls of a tool hold one string
+
+
+def opened_by_template(text: str) -> bool:
+    """Whether a `<think>` block lacks its opening tag, which some chat templates supply."""
+    before, closed, _ = text.partition(CLOSE)
+    if not closed:
+        return False
+    quoted = before.endswith(tuple(" `'\"(")) or before.count("```") % 2
+    return OPEN not in before and not quoted
+
+
+def without_thinking(text: str) -> str:
+    """The text after any leading `<think>` blocks. A tag anywhere else is ordinary text."""
+    return text[found.end() :] if (found := _BLOCKS.match(text)) else text
+
+
+class TextFilter:
+    """Holds streamed text back until it is known to be neither reasoning nor a tool call."""
+
+    __slots__ = ("_calls", "_held", "_on_text", "_thinking", "_thought")
+
+    def __init__(self, on_text: OnText, *, calls: bool, thinking: bool) -> None:
+        self._on_text, self._calls, self._thinking = on_text, calls, thinking
+        self._thought = False
+        self._held: str | None = ""  # None once text is being forwarded
+
+    def feed(self, piece: str) -> None:
+        if self._held is None:
+            return self._on_text(piece)
+        if len(self._held) > MAX_HELD:  # `finish` will have all of it
+            return None
+        text = self._held + piece
+        while self._thinking or text.lstrip().startswith(OPEN):
+            _, closed, after = text.partition(CLOSE)
+            self._thinking, self._thought = not closed, True
+            if not closed:
+                self._held = text[-len(CLOSE) :]
+                return None
+            text = after
+        self._held = text
+        if not (OPEN.startswith(text.lstrip()) or (self._calls and may_begin_call(text))):
+            self.finish(text.lstrip() if self._thought else text)
+        return None
+
+    def finish(self, text: str) -> None:
+        """Forward the final text, if nothing has been forwarded yet."""
+        if self._held is not None and text:
+            self._held = None
+            self._on_text(text)
+
+
+def normalise(
+    request: Request, reply: Reply, model: ModelInfo, *, text_calls: bool, billed: bool
+) -> Reply:
+    """A copy with reasoning removed from its text, valid tool calls and complete usage."""
+    text, warnings = without_thinking(clean(reply.text)), reply.warnings
+    calls, stop, given = reply.calls, reply.stop, reply.usage
+    if text_calls and not calls and stop != "refusal":
+        prose, calls = read_calls(text, [spec.name for spec in request.tools])
+        if calls and repeats_example(request, prose, text):
+            calls, warnings = (), (*warnings, "a reply ended with a tool call that was not run")
+        elif calls:
+            text = ""
+    if calls and stop == "end" and given.output_tokens == request.max_output_tokens:
+        stop = "length"  # some servers report only that there were calls
+    if calls and stop == "length":  # truncated arguments may still be valid JSON
+        calls = (*calls[:-1], replace(calls[-1], broken=True, problem=""))
+    calls = _valid_calls(calls) if calls and stop != "refusal" else ()
+    sent = given.input_tokens or request.tokens or estimate(request.text)
+    written = given.output_tokens or estimate(
+        reply.text + "".join(c.arguments for c in reply.calls)
+    )
+    counts = (1, sent, given.cache_read_tokens, given.cache_write_tokens, written)
+    cost = given.cost_usd or None
+    if model.prices and not (billed and cost):
+        cost = model.cost(Usage(*counts))
+    return Reply(text, calls, reply.reasoning, Usage(*counts, cost), stop, warnings)
+
+
+def _valid_calls(given: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
+    """Give each call a unique id, and arguments that are the JSON text of an object."""
+    calls: dict[str, ToolCall] = {}
+    for call in given:
+        id = clean(call.id)
+        if not id or id in calls:
+            id = f"call_{os.urandom(8).hex()}"
+        readable = not call.broken or call.problem == IN_PROSE
+        sound = object_text(clean(call.arguments).strip()) if readable else None
+        name, broken = _shared_name(call.name), call.broken or sound is None
+        calls[id] = ToolCall(id, name, sound or "{}", broken, clean(call.problem))
+    return tuple(calls.values())

@@ -1,0 +1,56 @@
+"""What a call would do to a file, or has done to it, for an interface to show."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import jsonschema_rs
+
+from tickwork.components.events import Question
+from tickwork.components.tools import ToolError
+from tickwork.runtime.tools.base import MAX_BYTES, ToolContext
+from tickwork.runtime.tools.builtin import builtin_tools
+from tickwork.runtime.tools.files.edits import new_text
+from tickwork.runtime.tools.files.line_diff import DiffLine, diff
+from tickwork.runtime.tools.files.paths import Workspace
+from tickwork.runtime.tools.files.textfiles import open_text
+
+FILE_TOOLS = ("edit_file", "write_file")
+
+
+@dataclass(frozen=True, slots=True)
+class FileChange:
+    path: str  # from the workdir, with links resolved
+    old: str | None  # None for a new file
+    new: str
+    diff: list[DiffLine]
+
+
+# Each is called in the tool's thread, after every write in this process. No event carries a change,
+# since a file's old text may be a secret that the run never read and should not store.
+watchers: list[Callable[[ToolContext, FileChange], None]] = []
+
+
+def report_change(context: ToolContext, path: str, old: str | None, new: str) -> None:
+    for watcher in watchers[:]:
+        watcher(context, FileChange(path, old, new, list(diff(old or "", new))))
+
+
+def pending_change(question: Question, workdir: str | None) -> FileChange | None:
+    """None if the question is about anything else, or the call would fail. It reads the file."""
+    tool, arguments = question.tool or "", question.arguments or {}
+    if question.kind != "approval" or tool not in FILE_TOOLS or not workdir:
+        return None
+    fits = jsonschema_rs.is_valid(builtin_tools()[tool].spec.schema, arguments)
+    if not fits or not Path(workdir).is_dir():
+        return None  # a host's own tool of that name, or a folder on another machine
+    try:
+        space, old = Workspace(ToolContext(workdir=Path(workdir))), None
+        if (real := space.resolve(arguments["path"], write=True)).exists():
+            with open_text(real) as file:
+                if len(old := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+                    return None
+        new = new_text(old or "", arguments)
+    except (OSError, ToolError):
+        return None
+    return FileChange(space.name(real), old, new, list(diff(old or "", new)))

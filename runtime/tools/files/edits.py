@@ -1,0 +1,178 @@
+"""What a call of `edit_file` or `write_file` makes of a file's text. Nothing here does I/O."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from difflib import SequenceMatcher, get_close_matches
+from itertools import islice, zip_longest
+from typing import Any, NamedTuple
+
+from tickwork.components.text import clean
+from tickwork.components.tools import ToolError
+from tickwork.runtime.tools.files.characters import line_end, plain, with_line_end
+
+MOST_LISTED = 10
+MOST_QUOTED, QUOTE_WIDTH = 20, 300
+MOST_COMPARED = 20_000  # lines, so that a miss in a huge file is still reported quickly
+
+# In Shift-JIS, GBK and Big5, the second byte of a character can look like ASCII.
+_SPLIT_CHARACTER = re.compile("[\udc81-\udcfe](?:[@-~]|[0-9][\udc81-\udcfe])")
+
+
+class Edit(NamedTuple):
+    old_str: str
+    new_str: str
+    replace_all: bool = False
+
+
+def new_text(text: str, arguments: Mapping[str, Any]) -> str:
+    """A file's text after either call. A new file starts as "". A failure is a `ToolError`."""
+    if "content" not in arguments:
+        return apply_edits(text, edits_in(arguments))[0]
+    content, end = clean(arguments["content"]), line_end(text)
+    return content if end == "\n" else with_line_end(content, end)
+
+
+def edits_in(arguments: Mapping[str, Any]) -> list[Edit]:
+    """The edits that the arguments of `edit_file` ask for, in order."""
+    given = arguments.get("edits") or [arguments]
+    if given[0] is not arguments and (arguments.get("old_str") or arguments.get("new_str")):
+        raise ToolError("Give either old_str and new_str, or edits, but not both.")
+    if any(one.get(key) is None for one in given for key in ("old_str", "new_str")):
+        raise ToolError("Give both old_str and new_str, or a list of such pairs as edits.")
+    everywhere = arguments.get("replace_all", False)
+    return [
+        Edit(one["old_str"], clean(one["new_str"]), one.get("replace_all", everywhere))
+        for one in given
+    ]
+
+
+def apply_edits(text: str, edits: Sequence[Edit], *, known: bool = True) -> tuple[str, list[int]]:
+    """The new text, and the line in it of each change. `known` says that its encoding is."""
+    lines: list[int] = []
+    for number, edit in enumerate(edits, 1):
+        try:
+            text, changed = _substitute(text, edit, known=known)
+        except ToolError as error:
+            if len(edits) == 1:
+                raise
+            state = ", as the edits before it left the text" if number > 1 else ""
+            raise ToolError(
+                f"No edit was made, because edit {number} of {len(edits)} failed{state}: {error}"
+            ) from None
+        growth = edit.new_str.count("\n") - edit.old_str.count("\n")
+        for line in changed if growth and lines else ():
+            lines = [
+                max(old + growth, line) if old > line else old for old in lines[:MOST_COMPARED]
+            ]
+        lines += changed
+    return text, sorted(lines)
+
+
+def listed(lines: Sequence[int]) -> str:
+    """Such as "line 4" or "lines 4, 9"."""
+    distinct = list(dict.fromkeys(lines))
+    more = " and more" if len(distinct) > MOST_LISTED else ""
+    return f"line{'s' * (len(distinct) > 1)} {', '.join(map(str, distinct[:MOST_LISTED]))}{more}"
+
+
+def _substitute(text: str, edit: Edit, *, known: bool) -> tuple[str, list[int]]:
+    """Either line end matches the other."""
+    if not edit.old_str:
+        raise ToolError("old_str is empty. To create or replace a whole file, use write_file.")
+    if edit.old_str == edit.new_str:
+        raise ToolError("old_str and new_str are the same, so there is nothing to change.")
+    flat, old = text.replace("\r\n", "\n"), edit.old_str.replace("\r\n", "\n")
+    if (first := flat.find(old)) < 0:
+        raise ToolError(_explain_miss(flat, old))
+    if not edit.replace_all and flat.find(old, first + 1) >= 0:
+        found = islice(re.finditer(f"(?={re.escape(old)})", flat), 10 * MOST_LISTED)
+        lines = [flat.count("\n", 0, one.start()) + 1 for one in found]
+        raise ToolError(
+            f"old_str is in the file {max(flat.count(old), 2)} times, at {listed(lines)}. "
+            "Add the lines around it until it matches once, or set replace_all."
+        )
+    new = with_line_end(edit.new_str, line_end(text))
+    pieces, lines, line, start = [], [], 1, 0
+    pairs = (pair.start() - index for index, pair in enumerate(re.finditer("\r\n", text)))
+    pair, shift = next(pairs, len(text)), 0
+
+    def in_text(place: int) -> int:  # from a place in `flat`, and never an earlier one than before
+        nonlocal pair, shift
+        while pair < place:
+            pair, shift = next(pairs, len(text)), shift + 1
+        return place + shift
+
+    for match in re.finditer(re.escape(old), flat):
+        if not known and match.start() and _SPLIT_CHARACTER.match(flat, match.start() - 1):
+            raise ToolError(
+                "old_str may start inside a character of this file's encoding. Start it later, "
+                "or have the file converted to UTF-8 first."
+            )
+        pieces += [text[start : in_text(match.start())], new]
+        lines.append(line := line + pieces[-2].count("\n"))
+        line, start = line + new.count("\n"), in_text(match.end())
+    return "".join(pieces) + text[start:], lines
+
+
+def _explain_miss(text: str, old: str) -> str:
+    message = "old_str is not in the file. Copy it exactly, white space included."
+    if "\ufffd" in old:
+        return f"{message} Leave out the \ufffd, which stands for invalid bytes."
+    lines, wanted = clean(text).split("\n"), old.strip("\n").split("\n")
+    if (start := _nearest(lines, wanted)) is None:
+        return f"{message} Nothing in the file is like it, so read the file again."
+    near = lines[start : start + len(wanted)]
+    pairs = list(zip_longest(near, wanted, fillvalue=""))
+    # The first and the last line of old_str may be part of a line.
+    differing = (
+        index
+        for index, (have, want) in enumerate(pairs)
+        if have != want and not (index in (0, len(pairs) - 1) and want in have)
+    )
+    index = next(differing, 0)
+    skipped = max(min(index - 2, len(near) - MOST_QUOTED), 0)
+    quote = "\n".join(line[:QUOTE_WIDTH] for line in near[skipped : skipped + MOST_QUOTED])
+    hint = _unseen_difference(*pairs[index])
+    hint = hint and f" Line {start + index + 1} {hint}."
+    return f"{message}{hint} The nearest text starts at line {start + skipped + 1}:\n{quote}"
+
+
+def _nearest(lines: list[str], wanted: list[str]) -> int | None:
+    """The index of the line where the most of the wanted text lines up."""
+    have, want = ([" ".join(plain(line).split()) for line in one] for one in (lines, wanted))
+    joined = "\n".join(have)
+    if any(want) and (place := joined.find("\n".join(want))) >= 0:
+        return joined.count("\n", 0, place)
+    offsets = {line: index for index, line in reversed(list(enumerate(want))) if len(line) > 3}
+    votes = Counter[int]()
+    for index, line in enumerate(have):
+        if line in offsets:
+            votes[max(index - offsets[line], 0)] += len(line)
+    if votes:
+        return votes.most_common(1)[0][0]
+    longest, heads = max(want, key=len), [line[:QUOTE_WIDTH] for line in have[:MOST_COMPARED]]
+    close = get_close_matches(longest[:QUOTE_WIDTH], set(heads) - {""}, 1)
+    return max(heads.index(close[0]) - want.index(longest), 0) if close else None
+
+
+def _unseen_difference(have: str, want: str) -> str:
+    """How a line differs from the one in old_str, where reading it would not show that."""
+    have, want = have[: 10 * QUOTE_WIDTH], want[: 10 * QUOTE_WIDTH]
+    steps = SequenceMatcher(None, have, want, autojunk=len(have) > QUOTE_WIDTH).get_opcodes()
+    for tag, start, end, other_start, other_end in steps:
+        ours, theirs = have[start:end], want[other_start:other_end]
+        if tag != "equal" and plain(ours) == plain(theirs):
+            return f"has {_named(ours)} where old_str has {_named(theirs)}"
+    for character in dict.fromkeys(have):
+        if plain(character) != character and character not in want:
+            return f"has {_named(character)}, and old_str does not"
+    if have != want and have.split() == want.split():
+        return f"differs only in white space: it is {have[:QUOTE_WIDTH]!r}"
+    return ""
+
+
+def _named(text: str) -> str:
+    names = (f"U+{ord(one):04X} {unicodedata.name(one, '')}".strip() for one in text[:3])
+    return " and ".join(names) or "nothing"

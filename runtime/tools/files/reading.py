@@ -1,0 +1,172 @@
+"""The tools that read files, a page of whole lines at a time."""
+
+import io
+from bisect import bisect_right
+from dataclasses import dataclass
+from pathlib import Path
+
+from tickwork.components.jobs import Room
+from tickwork.components.text import head, size
+from tickwork.components.tools import ToolError, ToolOutput
+from tickwork.runtime.tools.base import MAX_BYTES, ToolContext
+from tickwork.runtime.tools.files.paths import Workspace
+from tickwork.runtime.tools.files.reading_media import pdf_text, read_media
+from tickwork.runtime.tools.files.textfiles import file_errors, open_text, reference
+from tickwork.systems.context.token_budget import even_share
+
+PIECE = 1 << 16
+MOST_COUNTED = 1 << 28  # characters after a page, among which lines are counted
+_LONGEST_NOTE = "\n[Showing lines 1-1000 of 1000000. Continue with read_file and offset=1001.]\n\n"
+
+
+@dataclass(slots=True)
+class _Lines:
+    """Consecutive lines of a file."""
+
+    lines: list[str]
+    first: int
+    total: int  # of the whole file
+    counted: bool = True  # or else the file has more than `total`
+    cut: bool = False  # its one line is longer than any result may be
+
+    def shorten(self, room: Room, tokens: int) -> None:
+        """Keep the lines that cost at most `tokens`, and always the first."""
+        if room.cost("".join(self.lines)) > tokens:
+            counts = range(2, len(self.lines) + 1)
+            more = bisect_right(counts, tokens, key=lambda n: room.cost("".join(self.lines[:n])))
+            del self.lines[1 + more :]
+
+    def text(self, how: str = "") -> str:
+        """The lines, and unless they are the whole file, a note on where they are in it."""
+        text, last = "".join(self.lines), self.first + len(self.lines) - 1
+        if self.cut:
+            text += f"\n[Cut at the size limit, in line {last}. Use {how}offset or grep.]"
+        if self.first == 1 and last == self.total:
+            return text
+        total = self.total if self.counted else f"more than {self.total}"
+        more = f" Continue with {how}offset={last + 1}." if last < self.total else ""
+        gap = "" if text.endswith("\n") else "\n"
+        return f"{text}{gap}[Showing lines {self.first}-{last} of {total}.{more}]"
+
+
+def read_file(
+    context: ToolContext,
+    path: str,
+    offset: int | None = None,
+    limit: int | None = None,
+    line_numbers: bool = False,
+) -> ToolOutput:
+    """A line that is too long for a page is returned whole, for `recall` to page through."""
+    space, room = Workspace(context), context.room
+    real = space.resolve(path)
+    with file_errors(path):
+        source: Path | str = real
+        if media := read_media(real, path):
+            if not media.attachment.is_pdf or not (offset or limit):
+                file = reference(space.name(real), media.attachment.digest)
+                return ToolOutput(str(media), file=file, files=(media.attachment,))
+            source = pdf_text(media)
+        page = _read(source, max(int(offset or 1), 1), limit, _most_bytes(room))
+    bare = page.lines[:]
+    if line_numbers:
+        page.lines = [f"{number}\t{line}" for number, line in enumerate(bare, page.first)]
+    if room and room.cost(page.text()) > room.tokens:
+        page.shorten(room, room.tokens - room.cost(_LONGEST_NOTE))
+    file = reference(space.name(real), "".join(bare[: len(page.lines)]))
+    return ToolOutput(page.text() or "[The file is empty.]", file=file)
+
+
+def read_files(context: ToolContext, paths: list[str]) -> ToolOutput:
+    """Each file gets an equal part of the room, and small ones leave theirs to the rest."""
+    room, paths = context.room or Room(MAX_BYTES, MAX_BYTES), list(dict.fromkeys(paths))
+    most = min(_most_bytes(room), max(MAX_BYTES // max(len(paths), 1), 1))
+    space, found = Workspace(context), dict[str, _Lines | str]()
+    for path in paths:
+        try:
+            with file_errors(path):
+                found[path] = _read(space.resolve(path), 1, None, most, longest=most)
+        except ToolError as error:
+            found[path] = f"[{error}]"
+    pages = {path: one for path, one in found.items() if isinstance(one, _Lines)}
+    errors = sum(room.cost(f"{one}\n\n") for one in found.values() if isinstance(one, str))
+    costs = {path: room.cost(f"{_section(path, page)}\n\n") for path, page in pages.items()}
+    share = even_share(list(costs.values()), room.tokens - errors)
+    for path, page in pages.items():
+        if costs[path] > share:
+            tokens = share - room.cost(f"==> {path} <==\n{_LONGEST_NOTE}")
+            page.shorten(room, tokens)
+            if room.cost("".join(page.lines)) > tokens:
+                found[path] = f"[{path}: No room here. Use read_file.]"
+    sections = (one if isinstance(one, str) else _section(path, one) for path, one in found.items())
+    return ToolOutput("\n\n".join(sections) or "No paths given.", is_error=not pages)
+
+
+def read_seed(
+    context: ToolContext, paths: list[str] | None = None, pattern: str | None = None
+) -> ToolOutput:
+    space = Workspace(context)
+    names = [*(paths or ()), *(space.find(pattern) if pattern else ())]
+    sections, skipped, left = [], [], MAX_BYTES
+    files: dict[Path, str] = {}  # a link, as CLAUDE.md often is to AGENTS.md, is not read twice
+    for name in names:
+        if (real := space.resolve(name)).exists():
+            files.setdefault(real, name)
+    for real, name in files.items():
+        try:
+            with file_errors(name):
+                if left <= 0:
+                    raise OSError("Not read, because the files before it reached the size limit")
+                sections.append(_section(name, _read(real, 1, None, left, left)))
+                left -= size(sections[-1])
+        except ToolError as error:
+            skipped.append(f"[{error}]")
+    return ToolOutput(
+        "\n\n".join(sections),
+        warning=f"a seed skipped {len(skipped)} file(s), first {skipped[0]}" if skipped else None,
+    )
+
+
+def missing_files(context: ToolContext, paths: list[str]) -> list[str]:
+    space = Workspace(context)
+
+    def exists(path: str) -> bool:
+        try:
+            return space.resolve(path).exists()
+        except (ToolError, OSError):
+            return False
+
+    return [path for path in paths if not exists(path)]
+
+
+def _most_bytes(room: Room | None) -> int:
+    """More than this cannot fit, since no text has five bytes to the token."""
+    return min(room.size, room.tokens * 5, MAX_BYTES) if room else MAX_BYTES
+
+
+def _section(path: str, page: _Lines) -> str:
+    return f"==> {path} <==\n{page.text('read_file and ')}"
+
+
+def _read(source: Path | str, first: int, limit: int | None, most: int, longest: int = 0) -> _Lines:
+    """Lines of `most` bytes in all. The first is kept whatever that is, up to `longest` bytes."""
+    longest, page = longest or MAX_BYTES, _Lines([], first, 0)
+    with open_text(source) if isinstance(source, Path) else io.StringIO(source) as file:
+        last = ""
+        while page.total < first - 1 and (piece := file.readline(PIECE)):
+            page.total, last = page.total + piece.endswith("\n"), piece
+        while len(page.lines) != limit and most >= 0 and (line := file.readline(longest + 1)):
+            page.total, last, most = page.total + line.endswith("\n"), line, most - size(line)
+            if not page.lines:
+                page.lines, page.cut = [head(line, longest)], size(line) > longest
+            elif most >= 0:
+                page.lines.append(line)
+        for _ in range(MOST_COUNTED // PIECE):
+            if not (piece := file.read(PIECE)):
+                break
+            page.total, last = page.total + piece.count("\n"), piece
+        else:
+            page.counted = False
+    page.total += bool(last) and not last.endswith("\n")
+    if first > max(page.total, 1):
+        raise OSError(f"Has only {page.total} lines")
+    return page

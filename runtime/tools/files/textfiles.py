@@ -1,0 +1,103 @@
+"""Opening and replacing text files without trusting what a path holds."""
+
+import hashlib
+import io
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from tickwork.blueprints.source import marked
+from tickwork.components.entries import FileRef
+from tickwork.components.tools import ToolError
+
+_SAMPLE = 8192
+
+
+@contextmanager
+def file_errors(name: str) -> Iterator[None]:
+    """Report a failed file operation under the name that the model used."""
+    try:
+        yield
+    except OSError as error:
+        raise ToolError(f"{name}: {error.strerror or error}.") from error
+
+
+def _refuse_store_files(path: Path) -> None:
+    """Closing any handle on a file drops all of this process's locks on it, SQLite's included."""
+    real = os.path.realpath(path)
+    folder = os.path.dirname(real)
+    if (
+        os.path.isdir(real.removesuffix("-wal").removesuffix("-shm") + "-owners")
+        or (folder.endswith("-owners") and os.path.isfile(folder.removesuffix("-owners")))
+        or (folder.endswith("-recall") and os.path.isdir(folder.removesuffix("recall") + "owners"))
+    ):
+        raise OSError("Is part of Tickwork's run database, which tools may not open")
+
+
+def open_regular(path: Path) -> io.BufferedReader:
+    """Refuse pipes and devices, where opening or reading could block for ever."""
+    mode = path.stat().st_mode
+    if stat.S_ISDIR(mode):
+        raise OSError("Is a folder, not a file")
+    if not stat.S_ISREG(mode):
+        raise OSError("Not a regular file")
+    _refuse_store_files(path)
+    return path.open("rb")
+
+
+def detect_encoding(start: bytes) -> tuple[bytes, str]:
+    """A file's byte-order mark and encoding."""
+    if found := marked(start):
+        return found
+    if b"\0" in start[:_SAMPLE]:
+        raise OSError("Is a binary file, not text")
+    return b"", "utf-8"
+
+
+naming, sniff = file_errors, detect_encoding  # blueprints import them under these names too
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Line endings are left as they are, and invalid bytes are replaced."""
+    with open_regular(path) as file:
+        mark, encoding = detect_encoding(file.peek(_SAMPLE))
+        if not mark:
+            from tickwork.runtime.tools.files.encodings import unmarked_encoding  # slow to import
+
+            encoding = unmarked_encoding(file) or encoding
+        file.read(len(mark))
+        with io.TextIOWrapper(file, encoding, "replace", newline="\n") as text:
+            yield text
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """A reader, or a crash, finds either the old bytes or the new. Mode and owner are kept."""
+    _refuse_store_files(path)
+    old = path.stat() if path.exists() else None
+    if old and not stat.S_ISREG(old.st_mode):
+        raise OSError("Not a regular file")
+    if old and not os.access(path, os.W_OK):
+        raise OSError("Is read-only")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".tickwork-{os.urandom(8).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if old:
+                if hasattr(os, "geteuid") and os.geteuid() == 0:
+                    os.chown(draft, old.st_uid, old.st_gid)
+                draft.chmod(stat.S_IMODE(old.st_mode))
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def reference(name: str, text: str) -> FileRef:
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
+    return FileRef(name.encode(errors="replace").decode(), digest[:12])

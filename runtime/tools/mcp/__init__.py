@@ -1,0 +1,1 @@
+"""The client that turns an MCP server's tools into Tickwork's tools."""

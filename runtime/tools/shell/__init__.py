@@ -1,0 +1,1 @@
+"""The tools that run programs or describe the machine, and the sandbox that confines them."""

@@ -1,0 +1,1 @@
+"""The tools that fetch and search web pages."""

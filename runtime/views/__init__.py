@@ -1,0 +1,1 @@
+"""Read-only accounts of a run, worked out from its journal for every front end."""

@@ -1,0 +1,68 @@
+"""How often each agent's prompt was rebuilt, why, and what that cost."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tickwork.components import events as ev
+from tickwork.components.models import ModelInfo, Usage
+
+
+class Tally(Struct, frozen=True):
+    count: int = 0
+    tokens: int = 0  # that the call before had sent too, and that did not come from the cache
+    cost_usd: float | None = 0.0  # beyond reading them from the cache; None if a price is unknown
+
+    def __add__(self, other: "Tally") -> "Tally":
+        mine, theirs = self.cost_usd, other.cost_usd
+        cost = None if mine is None or theirs is None else mine + theirs
+        return Tally(self.count + other.count, self.tokens + other.tokens, cost)
+
+
+@dataclass(slots=True)
+class _Agent:
+    model: str = ""
+    reason: str = ""  # of a snapshot that has had no reply yet
+    sent: int | None = None  # the input tokens of its last call
+    tallies: dict[str, Tally] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Rebuilds:
+    """An agent's first prompt is no rebuild, and nor is one that no model answered."""
+
+    models: dict[str, ModelInfo] = field(default_factory=dict)
+    _agents: dict[str, _Agent] = field(default_factory=dict)
+
+    def apply(self, event: ev.Event) -> None:
+        if isinstance(event, ev.SnapshotTaken):
+            agent = self._agents.setdefault(event.agent, _Agent())
+            agent.model, agent.reason = event.model, event.reason
+        elif isinstance(event, ev.ModelReplied) and event.agent in self._agents:
+            agent = self._agents[event.agent]
+            if agent.reason and agent.sent is not None:
+                tally = _tally(event.usage, agent.sent, self.models.get(agent.model))
+                agent.tallies[agent.reason] = agent.tallies.get(agent.reason, Tally()) + tally
+            agent.reason, agent.sent = "", event.usage.input_tokens
+
+    def of(self, agents: Iterable[str]) -> dict[str, Tally]:
+        """These agents' rebuilds by reason, the largest first."""
+        found: dict[str, Tally] = {}
+        for id in filter(self._agents.__contains__, agents):
+            for reason, tally in self._agents[id].tallies.items():
+                found[reason] = found.get(reason, Tally()) + tally
+        return dict(sorted(found.items(), key=lambda pair: -pair[1].tokens))
+
+
+def _tally(usage: Usage, sent: int, model: ModelInfo | None) -> Tally:
+    """Compare a call with one of the same size that had extended the last."""
+    lost = max(min(sent, usage.input_tokens) - usage.cache_read_tokens, 0)
+    cached = replace(
+        usage,
+        cache_read_tokens=usage.cache_read_tokens + lost,
+        cache_write_tokens=max(usage.cache_write_tokens - lost, 0),
+    )
+    paid, least = (model.cost(one) if model else None for one in (usage, cached))
+    return Tally(1, lost, None if paid is None or least is None else max(paid - least, 0.0))

@@ -1,0 +1,75 @@
+"""Each agent's status, stage path and spending, for the command line and the console alike."""
+
+from dataclasses import dataclass, field
+
+from tickwork.components import events as ev
+from tickwork.components.agent import RunState
+from tickwork.components.models import Usage
+from tickwork.runtime.results import Result, RunInfo, result_of
+
+
+@dataclass(slots=True)
+class Visit:
+    stage: str
+    usage: Usage = field(default_factory=Usage)
+    model: str = ""
+
+
+@dataclass(slots=True)
+class Account:
+    parent: "Account | None"
+    visits: list[Visit] = field(default_factory=list)
+    total: Usage = field(default_factory=Usage)  # includes what its descendants spent
+
+    @property
+    def path(self) -> list[str]:
+        return [visit.stage for visit in self.visits]
+
+    def spend(self, usage: Usage) -> None:
+        if self.visits:
+            self.visits[-1].usage += usage
+        account: Account | None = self
+        while account:
+            account.total += usage
+            account = account.parent
+
+
+class Accounts(dict[str, Account]):
+    """A run's accounts by agent id. It can start from any event of the run."""
+
+    def __missing__(self, id: str) -> Account:
+        parent = None if id == ev.ROOT else self[id.rpartition(".")[0] or ev.ROOT]
+        return self.setdefault(id, Account(parent))
+
+    def apply(self, event: ev.Event) -> None:
+        account = self[event.agent or ev.ROOT]
+        match event:
+            case ev.StageEntered():
+                account.visits.append(Visit(event.stage))
+            case ev.ModelCalled() if account.visits:
+                account.visits[-1].model = event.model
+            case ev.ModelReplied() | ev.JobFinished() if event.usage:
+                account.spend(event.usage)
+            case ev.Reported():
+                for id, usage in event.spent.items():
+                    self[id].spend(usage)
+
+
+def current_result(state: RunState, listed: RunInfo) -> Result:
+    """The run's result so far. Only the listing can tell that its process has died."""
+    result = result_of(state)
+    if state.status == "running" and listed.code == "interrupted":
+        result.status, result.reason = "paused", listed.reason
+    return result
+
+
+def agent_statuses(state: RunState, run_status: ev.Status) -> dict[str, str]:
+    """By agent id. An agent that has not ended, paused or asked anything has the run's status."""
+    asking = {question.agent for _, question in state.questions.values()}
+    statuses: dict[str, str] = {}
+    for id, agent in state.agents.items():
+        shard = state.shards.get(agent.origin.part)
+        paused = shard.status == "paused" if shard else agent.halted
+        active = "waiting" if id in asking else run_status
+        statuses[id] = agent.ended or ("paused" if paused else active)
+    return statuses
