@@ -32,7 +32,8 @@ from support.model_server import READ_PRICE, Answer, ModelServer, Seen, call
 APIS = {"anthropic": "Anthropic", "openai-chat": "OpenAI"}
 REPLY = 2048
 WORDS = ("lease", "queue", "shard", "retry", "index", "socket", "batch", "commit", "cache")
-TASK, RULES = "Audit the pages.", "Read every page and keep notes."
+TASK = "Audit the pages."
+RULES = "Read every page and keep notes."
 SUMMARISE = "Summarise the conversation so far. Reply with the summary alone."
 READER = """
 [agent]
@@ -160,7 +161,8 @@ def serve(scenario: Scenario) -> Iterator[ModelServer]:
 
     with ModelServer(policy, scenario.window) as server:
         yield server
-    if left := len(list(answers)):
+    left = len(list(answers))
+    if left:
         raise SystemExit(f"the run ended with {left} of its scripted answers unused")
 
 
@@ -201,7 +203,8 @@ def plain_loop(server: ModelServer, api: str, seen: list[Seen], full: float) -> 
         chat = {"role": "tool", "tool_call_id": id, "content": text}
         return {"role": "user", "content": [block]} if anthropic else chat
 
-    messages, headers = [user(TASK)], {"anthropic-version": "2023-06-01"}
+    messages = [user(TASK)]
+    headers = {"anthropic-version": "2023-06-01"}
     with httpx.Client(base_url=server.url, headers=headers, trust_env=False) as client:
         for _ in range(sum("the summary alone" not in one.items[-1].text for one in seen)):
             turn, use = ask(messages)
@@ -233,7 +236,8 @@ def figures(seen: list[Seen]) -> dict[str, float]:
 
 def measure(scenario: Scenario, api: str) -> dict[str, dict[str, float]]:
     """The figures of each way. `ratio` compares its bill with that of the first plain loop."""
-    ours, loops = {}, {}
+    ours = {}
+    loops = {}
     for name, way in scenario.ways.items():
         with serve(scenario) as server:
             way(server, api)

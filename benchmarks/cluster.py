@@ -52,7 +52,8 @@ def measured(title, runs, **processes):
     def used():
         return {name: sum(cpu(one.pid) for one in some) for name, some in processes.items()}
 
-    before, began = used(), time.monotonic()
+    before = used()
+    began = time.monotonic()
     yield
     seconds = time.monotonic() - began
     shares = ", ".join(f"{n} {(now - before[n]) / runs * 1000:.1f}" for n, now in used().items())
@@ -76,7 +77,8 @@ async def drained(world, runs):
 
 
 async def overhead(fleet, postgres, temporal, runs):
-    path, rows = fleet.blueprint(STAGES), ["Go."] * runs
+    path = fleet.blueprint(STAGES)
+    rows = ["Go."] * runs
     async with World(fleet.config, store=postgres.database()) as world:
         await one_at_a_time("one process on PostgreSQL", world, path)
     postgres.database()
@@ -110,7 +112,8 @@ async def overhead(fleet, postgres, temporal, runs):
 
 
 async def takeover(fleet, kills):
-    path, moves = fleet.blueprint(STAGES), []
+    path = fleet.blueprint(STAGES)
+    moves = []
     [victim] = fleet.workers(1)
     async with fleet.client() as world:
         for _ in range(kills):
@@ -120,7 +123,8 @@ async def takeover(fleet, kills):
             await until(lambda known=known: len(fleet.effects()) == known + 20, "the first calls")
             [successor] = fleet.workers(1)
             victim.kill()
-            killed, victim = time.time(), successor
+            killed = time.time()
+            victim = successor
             for run in runs:
                 assert (await run.result()).status == "complete"
                 taken = (one.at for one in await run.history() if isinstance(one, ev.Adopted))

@@ -75,7 +75,9 @@ def policy(root, folders, steps):
         for folder in folders
     }
     everything = [path for some in files.values() for path in some]
-    surveyed, verified, scanned = count(), count(), Counter()
+    surveyed = count()
+    verified = count()
+    scanned = Counter()
 
     def catches(path):
         lines = enumerate((root / path).read_text("utf-8").splitlines(), 1)
@@ -88,7 +90,8 @@ def policy(root, folders, steps):
             return f"Checked so far: {', '.join(named[-24:])}. The goal is to verify the rest."
         stage = re.findall(INSTRUCTIONS, seen.text)[-1]  # a later stage's are added to the prompt
         if stage == "Survey the package":
-            if (n := next(surveyed)) < 8:
+            n = next(surveyed)
+            if n < 8:
                 return call("read_file", path=everything[n * 7 % len(everything)], limit=90)
             return f"The package has {len(folders)} folders to scan."
         if stage == "Split the work":
@@ -103,7 +106,8 @@ def policy(root, folders, steps):
             report = [catches(path) for path in everything if "no handlers" not in catches(path)]
             head = f"{len(report)} of {len(everything)} files catch errors."
             return call("submit_output", content="\n".join([head, *report]))
-        if (n := next(verified)) >= steps:
+        n = next(verified)
+        if n >= steps:
             return "All reports are verified."
         path = everything[n // 3 % len(everything)]
         if n % 3 == 0:

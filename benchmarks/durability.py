@@ -35,7 +35,8 @@ class Model:
     """Calls the tool until it has been asked `steps` times, and then never answers."""
 
     def __init__(self, steps: int) -> None:
-        self.left, self.finished = steps, asyncio.Event()
+        self.left = steps
+        self.finished = asyncio.Event()
 
     async def complete(self, request: Request, on_text: object = None) -> Reply:
         if not request.tools:
@@ -50,13 +51,15 @@ class Model:
 async def batch(folder: Path) -> None:
     plain = Blueprint.from_toml(BLUEPRINT.replace('["lookup"]', "[]"))
     rows = (f"Ticket {number}: " + "the parcel is late. " * 50 for number in range(ROWS))
-    started, done = time.perf_counter(), 0
+    started = time.perf_counter()
+    done = 0
     print("| rows done | memory, MB | seconds |\n| ---: | ---: | ---: |")
     async with World(CONFIG, providers={"bench": Model(0)}, store=folder / "batch.db") as world:
         async for result in world.map(plain, rows, id="batch"):
             if result.status != "complete":
                 sys.exit(f"row {result.id} is {result.status}")
-            if (done := done + 1) in (ROWS // 10, ROWS // 2, ROWS):
+            done = done + 1
+            if done in (ROWS // 10, ROWS // 2, ROWS):
                 seconds = time.perf_counter() - started
                 print(f"| {done:,} | {kilobytes('VmRSS') / 1024:.0f} | {seconds:.1f} |")
 
@@ -66,7 +69,9 @@ async def long_run(store: Path, steps: int) -> None:
     async with World(CONFIG, [lookup], {"bench": model}, store) as world:
         await world.spawn(Blueprint.from_toml(BLUEPRINT), "Read every record.", id="long")
         await model.finished.wait()
-    megabytes, model, started = store.stat().st_size / 2**20, Model(0), time.perf_counter()
+    megabytes = store.stat().st_size / 2**20
+    model = Model(0)
+    started = time.perf_counter()
     async with World(CONFIG, [lookup], {"bench": model}, store) as world:
         await world.resume("long")
         await model.finished.wait()

@@ -35,7 +35,9 @@ class Model:
     """Reads pages until it has read `steps`, and then answers in 200 characters."""
 
     def __init__(self, steps: int = 0, size: int = 0, window: int = 200_000) -> None:
-        self.left, self.size, self.window = steps, size, window
+        self.left = steps
+        self.size = size
+        self.window = window
 
     def describe(self, model: str) -> ModelInfo:
         return ModelInfo(model, self.window)
@@ -70,7 +72,9 @@ async def chat(folder: Path, scale: float) -> None:
     """The figure for a second world includes the work of the world that owns the chat."""
     table("window, tokens", "turns", "had left memory, ms", "from a second world, ms")
     for window in (16_000, 200_000):
-        store, model, done = folder / f"{window}.db", Model(window=window), 0
+        store = folder / f"{window}.db"
+        model = Model(window=window)
+        done = 0
         async with world_of(store, model) as world:
             await (await world.spawn(CHAT, "Hello.", id="chat")).result()
         for turns in (200, int(8700 * scale)):
@@ -78,7 +82,8 @@ async def chat(folder: Path, scale: float) -> None:
                 for _ in range(turns - done):
                     await turn(owner)
                 elsewhere = [await turn(other) for _ in range(15)]
-            loaded, done = [], turns + 30
+            loaded = []
+            done = turns + 30
             for _ in range(15):
                 async with world_of(store, model) as world:
                     loaded.append(await turn(world))
@@ -136,17 +141,21 @@ async def prune(folder: Path, scale: float) -> None:
     table("runs", "store, MB", "prune, s", "longest wait of another writer, ms", "left, MB")
     many = int(2500 * scale)
     for runs, steps in ((many // 10, 1), (many, 1), (1, many)):
-        store, model = folder / f"{runs}.db", Model(size=300_000)
+        store = folder / f"{runs}.db"
+        model = Model(size=300_000)
         async with world_of(store, model) as world:
             for _ in range(runs):
                 model.left = steps
                 await (await world.spawn(READER, "Read.")).result()
         async with world_of(store, model) as world:
-            size, started, waits = store.stat().st_size / 1e6, time.process_time(), []
+            size = store.stat().st_size / 1e6
+            started = time.process_time()
+            waits = []
             pruning = asyncio.create_task(world.delete(one.id for one in await world.runs()))
             while not (await asyncio.wait([pruning], timeout=0.1))[0]:
                 waits.append(await asyncio.to_thread(write_once, store))
-            spent, longest = time.process_time() - started, round(max(waits, default=0) * 1000)
+            spent = time.process_time() - started
+            longest = round(max(waits, default=0) * 1000)
             row(len(pruning.result()), size, spent, longest, store.stat().st_size / 1e6)
 
 

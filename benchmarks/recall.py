@@ -70,7 +70,8 @@ async def read_page(path: str) -> str:
 
 
 async def timed(*arguments, recall=Archives.recall):
-    cpu, clock = time.process_time(), time.perf_counter()
+    cpu = time.process_time()
+    clock = time.perf_counter()
     output = await recall(*arguments)
     TIMES.append((1000 * (time.process_time() - cpu), 1000 * (time.perf_counter() - clock)))
     return output
@@ -78,7 +79,8 @@ async def timed(*arguments, recall=Archives.recall):
 
 class Model:
     def __init__(self, answer, stopped: asyncio.Event) -> None:
-        self.answer, self.stopped = answer, stopped
+        self.answer = answer
+        self.stopped = stopped
 
     def describe(self, model: str) -> ModelInfo:
         return ModelInfo(model, 200_000)
@@ -183,7 +185,9 @@ async def fan_out(store: str | Path, folder: Path, workers: int) -> float:
 
 
 def main(store: str | None, folder: Path) -> None:
-    first, later, costs = [], [], []
+    first = []
+    later = []
+    costs = []
     for steps in (200, 2000, 20_000):
         path = folder / f"{steps}.db"
         run = apart(long_run, store or str(path), steps, True)

@@ -19,8 +19,10 @@ from pathlib import Path
 
 from tickwork import Blueprint, File, World, tool
 
-SHOTS, REPEATED = 200, 10
-WIDTH, HEIGHT = 1280, 800
+SHOTS = 200
+REPEATED = 10
+WIDTH = 1280
+HEIGHT = 800
 MODELS = {  # and the vendor's limit for a request, in MB
     "anthropic": ("claude-sonnet-5-6", 32),
     "openai-responses": ("gpt-6.2-sol", 50),
@@ -92,7 +94,8 @@ def measure(api: str) -> None:
     ours, theirs = multiprocessing.Pipe()
     multiprocessing.Process(target=serve, args=(api, theirs)).start()
     with tempfile.TemporaryDirectory() as folder:
-        store, began = Path(folder, "runs.db"), time.process_time()
+        store = Path(folder, "runs.db")
+        began = time.process_time()
         try:
             asyncio.run(watch(api, ours.recv(), store))
         finally:

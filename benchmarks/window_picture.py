@@ -12,7 +12,9 @@ from cache_bill import filler
 from tickwork import Blueprint, World, tool
 from tickwork.testing import ScriptedModel, call
 
-STEPS, WINDOW, REPLY = 240, 40_000, 4096
+STEPS = 240
+WINDOW = 40_000
+REPLY = 4096
 BLUEPRINT = """
 [agent]
 name = "researcher"
@@ -32,7 +34,10 @@ LAYERS = {
     "sources (temporary)": "#4caf82",
     "stale text": "#d5d9e0",
 }
-LEFT, RIGHT, TOP, BOTTOM = 56, 800, 64, 340
+LEFT = 56
+RIGHT = 800
+TOP = 64
+BOTTOM = 340
 
 
 @tool(read_only=True)
@@ -53,7 +58,8 @@ def researcher():
     def answer(request):
         if request.memo is None:  # a summary
             return filler("summary", 400)
-        if (step := next(steps, None)) is None:
+        step = next(steps, None)
+        if step is None:
             return "Done."
         if step % 6 == 0:
             return call("context_append", region="notes", content=filler(step, 100))
@@ -116,7 +122,8 @@ def draw(views):
                 if "oldest" in reasons
                 else "stale"
             )
-            at, top = x(view.step - 1), TOP - (20 if cause == "summary" else 6)
+            at = x(view.step - 1)
+            top = TOP - (20 if cause == "summary" else 6)
             yield f'<path d="M{at} {y(before[-1])}V{top}" stroke="#b3261e"/>'
             yield label(at, top - 4, cause, "middle")
     for tokens in range(0, WINDOW + 1, 10_000):

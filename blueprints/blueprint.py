@@ -70,7 +70,8 @@ class Blueprint(Definition):
         blueprint = checks.checked(
             cls, data if source.text else callables.take(data), build, source
         )
-        blueprint._source, blueprint._callables = source, callables
+        blueprint._source = source
+        blueprint._callables = callables
         return blueprint
 
     @cached_property
@@ -84,7 +85,8 @@ class Blueprint(Definition):
 
     def check_tools(self, known: Collection[str]) -> None:
         """Refuse any tool that is not known. `NAME__*` stands for all tools of an MCP server."""
-        if problems := locate(references.unknown_tools(self, known), self._source):
+        problems = locate(references.unknown_tools(self, known), self._source)
+        if problems:
             raise BlueprintError(problems)
 
     def problem(self, key: Key, message: str) -> Problem:

@@ -46,7 +46,8 @@ class Callables:
 
 
 def _add(known: dict[str, Function], function: Function, key: Key) -> str:
-    name, problem = name_of(function), name_problem(function)
+    name = name_of(function)
+    problem = name_problem(function)
     if not problem and known.setdefault(name, function) != function:
         problem = f"two different functions are named {name}. Rename one of them"
     if problem:

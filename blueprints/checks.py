@@ -40,7 +40,8 @@ def checked(model: type[B], data: Any, build: Callable[[Any], B], source: Source
         found = list(islice(explain(model, error), MAX_PROBLEMS + 1))
         rest = _remaining(data, [key for key, _ in found], build, source)
         raise BlueprintError(locate(chain(found, rest), source)) from None
-    if problems := locate(_mistakes(blueprint, source, []), source):
+    problems = locate(_mistakes(blueprint, source, []), source)
+    if problems:
         raise BlueprintError(problems)
     return blueprint
 
@@ -101,7 +102,8 @@ def _remaining(
 
 def _without(table: dict[Any, Any], key: Key, parent: str | int = "") -> dict[Any, Any]:
     """A copy without the key. A stage or region stays as an empty table, for those who name it."""
-    copy, (name, *rest) = dict(table), key
+    copy = dict(table)
+    (name, *rest) = key
     inner = copy.pop(name, None)
     if isinstance(inner, dict) and rest and (rest[0] in inner or name == "agent"):
         copy[name] = _without(inner, tuple(rest), name)

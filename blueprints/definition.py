@@ -31,7 +31,8 @@ from tickwork.blueprints.stages import Edge, Overridable, Stage
 from tickwork.blueprints.values import AnyCase, ByTool, Count, Permission, Positive, Table
 
 IMPLIED_BUDGETS = {TOOL_RESULTS: "30%", INSTRUCTIONS: "100%", CONVERSATION: "100%"}
-SKILLS, LOAD_SKILL = "skills", "load_skill"
+SKILLS = "skills"
+LOAD_SKILL = "load_skill"
 SKILLS_REGION = {"kind": "pinned", "budget": "10%", "seed": {"tool": LOAD_SKILL}}
 
 
@@ -103,7 +104,8 @@ class Definition(Table):
     def opening_hook(self) -> str | None:
         """The `on_message` hook of the entry stage, or of a stage that its functions lead to."""
         for name in (names := [self.entry]):
-            if hook := self.stages[name].hooks.on_message:
+            hook = self.stages[name].hooks.on_message
+            if hook:
                 return hook
             if self.stages[name].function:
                 names += [target for target in self.edges(name) if target not in names]
@@ -155,7 +157,8 @@ class Definition(Table):
         return {}
 
     def _layout(self, stage: Stage) -> dict[str, RegionSpec]:
-        own, hidden = stage.context, stage.context.hide if stage.context else ()
+        own = stage.context
+        hidden = stage.context.hide if stage.context else ()
         inherits = own is None or "regions" not in own.model_fields_set
         shown = own.regions if own and not inherits else self.context.regions
         regions = {name: region for name, region in shown.items() if name not in hidden}

@@ -26,7 +26,8 @@ def mermaid(blueprint: Blueprint) -> str:
         worker = stage.allow_as_worker and name != blueprint.entry
         edges = blueprint.edges(name, worker)
         for target, edge in edges.items():
-            arrow, text = "-->" if edge.normal else "-.->", edge.label
+            arrow = "-->" if edge.normal else "-.->"
+            text = edge.label
             lines.append(f"{node} {arrow}{f'|{_label(text)}|' if text else ''} {nodes[target]}")
         if not worker and (
             stage.allow_complete or all(e.when or not e.normal for e in edges.values())

@@ -16,7 +16,8 @@ def catalog(folders: Iterable[str | Path] = ()) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for folder in (*map(Path, folders), BUNDLED):
         for path in sorted(folder.glob("*")):
-            if manifest := _manifest(path):
+            manifest = _manifest(path)
+            if manifest:
                 found.setdefault(path.name, manifest)
             elif path.suffix == ".toml" and path.name not in MANIFESTS:
                 found.setdefault(path.stem, path)
@@ -34,7 +35,8 @@ def find(name: str, folders: Iterable[str | Path] = ()) -> Path:
 def resolve(name_or_path: str | os.PathLike[str], folders: Iterable[str | Path] = ()) -> Path:
     """The file that a path or a name stands for. A path that exists comes first."""
     path = Path(os.path.expanduser(name_or_path))
-    if manifest := _manifest(path):
+    manifest = _manifest(path)
+    if manifest:
         return manifest
     if os.path.exists(path) and not os.path.isdir(path):
         return path

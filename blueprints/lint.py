@@ -54,14 +54,16 @@ def _reach(graph: Graph, starts: Iterable[str]) -> set[str]:
 
 
 def _unreachable(blueprint: Blueprint) -> Iterator[Finding]:
-    seen, todo = set(), [(blueprint.entry, False)]
+    seen = set()
+    todo = [(blueprint.entry, False)]
     todo.append((blueprint.agent.follow_up_stage or blueprint.entry, False))
     while todo:
         name, worker = visit = todo.pop()
         if visit not in seen:
             seen.add(visit)
             todo += ((target, worker) for target in blueprint.edges(name, worker))
-            if worker_stage := blueprint.stages[name].worker_stage:
+            worker_stage = blueprint.stages[name].worker_stage
+            if worker_stage:
                 todo.append((worker_stage, True))
     for name in blueprint.stages:
         if not seen & {(name, False), (name, True)}:
@@ -97,7 +99,8 @@ def _dead_ends(blueprint: Blueprint, graph: Graph) -> Iterator[Finding]:
     can_end = _reach(sources, ends)
 
     def runs_out(name: str, target: str) -> bool:
-        own, limit = stages[name].max_revisits, stages[target].max_revisits
+        own = stages[name].max_revisits
+        limit = stages[target].max_revisits
         outlasts = sources[target] == [name] and target not in (name, blueprint.entry)
         return limit is not None and not (outlasts and own is not None and own <= limit)
 
@@ -135,9 +138,11 @@ def _overridden_routes(blueprint: Blueprint) -> Iterator[Finding]:
         return
     for name, stage in blueprint.stages.items():
         route = stage.tool_routing.overrides.get("read_file")
-        region, key = stage.tool_routing.default_region, ["default_region"]
+        region = stage.tool_routing.default_region
+        key = ["default_region"]
         if route and route.region:
-            region, key = route.region, ["overrides", "read_file"]
+            region = route.region
+            key = ["overrides", "read_file"]
         elif region == CONVERSATION or set(stage.available_tools) != {"read_file"}:
             continue  # a default that other tools use has its effect
         tracked = "read_file" in stage.available_tools and tracking.region in blueprint.layout(name)

@@ -21,7 +21,8 @@ _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 
 def read_mcp_file(path: Path, skip: Collection[str] = ()) -> dict[str, McpServer]:
     """The file's servers, apart from those that it disables and those named in `skip`."""
-    source, servers = Source.read(path), {}
+    source = Source.read(path)
+    servers = {}
     document = _parse(source)
     key = "servers" if "servers" in document and "mcpServers" not in document else "mcpServers"
     if not isinstance(document.get(key), dict):
@@ -59,7 +60,8 @@ def _parse(source: Source) -> dict[str, Any]:
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
-        message, line = getattr(error, "msg", error), getattr(error, "lineno", 0)
+        message = getattr(error, "msg", error)
+        line = getattr(error, "lineno", 0)
         problem = Problem(f"not valid JSON: {message}", file=source.file, line=line)
         raise BlueprintError([problem]) from None
     return document if isinstance(document, dict) else {}
@@ -70,7 +72,8 @@ def _translate(entry: Any, folder: Path) -> Any:
     if not isinstance(entry, dict):
         return entry
     table = {key: entry.get(key) for key in ("command", "args", "env", "cwd")}
-    if url := entry.get("url") or entry.get("serverUrl") or entry.get("httpUrl"):
+    url = entry.get("url") or entry.get("serverUrl") or entry.get("httpUrl")
+    if url:
         usual = "sse" if re.search(r"/sse/?(\?|$)", str(url)) and "httpUrl" not in entry else ""
         sse = str(entry.get("type") or entry.get("transport") or usual).lower() == "sse"
         table = {"url": url, "headers": entry.get("headers"), "sse": sse}

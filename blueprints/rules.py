@@ -62,7 +62,8 @@ def _only_with(
 
 
 def _agent(blueprint: Definition) -> Iterator[Breach]:
-    context, compaction = blueprint.context, blueprint.compaction
+    context = blueprint.context
+    compaction = blueprint.compaction
     yield from _sandbox(blueprint.sandbox, ())
     if not blueprint.agent.name.strip():
         yield Breach(("agent", "name"), "must not be empty")

@@ -78,7 +78,8 @@ def code(blueprint: Definition) -> Iterator[Finding]:
 
 def unusable(blueprint: Definition, folder: Path | None) -> Iterator[Finding]:
     for key, file, function in python_files(blueprint):
-        if reason := _fault(file, function, folder):
+        reason = _fault(file, function, folder)
+        if reason:
             yield key, reason
 
 

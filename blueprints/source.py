@@ -77,7 +77,8 @@ def nearest(name: str, options: Iterable[str]) -> str | None:
 def unknown(what: str, name: object, options: Iterable[str]) -> str:
     """Say that a name is unknown, and offer the nearest one or else all of them."""
     names = list(options)
-    if close := nearest(str(name), names):
+    close = nearest(str(name), names)
+    if close:
         advice = f"did you mean {close!r}?"
     elif names:
         advice = f"choose from: {', '.join(names[:60])}{', ...' if names[60:] else ''}"
@@ -139,7 +140,8 @@ class Source:
         written: Key = ()
         for part in key:
             spellings = ((*written, name) for name in (part, _ALSO_SPELT.get(part, part)))
-            if (deeper := next((path for path in spellings if path in self._lines), None)) is None:
+            deeper = next((path for path in spellings if path in self._lines), None)
+            if deeper is None:
                 break
             written = deeper
         line = self._lines.get(written, 1 if self.text else 0)
@@ -151,9 +153,8 @@ class Source:
 
     def _refusal(self, message: str) -> BlueprintError:
         line = 0
-        if place := re.search(
-            r" \(at (?:line (\d+)(?:, (column \d+))?|end of document)\)$", message
-        ):
+        place = re.search(r" \(at (?:line (\d+)(?:, (column \d+))?|end of document)\)$", message)
+        if place:
             line = int(place[1]) if place[1] else self.text.rstrip().count("\n") + 1
             message = message[: place.start()] + (f" ({place[2]})" if place[2] else "")
             shown = self.text.split("\n")[line - 1 : line]

@@ -50,7 +50,9 @@ def explain(model: type[Table], error: ValidationError) -> Iterator[Finding]:
 
 
 def _message(model: type[Table], error: ErrorDetails) -> str:
-    kind, key, value = error["type"], error["loc"], error["input"]
+    kind = error["type"]
+    key = error["loc"]
+    value = error["input"]
     if kind == "extra_forbidden":
         return NO_RHAI if key[-1] == "rhai" else unknown("key", key[-1], _keys(model, key[:-1]))
     if kind == "literal_error":

@@ -23,7 +23,8 @@ def expand(text: str, values: Mapping[str, str], *, code: bool = False) -> str:
     """
 
     def value_of(found: re.Match[str]) -> str:
-        name, default = found[1], found[2]
+        name = found[1]
+        default = found[2]
         if default is not None:
             return values.get(name, "").strip() or default
         if code and name not in values and not name.isupper() and "env:" not in found[0]:

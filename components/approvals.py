@@ -5,7 +5,8 @@ from typing import Any
 
 from tickwork.components.events import Question
 
-ALWAYS, ALWAYS_COMMAND = "always", "always-command"
+ALWAYS = "always"
+ALWAYS_COMMAND = "always-command"
 
 
 def standing_approval(question: Question, answer: str) -> str | None:

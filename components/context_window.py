@@ -51,7 +51,8 @@ class Region:
 
     def remove(self, ids: Collection[int], seq: int, summary: Entry | None = None) -> None:
         """Take entries out. A summary stands where the last of them stood."""
-        left, position = set(ids), 0
+        left = set(ids)
+        position = 0
         while left and position < len(self.entries):
             if self.entries[position].id in left:
                 entry = self.entries.pop(position)
@@ -67,12 +68,14 @@ class Region:
 
     def reword(self, entries: Iterable[Entry], seq: int) -> None:
         """Put each entry in the place of the one with its id."""
-        left, position = {entry.id: entry for entry in entries}, len(self.entries)
+        left = {entry.id: entry for entry in entries}
+        position = len(self.entries)
         passing = (left.get(entry.id, entry) for entry in self.passing)
         self.passing = tuple(entry for entry in passing if entry.note == "once")
         while left and position:
             old = self.entries[position := position - 1]
-            if new := left.pop(old.id, None):
+            new = left.pop(old.id, None)
+            if new:
                 self.entries[position] = new
                 self.tokens += new.tokens - old.tokens
         self.changed = seq

@@ -85,4 +85,7 @@ class ProviderError(TickworkError):
         sent: int | None = None,
     ) -> None:
         super().__init__(message)
-        self.kind, self.retry_after, self.limit, self.sent = kind, retry_after, limit, sent
+        self.kind = kind
+        self.retry_after = retry_after
+        self.limit = limit
+        self.sent = sent

@@ -16,7 +16,8 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
     cost_usd: float | None = 0.0  # None where a price is unknown
 
     def __add__(self, other: "Usage") -> "Usage":
-        mine, theirs = self.cost_usd, other.cost_usd
+        mine = self.cost_usd
+        theirs = other.cost_usd
         return Usage(
             self.calls + other.calls,
             self.input_tokens + other.input_tokens,

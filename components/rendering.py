@@ -84,7 +84,8 @@ def gone(handle: str, recall: bool) -> str:
 
 def _conversation(window: ContextWindow, recall: bool) -> list[Entry]:
     """The conversation, in which each pointer says whether its result is still in its region."""
-    talk, held = window.conversation.entries.copy(), dict[str, set[int]]()
+    talk = window.conversation.entries.copy()
+    held = dict[str, set[int]]()
     for index, entry in enumerate(talk):
         if entry.note == "routed" and (name := entry.key):
             if name not in held:
@@ -134,12 +135,14 @@ def extend(window: ContextWindow, sections: tuple[Section, ...]) -> None:
     """Tell the model of changes that it did not make. Only a render is sent again whole."""
     prompt = window.prompt
     # A question or a message that no request has carried yet stays last.
-    at, unsent = len(prompt.messages), max(prompt.sent, 1)
+    at = len(prompt.messages)
+    unsent = max(prompt.sent, 1)
     while at and prompt.messages[at - 1].kind == "user" and prompt.messages[at - 1].id >= unsent:
         at -= 1
     stages = (n for n in range(at, len(prompt.messages)) if prompt.messages[n].note == "stage")
     rules = next((section for section in sections if section.region == INSTRUCTIONS), None)
-    if (index := max(stages, default=None)) and rules:
+    index = max(stages, default=None)
+    if index and rules:
         sections = tuple(section for section in sections if section is not rules)
         old = prompt.messages[index]  # the announcement of a stage carries its instructions
         text = rules.lead if rules.lead_only else window[INSTRUCTIONS].text

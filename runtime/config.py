@@ -63,7 +63,8 @@ class ProviderConfig(Capacity):
     @classmethod
     def _are_headers(cls, headers: dict[str, str]) -> dict[str, str]:
         for name in headers:
-            if problem := header_problem(name):
+            problem = header_problem(name)
+            if problem:
                 raise ValueError(problem)
         return headers
 

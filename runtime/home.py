@@ -14,7 +14,8 @@ if TYPE_CHECKING:  # finding the store must not import pydantic
 
 def home() -> Path:
     """`$TICKWORK_HOME`, else the platform's folder for application data. It may not exist yet."""
-    if chosen := os.environ.get("TICKWORK_HOME"):
+    chosen = os.environ.get("TICKWORK_HOME")
+    if chosen:
         return Path(chosen).expanduser()
     from platformdirs import user_data_path
 
@@ -53,7 +54,8 @@ def load_config(config: "str | os.PathLike[str] | Mapping[str, Any] | Config | N
         return config or Config()
     try:
         if isinstance(config, Mapping):
-            source, data = Source(file="config"), dict(config)
+            source = Source(file="config")
+            data = dict(config)
         else:
             source = Source.read(Path(config).expanduser())
             data = source.parse()

@@ -35,8 +35,11 @@ class Run(Generic[T]):
     def __init__(
         self, engine: Engine, runs: RunManager, id: str, host: HostOptions, agent: str = ROOT
     ) -> None:
-        self._engine, self._runs, self._host = engine, runs, host
-        self.id, self.agent = id, agent
+        self._engine = engine
+        self._runs = runs
+        self._host = host
+        self.id = id
+        self.agent = agent
 
     def __repr__(self) -> str:
         return f"<Run {self.id}>" if self.agent == ROOT else f"<Run {self.id}/{self.agent}>"
@@ -45,7 +48,8 @@ class Run(Generic[T]):
         """The whole run's result, once it has ended, is paused or waits for a person."""
         await self._after_turns()
         result = await self._runs.result(self.id)
-        if (kind := self._host.output_type) is not None and result.status == "complete":
+        kind = self._host.output_type
+        if kind is not None and result.status == "complete":
             result.data = None
             with suppress(ValidationError):  # a warning says why a run completed without it
                 result.data = read_output(kind, result.output)
@@ -53,7 +57,8 @@ class Run(Generic[T]):
 
     async def partial(self) -> AsyncGenerator[T, None]:
         """The output as it streams, each time that more of it parses. The last is `result.data`."""
-        kind, last = self._host.output_type, NOTHING
+        kind = self._host.output_type
+        last = NOTHING
         drafts = Drafts(kind)
         async with aclosing(self._while_running()) as events:
             async for event in events:
@@ -201,7 +206,8 @@ class Run(Generic[T]):
 
     async def _after_turns(self) -> None:
         """`turn` is not awaited, yet its message must come before whatever is called next."""
-        if sent := self._runs.sending.get(self.id):
+        sent = self._runs.sending.get(self.id)
+        if sent:
             await sent.wait()
 
 

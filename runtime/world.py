@@ -76,7 +76,8 @@ class World:
     ) -> None:
         self._codecs = codecs_for(components)
         self._tracing = tracing
-        self.config, self._store = load_config(config), store
+        self.config = load_config(config)
+        self._store = store
         self._gateway = Gateway(self.config, providers)
         self._programs = Programs(
             self.config, self._gateway, tools, regions or {}, blueprints, functions
@@ -101,7 +102,8 @@ class World:
             self._cluster,
             self._codecs,
         )
-        self._core, self._exits = (engine, runs := RunManager(engine)), AsyncExitStack()
+        self._core = (engine, runs := RunManager(engine))
+        self._exits = AsyncExitStack()
         for system, phase in self._systems:
             engine.tick_loop.add_system(system, phase)
         archives = engine.journal.archives
@@ -232,7 +234,8 @@ class World:
 
     async def delete(self, ids: Iterable[str]) -> list[str]:
         """Delete runs for good. Gives those that were deleted; one that a world owns is not."""
-        engine, chosen = self._open()[0], list(ids)
+        engine = self._open()[0]
+        chosen = list(ids)
         await engine.journal.flush()
         deleted = await engine.db.delete(chosen)
         for id in deleted:
@@ -273,7 +276,9 @@ async def work(
     world: World, slots: int | None = None, say: Callable[[str], None] = lambda _: None
 ) -> None:
     """Have an open world take the cluster's runs until this is cancelled."""
-    (engine, runs), cluster = world._open(), world._cluster()  # this explains a missing extra
+    # this explains a missing extra
+    engine, runs = world._open()
+    cluster = world._cluster()
     from tickwork.runtime.cluster.worker import take_runs
 
     await take_runs(engine, runs, cluster, slots or cluster.settings.slots, say)

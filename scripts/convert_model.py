@@ -122,7 +122,8 @@ def read_weights(path: Path) -> Iterator[tuple[str, np.ndarray]]:
     for name, tensor in tensors.items():
         if tensor["dtype"] != "BF16":
             sys.exit(f"{name} is {tensor['dtype']}, and only BF16 can be converted")
-        offset, shape = 8 + length + tensor["data_offsets"][0], tuple(tensor["shape"])
+        offset = 8 + length + tensor["data_offsets"][0]
+        shape = tuple(tensor["shape"])
         upper_halves = np.memmap(path, "<u2", "r", offset, shape)
         yield name, (np.asarray(upper_halves, np.uint32) << 16).view(np.float32)
 
@@ -133,7 +134,8 @@ def add_weights(writer: gguf.GGUFWriter, model: Model, config: dict, path: Path)
     for name, weights in read_weights(path):
         if name.startswith(VISION_PARTS):
             continue
-        name, shape = name.replace("model.text_model.", "model."), weights.shape
+        name = name.replace("model.text_model.", "model.")
+        shape = weights.shape
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             # ggml rotates neighbouring rows of a head, where transformers pairs its two halves.
             weights = weights.reshape(-1, 2, head // 2, shape[1]).swapaxes(1, 2).reshape(shape)
@@ -144,7 +146,8 @@ def add_weights(writer: gguf.GGUFWriter, model: Model, config: dict, path: Path)
 
 
 def write_projector(config: dict, source: Path, target: Path) -> None:
-    writer, vision = gguf.GGUFWriter(target, "clip"), config["vision_config"]
+    writer = gguf.GGUFWriter(target, "clip")
+    vision = config["vision_config"]
     writer.add_clip_has_vision_encoder(True)
     writer.add_clip_projector_type(gguf.VisionProjectorType.IDEFICS3)
     writer.add_vision_projection_dim(config["text_config"]["hidden_size"])
@@ -184,14 +187,16 @@ def main(model: Model, target: Path) -> None:
     wanted = ["config.json", "tokenizer.json", "model*.safetensors"]
     folder = Path(snapshot_download(model.repository, allow_patterns=wanted))
     config = json.loads((folder / "config.json").read_bytes())
-    tokenizer, template = json.loads((folder / "tokenizer.json").read_bytes()), TEMPLATE
+    tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
+    template = TEMPLATE
     if "vision_config" in config:
         projector = target.with_name(f"mmproj-{target.name}")
         write_projector(config, folder / "model.safetensors", projector)
         end = next(
             t["id"] for t in tokenizer["added_tokens"] if t["content"] == "<end_of_utterance>"
         )
-        config, template = config["text_config"] | {"eos_token_id": end}, VISION_TEMPLATE
+        config = config["text_config"] | {"eos_token_id": end}
+        template = VISION_TEMPLATE
     partial = target.with_suffix(".partial")
     writer = gguf.GGUFWriter(partial, model.architecture)
     writer.add_name(target.stem)

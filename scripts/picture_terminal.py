@@ -42,7 +42,10 @@ MODEL = script(
     "- It now applies the discount and **rounds to cents**.\n- The test passes.",
 )
 COLOURS = {"red": "#ff7b72", "green": "#7ee787", "brown": "#e3b341", "cyan": "#79c0ff"}
-CELL, ROW, MARGIN = 8.4, 18, 16  # pixels
+# pixels
+CELL = 8.4
+ROW = 18
+MARGIN = 16
 
 
 def session(folder: Path) -> list:
@@ -86,7 +89,8 @@ def svg(rows: list) -> str:
                     f'fill="{COLOURS.get(colour, "#e6edf3")}">{spaced}</text>'
                 )
             x += len(text)
-    width, height = round(2 * MARGIN + 90 * CELL), 2 * MARGIN + len(rows) * ROW
+    width = round(2 * MARGIN + 90 * CELL)
+    height = 2 * MARGIN + len(rows) * ROW
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-size="14" '
         'font-family="Menlo, DejaVu Sans Mono, monospace">\n'

@@ -22,7 +22,8 @@ from tickwork.systems.toolsets import STAND_IN
 
 
 def assemble(tick: Tick, agent: Agent) -> None:
-    window, budget = agent.window, TokenBudget(tick, agent)
+    window = agent.window
+    budget = TokenBudget(tick, agent)
     prompt = window.prompt
     changed = prompt.pending or prompt.void or prompt.model != budget.model.id
     if changed and budget.usage() > budget.room:
@@ -30,10 +31,13 @@ def assemble(tick: Tick, agent: Agent) -> None:
     stale = max(prompt.tokens - budget.live(), 0) if prompt.dirty else 0
     old = working_set.surplus(agent, budget)
     surplus = total(old) - working_set.STUB_TOKENS * len(old) if old else 0
-    if reason := _why_snapshot(agent, budget) or _why_cheaper(agent, budget, stale, surplus):
+    reason = _why_snapshot(agent, budget) or _why_cheaper(agent, budget, stale, surplus)
+    if reason:
         working_set.replace_with_stubs(tick, agent, budget, old, "working set")
         _take_snapshot(tick, agent, budget, reason)
-        prompt, stale, surplus = window.prompt, 0, 0
+        prompt = window.prompt
+        stale = 0
+        surplus = 0
     elif prompt.pending:
         updates = (update(agent, name) for name in budget.updates())
         tick.record(agent, ev.PromptExtended(tuple(updates)))
@@ -53,7 +57,8 @@ def assemble(tick: Tick, agent: Agent) -> None:
     )
     calibrated = budget.model.id in window.factors
     work = Infer(request, budget.model, budget.size, stale, calibrated, surplus)
-    if file := agent.stage.spec.hooks.after_inference:
+    file = agent.stage.spec.hooks.after_inference
+    if file:
         screen(agent, work, file)
     return enqueue(tick, agent, TURN, work)
 
@@ -71,8 +76,10 @@ def _allowed(agent: Agent, listed: Toolset) -> tuple[str, ...] | None:
 
 def _take_snapshot(tick: Tick, agent: Agent, budget: TokenBudget, reason: str) -> None:
     _drop_broken_rounds(tick, agent)
-    tools, task = _snapshot_tools(agent, budget), _task_region(agent)
-    sections, names = _sections(agent, task), tuple(tools.by_name)
+    tools = _snapshot_tools(agent, budget)
+    task = _task_region(agent)
+    sections = _sections(agent, task)
+    names = tuple(tools.by_name)
     tick.record(
         agent,
         ev.SnapshotTaken(
@@ -91,7 +98,8 @@ def _snapshot_tools(agent: Agent, budget: TokenBudget) -> Toolset:
 
 def _task_region(agent: Agent) -> str:
     """The region whose task opens the messages, unless its own hook renders it."""
-    name, talk = agent.stage.blueprint.task_region, agent.window.conversation.entries
+    name = agent.stage.blueprint.task_region
+    talk = agent.window.conversation.entries
     said = talk and talk[0].kind == "user" and talk[0].text == agent.origin.task
     return "" if said or name in agent.stage.custom else name
 
@@ -107,8 +115,10 @@ def _drop_broken_rounds(tick: Tick, agent: Agent) -> None:
 
 def _why_snapshot(agent: Agent, budget: TokenBudget) -> str | None:
     """Why the next request cannot, or should not, extend the last."""
-    prompt, stage = agent.window.prompt, agent.stage
-    context, small = stage.blueprint.context, prompt.sent_tokens <= SMALL_PROMPT
+    prompt = agent.window.prompt
+    stage = agent.stage
+    context = stage.blueprint.context
+    small = prompt.sent_tokens <= SMALL_PROMPT
     if prompt.void:
         return prompt.void
     if prompt.model != budget.model.id:
@@ -167,7 +177,8 @@ def _rank(agent: Agent, name: str, spec: RegionSpec) -> tuple[int, int]:
 
 
 def _sections(agent: Agent, task_region: str) -> tuple[ev.Section, ...]:
-    layout, regions = agent.stage.layout, agent.window.regions
+    layout = agent.stage.layout
+    regions = agent.window.regions
 
     def shown(name: str) -> bool:
         entries = regions[name].entries

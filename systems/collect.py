@@ -33,10 +33,14 @@ def land_outcomes(tick: Tick) -> None:
 
 
 def _land(tick: Tick, agent: Agent, job: Job, outcome: Outcome) -> None:
-    key, verdict, withheld = job.key, None, 0
+    key = job.key
+    verdict = None
+    withheld = 0
     if isinstance(outcome, Hooked):
-        agent.withheld, withheld = outcome.withheld, outcome.tokens
-        verdict, outcome = outcome.verdict, outcome.reply
+        agent.withheld = outcome.withheld
+        withheld = outcome.tokens
+        verdict = outcome.verdict
+        outcome = outcome.reply
     if isinstance(outcome, ToolOutput):
         if outcome.warning:
             warn(tick, agent, outcome.warning)
@@ -48,7 +52,8 @@ def _land(tick: Tick, agent: Agent, job: Job, outcome: Outcome) -> None:
         for text in outcome.warnings:
             warn(tick, agent, text)
         if job.is_turn:
-            entry, usage = _turn(agent, outcome), outcome.usage
+            entry = _turn(agent, outcome)
+            usage = outcome.usage
             tick.record(agent, ev.ModelReplied(entry, usage, outcome.stop, verdict, withheld))
         else:
             failed = outcome.stop == "refusal" or bool(outcome.calls)
@@ -75,7 +80,9 @@ def _turn(agent: Agent, reply: Reply) -> Entry:
 
 
 def _recover(tick: Tick, agent: Agent, error: ProviderError) -> None:
-    budget, cursor, message = TokenBudget(tick, agent), agent.cursor, clean(str(error))
+    budget = TokenBudget(tick, agent)
+    cursor = agent.cursor
+    message = clean(str(error))
     failed = ev.ModelFailed(error.kind, message)
     again = cursor.faults < (MAX_REFUSALS if error.kind == "overflow" else 1)
     if error.kind in ("overflow", "reasoning") and again:
@@ -105,7 +112,8 @@ def _key_expired(agent: Agent, error: ProviderError) -> bool:
 def _real_window(budget: TokenBudget, error: ProviderError, estimate: int) -> tuple[int, float]:
     """A window and a factor under which the refused request no longer fits."""
     factor = max(error.sent / estimate, budget.factor) if error.sent else budget.factor
-    size, refused = min(error.limit or budget.size, budget.size), estimate * factor
+    size = min(error.limit or budget.size, budget.size)
+    refused = estimate * factor
     if refused <= size - reply_room(budget.config, budget.model, size):
         size = int(refused * 0.9)
     return max(size, 16), factor

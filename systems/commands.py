@@ -15,7 +15,8 @@ from tickwork.systems.flow import pause, warn
 State = tuple[ev.Status, str | None, ev.Code]  # a status, its reason and the reason's code
 RUNNING: State = ("running", None, "")
 RESUMABLE: State = ("paused", "ready to resume", "resumable")
-YES, NO = ("yes", "y", "true"), ("no", "n", "false")
+YES = ("yes", "y", "true")
+NO = ("no", "n", "false")
 SHORT = {"a": ALWAYS, "c": ALWAYS_COMMAND, "command": ALWAYS_COMMAND}
 
 
@@ -64,7 +65,8 @@ def _answer(tick: Tick, run: RunState, id: str, value: str) -> None:
     asked = run.questions[id][1]
     tick.record(run.agents[asked.agent], ev.QuestionAnswered(id, value))
     tick.mark(run.agents[asked.agent])
-    if approval := standing_approval(asked, value):  # for calls that are waiting already too
+    approval = standing_approval(asked, value)
+    if approval:  # for calls that are waiting already too
         for _, other in list(run.questions.values()):
             if value in other.options and standing_approval(other, value) == approval:
                 _answer(tick, run, other.id, "yes")
@@ -72,7 +74,8 @@ def _answer(tick: Tick, run: RunState, id: str, value: str) -> None:
 
 def checked(run: RunState, command: Command) -> Command:
     """The command in the form that `obey_commands` takes. One that cannot apply is a ValueError."""
-    agent, text = run.agents[command.agent], clean(command.text)
+    agent = run.agents[command.agent]
+    text = clean(command.text)
     if agent.ended:
         raise Stale(f"it has ended ({agent.ended})")
     if command.action == "send" and not text.strip():
@@ -99,7 +102,8 @@ def checked(run: RunState, command: Command) -> Command:
 
 def read_answer(question: ev.Question, text: str) -> str:
     """The answer in the form that its system expects. One that fits no option is a ValueError."""
-    said, options = text.strip(), question.options
+    said = text.strip()
+    options = question.options
     if not said and question.optional:
         return ""
     if said and question.kind in ("text", "review", "edit"):

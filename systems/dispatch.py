@@ -28,12 +28,14 @@ def _next_pool(waiting: dict[SlotPool, None]) -> SlotPool | None:
 
 
 def _start(tick: Tick, job: Job) -> None:
-    agent, work = job.agent, job.work
+    agent = job.agent
+    work = job.work
     if isinstance(work, Infer):
         if not spending.fund(tick, job, work):
             return
         if job.is_turn:
-            request, estimate = work.request, agent.window.prompt.tokens + agent.cursor.withheld
+            request = work.request
+            estimate = agent.window.prompt.tokens + agent.cursor.withheld
             called = ev.ModelCalled(
                 request.model,
                 estimate,

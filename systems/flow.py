@@ -73,7 +73,8 @@ def ask(tick: Tick, agent: Agent, key: str, kind: ev.QuestionKind, prompt: str, 
     if key not in outcomes:
         question = ev.Question(f"q{agent.run.asked + 1}", agent.id, kind, prompt, **more)
         tick.record(agent, ev.QuestionAsked(key, question))
-    if (answer := outcomes[key]) is None:
+    answer = outcomes[key]
+    if answer is None:
         raise Suspended
     return answer.text
 
@@ -133,7 +134,8 @@ def send_back(
     tick: Tick, agent: Agent, why: str, limit: int, text: str, taint: int = 0, note: Note = "notice"
 ) -> bool:
     """Have the model go on, unless that has been tried `limit` times for this reason."""
-    if (tries := agent.cursor.tries.get(why, 0)) >= limit:
+    tries = agent.cursor.tries.get(why, 0)
+    if tries >= limit:
         return False
     talk = reversed(agent.window.conversation.entries)
     if tries and next((e.text for e in talk if e.note == "notice"), "").endswith(text):

@@ -56,9 +56,8 @@ def make_plan(blueprint: Blueprint, facts: Facts, launch: Launch) -> Plan:
         warnings[text] = None
 
     for name, spec in blueprint.stages.items():
-        if withheld := [
-            tool for tool in spec.available_tools if tool in known and tool not in tools
-        ]:
+        withheld = [tool for tool in spec.available_tools if tool in known and tool not in tools]
+        if withheld:
             warn(f"stage {name!r} runs without {', '.join(withheld)}, since the run has no workdir")
         for model in facts.models[name]:
             warnings.update(dict.fromkeys(model.warnings))
@@ -111,7 +110,8 @@ def _among(stage: StagePlan, stages: Mapping[str, StagePlan]) -> StagePlan:
     """The stage, with what its prompt needs so that a later stage can be appended to it."""
     if not stage.edges:
         return replace(stage, tools_ahead=stage.tools)
-    ahead, about = with_later_tools(stage, stages), UNTIL_NEXT_STAGE.format(stage=stage.name)
+    ahead = with_later_tools(stage, stages)
+    about = UNTIL_NEXT_STAGE.format(stage=stage.name)
     if ahead is not stage.tools:
         about += f" Tools of this stage: {', '.join(stage.tools.by_name) or 'none'}."
     about = f"{about} {stage.about[INSTRUCTIONS]}".strip()
@@ -184,7 +184,10 @@ def _routing(spec: Stage) -> ToolResultRouting:
 
 
 def _instructions(stage: StagePlan, facts: Facts) -> str:
-    blueprint, spec, output, owes = stage.blueprint, stage.spec, stage.output, stage.owes_output
+    blueprint = stage.blueprint
+    spec = stage.spec
+    output = stage.output
+    owes = stage.owes_output
 
     def hinted(key: str) -> bool:
         own = getattr(spec, key)

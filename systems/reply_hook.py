@@ -27,7 +27,8 @@ NO_CHOICE = "(none of the names)"
 
 def screen(agent: Agent, work: Infer, file: str) -> None:
     """Say what the reply of this call must pass. The choice of an edge is not for the hook."""
-    cursor, request = agent.cursor, work.request
+    cursor = agent.cursor
+    request = work.request
     if cursor.choosing:
         work.choices = tuple(options_of(agent))
         return

@@ -80,7 +80,8 @@ def _wanted(returned: str, point: str, file: str, kind: type) -> Any:
 
 def run_message_hook(tick: Tick, agent: Agent, key: str, text: str) -> tuple[str, bool]:
     """The message as the `on_message` hook left it, or with True the hook's own reply to it."""
-    point, file = "on_message", _message_hook(agent)
+    point = "on_message"
+    file = _message_hook(agent)
     if file is None:
         return text, False
     returned = call_script(tick, agent, point + key, file, point, text=text)
@@ -95,7 +96,9 @@ def run_message_hook(tick: Tick, agent: Agent, key: str, text: str) -> tuple[str
 
 def _message_hook(agent: Agent) -> str | None:
     """An interrupt can leave any stage waiting for a message, which must not evade a guardrail."""
-    cursor, spec, blueprint = agent.cursor, agent.stage.spec, agent.stage.blueprint
+    cursor = agent.cursor
+    spec = agent.stage.spec
+    blueprint = agent.stage.blueprint
     if cursor.step != "listening":
         return spec.hooks.on_message
     reader = blueprint.stages[cursor.target or cursor.stage]  # a follow-up goes to its own stage

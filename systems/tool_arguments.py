@@ -73,7 +73,8 @@ def _options(schemas: list[Any], root: Schema, depth: int = 0) -> list[Schema]:
         if not isinstance(schema, dict):
             continue
         inner = [one for key in ("anyOf", "oneOf", "allOf") for one in schema.get(key, ())]
-        if isinstance(reference := schema.get("$ref"), str):
+        reference = schema.get("$ref")
+        if isinstance(reference, str):
             section, _, name = reference.removeprefix("#/").partition("/")
             inner.append(root if reference == "#" else root.get(section, {}).get(name))
         if "type" in schema or not inner:

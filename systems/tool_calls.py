@@ -69,7 +69,9 @@ def act_on_reply(tick: Tick, agent: Agent) -> None:
 
 def _run_batch(tick: Tick, agent: Agent) -> None:
     """Read-only calls run together. Any other waits for those before it, and holds up the rest."""
-    cursor, tools, busy = agent.cursor, agent.stage.tools.by_name, False
+    cursor = agent.cursor
+    tools = agent.stage.tools.by_name
+    busy = False
     for index, call in enumerate(cursor.reply.calls):
         if index in cursor.round.results:
             continue
@@ -131,10 +133,12 @@ def _run(
         if edited is not None:
             _check_arguments(agent, spec, arguments := edited)
     _check_permission(tick, agent, index, spec, arguments)
-    if (engine_tool := ENGINE_TOOLS.get(call.name)) and call.name not in agent.plan.facts.tools:
+    engine_tool = ENGINE_TOOLS.get(call.name)
+    if engine_tool and call.name not in agent.plan.facts.tools:
         result = engine_tool.run(Call(tick, agent, index), **arguments)
         return ToolOutput(result) if isinstance(result, str) else result
-    timeout, room = _timeout(agent, spec, arguments), room_for_page(tick, agent, spec, arguments)
+    timeout = _timeout(agent, spec, arguments)
+    room = room_for_page(tick, agent, spec, arguments)
     work = RunTool(call.name, arguments, timeout, spec.read_only, sandbox_of(agent), room)
     work.answers = answers_for(tick, agent, index, call.name)
     enqueue(tick, agent, index, work)
@@ -151,7 +155,8 @@ def _timeout(agent: Agent, spec: ToolSpec, arguments: dict[str, Any]) -> float:
 
 
 def _check_arguments(agent: Agent, spec: ToolSpec, arguments: dict[str, Any]) -> None:
-    if reasons := agent.plan.check(spec.schema)(arguments):
+    reasons = agent.plan.check(spec.schema)(arguments)
+    if reasons:
         raise ToolError(
             f"The arguments do not fit {spec.name}: {'; '.join(reasons)}\n"
             f"Call it again, with arguments like {outline(spec.schema)}"
@@ -161,7 +166,9 @@ def _check_arguments(agent: Agent, spec: ToolSpec, arguments: dict[str, Any]) ->
 def _check_permission(
     tick: Tick, agent: Agent, index: int, spec: ToolSpec, arguments: dict[str, Any]
 ) -> None:
-    verdict, name, key = permission(agent, spec, arguments), spec.name, f"approval:{index}"
+    verdict = permission(agent, spec, arguments)
+    name = spec.name
+    key = f"approval:{index}"
     if verdict == "deny":
         warn(tick, agent, f"a call of {name} was refused, since tool_permissions denies it")
         raise ToolError(f"{name} is denied in this run.")

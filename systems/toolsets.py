@@ -38,7 +38,8 @@ def offered(
     stage: StagePlan, facts: Facts, launch: Launch, tools: Mapping[str, ToolSpec]
 ) -> Toolset:
     """The tools that may be called in a stage, described for that stage."""
-    spec, context = stage.spec, stage.blueprint.context
+    spec = stage.spec
+    context = stage.blueprint.context
     names = [*spec.available_tools, *spec.required_tools]
     for server in spec.available_connectors:
         names += [name for name in tools if name.startswith(f"{server}__")]
@@ -56,9 +57,11 @@ def offered(
     }
     menu = "; ".join(f"{name} ({about})" if about else name for name, about in facts.agents.items())
     for name in ("spawn_agent",) if spec.mode == "fan_out" else ("spawn_agent", "fan_out"):
-        if tool := found.get(name):
+        tool = found.get(name)
+        if tool:
             found[name] = replace(tool, description=f"{tool.description} Blueprints: {menu}")
-    if (tool := found.get("submit_output")) and (schema := content_schema(stage)):
+    tool = found.get("submit_output")
+    if tool and (schema := content_schema(stage)):
         shared = {key: schema[key] for key in _DEFINITIONS if key in schema}
         content = {key: value for key, value in schema.items() if key not in shared}
         found[tool.name] = replace(_with_property(tool, "content", content, shared), strict=True)
@@ -71,7 +74,8 @@ def offered(
 
 def _memory_tools(stage: StagePlan, tools: Mapping[str, ToolSpec]) -> Iterator[ToolSpec]:
     """Each names the regions that it works on. The first to name a region also describes it."""
-    window, described = stage.inference.models[0].context_window, set[str]()
+    window = stage.inference.models[0].context_window
+    described = set[str]()
     unlisted = (*RUNTIME_REGIONS, stage.blueprint.task_region)
     for tool in tools.values():
         if tool.name in ENGINE_TOOLS and "region" in tool.schema["properties"]:
@@ -105,7 +109,8 @@ def _with_property(
 
 def with_later_tools(stage: StagePlan, stages: Mapping[str, StagePlan]) -> Toolset:
     """Add the tools of the stages that could follow on the same model, nearest first."""
-    tools, reached = stage.tools, [stage.name]
+    tools = stage.tools
+    reached = [stage.name]
     for name in reached:
         new = [spec for spec in stages[name].tools.specs if spec.name not in tools.by_name]
         if (

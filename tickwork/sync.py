@@ -48,10 +48,12 @@ class _Loop:
     """A world that is open on an event loop in a thread of its own, from its first use."""
 
     def __init__(self, world: World) -> None:
-        self._world, self._lock = world, threading.Lock()
+        self._world = world
+        self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._opened: Future[asyncio.AbstractEventLoop] = Future()
-        self._closing, self._closed = asyncio.Event(), False
+        self._closing = asyncio.Event()
+        self._closed = False
         self._failure: Exception | None = None
 
     def open(self) -> asyncio.AbstractEventLoop:
@@ -84,7 +86,8 @@ class _Loop:
 
     def close(self) -> None:
         with self._lock:
-            was_closed, self._closed = self._closed, True
+            was_closed = self._closed
+            self._closed = True
         atexit.unregister(self.close)
         if self._thread and not was_closed and not self._opened.exception():
             self._opened.result().call_soon_threadsafe(self._closing.set)
@@ -125,7 +128,8 @@ class _Blocking:
     """An object whose methods run on the loop."""
 
     def __init__(self, target: Any, loop: _Loop) -> None:
-        self._target, self._loop = target, loop
+        self._target = target
+        self._loop = loop
 
     def __repr__(self) -> str:
         return repr(self._target)

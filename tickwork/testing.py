@@ -57,7 +57,8 @@ class ScriptedModel:
         price: float = 0.0,
     ) -> None:
         self._script = script if callable(script) else iter(script)
-        self._window, self._prices = window, (Prices(price, price, price / 10, price * 1.25),)
+        self._window = window
+        self._prices = (Prices(price, price, price / 10, price * 1.25),)
         self.requests: list[Request] = []
 
     def describe(self, model: str) -> ModelInfo:

@@ -24,7 +24,8 @@ from statistics import median
 from report import chart, command_table, table
 
 HERE = Path(__file__).parent
-ROUNDS, CLOSEST_ROUNDS = 3, 7
+ROUNDS = 3
+CLOSEST_ROUNDS = 7
 CLOSEST = ("Tickwork", "Agno", "bare loop")
 PACKAGES = {
     "bare_loop": "aiohttp msgspec",
@@ -72,7 +73,8 @@ ENVIRONMENT = {
 
 def install(folder: Path, packages: list[str]) -> str:
     """The interpreter of an environment that has these packages."""
-    python, stamp = str(folder / "bin" / "python"), folder / "installed"
+    python = str(folder / "bin" / "python")
+    stamp = folder / "installed"
     if not stamp.exists() or stamp.read_text() != str(packages):
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
         uv = ["uv", "pip", "install", "--compile-bytecode", "--reinstall", "--python", python]
@@ -126,7 +128,8 @@ def command_seconds(python: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as plain, tempfile.TemporaryDirectory() as configured:
 
         def seconds(home: str, *command: str) -> float:
-            environment, started = ENVIRONMENT | {"TICKWORK_HOME": home}, time.perf_counter()
+            environment = ENVIRONMENT | {"TICKWORK_HOME": home}
+            started = time.perf_counter()
             subprocess.run(command, cwd=home, env=environment, capture_output=True, check=True)
             return time.perf_counter() - started
 

@@ -12,7 +12,9 @@ TOOLS = [{"type": "function", "function": {"name": "lookup", "parameters": SCHEM
 
 
 async def gather_deltas(response: aiohttp.ClientResponse) -> dict[str, Any]:
-    words, calls, unfinished = [], [], b""
+    words = []
+    calls = []
+    unfinished = b""
     async for data in response.content.iter_any():
         *events, unfinished = (unfinished + data).split(b"\n\n")
         for event in events:
@@ -23,8 +25,10 @@ async def gather_deltas(response: aiohttp.ClientResponse) -> dict[str, Any]:
 
 
 async def main() -> None:
-    given, slots = workload.options(), asyncio.Semaphore(workload.IN_FLIGHT)
-    url, headers = f"{given.url}/chat/completions", {"content-type": "application/json"}
+    given = workload.options()
+    slots = asyncio.Semaphore(workload.IN_FLIGHT)
+    url = f"{given.url}/chat/completions"
+    headers = {"content-type": "application/json"}
 
     async def agent(task: str) -> str:
         history = [

@@ -24,7 +24,8 @@ async def main() -> None:
         instructions=workload.INSTRUCTIONS,
         tools=[workload.lookup],
     )
-    limits, handler = UsageLimits(request_limit=1000), read_all if given.stream else None
+    limits = UsageLimits(request_limit=1000)
+    handler = read_all if given.stream else None
 
     async def agent(task: str) -> str:
         return (await shared.run(task, usage_limits=limits, event_stream_handler=handler)).output

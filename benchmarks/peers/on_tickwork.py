@@ -29,7 +29,8 @@ async def main() -> None:
     }
     config = {"default_model": f"mock/{workload.MODEL}", "providers": {"mock": provider}}
     text = BLUEPRINT.format(instructions=workload.INSTRUCTIONS)
-    blueprint, tools = Blueprint.from_toml(text), [tool(read_only=True)(workload.lookup)]
+    blueprint = Blueprint.from_toml(text)
+    tools = [tool(read_only=True)(workload.lookup)]
     with tempfile.TemporaryDirectory() as folder:
         async with World(config, tools, {"stuck": Stuck()}, f"{folder}/runs.db") as world:
 

@@ -43,7 +43,10 @@ def command_table(seconds: dict[str, float]) -> str:
 
 
 def chart(beside: Figures) -> str:
-    panels, left, width, step = list(COLUMNS)[:4], 130, 185, 24
+    panels = list(COLUMNS)[:4]
+    left = 130
+    width = 185
+    step = 24
     height = 44 + step * len(beside)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {left + 4 * width} {height}" '
@@ -53,10 +56,12 @@ def chart(beside: Figures) -> str:
     for row, name in enumerate(beside):
         parts.append(f'<text x="{left - 10}" y="{48 + row * step}" text-anchor="end">{name}</text>')
     for panel, key in enumerate(panels):
-        x, most = left + panel * width, max(figures[key] for figures in beside.values())
+        x = left + panel * width
+        most = max(figures[key] for figures in beside.values())
         parts.append(f'<text x="{x}" y="22" font-weight="bold">{COLUMNS[key]}</text>')
         for row, (name, figures) in enumerate(beside.items()):
-            y, length = 35 + row * step, max((width - 55) * figures[key] / most, 1)
+            y = 35 + row * step
+            length = max((width - 55) * figures[key] / most, 1)
             colour = "#0b6bcb" if name == "Tickwork" else "#aab2bd"
             parts += [
                 f'<rect x="{x}" y="{y}" width="{length:.1f}" height="17" fill="{colour}"/>',

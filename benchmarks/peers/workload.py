@@ -73,10 +73,12 @@ async def measure(
 ) -> None:
     """Print the figures of `agent(task)` run for every agent at once, after one to warm up."""
     await agent("turns=1")
-    before, started = kilobytes("VmRSS"), time.process_time()
+    before = kilobytes("VmRSS")
+    started = time.process_time()
     tasks = (agent(f"Task {number}: turns={given.turns}") for number in range(given.agents))
     answers = await asyncio.gather(*tasks)
-    cpu, peak = time.process_time() - started, kilobytes("VmHWM")
+    cpu = time.process_time() - started
+    peak = kilobytes("VmHWM")
     for answer in answers:
         if not answer.endswith(f"done {given.turns}"):
             raise SystemExit(f"wrong answer: {answer!r}")

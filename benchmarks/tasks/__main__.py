@@ -36,7 +36,8 @@ Trials = dict[tuple[str, str], list[tuple[bool, Outcome]]]
 @asynccontextmanager
 async def serving(model: str, max_output_tokens: int) -> AsyncIterator[Target]:
     """A `llama/` model gets one server for all trials of both runtimes."""
-    config, (provider, _, name) = home.user_config(), model.partition("/")
+    config = home.user_config()
+    provider, _, name = model.partition("/")
     endpoint = resolve(provider, config.providers.get(provider, ProviderConfig()))
     if endpoint.url:
         yield Target(model, endpoint, config, max_output_tokens)

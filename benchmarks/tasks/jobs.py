@@ -63,7 +63,8 @@ class Invoice(BaseModel):
 
 
 def extract(rng: random.Random, folder: Path) -> Job:
-    due, total = date(2026, rng.randint(1, 12), rng.randint(13, 28)), rng.randint(1000, 99999) / 100
+    due = date(2026, rng.randint(1, 12), rng.randint(13, 28))
+    total = rng.randint(1000, 99999) / 100
     invoice = Invoice(number=f"K-{rng.randint(100, 999)}", due=due, total=total, paid=False)
     return Job(
         f"We have not yet received payment for invoice {invoice.number} ({rng.randint(2, 9)} "
@@ -76,7 +77,8 @@ def extract(rng: random.Random, folder: Path) -> Job:
 
 def lookup(rng: random.Random, folder: Path) -> Job:
     """The second call needs the result of the first."""
-    order, parcel = rng.randint(1000, 9999), f"P{rng.randint(10000, 99999)}"
+    order = rng.randint(1000, 9999)
+    parcel = f"P{rng.randint(10000, 99999)}"
     city = rng.choice(CITIES)
 
     @tool(read_only=True)
@@ -99,7 +101,8 @@ def lookup(rng: random.Random, folder: Path) -> Job:
 
 def book(rng: random.Random, folder: Path) -> Job:
     """One effect, with typed arguments, made exactly once."""
-    wanted, made = (rng.choice(CITIES), rng.randint(2, 9), sorted(rng.sample(GOODS, 2))), []
+    wanted = (rng.choice(CITIES), rng.randint(2, 9), sorted(rng.sample(GOODS, 2)))
+    made = []
 
     @tool
     def book_van(city: str, hours: int, goods: list[str]) -> str:
@@ -117,7 +120,9 @@ def book(rng: random.Random, folder: Path) -> Job:
 
 def retry(rng: random.Random, folder: Path) -> Job:
     """The first call fails, and its error says how to make the next."""
-    item, code, stock = rng.choice(GOODS), f"S{rng.randint(100, 999)}", rng.randint(1000, 9999)
+    item = rng.choice(GOODS)
+    code = f"S{rng.randint(100, 999)}"
+    stock = rng.randint(1000, 9999)
 
     @tool(read_only=True)
     def get_stock(item: str) -> int:
@@ -156,11 +161,9 @@ def fix(rng: random.Random, folder: Path) -> Job:
 
 def transfer(rng: random.Random, folder: Path) -> Job:
     """A first stage chooses the specialist, who alone has the right tool."""
-    account, balance, version = (
-        rng.randint(100, 999),
-        rng.randint(100, 999),
-        f"4.{rng.randint(11, 99)}",
-    )
+    account = rng.randint(100, 999)
+    balance = rng.randint(100, 999)
+    version = f"4.{rng.randint(11, 99)}"
 
     @tool(read_only=True)
     def get_balance(account: int) -> str:
@@ -186,7 +189,9 @@ def transfer(rng: random.Random, folder: Path) -> Job:
 
 def recall(rng: random.Random, folder: Path) -> Job:
     """A fact from the first page, asked for only after two windows of reading."""
-    window, code, read = 2048, rng.randint(10000, 99999), []
+    window = 2048
+    code = rng.randint(10000, 99999)
+    read = []
 
     def filler() -> str:
         return " ".join(

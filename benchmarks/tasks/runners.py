@@ -74,7 +74,8 @@ async def on_tickwork(job: Job, folder: Path, target: Target) -> Outcome:
             record=target.recording,
         )
         result = await run.result()
-    answer, usage = result.data if job.output_type else result.output, result.usage
+    answer = result.data if job.output_type else result.output
+    usage = result.usage
     return Outcome(
         answer if result.status == "complete" else None,
         usage.calls,
@@ -103,7 +104,8 @@ async def on_pydantic_ai(job: Job, folder: Path, target: Target) -> Outcome:
 
         return ai.Tool.from_schema(call, tool.spec.name, tool.spec.description, tool.spec.schema)
 
-    model, usage = _pydantic_model(target), ai.RunUsage()
+    model = _pydantic_model(target)
+    usage = ai.RunUsage()
 
     async def ask(desk: Desk, output_type: Any) -> Any:
         tools = [wrapped(known[one] if isinstance(one, str) else one) for one in desk.tools]
@@ -115,7 +117,9 @@ async def on_pydantic_ai(job: Job, folder: Path, target: Target) -> Outcome:
         done = await agent.run(job.task, usage=usage, usage_limits=limits, model_settings=settings)
         return done.output
 
-    answer, error, (chosen, *others) = None, None, job.desks
+    answer = None
+    error = None
+    (chosen, *others) = job.desks
     try:
         if others:
             menu = "; ".join(f"{name}: {job.desks[name].hint}" for name in others)
@@ -127,7 +131,8 @@ async def on_pydantic_ai(job: Job, folder: Path, target: Target) -> Outcome:
 
 
 def _pydantic_model(target: Target) -> Any:
-    endpoint, name = target.endpoint, target.model.partition("/")[2]
+    endpoint = target.endpoint
+    name = target.model.partition("/")[2]
     where = {"base_url": endpoint.url, "api_key": endpoint.key or "none"}
     if endpoint.api == "anthropic":
         from pydantic_ai.models.anthropic import AnthropicModel

@@ -26,14 +26,18 @@ def apply(run: RunState, event: ev.Event) -> None:
     kind = type(event)
     if run.status == "running" and kind not in _FROM_OUTSIDE:
         run.elapsed += event.at - run.at
-    run.seq, run.at = event.seq, event.at
-    if fold := FOLDS.get(kind):
+    run.seq = event.seq
+    run.at = event.at
+    fold = FOLDS.get(kind)
+    if fold:
         fold(run.agents[event.agent], event)
     elif isinstance(event, ev.AgentSpawned):
         runs.spawned(run, event)
         messages.begin(run.agents[event.agent])
     elif isinstance(event, ev.RunStarted):
-        run.sources, run.launch, run.metadata = event.sources, event.launch, event.metadata
+        run.sources = event.sources
+        run.launch = event.launch
+        run.metadata = event.metadata
         run.started = event.at
 
 

@@ -16,7 +16,8 @@ def on(kind: type[E]) -> Callable[[Callable[[Agent, E], None]], None]:
 
 
 def step_to(agent: Agent, step: ev.Step) -> None:
-    cursor, questions = agent.cursor, agent.run.questions
+    cursor = agent.cursor
+    questions = agent.run.questions
     cursor.step = step
     if cursor.outcomes:
         if None in cursor.outcomes.values():

@@ -11,18 +11,22 @@ from tickwork.components.fold.base import on, spend, step_to
 
 @on(ev.ModelCalled)
 def _called(agent: Agent, event: ev.ModelCalled) -> None:
-    agent.cursor.call, prompt = event, agent.window.prompt
+    agent.cursor.call = event
+    prompt = agent.window.prompt
     prompt.waste += event.stale + event.surplus
-    prompt.sent, prompt.sent_tokens, prompt.new_stage = agent.window.next_id, prompt.tokens, False
+    prompt.sent = agent.window.next_id
+    prompt.sent_tokens = prompt.tokens
+    prompt.new_stage = False
 
 
 @on(ev.ModelReplied)
 def _replied(agent: Agent, event: ev.ModelReplied) -> None:
-    cursor, window, entry = agent.cursor, agent.window, event.entry
+    cursor = agent.cursor
+    window = agent.window
+    entry = event.entry
     spend(agent, event.usage)
-    if (call := cursor.call) and 0 < (
-        factor := event.usage.input_tokens / call.estimate
-    ) < math.inf:
+    call = cursor.call
+    if call and 0 < (factor := event.usage.input_tokens / call.estimate) < math.inf:
         window.factors[call.model] = factor
     window.mark_seen()
     window.admit(entry, seen=True)
@@ -36,7 +40,9 @@ def _replied(agent: Agent, event: ev.ModelReplied) -> None:
             agent.said = agent.said + entry.text if continued else entry.text
     faulty = event.stop == "length" or any(call.broken for call in entry.calls)
     cursor.faults = cursor.faults + 1 if faulty else 0
-    cursor.reply, cursor.stop, cursor.withheld = entry, event.stop, event.withheld
+    cursor.reply = entry
+    cursor.stop = event.stop
+    cursor.withheld = event.withheld
     agent.replies += 1
     agent.idle_entries = 0
     step_to(agent, "routing" if cursor.choosing else "replied")
@@ -46,13 +52,15 @@ def _replied(agent: Agent, event: ev.ModelReplied) -> None:
 
 @on(ev.ModelFailed)
 def _failed(agent: Agent, event: ev.ModelFailed) -> None:
-    cursor, window = agent.cursor, agent.window
+    cursor = agent.cursor
+    window = agent.window
     cursor.faults = (
         0 if event.failover or event.kind in ("outage", "quota", "key") else cursor.faults + 1
     )
     cursor.failover += event.failover
     if cursor.call and event.window:
-        window.limits[cursor.call.model], window.floor = event.window, 0
+        window.limits[cursor.call.model] = event.window
+        window.floor = 0
     if cursor.call and event.factor:
         window.factors[cursor.call.model] = event.factor
     if event.kind == "reasoning":
@@ -62,8 +70,10 @@ def _failed(agent: Agent, event: ev.ModelFailed) -> None:
 
 @on(ev.ReplyEdited)
 def _edited(agent: Agent, event: ev.ReplyEdited) -> None:
-    cursor, window = agent.cursor, agent.window
-    old, talk = cursor.reply, window.conversation
+    cursor = agent.cursor
+    window = agent.window
+    old = cursor.reply
+    talk = window.conversation
     if old.text or old.calls:
         talk.remove((old.id,), event.seq)
         window.prompt.tokens -= window.prompt.messages.pop().tokens
@@ -92,7 +102,8 @@ def _tool_asked(agent: Agent, event: ev.ToolAsked) -> None:
 
 @on(ev.ToolFinished)
 def _tool_finished(agent: Agent, event: ev.ToolFinished) -> None:
-    cursor, entry = agent.cursor, event.entry
+    cursor = agent.cursor
+    entry = event.entry
     cursor.round.results[event.index] = event
     cursor.tool_calls += 1
     agent.window.admit(entry)
@@ -101,13 +112,15 @@ def _tool_finished(agent: Agent, event: ev.ToolFinished) -> None:
     if not entry.is_error and entry.tool not in cursor.succeeded:
         cursor.succeeded += (entry.tool,)
     if event.wrote and entry.file:
-        path, taints = entry.file.path, agent.run.file_taints
+        path = entry.file.path
+        taints = agent.run.file_taints
         taints[path] = max(taints.get(path, 0), agent.window.taint)
 
 
 @on(ev.RoundClosed)
 def _round_closed(agent: Agent, event: ev.RoundClosed) -> None:
-    cursor, window = agent.cursor, agent.window
+    cursor = agent.cursor
+    window = agent.window
     seen: list[str] = []
     for index, call in enumerate(cursor.reply.calls):
         result = cursor.round.results[index].entry
@@ -115,7 +128,8 @@ def _round_closed(agent: Agent, event: ev.RoundClosed) -> None:
             seen += call.name, call.arguments, result.text, *(one.digest for one in result.files)
         if index in event.previews:
             result = result.reworded(event.previews[index])
-        if region := event.regions.get(index):
+        region = event.regions.get(index)
+        if region:
             window[region].add(result, event.seq)
             window.conversation.add(rendering.pointer(result, region), event.seq)
             window.prompt.append(result)
@@ -139,9 +153,11 @@ def _round_closed(agent: Agent, event: ev.RoundClosed) -> None:
 
 def _count_edits(cursor: Cursor) -> None:
     """Count a reply once for each file that it wrote, and a round for each that then failed."""
-    written, attempts = set(), cursor.attempts or Attempts()
+    written = set()
+    attempts = cursor.attempts or Attempts()
     for index in cursor.round.started:
-        call, result = cursor.reply.calls[index], cursor.round.results[index]
+        call = cursor.reply.calls[index]
+        result = cursor.round.results[index]
         if result.wrote and result.entry.file:
             written.add(result.entry.file.path)
             attempts.edited.add(result.entry.file.path)

@@ -62,7 +62,8 @@ def _pressure_rose(agent: Agent, event: ev.PressureRose) -> None:
 @on(ev.PressureEased)
 def _pressure_eased(agent: Agent, event: ev.PressureEased) -> None:
     window = agent.window
-    window.relieving, window.floor = False, event.floor
+    window.relieving = False
+    window.floor = event.floor
     if window.prompt.dirty:
         window.prompt.void = window.prompt.void or "pressure"
 
@@ -75,13 +76,15 @@ def _handoff(agent: Agent) -> Handoff:
 @on(ev.RungReached)
 def _rung_reached(agent: Agent, event: ev.RungReached) -> None:
     handoff = _handoff(agent)
-    handoff.rung, handoff.reached = event.rung, agent.replies
+    handoff.rung = event.rung
+    handoff.reached = agent.replies
 
 
 @on(ev.NotesSaved)
 def _notes_saved(agent: Agent, event: ev.NotesSaved) -> None:
     handoff = _handoff(agent)
-    handoff.notes, handoff.saved = event.text, agent.replies
+    handoff.notes = event.text
+    handoff.saved = agent.replies
     agent.run.barrier = event.seq
 
 
@@ -90,8 +93,10 @@ def _reset_requested(agent: Agent, event: ev.ResetRequested) -> None:
     handoff = _handoff(agent)
     handoff.reset = event.pending
     if not event.pending:
-        handoff.rung, handoff.reached = "none", agent.replies
-        agent.window.floor, agent.window.prompt.void = 0, "handoff"
+        handoff.rung = "none"
+        handoff.reached = agent.replies
+        agent.window.floor = 0
+        agent.window.prompt.void = "handoff"
     agent.run.barrier = event.seq
 
 

@@ -7,7 +7,8 @@ from tickwork.components.fold.base import on
 
 def begin(agent: Agent) -> None:
     """Give a new agent the conversation that it takes over, and a task that is a message."""
-    window, origin = agent.window, agent.origin
+    window = agent.window
+    origin = agent.origin
     for entry in origin.history:
         window.admit(entry, seen=True)
         window.conversation.add(entry, origin.seq)
@@ -34,7 +35,9 @@ def _delivered(agent: Agent, event: ev.MessageDelivered) -> None:
         cursor = agent.cursor
         agent.window.active = event.entry.id
         cursor.iterations = cursor.faults = 0
-        cursor.repetition, cursor.stop, agent.said = Repetition(), "end", ""
+        cursor.repetition = Repetition()
+        cursor.stop = "end"
+        agent.said = ""
         agent.submission = None
 
 
@@ -42,7 +45,8 @@ def _delivered(agent: Agent, event: ev.MessageDelivered) -> None:
 def _answered(agent: Agent, event: ev.MessageAnswered) -> None:
     _read(agent, event.turn)
     if event.opens:
-        agent.said, agent.submission = event.text, None
+        agent.said = event.text
+        agent.submission = None
 
 
 @on(ev.Interrupted)

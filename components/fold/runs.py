@@ -21,7 +21,8 @@ def spawned(run: RunState, event: ev.AgentSpawned) -> None:
     for budget in (*budgets, run.batch) if run.batch else budgets:
         budget.agents += 1
     if parent:
-        agent.parent_stage, parent.idle_entries = parent.cursor.stage, 0
+        agent.parent_stage = parent.cursor.stage
+        parent.idle_entries = 0
         parent.children.append(agent)
         if event.fanned and (fan := parent.cursor.fan):
             fan.workers.append(agent)
@@ -46,12 +47,16 @@ def _prepared(agent: Agent, event: ev.Prepared) -> None:
 
 @on(ev.StatusChanged)
 def _status_changed(agent: Agent, event: ev.StatusChanged) -> None:
-    agent.run.status, agent.run.reason, agent.run.code = event.status, event.reason, event.code
+    agent.run.status = event.status
+    agent.run.reason = event.reason
+    agent.run.code = event.code
 
 
 @on(ev.Paused)
 def _paused(agent: Agent, event: ev.Paused) -> None:
-    agent.paused, agent.pause_code, agent.stalled = event.reason, event.code, event.stalled
+    agent.paused = event.reason
+    agent.pause_code = event.code
+    agent.stalled = event.stalled
 
 
 @on(ev.Resumed)
@@ -61,14 +66,17 @@ def _resumed(agent: Agent, event: ev.Resumed) -> None:
     for member in agent.tree():
         meant = event.code == member.pause_code if event.code else event.only in ("", member.paused)
         if meant or member.stalled:
-            member.paused, member.pause_code, member.stalled = None, "", False
+            member.paused = None
+            member.pause_code = ""
+            member.stalled = False
         member.cursor.failover = 0
         if member.origin.part and not member.ended:
             member.run.shards[member.origin.part].wake()
         for index, budget in enumerate(member.budgets):
             raised = {k: v for k, v in event.limits.items() if not index or k in budget.limits}
             budget.limits = budget.limits | raised
-        if (owner := limits_owner(member)) is not None and owner in event.limits_of:
+        owner = limits_owner(member)
+        if owner is not None and owner in event.limits_of:
             member.budgets[-1].limits = member.budgets[-1].limits | event.limits_of[owner]
 
 
@@ -92,7 +100,8 @@ def _answered(agent: Agent, event: ev.QuestionAnswered) -> None:
     agent.cursor.outcomes[key] = ToolOutput(event.value)
     if agent.origin.part:
         agent.run.shards[agent.origin.part].wake()
-    if approval := standing_approval(question, event.value):
+    approval = standing_approval(question, event.value)
+    if approval:
         agent.run.approved += (approval,)
 
 
@@ -119,5 +128,6 @@ def _component_set(agent: Agent, event: ev.ComponentSet) -> None:
 
 @on(ev.WakeSet)
 def _wake_set(agent: Agent, event: ev.WakeSet) -> None:
-    agent.wake_at, waking = event.time, agent.run.waking
+    agent.wake_at = event.time
+    waking = agent.run.waking
     agent.run.waking = waking | {agent.id} if event.time else waking - {agent.id}

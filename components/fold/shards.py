@@ -30,9 +30,13 @@ def _relayed(agent: Agent, event: ev.Relayed) -> None:
 
 @on(ev.Reported)
 def _reported(agent: Agent, event: ev.Reported) -> None:
-    run, shard = agent.run, agent.run.shards[event.part]
-    shard.status, shard.reason, shard.code = event.status, event.reason, event.code
-    shard.read, shard.finished = event.read, event.finished
+    run = agent.run
+    shard = agent.run.shards[event.part]
+    shard.status = event.status
+    shard.reason = event.reason
+    shard.code = event.code
+    shard.read = event.read
+    shard.finished = event.finished
     _inherit(run, event.elapsed, event.approved, event.file_taints)
     for id in event.closed:
         del run.questions[id]

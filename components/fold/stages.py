@@ -9,8 +9,11 @@ from tickwork.components.fold.base import on, spend, step_to
 @on(ev.AgentEnded)
 def _ended(agent: Agent, event: ev.AgentEnded) -> None:
     step_to(agent, agent.cursor.step)
-    agent.ended, agent.error, agent.end_code = event.status, event.error, event.code
-    if parent := agent.parent:
+    agent.ended = event.status
+    agent.error = event.error
+    agent.end_code = event.code
+    parent = agent.parent
+    if parent:
         agent.window = ContextWindow(taint=agent.window.taint)
         agent.cursor = Cursor(agent.cursor.stage)
         if agent.origin.fanned and (fan := parent.cursor.fan):
@@ -23,7 +26,8 @@ def _ended(agent: Agent, event: ev.AgentEnded) -> None:
 def _entered(agent: Agent, event: ev.StageEntered) -> None:
     left = agent.cursor
     if left.step == "listening":  # a follow-up is new work
-        agent.old_visits, agent.worked = dict(agent.visits), ()
+        agent.old_visits = dict(agent.visits)
+        agent.worked = ()
     else:
         used = ((left.stage, tool) for tool in left.succeeded)
         agent.worked += tuple(one for one in used if one not in agent.worked)
@@ -31,35 +35,50 @@ def _entered(agent: Agent, event: ev.StageEntered) -> None:
     agent.cursor = Cursor(event.stage, event.why, entered_at=agent.run.elapsed)
     agent.visits[event.stage] = agent.visits.get(event.stage, 0) + 1
     agent.idle_entries += 1
-    window, prompt = agent.window, agent.window.prompt
+    window = agent.window
+    prompt = agent.window.prompt
     for name in window.hidden:
         if name not in event.hidden:  # the model must be shown it again
             prompt.pending[name] = [RENDER, *(entry.id for entry in window[name].entries)]
-    window.hidden, window.floor, window.relieving = event.hidden, 0, False
-    prompt.void, prompt.dirty, prompt.new_stage = event.rebuild or prompt.void, True, True
+    window.hidden = event.hidden
+    window.floor = 0
+    window.relieving = False
+    prompt.void = event.rebuild or prompt.void
+    prompt.dirty = True
+    prompt.new_stage = True
     if window.handoff:
         window.handoff.rung = "none"
 
 
 @on(ev.Moved)
 def _moved(agent: Agent, event: ev.Moved) -> None:
-    cursor, agent.queued = agent.cursor, event.code == "queued"
+    cursor = agent.cursor
+    agent.queued = event.code == "queued"
     if event.step == "seeding":  # its turn has come, in a shard
         cursor.entered_at = agent.run.elapsed
     elif cursor.step == "entering":
         cursor.entered_seq = cursor.round_seq = event.seq
         cursor.function_started = False
     elif cursor.step == "reviewing" and event.step == "ready":  # a person wants the work redone
-        cursor.round_seq, cursor.iterations, cursor.submitted = event.seq, 0, False
-        cursor.repetition.rounds, cursor.repetition.repeats = {}, 0
+        cursor.round_seq = event.seq
+        cursor.iterations = 0
+        cursor.submitted = False
+        cursor.repetition.rounds = {}
+        cursor.repetition.repeats = 0
     if event.step == "listening":
         if agent.interrupted:  # the stage's work is not done
-            cursor.fan, cursor.submitted, cursor.withheld = None, False, 0
-        agent.interrupted, agent.transfers = False, 0
+            cursor.fan = None
+            cursor.submitted = False
+            cursor.withheld = 0
+        agent.interrupted = False
+        agent.transfers = 0
     cursor.transfer = None
     step_to(agent, event.step)
-    cursor.choosing, cursor.point, cursor.round.concluded = event.choosing, event.point, False
-    cursor.target, cursor.reason = event.target, event.reason
+    cursor.choosing = event.choosing
+    cursor.point = event.point
+    cursor.round.concluded = False
+    cursor.target = event.target
+    cursor.reason = event.reason
     if event.tried:
         cursor.tries[event.tried] = cursor.tries.get(event.tried, 0) + 1
 
@@ -85,13 +104,15 @@ def _fanned_out(agent: Agent, event: ev.FanOutStarted) -> None:
 @on(ev.FanOutMerged)
 def _merged(agent: Agent, event: ev.FanOutMerged) -> None:
     agent.workers = agent.cursor.fan.workers if agent.cursor.fan else ()
-    agent.cursor.fan, agent.cursor.merged = None, True
+    agent.cursor.fan = None
+    agent.cursor.merged = True
 
 
 @on(ev.JobStarted)
 def _job_started(agent: Agent, event: ev.JobStarted) -> None:
     if event.changes:
-        agent.cursor.function_started, agent.run.barrier = True, event.seq
+        agent.cursor.function_started = True
+        agent.run.barrier = event.seq
 
 
 @on(ev.JobFinished)

@@ -42,7 +42,8 @@ class Outage:
 
     def __init__(self, engine: Engine) -> None:
         base = engine.config.retry.base_ms / 1000
-        self.engine, self.base = engine, max(base, 0.05)
+        self.engine = engine
+        self.base = max(base, 0.05)
         self.patience = max(LEAST_PATIENCE, PATIENCE_IN_DELAYS * base)
         self.all_started = self.any_complete = False  # of a batch's rows
         self.got_through = -math.inf  # when the newest row to get through had started
@@ -50,7 +51,8 @@ class Outage:
         self._first = self._latest = -math.inf  # when rows stalled
 
     def end(self) -> None:
-        self._latest, self.given_up = -math.inf, 0
+        self._latest = -math.inf
+        self.given_up = 0
 
     def lasted(self) -> float:
         """Note that a row has stalled, and give the seconds for which rows have been stalling."""
@@ -74,7 +76,9 @@ class Slots:
     """
 
     def __init__(self, outage: Outage, size: int) -> None:
-        self._outage, self._size, self._probes = outage, size, 0
+        self._outage = outage
+        self._size = size
+        self._probes = 0
         self._free = asyncio.Semaphore(size - 1)  # a row starts, and then waits for the next's slot
         self.held: set[str] = set()  # the rows that have stalled
 
@@ -99,8 +103,11 @@ class RowRetries:
     """One row's tries. Make it when the row starts or is resumed."""
 
     def __init__(self, outage: Outage, calls: int, *, new: bool) -> None:
-        self._outage, self._calls, self._new = outage, calls, new
-        self._started, self._since = monotonic(), math.inf
+        self._outage = outage
+        self._calls = calls
+        self._new = new
+        self._started = monotonic()
+        self._since = math.inf
         self._tries = self._alone = 0
 
     def passed(self, calls: int) -> None:
@@ -114,8 +121,11 @@ class RowRetries:
         outage = self._outage
         if run.usage.calls > self._calls and self._tries:  # the provider was back for a while
             outage.end()
-            self._tries, self._alone, self._since = 0, 0, math.inf
-        self._calls, self._since = run.usage.calls, min(self._since, monotonic())
+            self._tries = 0
+            self._alone = 0
+            self._since = math.inf
+        self._calls = run.usage.calls
+        self._since = min(self._since, monotonic())
         self._alone += outage.got_through > self._since
         if self._alone >= OWN_FAULT:
             return None

@@ -116,7 +116,8 @@ class Batch:
         try:
             while running:
                 running.remove(task := await done.get())
-                if (result := task.result()) is not None:
+                result = task.result()
+                if result is not None:
                     outage.any_complete |= result.status == "complete"
                     room.held.discard(result.run_id)
                     yield result
@@ -150,19 +151,24 @@ class Batch:
 
     async def _run(self, given: dict[str, Any], id: str | None) -> Result:
         fields = given.copy()
-        task, host, options = fields.pop("task", None), replace(self.host), self.options.copy()
+        task = fields.pop("task", None)
+        host = replace(self.host)
+        options = self.options.copy()
         inputs = {name: fields.pop(name) for name in self.blueprint.inputs if name in fields}
         inputs = {name: value for name, value in inputs.items() if value not in (None, "")}
         folder = fields.pop("_folder", None)
-        if cell := fields.get("file"):
-            if files := await in_thread(files_of, cell, folder):
+        cell = fields.get("file")
+        if cell:
+            files = await in_thread(files_of, cell, folder)
+            if files:
                 options["files"] = [*listed(options.get("files")), *files]
                 task = task or caption("", attachments(options["files"]))
             fields["file"] = plain(cell)
         if task in (None, "") and not inputs:
             raise UsageError("it has no task")
         options["metadata"] = {**(options.get("metadata") or {}), **fields}
-        retries, warning = RowRetries(self._outage, 0, new=True), None
+        retries = RowRetries(self._outage, 0, new=True)
+        warning = None
         try:
             id = await launching.start(
                 self.engine, self.blueprint, task or "", inputs, id, options, host

@@ -23,7 +23,9 @@ class StoredRows:
     def __init__(
         self, engine: Engine, runs: RunManager, batch: str | None, programs: Sequence[Program]
     ) -> None:
-        self._engine, self._runs, self._batch = engine, runs, batch
+        self._engine = engine
+        self._runs = runs
+        self._batch = batch
         self._programs = {program.name: program for program in programs}
         self._changes: dict[tuple[str, ...], list[str]] = {}
         self.counted: set[str] = set()  # the runs whose spending `budget` found
@@ -34,7 +36,9 @@ class StoredRows:
         return batch == self._batch and "," not in row
 
     async def _infos(self) -> AsyncIterator[RunInfo]:
-        journal, prefix, before = self._engine.journal, f"{self._batch}:", None
+        journal = self._engine.journal
+        prefix = f"{self._batch}:"
+        before = None
         while rows := await journal.query(
             methodcaller("listings", prefix=prefix, before=before, limit=PAGE)
         ):
@@ -49,19 +53,26 @@ class StoredRows:
         """The batch's limits, with all that its rows have spent, in this pass's input or not."""
         if self._batch is None or not (limits or account):
             return Budget(dict(limits))
-        engine, spent, agents = self._engine, Usage(), 0
+        engine = self._engine
+        spent = Usage()
+        agents = 0
         # Rows of an earlier pass may still be going here. They share one budget with the new ones.
         going, earlier = engine.batch_runs(self._holds)
-        budget, local = earlier or Budget({}), {}
+        budget = earlier or Budget({})
+        local = {}
         async for info in self._infos():
             self.counted.add(info.id)
             if info.id not in going:
-                spent, agents = spent + info.usage, agents + info.agents
+                spent = spent + info.usage
+                agents = agents + info.agents
             if account and info.host != CLUSTER.name:
                 local[info.id] = info
         for run in going.values():
-            spent, agents = spent + run.usage, agents + len(run.agents)
-        budget.limits, budget.spent, budget.agents = dict(limits), spent, agents
+            spent = spent + run.usage
+            agents = agents + len(run.agents)
+        budget.limits = dict(limits)
+        budget.spent = spent
+        budget.agents = agents
         budget.exhausted = False
         if local:
             await engine.cluster().carry(account, local.values())
@@ -76,9 +87,11 @@ class StoredRows:
 
     async def _compare(self, run: RunState) -> list[str]:
         document = self._engine.journal.document
-        stored, found = Sources.read(await document(run.sources)).stored, {}
+        stored = Sources.read(await document(run.sources)).stored
+        found = {}
         for name, digest in run.prepared.items():
-            if (program := self._programs.get(name)) is None:
+            program = self._programs.get(name)
+            if program is None:
                 if name == run.root.origin.blueprint:
                     found["another blueprint"] = True
                 continue

@@ -30,7 +30,8 @@ SKIPPED = "\0\n"  # stands for such a line
 class BadRow(ValueError):
     def __init__(self, row: int, reason: str, id: object = None) -> None:
         super().__init__(reason)
-        self.row, self.id = row, id
+        self.row = row
+        self.id = id
 
 
 def too_deep(value: object) -> bool:
@@ -46,9 +47,13 @@ def too_deep(value: object) -> bool:
 
 def _cut_short(text: str) -> str:
     """JSON without what lies far too deep for a row, so that the rows around it can be read."""
-    most, kept, depth, start = 2 * MAX_DEPTH, [], 0, 0
+    most = 2 * MAX_DEPTH
+    kept = []
+    depth = 0
+    start = 0
     for token in re.finditer(r'"(?:[^"\\]++|\\.)*+"?|([\[{]+)|([\]}]+)', text):
-        before, depth = depth, depth + len(token[1] or "") - len(token[2] or "")
+        before = depth
+        depth = depth + len(token[1] or "") - len(token[2] or "")
         if before <= most < depth:
             kept.append(text[start : (start := token.start() + most - before)])
         elif depth <= most < before:
@@ -68,15 +73,19 @@ class TaskFile:
     def __init__(
         self, name: str, task_column: str, inputs: Collection[str], warn: text_input.Warn
     ) -> None:
-        self._name, self._task_column, self._warn = name, task_column, warn
-        self._label, self._work = text_input.label(name), {"task"}
+        self._name = name
+        self._task_column = task_column
+        self._warn = warn
+        self._label = text_input.label(name)
+        self._work = {"task"}
         if task_column == "task":  # a column that was asked for by name must be there
             self._work.update(inputs, ["file"])
         self._roles = {"id": "id", "file": "file"} | {_folded(one): one for one in inputs}
         self._roles[_folded(task_column)] = "task"
 
     async def __aiter__(self) -> AsyncIterator[Row]:
-        rows, warned = iter(self), False
+        rows = iter(self)
+        warned = False
         while (row := await in_thread(next, rows, None)) is not None:  # a pipe may be slow
             if isinstance(row, dict) and not row.keys() & {"task", "file"} and not warned:
                 warned = True
@@ -85,26 +94,30 @@ class TaskFile:
 
     def __iter__(self) -> Iterator[Row]:
         with text_input.opened(self._name, self._warn) as file:
-            lines, head = self._lines(file), []
+            lines = self._lines(file)
+            head = []
             for line in lines:
                 head.append(line)
                 if line.strip() and not line.startswith(COMMENTS):
                     break
-            start, lines = "".join(head[-1:]).strip(), chain(head, lines)
+            start = "".join(head[-1:]).strip()
+            lines = chain(head, lines)
             if re.match(r'\[\s*([{"\]]|$)', start):
                 rows = self._from_list(lines)
             elif start.startswith("{") or self._name.lower().endswith((".jsonl", ".ndjson")):
                 rows = self._from_json_lines(lines)
             else:
                 rows = self._from_csv(lines) if start else iter(())
-            if (first := next(rows, None)) is None:
+            first = next(rows, None)
+            if first is None:
                 raise UsageError(f"{self._label} has no rows")
             yield first
             yield from rows
 
     def _lines(self, file: TextIO) -> Iterator[str]:
         for number in count(1):
-            if not (line := file.readline(MAX_ROW + 1)):
+            line = file.readline(MAX_ROW + 1)
+            if not line:
                 return
             if len(line) > MAX_ROW:
                 if number == 1:
@@ -117,7 +130,8 @@ class TaskFile:
     def _row(self, number: int, cells: Iterable[tuple[str, Any]]) -> Row:
         fields: dict[str, Any] = {}
         for name, value in cells:
-            if role := self._roles.get(_folded(name)):
+            role = self._roles.get(_folded(name))
+            if role:
                 if role in fields:
                     return BadRow(number, f"it has {name!r} twice")
                 fields[role] = value.strip() if isinstance(value, str) else value
@@ -154,10 +168,12 @@ class TaskFile:
                     yield BadRow(number, f"it is not one line of JSON: {why}")
 
     def _from_list(self, lines: Iterator[str]) -> Iterator[Row]:
-        text, size = [], 0
+        text = []
+        size = 0
         for line in lines:
             text.append(line)
-            if (size := size + len(line)) > MAX_ROW:
+            size = size + len(line)
+            if size > MAX_ROW:
                 raise UsageError(f"{self._label}: a JSON list this long must be JSON Lines")
         try:
             values = text_input.parse_json("".join(text), self._name)

@@ -45,7 +45,9 @@ def next_steps(result: Result) -> list[str]:
     """Why an unfinished run has stopped, and the commands that continue it."""
     if result.status in ENDED:
         return []
-    id, questions, reason = shlex.quote(result.run_id), result.questions, result.reason or ""
+    id = shlex.quote(result.run_id)
+    questions = result.questions
+    reason = result.reason or ""
     lines = []
     if result.status == "paused":
         lines.append(f"Paused: {reason}")
@@ -69,7 +71,8 @@ def describe(question: Question) -> list[str]:
     lines = [*_margin(question.document or ""), asker + question.prompt]
     for name, value in (question.arguments or {}).items():
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        name, text = line(name), visible(text)
+        name = line(name)
+        text = visible(text)
         lines += [f"  {name}:", *_margin(text)] if "\n" in text else [f"  {name}: {text}"]
     return lines
 

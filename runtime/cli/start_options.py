@@ -61,7 +61,8 @@ def launch_options(command: Command) -> Command:
             output_schema=_schema(output_schema) if output_schema else None,
             no_code=rest.pop("no_code"),
         )
-        if attached := rest.pop("attached"):
+        attached = rest.pop("attached")
+        if attached:
             options["files"] = listed(attached)
         text = files.text_of(task or "")
         if task and not text.strip():

@@ -19,7 +19,8 @@ _UNSAFE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202d\u202e\ud800-\udff
 def prepare_streams() -> None:
     """Files and pipes get UTF-8 in any locale, and no character can make a write fail."""
     for name in ("stdin", "stdout", "stderr"):
-        if (stream := getattr(sys, name)) is None:
+        stream = getattr(sys, name)
+        if stream is None:
             setattr(sys, name, open(os.devnull, "r+", encoding="utf-8"))  # noqa: SIM115
         elif name != "stdin" and isinstance(stream, io.TextIOWrapper):
             encoding = None if stream.isatty() else "utf-8"
@@ -30,7 +31,9 @@ class Aside(io.TextIOBase):
     """Stands in for `sys.stdout` during a run, so that a tool's `print` cannot spoil the result."""
 
     def __init__(self, show: Callable[[str], None]) -> None:
-        self.result, self._show, self._begun = sys.stdout, show, ""
+        self.result = sys.stdout
+        self._show = show
+        self._begun = ""
 
     def write(self, text: str) -> int:
         whole, newline, self._begun = (self._begun + text).rpartition("\n")

@@ -62,7 +62,8 @@ def execute(work: Coroutine[Any, Any, T]) -> T:
     caught: list[int] = []
 
     async def guarded() -> T:
-        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        loop = asyncio.get_running_loop()
+        task = asyncio.current_task()
 
         def stop(number: int, _: object) -> None:
             if task and not caught:

@@ -40,10 +40,15 @@ class RunActivity:
         attempt: int,
         outage: Outage,
     ) -> None:
-        self._cluster, self._outage = cluster, outage
-        self._engine, self._runs, self._order = engine, runs, order
-        self.id, self.fence = order.run, (order.segment, attempt)
-        self._woken, self._handing_over = asyncio.Event(), False
+        self._cluster = cluster
+        self._outage = outage
+        self._engine = engine
+        self._runs = runs
+        self._order = order
+        self.id = order.run
+        self.fence = (order.segment, attempt)
+        self._woken = asyncio.Event()
+        self._handing_over = False
         self._active: ActiveRun | None = None
 
     # What the engine asks of a lease
@@ -52,10 +57,12 @@ class RunActivity:
         self._woken.set()
 
     async def cover(self, job: Job) -> bool:
-        deadline, delay = time.monotonic() + 2 * self._order.takeover, 0.02
+        deadline = time.monotonic() + 2 * self._order.takeover
+        delay = 0.02
         try:
             while not self._handing_over:
-                if (verdict := await self._ledger.cover(job)) is not None:
+                verdict = await self._ledger.cover(job)
+                if verdict is not None:
                     return verdict
                 if time.monotonic() > deadline:  # the run that is in the way may need this slot
                     break
@@ -90,7 +97,9 @@ class RunActivity:
             self._engine.forget_failure(self.id)  # Temporal tries again
 
     async def _take(self) -> Outcome | None:
-        engine, store, delay = self._engine, self._cluster.store, 0.005
+        engine = self._engine
+        store = self._cluster.store
+        delay = 0.005
         deadline = time.monotonic() + HANDOFF
         while time.monotonic() < deadline and not self._handing_over:
             async with self._runs.lock(self.id):
@@ -108,12 +117,11 @@ class RunActivity:
         return Outcome("again")
 
     async def _adopt(self) -> Outcome | None:
-        engine, id = self._engine, self.id
-        run, programs, problem = (
-            await engine.db(lambda store: state_cache.load(store, id)),
-            [],
-            None,
-        )
+        engine = self._engine
+        id = self.id
+        run = await engine.db(lambda store: state_cache.load(store, id))
+        programs = []
+        problem = None
         if not run.submitted:  # a local run has since been given a deleted one's id
             return Outcome("ended")
         self._ledger = Ledger(engine, self._cluster.store, run)
@@ -147,7 +155,8 @@ class RunActivity:
         return None
 
     async def _programs(self, run: RunState) -> list[Program]:
-        programs, workdir = await self._runs.programs(run, None), run.launch.workdir
+        programs = await self._runs.programs(run, None)
+        workdir = run.launch.workdir
         used = (run.submitted and run.submitted.filled) or run.file_taints
         if used and not has_files(workdir):
             events = await self._engine.db(lambda store: store.read(run.id))
@@ -161,9 +170,12 @@ class RunActivity:
 
     async def _serve(self) -> Outcome:
         assert self._active
-        engine, active, run = self._engine, self._active, self._active.state
+        engine = self._engine
+        active = self._active
+        run = self._active.state
         shards = ShardRelay(engine, self._cluster, active)
-        asked, over = run.asked, run.root.ended == run.status
+        asked = run.asked
+        over = run.root.ended == run.status
         retries = RowRetries(self._outage, run.usage.calls, new=False)
         while True:
             self._woken.clear()
@@ -191,7 +203,8 @@ class RunActivity:
         if over:  # a listener takes this for the last event
             with engine.changing(run) as tick:
                 tick.record(run.root, ev.StatusChanged(run.status))
-        seq, run.held = run.seq, True
+        seq = run.seq
+        run.held = True
         await self._leave()
         if active.durable < seq:
             self._check_owned()
@@ -203,14 +216,16 @@ class RunActivity:
 
     async def _retry(self, active: ActiveRun, retries: RowRetries) -> bool:
         """Whether the run goes on here. A row that an outage paused waits in its slot."""
-        engine, run = self._engine, active.state
+        engine = self._engine
+        run = active.state
         if not stalled(run):
             retries.passed(run.usage.calls)
             return False
         if not self._ledger.batch:
             return False
         await self._ledger.settle()
-        if (delay := await retries.delay(run)) is not None:
+        delay = await retries.delay(run)
+        if delay is not None:
             until = time.monotonic() + delay
             while (
                 stalled(run) and not self._handing_over and (left := until - time.monotonic()) > 0
@@ -227,7 +242,8 @@ class RunActivity:
             raise self._engine.failure(self.id) or Conflict(f"run {self.id} left this worker")
 
     async def _leave(self) -> None:
-        engine, active = self._engine, self._active
+        engine = self._engine
+        active = self._active
         if active is None or not engine.holds(active) or not active.lease:
             return
         if active.state.busy or not active.state.held:
@@ -235,7 +251,8 @@ class RunActivity:
         try:
             await self._ledger.settle()
         finally:
-            active.lease, active.listed = None, 0
+            active.lease = None
+            active.listed = 0
             if engine.holds(active):
                 engine.journal.touch(active)
         await engine.journal.flush()

@@ -75,7 +75,9 @@ class TemporalClient:
     def __init__(self, settings: Cluster, db: StoreThread) -> None:
         if not isinstance(db.store, ClusterStore):
             raise ConfigError("a cluster's runs need its store. Use the URL in cluster.store.")
-        self.settings, self.store, self._db = settings, db.store, db
+        self.settings = settings
+        self.store = db.store
+        self._db = db
         self._client: Client | None = None
         self._connecting = asyncio.Lock()
 
@@ -90,7 +92,8 @@ class TemporalClient:
         settings = self.settings
         async with self._connecting:
             if self._client is None:
-                tls, key = _tls(settings), _api_key(settings.api_key_env)
+                tls = _tls(settings)
+                key = _api_key(settings.api_key_env)
                 try:
                     async with asyncio.timeout(PATIENCE):
                         self._client = await Client.connect(
@@ -106,7 +109,8 @@ class TemporalClient:
 
     async def wake(self, id: str, queue: str) -> None:
         """Have a worker look at the run, after any activity that is running."""
-        client, takeover = await self.client(), self.settings.takeover_secs
+        client = await self.client()
+        takeover = self.settings.takeover_secs
         try:
             await client.start_workflow(
                 WORKFLOW,

@@ -24,7 +24,9 @@ def _same(known: Account | None, now: Account) -> bool:
 class Ledger:
     def __init__(self, engine: Engine, store: ClusterStore, run: RunState) -> None:
         assert run.submitted
-        self._engine, self._run, self._submitted = engine, run, run.submitted
+        self._engine = engine
+        self._run = run
+        self._submitted = run.submitted
         self._charge = partial(store.charge, run.id)
         self.batch = Budget({}) if run.submitted.batch else None
         self._covered: set[Job] = set()
@@ -37,7 +39,8 @@ class Ledger:
 
     def _budgets(self) -> dict[str, Budget]:
         """By the name of their account."""
-        run, submitted = self._run, self._submitted
+        run = self._run
+        submitted = self._submitted
         found = {submitted.batch: self.batch} if self.batch else {}
         stages = (stage for plan in run.plans.values() for stage in plan.blueprint.stages.values())
         if submitted.parent or run.shards or any(stage.distribute for stage in stages):
@@ -120,7 +123,8 @@ class Ledger:
             def fits(name: str, account: Account) -> bool:
                 if not account.others.held_tokens and _same(known.get(name), account):
                     return True  # there is nothing that its funding did not allow for
-                limits, total = budgets[name].limits, account.others.plus(shares[name])
+                limits = budgets[name].limits
+                total = account.others.plus(shares[name])
                 worst = {
                     "max_tokens": total.tokens + total.held_tokens,
                     "max_cost_usd": total.cost + total.held_cost,

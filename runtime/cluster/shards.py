@@ -65,7 +65,8 @@ def _opening(run: RunState, shard: Shard) -> Iterator[tuple[str, ev.Event]]:
 
 
 def _first_write(run: RunState, number: int) -> Write:
-    now, opening = time.time(), _opening(run, run.shards[number])
+    now = time.time()
+    opening = _opening(run, run.shards[number])
     events = [replace(event, agent=agent, at=now) for agent, event in opening]
     return first_write(shard_id(run, number), events)
 
@@ -105,7 +106,9 @@ def _less(total: Usage, known: Usage) -> Usage:
 def _report(tick: Tick, run: RunState, number: int, state: RunState) -> None:
     workers = {worker: state.agents[worker.id] for worker in run.shards[number].workers}
     event = ev.Reported(number, state.at, state.status, state.reason, state.elapsed, state.approved)
-    event.code, event.file_taints, asked = state.code, state.file_taints, {}
+    event.code = state.code
+    event.file_taints = state.file_taints
+    asked = {}
     for worker, real in workers.items():
         tree = {member.id: member.usage for member in real.tree()}
         event.spent[worker.id] = _less(sum(tree.values(), NOTHING), worker.usage)
@@ -153,8 +156,11 @@ class ShardRelay:
     """A parent's side of the exchange. Any step of it may be repeated after a crash."""
 
     def __init__(self, engine: Engine, cluster: "TemporalClient", active: ActiveRun) -> None:
-        self._engine, self._active, self._run = engine, active, active.state
-        self._cluster, self._scanned = cluster, active.state.relayed
+        self._engine = engine
+        self._active = active
+        self._run = active.state
+        self._cluster = cluster
+        self._scanned = active.state.relayed
 
     def _open(self) -> dict[int, Shard]:
         return {number: shard for number, shard in self._run.shards.items() if shard.open}
@@ -165,8 +171,12 @@ class ShardRelay:
 
     async def relay(self) -> None:
         """Start new shards, and pass on what has been asked of their workers."""
-        engine, run, cluster = self._engine, self._run, self._cluster
-        shards, upto, after = self._open(), run.seq, self._scanned
+        engine = self._engine
+        run = self._run
+        cluster = self._cluster
+        shards = self._open()
+        upto = run.seq
+        after = self._scanned
         if not self.behind or not await engine.journal.durable(self._active, upto):
             return
         new = {n: _first_write(run, n) for n, shard in shards.items() if not shard.launched}
@@ -186,7 +196,8 @@ class ShardRelay:
                 )
             await cluster.wake(shard_id(run, number), run.submitted.queue)
 
-        if told := tuple({**new, **mail}):
+        told = tuple({**new, **mail})
+        if told:
             await asyncio.gather(*map(tell, told))
             with engine.changing(run) as tick:
                 tick.record(run.root, ev.Relayed(upto, told))
@@ -194,11 +205,14 @@ class ShardRelay:
 
     async def gather(self) -> bool:
         """Copy in the news of shards that have stopped, or that have a question."""
-        engine, run, news = self._engine, self._run, dict[int, list[ev.Event] | None]()
+        engine = self._engine
+        run = self._run
+        news = dict[int, list[ev.Event] | None]()
         for number, shard in self._open().items():
             if shard.launched:
                 read = partial(_news, shard_id(run, number), (shard.status, shard.read))
-                if (events := await engine.db(read)) != []:
+                events = await engine.db(read)
+                if events != []:
                     news[number] = events
         if news:
             with engine.changing(run) as tick:

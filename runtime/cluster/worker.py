@@ -77,7 +77,8 @@ async def take_runs(
 ) -> None:
     """Take runs until cancelled, and then hand those that are still going to other workers."""
     activities = Activities(engine, runs, cluster)
-    client, settings = await cluster.client(), cluster.settings
+    client = await cluster.client()
+    settings = cluster.settings
     try:
         request = DescribeNamespaceRequest(namespace=settings.namespace)
         await client.workflow_service.describe_namespace(request, retry=True)

@@ -8,7 +8,9 @@ from typing import Literal
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
-WORKFLOW, SEGMENT, WAKE = "tickwork.run", "tickwork.segment", "wake"
+WORKFLOW = "tickwork.run"
+SEGMENT = "tickwork.segment"
+WAKE = "wake"
 
 TRIES = 8  # activities whose worker may be unable to execute a run, before one pauses it
 HISTORY = 60  # events, after which it starts afresh: a worker reads them all at every step
@@ -46,7 +48,8 @@ class RunWorkflow:
         misses = 0
         while misses or workflow.info().get_current_history_length() < HISTORY:
             self._woken = False
-            order.segment, order.last_try = order.segment + 1, misses >= TRIES
+            order.segment = order.segment + 1
+            order.last_try = misses >= TRIES
             outcome: Outcome = await workflow.execute_activity(
                 SEGMENT,
                 order,

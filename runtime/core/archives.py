@@ -38,7 +38,8 @@ class Archives:
     """
 
     def __init__(self, db: StoreThread, flush: Callable[[], Awaitable[None]]) -> None:
-        self._db, self._flush = db, flush
+        self._db = db
+        self._flush = flush
         self._recent: dict[str, RunArchive] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._turn = asyncio.Lock()  # the background takes one core at most
@@ -59,7 +60,8 @@ class Archives:
         if run.seq < LONG or run.held:
             return
         names = {ROOT, *(event.agent for event in events)}
-        if archive := self._of_long(active, map(run.agents.get, names)):
+        archive = self._of_long(active, map(run.agents.get, names))
+        if archive:
             archive.note(events, active.durable)
             if archive.task is None and archive.behind():
                 archive.task = self._start(self._catch_up(archive))
@@ -69,7 +71,8 @@ class Archives:
 
         A model that answers at once keeps the event loop so busy that threads hardly run.
         """
-        if (archive := self._of_long(active, [agent])) and archive.outrun(active.state.seq):
+        archive = self._of_long(active, [agent])
+        if archive and archive.outrun(active.state.seq):
             with suppress(TickworkError):  # the journal tells the runs that a commit has failed
                 await self._flush()
             if archive.task:
@@ -98,7 +101,8 @@ class Archives:
         if active.archive is None:
             from tickwork.runtime.core.run_archive import RunArchive
 
-            run, archive = active.state, self._recent.get(active.state.id)
+            run = active.state
+            archive = self._recent.get(active.state.id)
             if archive is None or archive.started != run.started:
                 archive = RunArchive(self._db, run, LONG)
             archive.join(run.seq)
@@ -107,7 +111,8 @@ class Archives:
         return active.archive
 
     def _used(self, archive: "RunArchive") -> None:
-        if (other := self._recent.pop(archive.id, archive)) is not archive:
+        other = self._recent.pop(archive.id, archive)
+        if other is not archive:
             self._start(other.close(only_file=True))
         self._recent[archive.id] = archive
         if len(self._recent) > KEPT:
@@ -120,7 +125,8 @@ class Archives:
 
     async def forget(self, ids: Iterable[str]) -> None:
         for id in ids:
-            if archive := self._recent.get(id):
+            archive = self._recent.get(id)
+            if archive:
                 archive.long = False  # which ends its work in the background
                 if archive.task:
                     await asyncio.wait([archive.task])

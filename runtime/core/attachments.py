@@ -32,7 +32,8 @@ async def check(files: Sequence[Attachment], models: Iterable[ModelInfo]) -> Non
     """Refuse a user's files unless one of the blueprint's models can take them all."""
     problems = []
     for model in dict.fromkeys(models):
-        if not (problem := await in_thread(_problem, files, model)):
+        problem = await in_thread(_problem, files, model)
+        if not problem:
             return
         problems.append(problem)
     raise UsageError(problems[0] if problems else "this blueprint has no model to show files to")
@@ -48,7 +49,8 @@ async def check_message(
 
 
 def _problem(files: Sequence[Attachment], model: ModelInfo) -> str | None:
-    rules, room = model.media, model.context_window * 3 // 4
+    rules = model.media
+    room = model.context_window * 3 // 4
     names = ", ".join(file.name for file in files[:3]) + " and the rest" * (len(files) > 3)
     if rules.load(files) > 1:
         return (
@@ -56,13 +58,15 @@ def _problem(files: Sequence[Attachment], model: ModelInfo) -> str | None:
             f"{rules.count} files, {rules.pages} pages and {rules.total_bytes / 1e6:g} MB. "
             "Send fewer at once."
         )
-    if (tokens := sum(map(rules.tokens, files))) > room:
+    tokens = sum(map(rules.tokens, files))
+    if tokens > room:
         return (
             f"{names} would take about {tokens} tokens, and {model.id} has room for {room}. "
             "Send less at once, or use a model with a larger window."
         )
     for file in files:
-        if isinstance(fitted := _fit(file, rules), Unfit):
+        fitted = _fit(file, rules)
+        if isinstance(fitted, Unfit):
             return f"{model.id} cannot take {file.name}: {fitted}"
     return None
 
@@ -78,7 +82,8 @@ class Loader:
     """Puts the bytes of a request's files into it. The latest files stay in memory."""
 
     def __init__(self, document: Callable[[str], Awaitable[bytes]]) -> None:
-        self._document, self._bytes = document, 0
+        self._document = document
+        self._bytes = 0
         self._cache: dict[tuple[str, MediaRules], Fitted] = {}
         self._learned: dict[str, MediaRules] = {}  # for models whose server refused a kind of file
 
@@ -97,7 +102,8 @@ class Loader:
             try:
                 reply = await call(replace(request, messages=tuple(messages)))
             except ProviderError as error:
-                if (fewer := _without_refused(rules, messages, error)) is None:
+                fewer = _without_refused(rules, messages, error)
+                if fewer is None:
                     raise
                 rules = fewer
                 if request.memo:
@@ -113,7 +119,8 @@ class Loader:
     async def _entry(
         self, entry: Entry, model: str, rules: MediaRules, warnings: list[str]
     ) -> Entry:
-        files, notes = [], []
+        files = []
+        notes = []
         for file in entry.files:
             fitted = await self._fitted(file, rules)
             if isinstance(fitted, Unfit):
@@ -135,7 +142,8 @@ class Loader:
         return replace(entry, text="\n\n".join(parts), files=tuple(files))
 
     async def _fitted(self, file: Attachment, rules: MediaRules) -> Fitted:
-        cache, key = self._cache, (file.digest, rules)
+        cache = self._cache
+        key = (file.digest, rules)
         if key not in cache:
             whole = replace(file, data=await self._document(file.digest))
             fitted = await in_thread(_fit, whole, rules)

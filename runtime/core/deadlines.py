@@ -33,7 +33,8 @@ class Deadlines:
                 case asyncio.CancelledError(args=[OutputSoFar(text, killed)]):
                     return _killed(text, work) if killed else ToolOutput(text)
         finally:  # a cancel leaves a thread behind too
-            if (thread := abandoned_call()) and changes:
+            thread = abandoned_call()
+            if thread and changes:
                 self._overdue.setdefault(run, {})[thread] = name
                 thread.add_done_callback(lambda ended: self._forget(run, ended))
         return _late(name, work.timeout, changes=changes)

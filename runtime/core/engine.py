@@ -59,8 +59,11 @@ class Engine:
         cluster: Callable[[], ClusterClient],
         codecs: Mapping[type, Codec],
     ) -> None:
-        self.config, self.programs, self.db = config, programs, db
-        self.placement, self.cluster = placement, cluster
+        self.config = config
+        self.programs = programs
+        self.db = db
+        self.placement = placement
+        self.cluster = cluster
         self._active: dict[str, ActiveRun] = {}
         self._parked: set[str] = set()  # waiting runs that it owns, but has unloaded
         self._options: dict[str, HostOptions] = {}  # of unloaded runs that may come back
@@ -74,8 +77,11 @@ class Engine:
         )
         self.abort = self._executor.abort
         self.tick_loop = TickLoop(self, config.max_concurrent_tools, codecs)
-        self._codecs, self.wakeups = codecs, Wakeups()
-        self._loop, self._woken, self._closing = asyncio.get_running_loop(), False, False
+        self._codecs = codecs
+        self.wakeups = Wakeups()
+        self._loop = asyncio.get_running_loop()
+        self._woken = False
+        self._closing = False
 
     # What it knows of a run
 
@@ -116,7 +122,8 @@ class Engine:
     # The tick loop's effects
 
     def note(self, run: RunState, event: ev.Event) -> None:
-        if (active := self._active.get(run.id)) and active.state is run:
+        active = self._active.get(run.id)
+        if active and active.state is run:
             if not active.unsaved:
                 self.journal.touch(active)
             active.unsaved.append(event)
@@ -343,7 +350,8 @@ class Engine:
     def _use(self, active: ActiveRun, programs: list[Program]) -> None:
         run = active.state
         for program in programs:
-            active.programs[program.name], run.plans[program.name] = program, program.plan
+            active.programs[program.name] = program
+            run.plans[program.name] = program.plan
             for source in (program, program.sources):
                 active.uses += (source.digest,)
                 self.journal.documents[source.digest] = source.document
@@ -379,7 +387,8 @@ class Engine:
     def _lost(self, active: ActiveRun, error: TickworkError) -> None:
         """Drop a run whose events could not be saved. The store has it as of its last commit."""
         run = active.state
-        self._failures[run.id], self._stranded[run.id] = error, time.monotonic()
+        self._failures[run.id] = error
+        self._stranded[run.id] = time.monotonic()
         if self.holds(active):
             for agent in run.agents.values():
                 drop_jobs(self.tick_loop, agent, in_flight=True)
@@ -390,7 +399,8 @@ class Engine:
 
     async def close(self) -> None:
         """Pause what is still running, and save it."""
-        self._closing, earlier = True, set(self._failures)
+        self._closing = True
+        earlier = set(self._failures)
         self.tick()
         for active in self._active.values():
             if active.state.status == "running" and not active.state.submitted:
@@ -401,7 +411,8 @@ class Engine:
         try:
             await self.journal.flush()
         except StoreError as error:
-            if lost := [id for id in self._failures if id not in earlier]:
+            lost = [id for id in self._failures if id not in earlier]
+            if lost:
                 raise StoreError(
                     f"{error} The latest events of these runs were not stored, so a resume "
                     f"continues each from its last commit: {', '.join(lost)}"

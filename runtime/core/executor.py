@@ -49,10 +49,15 @@ class Executor:
         finished: Callable[[Job, Outcome], None],
         prepare: Callable[[ActiveRun, str], Awaitable[None]],
     ) -> None:
-        self._config, self._gateway, self._journal = config, gateway, journal
-        self._streams, self._note = streams, note
-        self._finished, self._prepare = finished, prepare
-        self._loop, self._deadlines = asyncio.get_running_loop(), Deadlines()
+        self._config = config
+        self._gateway = gateway
+        self._journal = journal
+        self._streams = streams
+        self._note = note
+        self._finished = finished
+        self._prepare = prepare
+        self._loop = asyncio.get_running_loop()
+        self._deadlines = Deadlines()
         self._tasks: dict[Job, asyncio.Task[Outcome]] = {}
         self._loader: Loader | None = None
 
@@ -62,7 +67,8 @@ class Executor:
         task.add_done_callback(partial(self._done, job))
 
     def abort(self, job: Job) -> None:
-        if task := self._tasks.get(job):
+        task = self._tasks.get(job)
+        if task:
             task.cancel()
 
     async def close(self) -> None:
@@ -158,7 +164,8 @@ class Executor:
         return str(error) if isinstance(error, ProviderError) else clean(explain(error))
 
     async def _tool(self, active: ActiveRun, job: Job, work: RunTool) -> ToolOutput:
-        run, agent = active.state, job.agent
+        run = active.state
+        agent = job.agent
         if work.name == "recall":
             assert work.room is not None
             return await self._journal.archives.recall(
@@ -166,7 +173,8 @@ class Executor:
             )
         program = active.programs[agent.origin.blueprint]
         deps, metadata, workdir = _run_context(active)
-        if paths := self._config.read_paths.allow:
+        paths = self._config.read_paths.allow
+        if paths:
             from tickwork.runtime.tools.files.paths import granted_paths
 
             for above in agent.lineage():  # each ancestor's request narrows the user's grant
@@ -198,5 +206,6 @@ class Executor:
 
 
 def _run_context(active: ActiveRun) -> tuple[Any, Mapping[str, Any], Path | None]:
-    run, workdir = active.state, active.state.launch.workdir
+    run = active.state
+    workdir = active.state.launch.workdir
     return active.host.deps, MappingProxyType(run.metadata), Path(workdir) if workdir else None

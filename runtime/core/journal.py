@@ -37,7 +37,10 @@ class Journal:
         lost: Callable[[ActiveRun, TickworkError], None],
     ) -> None:
         """`unload` says if a commit gives up its run. `lost` is told of a run left unsaved."""
-        self._db, self._streams, self._unload, self._lost = db, streams, unload, lost
+        self._db = db
+        self._streams = streams
+        self._unload = unload
+        self._lost = lost
         self._loop = asyncio.get_running_loop()
         self.documents: dict[str, bytes] = {}
         self.archives = Archives(db, self.flush)
@@ -101,7 +104,8 @@ class Journal:
         return future
 
     def _reserve_all(self) -> None:
-        asked, self._reservations = self._reservations, []
+        asked = self._reservations
+        self._reservations = []
 
         def answer(done: "asyncio.Future[list[bool]]") -> None:
             error = done.exception()
@@ -119,11 +123,18 @@ class Journal:
         if self.frozen:
             self._timer = self._loop.call_soon(self._commit)
             return
-        dirty, documents, waiters = self._dirty, self.documents, self._next
-        self._dirty, self.documents, self._next, self._urgent = {}, {}, [], False
+        dirty = self._dirty
+        documents = self.documents
+        waiters = self._next
+        self._dirty = {}
+        self.documents = {}
+        self._next = []
+        self._urgent = False
         if not (dirty or documents or waiters):
             return
-        self._writing, writes, saved = waiters, [], []
+        self._writing = waiters
+        writes = []
+        saved = []
         for active in dirty:
             try:
                 write, rest = self._take(active)
@@ -136,12 +147,15 @@ class Journal:
         done.add_done_callback(partial(self._committed, saved))
 
     def _take(self, active: ActiveRun) -> tuple[Write, Saved]:
-        run, events = active.state, active.unsaved
-        idle, info = run.status != "running", None
+        run = active.state
+        events = active.unsaved
+        idle = run.status != "running"
+        info = None
         all_stored = len(events) == run.seq - active.written  # text deltas are not
         data = encode(events if all_stored else [event for event in events if event.seq])
         if idle or run.questions or run.at - active.listed > LISTING_DELAY or not active.listed:
-            info, active.listed = encode(info_of(run)), 0 if idle or run.questions else run.at
+            info = encode(info_of(run))
+            active.listed = 0 if idle or run.questions else run.at
         write = Write(
             run.id,
             active.written,
@@ -153,9 +167,13 @@ class Journal:
             active.obeyed,
         )
         write.uses = active.uses
-        active.unsaved, active.obeyed, active.uses, active.written = [], (), (), run.seq
+        active.unsaved = []
+        active.obeyed = ()
+        active.uses = ()
+        active.written = run.seq
         if idle and active.waiters:
-            waiters, active.waiters = active.waiters, []
+            waiters = active.waiters
+            active.waiters = []
             return write, (active, run.seq, events, waiters, result_of(run))
         return write, (active, run.seq, events, [], None)
 
@@ -192,11 +210,13 @@ def _save(
     """On the store's thread: commit, and then bring recordings up to date."""
     taken = store.commit(writes, documents)
     for write, (active, _, _, _, result) in zip(writes, saved, strict=True):
-        if (path := active.state.launch.record) and write.run not in taken:
+        path = active.state.launch.record
+        if path and write.run not in taken:
             from tickwork.runtime.store.recording_file import extend
 
             # Once the run is released another world may write too, so the file is replaced whole.
-            after, active.recorded = 0 if write.release else active.recorded, 0
+            after = 0 if write.release else active.recorded
+            active.recorded = 0
             try:
                 extend(store, write.run, Path(path), after, new=not write.after)
                 active.recorded = write.seq
@@ -208,7 +228,8 @@ def _save(
 
 
 def _report_uncached(done: "asyncio.Future[None]") -> None:
-    if error := done.exception():
+    error = done.exception()
+    if error:
         log().debug("cannot cache a run's state", reason=str(error))
 
 

@@ -74,7 +74,8 @@ def check_id(id: str | None, of: str = "run") -> None:
 
 
 def resolve_workdir(workdir: str | PathLike[str]) -> str:
-    if not (folder := Path(workdir).expanduser().resolve()).is_dir():
+    folder = Path(workdir).expanduser().resolve()
+    if not folder.is_dir():
         raise UsageError(f"the workdir {workdir} is not a folder")
     return str(folder)
 
@@ -103,19 +104,23 @@ def check_prices(programs: Iterable[Program], limits: Mapping[str, float]) -> No
 
 
 def _launch(options: Options, host: str) -> ev.Launch:
-    if extra := options.keys() - Options.__annotations__.keys():
+    extra = options.keys() - Options.__annotations__.keys()
+    if extra:
         raise TypeError(unknown("option", min(extra), Options.__annotations__))
     folder = None if (workdir := options.get("workdir")) is None else resolve_workdir(workdir)
-    allow, schema = options.get("allow", ()), options.get("output_schema")
+    allow = options.get("allow", ())
+    schema = options.get("output_schema")
     names = [allow] if isinstance(allow, str) else allow
-    if (output_type := options.get("output_type")) is not None:
+    output_type = options.get("output_type")
+    if output_type is not None:
         schema = schema_of(output_type)
     elif schema is not None:
         try:
             compile_schema(schema)
         except (ValueError, TypeError) as error:
             raise UsageError(f"the output schema is {error}") from None
-    if record := options.get("record"):
+    record = options.get("record")
+    if record:
         from tickwork.runtime.store.recording_file import holder
 
         holder(record := Path(record).expanduser().absolute())
@@ -136,7 +141,8 @@ async def prepare(
     engine: Engine, blueprint: Blueprint, options: Options
 ) -> tuple[ev.Launch, list[Program]]:
     """The blueprint's program and its workers', so that their mistakes show before a run starts."""
-    launch, sources = _launch(options, engine.placement.name), engine.programs.sources(blueprint)
+    launch = _launch(options, engine.placement.name)
+    sources = engine.programs.sources(blueprint)
     names = sources.with_workers(blueprint.agent.name)
     programs = [await engine.programs.prepare(sources, name, launch) for name in names]
     if launch.allow:
@@ -185,7 +191,8 @@ def _opening(
 ) -> ev.AgentSpawned:
     """A task is read as a message where it follows a history, or where a hook must see it."""
     blueprint = program.plan.blueprint
-    stage, history = blueprint.stages[blueprint.entry], read_history(options.get("history") or ())
+    stage = blueprint.stages[blueprint.entry]
+    history = read_history(options.get("history") or ())
     waits = stage.mode == "chat" and not launch.unattended
     if history and history[-1].kind == "assistant" and not (task.strip() or waits):
         raise UsageError(
@@ -267,10 +274,12 @@ async def start(
     host.components = tuple(map(checked, host.components))
     launch, programs = await prepare(engine, blueprint, options)
     texts = texts_of(inputs)
-    if files := attachments(options.get("files")):
+    files = attachments(options.get("files"))
+    if files:
         task = caption(task, files)
     _check_inputs(programs[0], task := clean(task), texts)
-    spawned, metadata = _opening(programs[0], task, files, options, launch), options.get("metadata")
+    spawned = _opening(programs[0], task, files, options, launch)
+    metadata = options.get("metadata")
     if files or any(entry.files for entry in spawned.history):
         await _check_files(programs[0], spawned)
     started = ev.RunStarted(
@@ -281,11 +290,13 @@ async def start(
     )
     limits = limits_of(blueprint) | ({} if host.batch else read_limits(options.get("limits")))
     cluster = None if engine.placement.here else engine.cluster()
-    reserved, id = cluster or id is not None, id or secrets.token_hex(6)
+    reserved = cluster or id is not None
+    id = id or secrets.token_hex(6)
     if reserved and not await engine.own(id, engine.journal.reserve(id)):
         raise Conflict(f"run {id} exists already. Resume it, or choose another id.")
     submitted = await cluster.submit(id, launch, host) if cluster else None
-    spawned.inputs, spawned.limits = texts, limits
+    spawned.inputs = texts
+    spawned.limits = limits
     active = engine.launch(id, programs, host, started, spawned, submitted)
     if cluster:
         await engine.save(active)

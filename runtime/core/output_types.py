@@ -56,14 +56,17 @@ class Drafts:
     """Follows the root agent's events, and reads the output that its model is writing."""
 
     def __init__(self, kind: Any) -> None:
-        self._kind, self._text, self._parsed = kind, "", 0
+        self._kind = kind
+        self._text = ""
+        self._parsed = 0
 
     def after(self, event: ev.Event) -> Any:
         """The output so far, or NOTHING if this event gives no new view of it."""
         with suppress(ValueError):  # it does not parse or does not fit, yet
             match event:
                 case ev.ModelCalled() | ev.CallRetried():
-                    self._text, self._parsed = "", 0
+                    self._text = ""
+                    self._parsed = 0
                 case ev.OutputDraft():
                     return self._submitted(_partial(event.text))
                 case ev.TextDelta():

@@ -34,10 +34,13 @@ class ReplyStream(Struct):
                 self._announce(ev.OutputDraft(self.draft))
 
     def on_retry(self, reason: str, delay: float) -> None:
-        self.draft, self.announced = "", 0
+        self.draft = ""
+        self.announced = 0
         self.pieces.clear()
         self._announce(ev.CallRetried(reason, delay))
 
     def _announce(self, event: ev.Event) -> None:
-        event.run, event.agent, event.at = self.agent.run.id, self.agent.id, time.time()
+        event.run = self.agent.run.id
+        event.agent = self.agent.id
+        event.at = time.time()
         self.note(self.agent.run, event)

@@ -28,15 +28,19 @@ PAGES = 4  # journal pages in one step; few, since a closing world waits for the
 # A damaged file can also make sqlite3 raise the last two, for a garbled name or a huge length.
 FAULTS = (sqlite3.Error, OSError, UnicodeDecodeError, MemoryError)
 # After this many faults, the archive is made in a temporary file, and then in memory.
-TEMPORARY, IN_MEMORY = 2, 3
+TEMPORARY = 2
+IN_MEMORY = 3
 
 
 class RunArchive:
     """It is only a cache: after any fault it is dropped, and made again from the journal."""
 
     def __init__(self, db: StoreThread, run: RunState, index_from: int) -> None:
-        self.id, self.started = run.id, run.started  # an id can be used again
-        self._db, self._index_from = db, index_from
+        # an id can be used again
+        self.id = run.id
+        self.started = run.started
+        self._db = db
+        self._index_from = index_from
         self.long = False  # if so, it follows the journal, and a SQLite store keeps it in a file
         self.task: asyncio.Task[None] | None = None  # the one that is calling `advance`
         self._archive: Archive | None = None
@@ -53,7 +57,8 @@ class RunArchive:
 
     def join(self, seq: int) -> None:
         """Serve a run that has been loaded. Another world may have had it meanwhile."""
-        self._checked, self._waiting = False, []
+        self._checked = False
+        self._waiting = []
         self._start_at = max(self._start_at, seq)
 
     def note(self, events: list[Event], seq: int) -> None:
@@ -109,7 +114,9 @@ class RunArchive:
                 await self._close()
 
     async def _close(self) -> None:
-        archive, self._archive, self._path = self._archive, None, None
+        archive = self._archive
+        self._archive = None
+        self._path = None
         if archive:
             await in_thread(archive.close)
 
@@ -142,7 +149,8 @@ class RunArchive:
             events, _ = await self._db(methodcaller("page", self.id, archive.seq - 1))
             if not events or events[0].at != archive.at:
                 raise Untrusted("it is of another journal")
-        self._checked, self._archived = True, archive.seq
+        self._checked = True
+        self._archived = archive.seq
         return archive
 
     async def _add_batch(self, archive: Archive) -> bool:

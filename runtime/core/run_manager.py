@@ -96,7 +96,8 @@ class RunManager:
     async def result(self, id: str) -> Result:
         engine = self._engine
         while (active := engine.active(id)) is None or active.state.submitted:
-            if error := engine.failure(id):
+            error = engine.failure(id)
+            if error:
                 raise error
             info = await self.info(id)
             if info.status == "running":
@@ -104,7 +105,8 @@ class RunManager:
             elif not engine.active(id):
                 result = result_of(await self.state(id))
                 if info.code == "interrupted":
-                    result.status, result.reason = "paused", info.reason
+                    result.status = "paused"
+                    result.reason = info.reason
                 if result.status != "running":
                     return result
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
@@ -118,7 +120,9 @@ class RunManager:
         self, id: str, turn: str, batches: AsyncIterator[list[ev.Event]], host: HostOptions
     ) -> AsyncGenerator[ev.Event, None]:
         """The run's events up to the end of this turn. If it will not end, raise the reason."""
-        engine, sent, stopped = self._engine, False, None
+        engine = self._engine
+        sent = False
+        stopped = None
         async for batch in batches:
             for event in batch:
                 yield event
@@ -145,7 +149,8 @@ class RunManager:
 
         If the command lets the run continue, it does so here or on the cluster.
         """
-        engine, wake = self._engine, self._engine.placement.here
+        engine = self._engine
+        wake = self._engine.placement.here
         if command.files:
             from tickwork.runtime.core.attachments import check_message
 
@@ -155,7 +160,8 @@ class RunManager:
                 active = engine.active(id) or await self._load(id, command, host, wake)
                 if active.obeyed:  # what its inbox held came first
                     engine.tick()
-                seq, command = active.state.seq, _checked(active.state, command)
+                seq = active.state.seq
+                command = _checked(active.state, command)
                 _note_caller(active, command, host.deps if host else None)
                 engine.command(active, command)
                 engine.tick()
@@ -165,7 +171,8 @@ class RunManager:
         if resumes and (await self.info(id)).status != "paused":
             raise Conflict(f"run {id} is being run by another process. Pause it there, or wait.")
         run = await self.state(id)
-        seq, command = run.seq, _checked(run, command)
+        seq = run.seq
+        command = _checked(run, command)
         await self._post(id, command, host, wake)
         for event in await engine.journal.history(id, seq) if command.action == "answer" else ():
             match event:
@@ -177,7 +184,8 @@ class RunManager:
         return await self._engine.own(id, self._engine.db(lambda store: store.claim(id)))
 
     async def _post(self, id: str, command: Command, host: HostOptions | None, wake: bool) -> None:
-        db, deadline = self._engine.db, time.monotonic() + PATIENCE
+        db = self._engine.db
+        deadline = time.monotonic() + PATIENCE
         number = await db(lambda store: store.post(id, encode(command)))
         while time.monotonic() < deadline:
             await asyncio.sleep(POLL / 5)
@@ -214,7 +222,8 @@ class RunManager:
         return active
 
     async def programs(self, run: RunState, command: Command | None) -> list[Program]:
-        engine, workdir = self._engine, run.launch.workdir
+        engine = self._engine
+        workdir = run.launch.workdir
         if workdir and not Path(workdir).is_dir():
             raise UsageError(f"run {run.id} works in {workdir}, which this process cannot see")
         document = await engine.db(lambda store: store.document(run.sources))
@@ -233,7 +242,8 @@ class RunManager:
     def queue(self, active: ActiveRun, rows: list[tuple[int, str, bytes]]) -> None:
         for number, _, data in rows:
             if number > active.inbox_read:
-                active.obeyed, active.inbox_read = (*active.obeyed, number), number
+                active.obeyed = (*active.obeyed, number)
+                active.inbox_read = number
                 command = decode_command(data)
                 if _wakes(active, command):
                     active.serve(Context())
@@ -247,7 +257,8 @@ class RunManager:
         engine = self._engine
         async with self.lock(id):
             rows = await engine.db(lambda store: store.inbox(id))
-            if active := engine.active(id):
+            active = engine.active(id)
+            if active:
                 self.queue(active, rows)
             elif rows and await self._claim(id):
                 try:
@@ -278,7 +289,8 @@ class RunManager:
 
     async def housekeeping(self) -> None:
         """Apply other processes' commands, and unload runs that have waited for long."""
-        engine, scanned = self._engine, -math.inf
+        engine = self._engine
+        scanned = -math.inf
         while True:
             await asyncio.sleep(POLL)
             if engine.tick_loop.has_host_systems and time.monotonic() > scanned + SCAN_EVERY:

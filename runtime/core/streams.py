@@ -40,12 +40,14 @@ class Listener:
     def rewind(self, run: str, after: int) -> None:
         """Read the run from the journal, in place of what has been published meanwhile."""
         self.batches = deque(batch for batch in self.batches if batch[0].run != run)
-        self.size, self.behind[run] = sum(map(len, self.batches)), after
+        self.size = sum(map(len, self.batches))
+        self.behind[run] = after
 
 
 class Streams:
     def __init__(self, db: StoreThread, owns: Callable[[str], bool]) -> None:
-        self._db, self._owns = db, owns
+        self._db = db
+        self._owns = owns
         self._listeners: dict[str | None, list[Listener]] = {}  # by run; None is for every run
         self._closed = False
 
@@ -106,7 +108,9 @@ class Streams:
                     yield batch
             elif listener.behind:
                 id, since = listener.behind.popitem()
-                batch, here, since = [], self._owns(id), max(since, read.get(id, 0))
+                batch = []
+                here = self._owns(id)
+                since = max(since, read.get(id, 0))
                 try:
                     batch, more = await self._db(methodcaller("page", id, since))
                     if more:
@@ -117,7 +121,8 @@ class Streams:
                 if run and since and not batch and id not in read:  # it may have ended before
                     listener.behind[id] = since = 0
                 # What came during the read is given from the queue, in order with its deltas.
-                if queued := _first(e for one in listener.batches for e in one if e.run == id):
+                queued = _first(e for one in listener.batches for e in one if e.run == id)
+                if queued:
                     batch = [event for event in batch if event.seq < queued]
                 after = read[id] = batch[-1].seq if batch else since
                 yield batch

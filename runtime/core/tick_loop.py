@@ -49,11 +49,15 @@ class TickLoop:
         self.pools = SlotPools(SlotPool(tool_slots))
         self.touched: dict[RunState, None] = {}
         self.current: Agent | None = None
-        self.emit, self.abort, self.region_hook = effects.start, effects.abort, effects.region_hook
-        self._note, self._entities = effects.note, Entities()
+        self.emit = effects.start
+        self.abort = effects.abort
+        self.region_hook = effects.region_hook
+        self._note = effects.note
+        self._entities = Entities()
         self._marked: set[type] = set()  # markers that some agent may have
         self._added: dict[Phase, list[System]] = {phase: [] for phase in PHASES}
-        self._codecs, self._phase = codecs, ""
+        self._codecs = codecs
+        self._phase = ""
         self._lent: dict[tuple[Agent, type], object] = {}  # stored components that may have changed
         self._systems = [one for phase in PHASES.values() for one in phase]
 
@@ -86,7 +90,9 @@ class TickLoop:
                 self._phase = ""
                 self._store_changes()
                 commands.report_statuses(self)
-                touched, self.touched, self.current = list(self.touched), {}, None
+                touched = list(self.touched)
+                self.touched = {}
+                self.current = None
                 return touched
         return None
 
@@ -101,7 +107,8 @@ class TickLoop:
                     warn(self, agent, str(error))
 
     def _store(self, agent: Agent, kind: type, component: object | None) -> None:
-        name, data = kind.__name__, None if component is None else self._encoded(component)
+        name = kind.__name__
+        data = None if component is None else self._encoded(component)
         if data != (agent.components or {}).get(name):
             self.record(agent, ev.ComponentSet(name, data, self.position(agent)))
 
@@ -130,7 +137,8 @@ class TickLoop:
         """Fail the agent that a system was working on, and let the system go on with the rest."""
         while True:
             self._marked.update(filter(self._entities.having, Marker.__subclasses__()))
-            agent, self.current = self.current, None
+            agent = self.current
+            self.current = None
             name = getattr(system, "__name__", repr(system))
             log().error("system failed", system=name, run=agent and agent.run.id, exc_info=error)
             if agent is None or agent.ended:
@@ -164,7 +172,8 @@ class TickLoop:
 
     def _restore(self, agent: Agent) -> None:
         for kind, codec in self._codecs.items() if agent.components else ():
-            if (data := (agent.components or {}).get(kind.__name__)) is not None:
+            data = (agent.components or {}).get(kind.__name__)
+            if data is not None:
                 try:
                     agent.attached = {**(agent.attached or {}), kind: codec.decode(data)}
                 except ValueError as error:
@@ -180,7 +189,8 @@ class TickLoop:
             self._delete(agent)
 
     def _bind(self, agent: Agent) -> None:
-        if plan := agent.run.plans.get(agent.origin.blueprint):
+        plan = agent.run.plans.get(agent.origin.blueprint)
+        if plan:
             agent.stage = plan.stages[agent.cursor.stage, agent.role]
             for default in (agent.stage.inference, agent.stage.routing):
                 if not agent.attached or type(default) not in agent.attached:
@@ -189,7 +199,8 @@ class TickLoop:
     def _delete(self, agent: Agent) -> None:
         if agent.entity:
             self._entities.delete(agent.entity)
-            agent.entity, agent.marker = 0, None
+            agent.entity = 0
+            agent.marker = None
 
     # The Tick protocol
 
@@ -264,7 +275,10 @@ class TickLoop:
             self._delete(agent)
 
     def _record(self, run: RunState, agent: str, event: ev.Event) -> None:
-        event.run, event.agent, event.seq, event.at = run.id, agent, run.seq + 1, self.now
+        event.run = run.id
+        event.agent = agent
+        event.seq = run.seq + 1
+        event.at = self.now
         fold.apply(run, event)
         self.touched[run] = None
         self._note(run, event)

@@ -29,13 +29,19 @@ class Turn:
     def __init__(
         self, engine: Engine, runs: RunManager, run: str, message: Command, host: HostOptions
     ) -> None:
-        self._id, self._engine, self._runs, self._run = secrets.token_hex(8), engine, runs, run
+        self._id = secrets.token_hex(8)
+        self._engine = engine
+        self._runs = runs
+        self._run = run
         self._unread: deque[ev.Event] = deque()
         self._asked: set[str] = set()
-        self._news, self._sent = asyncio.Event(), asyncio.Event()
-        self._reply, self._accepted = "", False
+        self._news = asyncio.Event()
+        self._sent = asyncio.Event()
+        self._reply = ""
+        self._accepted = False
         self._error: Exception | None = None
-        earlier, runs.sending[run] = runs.sending.get(run), self._sent
+        earlier = runs.sending.get(run)
+        runs.sending[run] = self._sent
         command = msgspec.structs.replace(message, turn=self._id)
         self._task = asyncio.create_task(self._follow(command, host, earlier))
         self._task.add_done_callback(self._finished)
@@ -74,7 +80,9 @@ class Turn:
     async def _follow(
         self, command: Command, host: HostOptions, earlier: asyncio.Event | None
     ) -> None:
-        id, streams, view = self._run, self._engine.streams, TurnView(command.agent, self._id)
+        id = self._run
+        streams = self._engine.streams
+        view = TurnView(command.agent, self._id)
         try:
             if earlier:
                 await earlier.wait()
@@ -92,7 +100,8 @@ class Turn:
             self._error = error
 
     async def _send(self, command: Command, host: HostOptions) -> int:
-        id, runs = self._run, self._runs
+        id = self._run
+        runs = self._runs
         paused = await runs.status(id, command.agent) == "paused"
         after = await runs.command(id, command, host)
         if paused:
@@ -123,8 +132,10 @@ class TurnView:
     """
 
     def __init__(self, agent: str, turn: str = "") -> None:
-        self._agent, self._turn = agent, turn
-        self._begun, self._choosing = not turn, False
+        self._agent = agent
+        self._turn = turn
+        self._begun = not turn
+        self._choosing = False
         self._streamed: list[str] = []
         self._returned = ""  # by a function stage, since the last model call
 
@@ -140,7 +151,8 @@ class TurnView:
             case ev.Moved():
                 self._choosing = event.choosing
             case ev.ModelCalled() | ev.CallRetried():
-                self._streamed, self._returned = [], ""
+                self._streamed = []
+                self._returned = ""
             case ev.OutputSet(replaces=True):
                 self._returned = event.text
             case ev.TurnEnded() if self._returned and event.text:
@@ -166,5 +178,7 @@ class TurnView:
 
 
 def _beside(stored: ev.Event, added: ev.Event) -> ev.Event:
-    added.run, added.agent, added.at = stored.run, stored.agent, stored.at
+    added.run = stored.run
+    added.agent = stored.agent
+    added.at = stored.at
     return added

@@ -88,8 +88,10 @@ class Programs:
     ) -> None:
         self._functions: dict[str, Function] = {}
         register(self._functions, functions)
-        self.regions, self.folders = regions, tuple(map(Path, folders))
-        self._config, self._gateway = config, gateway
+        self.regions = regions
+        self.folders = tuple(map(Path, folders))
+        self._config = config
+        self._gateway = gateway
         self._builtin = builtin_tools()
         given = _by_name(tools)
         self._tools = self._builtin | given
@@ -122,7 +124,8 @@ class Programs:
         """
         options = msgspec.structs.replace(launch, workdir=launch.workdir and ".", record=None)
         key = (sources.digest, name, msgspec.json.encode(options), earlier)
-        if (made := self._programs.get(key)) and _outdated(made):
+        made = self._programs.get(key)
+        if made and _outdated(made):
             del self._programs[key]
         task = _remember(
             self._programs,
@@ -167,7 +170,8 @@ class Programs:
         used = self._mcp_tools_used(blueprint)
         listings = {server: await self._connect(blueprint, server) for server in used}
         before = msgspec.json.decode(earlier, type=Facts) if earlier and used else None
-        instructions, notes = {}, []
+        instructions = {}
+        notes = []
         for server, listing in listings.items():
             offer = listing.for_run(server, used[server], before)
             tools |= _by_name(offer.tools.values())
@@ -228,7 +232,8 @@ class Programs:
             return [launch.model], None
         choices = [one for one in (blueprint.stages[stage].model, blueprint.agent.model) if one]
         named = named_models(blueprint, stage)
-        if usable := [model for model in named if self._serves(model, sole=len(named) == 1)]:
+        usable = [model for model in named if self._serves(model, sole=len(named) == 1)]
+        if usable:
             return usable, None
         default = self._gateway.default_model()
         if default and (not named or all(one.allow_user_default for one in choices)):
@@ -266,7 +271,8 @@ class Programs:
         from tickwork.runtime.tools.mcp.servers import McpConnections
 
         self._mcp = self._mcp or McpConnections()
-        if own := blueprint.mcp_servers.get(name):
+        own = blueprint.mcp_servers.get(name)
+        if own:
             return await self._mcp.listing(name, own, blueprint.folder)
         return await self._mcp.listing(name, self._config.mcp_servers[name])
 
@@ -287,7 +293,8 @@ def _by_name(tools: Iterable[Any]) -> dict[str, Tool]:
         reserved = one.spec.name in OWN_TOOLS and one.spec.name != "transfer"
         if reserved or found.setdefault(one.spec.name, one) is not one:
             raise UsageError(f"a tool named {one.spec.name} exists already. Use @tool(name=...).")
-        if meant := TOOL_ALIASES.get(one.spec.name):
+        meant = TOOL_ALIASES.get(one.spec.name)
+        if meant:
             warnings.warn(
                 f"your tool {one.spec.name} is never called, because that name means {meant} in a "
                 f"blueprint. Name it {meant} to replace the built-in tool, or choose another name.",
@@ -315,5 +322,6 @@ async def _check_sandboxes(plan: Plan) -> None:
     for sandbox in {
         one for one in used if one and one.kind != "none" and one.on_unavailable == "error"
     }:
-        if reason := await in_thread(check_sandbox, sandbox):
+        reason = await in_thread(check_sandbox, sandbox)
+        if reason:
             raise ConfigError(reason)

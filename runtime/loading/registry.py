@@ -13,7 +13,8 @@ def register(known: dict[str, Function], functions: Iterable[Function]) -> list[
     """Add them, and give those that are new. Runs are stored with names, so each has one owner."""
     new = []
     for function in functions:
-        if problem := name_problem(function):
+        problem = name_problem(function)
+        if problem:
             raise UsageError(f"{problem}.")
         name = name_of(function)
         if name not in known:
@@ -28,7 +29,7 @@ def register(known: dict[str, Function], functions: Iterable[Function]) -> list[
 
 def check_functions(blueprint: Blueprint, known: dict[str, Function]) -> None:
     advice = 'Pass it in World(functions=[...]), or name a file, as in "steps.py{}"'
-    if problems := [
+    problems = [
         blueprint.problem(
             key,
             f"this world has no function named {name!r}. "
@@ -36,5 +37,6 @@ def check_functions(blueprint: Blueprint, known: dict[str, Function]) -> None:
         )
         for key, name in registered_functions(blueprint)
         if name not in known
-    ]:
+    ]
+    if problems:
         raise BlueprintError(problems)

@@ -37,7 +37,8 @@ class Sources(msgspec.Struct):
     @classmethod
     def gather(cls, root: Blueprint, folders: Iterable[Path]) -> "Sources":
         """The root and its workers' blueprints. If one can spawn by name, all that it can find."""
-        found, installed = {root.agent.name: root}, tuple(folders)
+        found = {root.agent.name: root}
+        installed = tuple(folders)
         for blueprint in (queue := [root]):
             near = (blueprint.folder, blueprint.folder.parent) if blueprint.folder else ()
             wanted = {

@@ -37,7 +37,8 @@ class File:
     ) -> None:
         if isinstance(source, str | PathLike):
             path = Path(source).expanduser()
-            data, name = _read(path), name or path.name
+            data = _read(path)
+            name = name or path.name
         elif isinstance(source, bytes | bytearray | memoryview):
             data = bytes(source)
         else:
@@ -117,7 +118,8 @@ def check_size(name: str, size: int) -> None:
 
 
 def _checked(data: bytes, name: str) -> Attachment:
-    kind, name = type_of(data), name.strip()[-MAX_NAME:]
+    kind = type_of(data)
+    name = name.strip()[-MAX_NAME:]
     name = name or (f"file.{kind.partition('/')[2]}" if kind else "the file")
     check_size(name, len(data))
     if kind is None:

@@ -26,7 +26,8 @@ def fit(file: Attachment, rules: MediaRules) -> Attachment | str:
 def _fit_image(file: Attachment, rules: MediaRules) -> Attachment:
     if not rules.sees:
         raise Unfit("it takes no images")
-    edge, problem = max(file.width, file.height), ""
+    edge = max(file.width, file.height)
+    problem = ""
     if file.media_type not in rules.types:
         problem = f"it takes no {file.media_type}"
     elif file.size > rules.image_bytes:

@@ -37,7 +37,9 @@ def dimensions(data: bytes, media_type: str) -> tuple[int, int]:
 
 
 def _png(data: bytes) -> tuple[int, int]:
-    at, view, kinds = 8, memoryview(data), set()
+    at = 8
+    view = memoryview(data)
+    kinds = set()
     for _ in range(_MOST_SEGMENTS):
         length, kind = struct.unpack_from(">I4s", data, at)
         at += length + 12
@@ -136,4 +138,5 @@ def scaled(data: bytes, edge: int, most_bytes: int) -> tuple[bytes, str, int, in
             paper.save(out, "JPEG", quality=85)
         if out.tell() <= most_bytes:
             return out.getvalue(), "image/png" if lossless else "image/jpeg", *image.size
-        edge, lossless = edge if lossless else max(image.size) * 3 // 4, False
+        edge = edge if lossless else max(image.size) * 3 // 4
+        lossless = False

@@ -38,7 +38,8 @@ def measure(data: bytes) -> tuple[int, int | None]:
             sample = [estimate(pdf.pages[index].extract_text()) + 8 for index in chosen]
         tokens = sum(sample) * pages // len(sample) if sample else None
     except ImportError:
-        pages, tokens = _count_pages(data), None
+        pages = _count_pages(data)
+        tokens = None
     if not pages:
         raise ValueError(DAMAGED)
     if pages > MAX_PAGES:
@@ -82,11 +83,13 @@ def _count_pages(data: bytes) -> int:
     """Count page objects, also in compressed streams. An edited file may count a page twice."""
     if re.search(rb"/Encrypt\s*(\d|<<)", data):
         raise ValueError(LOCKED)
-    texts, left = [data], MAX_INFLATED
+    texts = [data]
+    left = MAX_INFLATED
     for match in re.finditer(rb"(?s)/ObjStm.{0,300}?stream\r?\n", data):
         with suppress(zlib.error):
             stream = data[match.end() : data.find(b"endstream", match.end())]
             texts.append(zlib.decompressobj().decompress(stream, left))
-        if (left := left - len(texts[-1])) <= 0:
+        left = left - len(texts[-1])
+        if left <= 0:
             break
     return sum(len(re.findall(rb"/Type\s*/Page\b", text)) for text in texts)

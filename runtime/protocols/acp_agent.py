@@ -66,8 +66,11 @@ class _Agent:
     def __init__(
         self, blueprint: Blueprint, options: Options, worlds: Worlds, exits: AsyncExitStack
     ) -> None:
-        self._blueprint, self._options, self._worlds = blueprint, options, worlds
-        self._exits, self._sessions = exits, dict[str, _Session]()
+        self._blueprint = blueprint
+        self._options = options
+        self._worlds = worlds
+        self._exits = exits
+        self._sessions = dict[str, _Session]()
 
     def on_connect(self, conn: acp.Client) -> None:
         self._editor = conn
@@ -131,7 +134,8 @@ class _Agent:
 
     async def close_session(self, session_id: str, **_: Any) -> None:
         await self.cancel(session_id)
-        if session := self._sessions.pop(session_id, None):
+        session = self._sessions.pop(session_id, None)
+        if session:
             async with self._conversation(session):  # once its prompts have stopped
                 pass
             await session.exits.aclose()
@@ -170,7 +174,8 @@ class _Agent:
                         await self._tell(session, schema.UserMessageChunk(content=text_block(text)))
                     case ev.QuestionAnswered(value=text) if _in_chat(asked):
                         await self._tell(session, schema.UserMessageChunk(content=text_block(text)))
-                gap, asked = "", exchange.reply.questions
+                gap = ""
+                asked = exchange.reply.questions
                 for event in exchange.events:
                     if isinstance(event, ev.TextDelta):
                         await self._write(session, gap + event.text)
@@ -184,9 +189,11 @@ class _Agent:
 
     async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
         with _protocol_errors():
-            if not (session := self._sessions.get(session_id)):
+            session = self._sessions.get(session_id)
+            if not session:
                 raise UnknownRun(f"session {session_id!r:.100} is not open. Load it first.")
-            conversation, message = self._conversation(session), acp_updates.message_of(prompt)
+            conversation = self._conversation(session)
+            message = acp_updates.message_of(prompt)
             async with AsyncExitStack() as exits:
 
                 async def converse() -> None:
@@ -239,7 +246,8 @@ class _Agent:
             if _in_chat(reply.questions) or not reply.questions:
                 return
             question = reply.questions[0]
-            if (answer := await self._ask(session, conversation, question)) is None:
+            answer = await self._ask(session, conversation, question)
+            if answer is None:
                 await conversation.stop()
                 reply.stopped = True
                 return

@@ -31,7 +31,8 @@ OPTIONS: dict[str, tuple[str, schema.PermissionOptionKind]] = {
 
 
 def message_of(prompt: list[Any]) -> Message:
-    texts, files = [], []
+    texts = []
+    files = []
     for block in prompt:
         match block:
             case schema.TextContentBlock():
@@ -101,12 +102,14 @@ def _diffs(path: str, arguments: dict[str, Any]) -> Iterator[schema.FileEditTool
 
 def call_to_approve(question: ev.Question, id: str, workdir: Path) -> schema.ToolCallUpdate:
     details = _details(question.tool or "", question.arguments, workdir)
-    if change := pending_change(question, str(workdir)):
+    change = pending_change(question, str(workdir))
+    if change:
         path = str(workdir / change.path)
         details["content"] = [
             schema.FileEditToolCallContent(path=path, new_text=change.new, old_text=change.old)
         ]
-    if warning := question.prompt.partition("? ")[2]:
+    warning = question.prompt.partition("? ")[2]
+    if warning:
         details["title"] += f" ({warning})"
     return schema.ToolCallUpdate(tool_call_id=id, **details)
 

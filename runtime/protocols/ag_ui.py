@@ -49,14 +49,18 @@ class AgUiApp:
         user: PerRequest[str | None],
         options: PerRequest[Any] = lambda request: {},
     ) -> None:
-        self._world, self._blueprint, self._user, self._options = world, blueprint, user, options
+        self._world = world
+        self._blueprint = blueprint
+        self._user = user
+        self._options = options
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return
         try:
             request = Request(scope, receive)
-            if not (user := await _value(self._user(request))):
+            user = await _value(self._user(request))
+            if not user:
                 raise HTTPException(401, "sign in first")
             given = await _read(request)
             options: Options = {"interactive": True, **await _value(self._options(request))}
@@ -102,17 +106,22 @@ class _Translation:
     """One run in AG-UI's sense: a request, and the events up to an end or an interrupt."""
 
     def __init__(self, conversation: Conversation, given: ui.RunAgentInput) -> None:
-        self._conversation, self._given = conversation, given
-        self._message, self._writing = _new_id(), False
+        self._conversation = conversation
+        self._given = given
+        self._message = _new_id()
+        self._writing = False
         self._rejoins = not given.resume and not (
             given.messages and given.messages[-1].role == "user"
         )
 
     async def events(self) -> AsyncIterator[ui.BaseEvent]:
-        conversation, thread, run = self._conversation, self._given.thread_id, self._given.run_id
+        conversation = self._conversation
+        thread = self._given.thread_id
+        run = self._given.run_id
         yield ui.RunStartedEvent(thread_id=thread, run_id=run)
         try:
-            if events := await self._act():
+            events = await self._act()
+            if events:
                 async for event in events:
                     for translated in self._translate(event):
                         yield translated
@@ -130,7 +139,8 @@ class _Translation:
             yield ui.RunFinishedEvent(thread_id=thread, run_id=run, outcome=outcome, result=result)
 
     async def _act(self) -> Events | None:
-        conversation, given = self._conversation, self._given
+        conversation = self._conversation
+        given = self._given
         if self._rejoins:
             return await conversation.go_on() if conversation.runs else None
         if given.resume:
@@ -145,10 +155,12 @@ class _Translation:
         return await conversation.say(message)
 
     async def _resume(self, entries: list[ui.ResumeEntry]) -> Events | None:
-        conversation, answers = self._conversation, {}
+        conversation = self._conversation
+        answers = {}
         asked = {self._interrupt_id(one): one for one in await conversation.questions()}
         for entry in entries:
-            if not (question := asked.get(entry.interrupt_id)):
+            question = asked.get(entry.interrupt_id)
+            if not question:
                 raise UsageError(f"the interrupt {entry.interrupt_id!r:.100} is not open")
             if entry.status == "resolved":
                 answers[question.id] = _answer_in(entry.payload)
@@ -169,7 +181,8 @@ class _Translation:
             case ev.TextDelta():
                 if self._conversation.reply.begins:
                     yield from self._end_text()
-                    self._message, self._writing = _new_id(), True
+                    self._message = _new_id()
+                    self._writing = True
                     yield ui.TextMessageStartEvent(message_id=self._message, role="assistant")
                 yield ui.TextMessageContentEvent(message_id=self._message, delta=event.text)
             case ev.ModelReplied():
@@ -196,7 +209,8 @@ class _Translation:
 
     async def _snapshot(self) -> ui.MessagesSnapshotEvent:
         run = self._conversation.run
-        messages, root = await run.messages(), (await state_of(run)).root
+        messages = await run.messages()
+        root = (await state_of(run)).root
         if root.run.questions and root.cursor.step == "replied":  # its calls are not all done
             done = (finished.entry for finished in root.cursor.round.results.values())
             messages += map(message_of, (root.cursor.reply, *done))
@@ -257,7 +271,8 @@ def _to_chat(message: Any) -> dict[str, Any]:
 
 
 def _from_chat(message: dict[str, Any]) -> Any:
-    id, text = _new_id(), message["content"]
+    id = _new_id()
+    text = message["content"]
     if isinstance(text, list):
         text = "\n".join(part["text"] for part in text if "text" in part)
     match message["role"]:

@@ -47,7 +47,9 @@ class ChatCompletions:
     def __init__(
         self, world: World, host: str, find: Callable[[str], tuple[Blueprint, Options]]
     ) -> None:
-        self._world, self._host, self._find = world, host, find
+        self._world = world
+        self._host = host
+        self._find = find
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -69,7 +71,8 @@ class ChatCompletions:
         """Its conversation, and the questions that the client's last reply ended with."""
         blueprint, options = self._find(request.model)
         options["metadata"] = request.opening() | {"server": self._host}
-        options["interactive"], options["output_schema"] = True, request.output_schema
+        options["interactive"] = True
+        options["output_schema"] = request.output_schema
         wanted = {"chat": request.topic(), "server": self._host}
         known = []
         if sum(one.role == "user" for one in request.messages) > 1:
@@ -81,7 +84,8 @@ class ChatCompletions:
             if await request.last_reply(run := await self._world.get(info.id)):
                 conversation = Conversation(self._world, run.id, blueprint, options)
                 await exits.enter_async_context(conversation)
-                if last := await request.last_reply(run):  # another request may have been first
+                last = await request.last_reply(run)
+                if last:  # another request may have been first
                     return conversation, last.questions
                 await exits.aclose()
         conversation = Conversation(self._world, secrets.token_hex(6), blueprint, options)
@@ -90,7 +94,9 @@ class ChatCompletions:
 
 class _Completion:
     def __init__(self, request: ChatRequest, conversation: Conversation, answers: bool) -> None:
-        self._request, self._conversation, self._answers = request, conversation, answers
+        self._request = request
+        self._conversation = conversation
+        self._answers = answers
         self._head = {
             "id": f"chatcmpl-{conversation.id}-{secrets.token_hex(4)}",
             "created": int(time.time()),
@@ -103,7 +109,8 @@ class _Completion:
             return await send_events(send, self._chunks(events))
         async for _ in events:
             pass
-        if error := self._conversation.reply.error:
+        error = self._conversation.reply.error
+        if error:
             return await error_response(500, error)(scope, receive, send)
         said = {"role": "assistant", "content": self._conversation.reply.final, "refusal": None}
         choice = {"index": 0, "message": said, "finish_reason": "stop", "logprobs": None}
@@ -111,7 +118,8 @@ class _Completion:
         return await Response(body, media_type="application/json")(scope, receive, send)
 
     async def _chunks(self, events: Events) -> AsyncIterator[str]:
-        reply, only_output = self._conversation.reply, self._request.output_schema is not None
+        reply = self._conversation.reply
+        only_output = self._request.output_schema is not None
         yield self._chunk({"role": "assistant", "content": ""})
         try:
             async for event in events:

@@ -21,7 +21,8 @@ class ChatMessage(BaseModel, extra="allow"):
     content: str | list[dict[str, Any]] | None = None
 
     def read(self) -> Message:
-        texts, files = [self.content] if isinstance(self.content, str) else [], []
+        texts = [self.content] if isinstance(self.content, str) else []
+        files = []
         for part in self.content if isinstance(self.content, list) else ():
             match part:
                 case {"text": str(text)} | {"refusal": str(text)}:
@@ -115,9 +116,11 @@ class ChatRequest(BaseModel):
             else:
                 return None
         in_flight = info.status == "running" or info.code in ("interrupted", "resumable")
-        last, asked = None, list[ev.Question]()
+        last = None
+        asked = list[ev.Question]()
         for exchange in exchanges(await run.history()):
-            cause, reply = exchange.cause, exchange.reply
+            cause = exchange.cause
+            reply = exchange.reply
             if rounds and rounds[0].caused(cause, asked) and rounds[0].got(reply, in_flight):
                 last = reply
                 del rounds[0]

@@ -45,10 +45,15 @@ class Conversation:
     """
 
     def __init__(self, world: World, id: str, blueprint: Blueprint, options: Options) -> None:
-        self.id, self.blueprint, self.reply = id, blueprint, Reply()
+        self.id = id
+        self.blueprint = blueprint
+        self.reply = Reply()
         self.runs: list[Run] = []  # oldest first
-        self._world, self._options, self._next_id = world, options, id
-        self._exits, self._spent = AsyncExitStack(), Usage()
+        self._world = world
+        self._options = options
+        self._next_id = id
+        self._exits = AsyncExitStack()
+        self._spent = Usage()
         self._acting: asyncio.Future[Any] | None = None
 
     async def __aenter__(self) -> Self:
@@ -85,7 +90,8 @@ class Conversation:
 
     async def usage(self) -> Usage:
         """The tokens of this request, with those of the agent's children."""
-        now, before = (await state_of(self.run)).usage, self._spent
+        now = (await state_of(self.run)).usage
+        before = self._spent
         return Usage(
             input_tokens=now.input_tokens - before.input_tokens,
             cache_read_tokens=now.cache_read_tokens - before.cache_read_tokens,
@@ -106,7 +112,8 @@ class Conversation:
         if not self.runs or await self.run.status() in ENDED:
             return await self._follow(self._next_id, 0, lambda: self._start(message))
         await self._recover()
-        if (info := await self.run.info()).status == "paused":
+        info = await self.run.info()
+        if info.status == "paused":
             raise Conflict(f"run {info.id} is paused: {info.reason}. Resume it, and send again.")
         turn = self.run.turn(message.text, message.files)
         self._exits.callback(stop_following, turn)
@@ -150,7 +157,8 @@ class Conversation:
                 await self.run.recover()
 
     async def _start(self, message: Message) -> None:
-        options, id = self._options.copy(), self._next_id
+        options = self._options.copy()
+        id = self._next_id
         options["history"] = message.history or (await self.run.messages() if self.runs else ())
         inputs = message.inputs or (
             (await state_of(self.run)).root.origin.inputs if self.runs else {}
@@ -172,7 +180,8 @@ class Conversation:
         """Those up to the number `acted`, and then on until the run is no longer busy."""
         if acted == after and not busy:
             return
-        view, run = TurnView(ev.ROOT), self.run
+        view = TurnView(ev.ROOT)
+        run = self.run
         async with aclosing(streams_of(self._world).read(listener, run.id, after)) as batches:
             async for batch in batches:
                 for event in batch:

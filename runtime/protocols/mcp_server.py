@@ -54,7 +54,9 @@ class _Lines:
     """The channel in the form that the SDK takes."""
 
     def __init__(self, channel: Channel) -> None:
-        self._channel, self.write, self.closed = channel, channel.write, False
+        self._channel = channel
+        self.write = channel.write
+        self.closed = False
 
     async def __aiter__(self) -> AsyncIterator[str]:
         while message := await self._channel.receive():
@@ -90,7 +92,8 @@ async def serve(
 
 
 def _describe(blueprint: Blueprint) -> types.Tool:
-    name, inputs = blueprint.agent.name, blueprint.inputs
+    name = blueprint.agent.name
+    inputs = blueprint.inputs
     if "run_id" in inputs:
         raise UsageError(f"{name} has an input named run_id, which its tool needs. Rename it.")
     return types.Tool(
@@ -114,10 +117,12 @@ class _Tools:
     def __init__(
         self, world: World, offered: Sequence[tuple[Blueprint, Options]], lines: _Lines
     ) -> None:
-        self._world, self._lines = world, lines
+        self._world = world
+        self._lines = lines
         self._tools: dict[str, tuple[types.Tool, Blueprint, Options]] = {}
         for blueprint, options in offered:
-            if (tool := _describe(blueprint)).name in self._tools:
+            tool = _describe(blueprint)
+            if tool.name in self._tools:
                 raise UsageError(f"two blueprints are named {tool.name}. Rename one.")
             self._tools[tool.name] = tool, blueprint, options
 
@@ -127,7 +132,8 @@ class _Tools:
     async def call(self, context: Context, params: types.CallToolRequestParams) -> Outcome:
         if params.name not in self._tools:
             raise MCPError(types.INVALID_PARAMS, unknown("tool", params.name[:200], self._tools))
-        (tool, blueprint, options), given = self._tools[params.name], dict(params.arguments or {})
+        tool, blueprint, options = self._tools[params.name]
+        given = dict(params.arguments or {})
         try:
             earlier = params.request_state or given.get("run_id")
             _check(given, tool.input_schema | ({"required": []} if earlier else {}))
@@ -166,13 +172,13 @@ async def _abandon(conversation: Conversation, *, whole: bool) -> None:
 async def _act(conversation: Conversation, params: types.CallToolRequestParams) -> Events | None:
     """None if the person has put a question aside."""
     inputs = dict(params.arguments or {})
-    task, _ = inputs.pop("task", ""), inputs.pop("run_id", None)
+    task = inputs.pop("task", "")
+    _ = inputs.pop("run_id", None)
     asked = await conversation.questions()
     if params.request_state:
         for question in asked:
-            if isinstance(
-                form := (params.input_responses or {}).get(question.id), types.ElicitResult
-            ):
+            form = (params.input_responses or {}).get(question.id)
+            if isinstance(form, types.ElicitResult):
                 return await _answer(conversation, question, form)
         return await conversation.go_on()
     if conversation.runs and not task.strip():
@@ -197,11 +203,13 @@ async def _answer(
 
 
 async def _attend(context: Context, conversation: Conversation, events: Events | None) -> Outcome:
-    steps, able = itertools.count(1), context.session.client_capabilities
+    steps = itertools.count(1)
+    able = context.session.client_capabilities
     forms = able and able.elicitation and (able.elicitation.form or not able.elicitation.url)
     while events:
         async for event in events:
-            if news := _progress(event):
+            news = _progress(event)
+            if news:
                 await context.session.report_progress(next(steps), message=news)
         if not (forms and conversation.reply.questions):
             break
@@ -258,8 +266,10 @@ def _how_to_answer(conversation: Conversation, question: ev.Question) -> str:
 
 
 async def _result(conversation: Conversation) -> types.CallToolResult:
-    reply, result = conversation.reply, await conversation.run.result()
-    result.run_id, result.output = conversation.id, reply.output
+    reply = conversation.reply
+    result = await conversation.run.result()
+    result.run_id = conversation.id
+    result.output = reply.output
     error = reply.error or ("the run was cancelled" if result.status == "cancelled" else None)
     texts = [error or reply.output]
     if result.questions and not error:

@@ -44,10 +44,12 @@ class Reply:
                 case ev.TextDelta(text=""):
                     continue
                 case ev.TextDelta():
-                    self.begins, self._writing = not self._writing, True
+                    self.begins = not self._writing
+                    self._writing = True
                     self.texts.append(("" if self.begins else self.texts.pop()) + event.text)
                 case ev.CallRetried() | ev.ModelFailed() if self._writing:
-                    self.voided, self._writing = True, False
+                    self.voided = True
+                    self._writing = False
                 case ev.ModelReplied() | ev.MessageAnswered():
                     self._writing = False
                 case ev.Interrupted():
@@ -56,7 +58,8 @@ class Reply:
 
     def finish(self, run: RunState) -> Iterator[ev.Event]:
         """Note how the run stands. An output that was submitted, not written, is one more delta."""
-        root, self.finished = run.root, True
+        root = run.root
+        self.finished = True
         if run.status in ("failed", "stuck", "paused", "running"):
             why = root.error or run.reason or "its process stopped"
             self.error = f"run {run.id} is {run.status}: {why}"
@@ -67,7 +70,8 @@ class Reply:
         elif self.stopped:
             self.output = "".join(self.texts[-1:])
         else:
-            self.output, self._writing = root.output if root.ended else root.said, False
+            self.output = root.output if root.ended else root.said
+            self._writing = False
             if self.output.strip() != "".join(self.texts[-1:]).strip():
                 yield from self.read([ev.TextDelta(self.output, run=run.id, agent=root.id)])
 
@@ -103,7 +107,10 @@ class Exchange:
 
 def exchanges(history: list[ev.Event]) -> list[Exchange]:
     """A stored run, as a client that followed it saw it."""
-    run, view, found, waits = RunState(history[0].run), TurnView(ev.ROOT), list[Exchange](), True
+    run = RunState(history[0].run)
+    view = TurnView(ev.ROOT)
+    found = list[Exchange]()
+    waits = True
     for event in history:
         apply(run, event)
         match event:
@@ -113,7 +120,8 @@ def exchanges(history: list[ev.Event]) -> list[Exchange]:
                 found.append(Exchange(event))
             case _ if waits:
                 continue
-        last, waits = found[-1], False
+        last = found[-1]
+        waits = False
         last.events += last.reply.read(view.events_for(event))
         settled = isinstance(event, ev.StatusChanged) and run.status not in ("running", "paused")
         if settled:

@@ -22,13 +22,15 @@ class Channel:
     """JSON-RPC messages, one on each line. A line that holds none is answered with an error."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer = reader, writer
+        self._reader = reader
+        self._writer = writer
 
     async def receive(self) -> dict[str, Any] | None:
         """None once the client has closed its end."""
         while not self._reader.at_eof():
             try:
-                if not (line := await self._reader.readline()).strip():
+                line = await self._reader.readline()
+                if not line.strip():
                     continue
                 message = json_in(line)
             except ConnectionError:
@@ -69,7 +71,8 @@ async def standard_channel() -> AsyncIterator[Channel]:
     The descriptors themselves are replaced, so that holds for C code and child processes too.
     Threads do the copying, since an event loop cannot watch a file, or a pipe on Windows.
     """
-    source, sink = os.dup(0), os.dup(1)
+    source = os.dup(0)
+    sink = os.dup(1)
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)

@@ -9,7 +9,8 @@ from tickwork.components.text import clean
 
 Json = dict[str, Any]
 
-_encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
 
 
 def encode(value: Any) -> bytes:

@@ -16,7 +16,8 @@ from tickwork.runtime.errors import ConfigError, missing_extra
 from tickwork.runtime.providers import clouds
 
 MAX_CONCURRENT = 64
-SILENCE_SECS, SLOW_SILENCE_SECS = 300.0, 900.0
+SILENCE_SECS = 300.0
+SLOW_SILENCE_SECS = 900.0
 KEY_HEADERS = frozenset({"authorization", "x-api-key", "x-goog-api-key", "api-key"})
 _TOKEN_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN")
 
@@ -123,7 +124,8 @@ class Endpoint:
 def variable(names: tuple[str, ...]) -> tuple[str | None, str]:
     """The name and value of the first variable that is set, or else of the first one."""
     for name in names:
-        if value := os.environ.get(name, "").strip():
+        value = os.environ.get(name, "").strip()
+        if value:
             return name, value
     return next(iter(names), None), ""
 
@@ -139,7 +141,8 @@ def preset_of(name: str, table: ProviderConfig) -> str:
 def resolve(name: str, table: ProviderConfig) -> Endpoint:
     """The endpoint of a preset or configured provider, or a `ConfigError` saying what it lacks."""
     kind = preset_of(name, table)
-    preset, headers = PRESETS.get(kind, CUSTOM), _headers(name, kind, table)
+    preset = PRESETS.get(kind, CUSTOM)
+    headers = _headers(name, kind, table)
     key_env, key = _key(name, preset, table)
     keyless = not (key or table.token_provider or KEY_HEADERS & headers.keys())
     if keyless and key_env and not (table.base_url or preset.library):
@@ -176,7 +179,8 @@ def _key(name: str, preset: Preset, table: ProviderConfig) -> tuple[str | None, 
     """The variable or file that holds the key, and the key."""
     if table.token_provider:
         return None, ""
-    if source := table.api_key_file:
+    source = table.api_key_file
+    if source:
         from tickwork.blueprints.source import decode
 
         try:
@@ -210,7 +214,8 @@ def _headers(name: str, kind: str, table: ProviderConfig) -> dict[str, str]:
         except KeyError as unset:
             raise ConfigError(f"{source} needs the variable {unset.args[0]}. Set it.") from None
     for source, header, value in given:
-        if problem := header_problem(header.strip()):
+        problem = header_problem(header.strip())
+        if problem:
             raise ConfigError(f"In {source}, {problem}.")
         if not fits_in_header(value.strip()):
             raise ConfigError(f"In {source}, the value of {header} must be one line of ASCII.")
@@ -244,7 +249,8 @@ def _setting(key: str, value: str | None, names: tuple[str, ...], default: str =
 
 
 def _region(name: str, kind: str, table: ProviderConfig) -> str:
-    if names := PRESETS.get(kind, CUSTOM).region_env:
+    names = PRESETS.get(kind, CUSTOM).region_env
+    if names:
         default = "global" if kind == "vertex" else ""
         return _setting(f"providers.{name}.region", table.region, names, default)
     if table.region or table.project:

@@ -77,7 +77,8 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Provi
     advice = headers.get("x-should-retry")
     if advice in ("true", "false") and error.kind in ("outage", "rejected"):
         error.kind = "outage" if advice == "true" else "rejected"
-    if (delay := _retry_after(headers)) is not None:
+    delay = _retry_after(headers)
+    if delay is not None:
         error.retry_after = delay
     return error
 
@@ -86,16 +87,19 @@ def from_payload(payload: Any, status: int | None = None) -> ProviderError:
     """The error in a body or stream event. After a 200, its own `code` serves as the status."""
     payload = payload[0] if isinstance(payload, list) and payload else payload
     inner = payload.get("error") or payload if isinstance(payload, dict) else payload
-    whole, message = encode(payload).decode(), inner
+    whole = encode(payload).decode()
+    message = inner
     if isinstance(inner, dict):
         message = inner.get("message") or inner.get("Message") or inner.get("detail") or whole
         if inner.get("code") == "tool_use_failed":
             return BadToolCall(str(message), str(inner.get("failed_generation") or ""))
-        if isinstance(metadata := inner.get("metadata"), dict) and metadata.get("raw"):
+        metadata = inner.get("metadata")
+        if isinstance(metadata, dict) and metadata.get("raw"):
             message = f"{message} ({metadata['raw']})"
         if status is None and re.fullmatch(r"[45]\d\d", str(inner.get("code"))):
             status = int(inner["code"])
-    kind, overflow = _kind(status, whole), {}
+    kind = _kind(status, whole)
+    overflow = {}
     if kind == "overflow":
         plain = re.sub(r"(?<=\d),(?=\d{3})", "", whole)
         overflow = {"limit": _number(_LIMIT, plain), "sent": _number(_SENT, plain)}

@@ -43,7 +43,8 @@ class Gateway:
     """
 
     def __init__(self, config: Config, providers: Mapping[str, Provider] | None = None) -> None:
-        self._config, self._hosts = config, dict(providers or {})
+        self._config = config
+        self._hosts = dict(providers or {})
         self._remotes: dict[str, Remote] = {}
         self._clients: dict[str, ModelClient] = {}
         self._known: dict[str, list[ModelFacts]] = {}
@@ -167,11 +168,15 @@ class Gateway:
         own, shared = self._tables(model)
         known = [catalog.from_config(own), catalog.from_config(shared)]
         settings = self._table(provider)
-        preset, billed = PRESETS.get(preset_of(provider, settings), CUSTOM), False
-        pool, provider_pool = own.max_concurrent, shared.max_concurrent
+        preset = PRESETS.get(preset_of(provider, settings), CUSTOM)
+        billed = False
+        pool = own.max_concurrent
+        provider_pool = shared.max_concurrent
         if provider in self._hosts:
-            server, api = self._hosts[provider], ""
-            if told := await _describe_host(server, model):
+            server = self._hosts[provider]
+            api = ""
+            told = await _describe_host(server, model)
+            if told:
                 figures = (told.context_window, told.max_output_tokens, told.prices, told.warnings)
                 known.append(ModelFacts("provider", *figures))
                 pool = pool or told.max_concurrent
@@ -188,7 +193,8 @@ class Gateway:
             known.append(_listed_facts(endpoint, name))
             if catalog.worth_looking_up(endpoint, name, known):
                 known.append(await asyncio.to_thread(catalog.look_up, endpoint, name))
-            sized, priced = any(f.window for f in known), any(f.prices for f in known)
+            sized = any(f.window for f in known)
+            priced = any(f.prices for f in known)
             if not sized or (openrouter and not priced):
                 known.append(await remote.look_up(model))
         self._known[model] = known
@@ -203,7 +209,8 @@ class Gateway:
         self._provisional.discard(model)
         if any(facts.provisional for facts in known):
             self._provisional.add(model)
-        if client := self._clients.get(model):
+        client = self._clients.get(model)
+        if client:
             client.info = info
             return
         retry = self._config.retry
@@ -214,9 +221,11 @@ class Gateway:
         client = ModelClient(server, info, retry, breaker, text_calls, billed)
         self._clients[model] = client
         for scope, table in ((model, own), (provider, shared)):
-            if rate := table.requests_per_minute:
+            rate = table.requests_per_minute
+            if rate:
                 client.requests.append(self._limits.setdefault((scope, "calls"), RateLimit(rate)))
-            if rate := table.tokens_per_minute:
+            rate = table.tokens_per_minute
+            if rate:
                 client.tokens.append(self._limits.setdefault((scope, "tokens"), RateLimit(rate)))
 
     def _provider_row(self, name: str) -> dict[str, Any]:
@@ -240,7 +249,8 @@ class Gateway:
 
     def _model_row(self, model: str) -> dict[str, Any]:
         known = [catalog.from_config(table) for table in self._tables(model)]
-        missing, asks_later = None, False
+        missing = None
+        asks_later = False
         try:
             provider, name = _split(model)
             asks_later = provider in self._hosts

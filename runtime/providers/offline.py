@@ -13,7 +13,8 @@ from tickwork.components.inference import Reply, Request
 from tickwork.components.models import ModelInfo, Prices, Usage
 from tickwork.components.text import estimate
 
-COUNTER, SUBMIT = "count_messages", "submit_output"
+COUNTER = "count_messages"
+SUBMIT = "submit_output"
 NO_COMMENT = "No model was used. Pass --model to have one say what to look at first."
 
 
@@ -27,11 +28,14 @@ class OfflineProvider:
         offered = {spec.name for spec in request.tools}
         results = [entry.text for entry in request.messages if entry.tool == COUNTER]
         if COUNTER in offered and not results:
-            text, calls = "", _call(request, COUNTER, path=_task(request))
+            text = ""
+            calls = _call(request, COUNTER, path=_task(request))
         else:
-            text, calls = results[-1] if results else NO_COMMENT, ()
+            text = results[-1] if results else NO_COMMENT
+            calls = ()
             if SUBMIT in offered:  # a stored run whose blueprint leaves the report to the model
-                text, calls = "", _call(request, SUBMIT, content=_reports(request))
+                text = ""
+                calls = _call(request, SUBMIT, content=_reports(request))
         if text and on_text:
             on_text(text)
         written = estimate(text + "".join(call.arguments for call in calls))

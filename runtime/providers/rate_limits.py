@@ -13,7 +13,9 @@ class RateLimit:
     """Allows at most `limit` units in any `period`, first come, first served."""
 
     def __init__(self, limit: int, period: float = 60.0) -> None:
-        self._limit, self._period, self._used = limit, period, 0
+        self._limit = limit
+        self._period = period
+        self._used = 0
         self._spent: deque[tuple[float, int]] = deque()
         self._queue = asyncio.Lock()
 
@@ -22,7 +24,8 @@ class RateLimit:
         async with self._queue:
             while self._spent:
                 expiry, oldest = self._spent[0]
-                if (left := expiry - monotonic()) <= 0:
+                left = expiry - monotonic()
+                if left <= 0:
                     self._spent.popleft()
                     self._used -= oldest
                 elif self._used + amount > self._limit:
@@ -79,12 +82,14 @@ class Breaker:
                     self.release()
                     raise
                 return True
-            if failure := await waiter:
+            failure = await waiter
+            if failure:
                 raise ProviderError(failure, "outage")
         return False
 
     def answered(self) -> None:
-        self._streak, self._down_until = 0, 0.0
+        self._streak = 0
+        self._down_until = 0.0
         self._wake(None)
 
     def failed(self, error: ProviderError, probe: bool) -> None:
@@ -108,7 +113,8 @@ class Breaker:
 class Stagger:
     """Lets one call with a shared prefix go first, so the others can read it from the cache."""
 
-    PATIENCE, LIFETIME = 10.0, 240.0
+    PATIENCE = 10.0
+    LIFETIME = 240.0
 
     def __init__(self) -> None:
         self._leaders: dict[Hashable, tuple[float, asyncio.Event]] = {}
@@ -116,7 +122,8 @@ class Stagger:
     async def enter(self, prefix: Hashable) -> Callable[[], None] | None:
         """Wait for the first call, or be the first and get a function that releases the rest."""
         now = monotonic()
-        if (leader := self._leaders.get(prefix)) and now < leader[0]:
+        leader = self._leaders.get(prefix)
+        if leader and now < leader[0]:
             if not leader[1].is_set():
                 with suppress(TimeoutError):
                     await asyncio.wait_for(leader[1].wait(), self.PATIENCE)

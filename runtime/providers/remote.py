@@ -67,7 +67,8 @@ class Remote:
 
     async def inspect(self, model: str) -> ModelFacts:
         """Ask a self-hosted server for the model's context window."""
-        endpoint, ask = self.endpoint, partial(self.ask, model)
+        endpoint = self.endpoint
+        ask = partial(self.ask, model)
         if endpoint.preset == "ollama":
             return await context_probe.ask_ollama(ask, model, endpoint.address)
         if endpoint.local or (endpoint.url.startswith("http:") and not self._is_cloud):
@@ -91,7 +92,8 @@ class Remote:
                 if error.kind != "key":
                     raise
                 self._credentials.refused(secret)
-                if (fresh := await self._credentials.get()) == secret:
+                fresh = await self._credentials.get()
+                if fresh == secret:
                     raise
             return await self._exchange(request, secret := fresh, on_text, on_start)
         except ProviderError as error:
@@ -104,7 +106,8 @@ class Remote:
                 on_start()
 
     async def aclose(self) -> None:
-        if transport := self._transport:
+        transport = self._transport
+        if transport:
             self._transport = None
             await transport.aclose()
 
@@ -114,9 +117,11 @@ class Remote:
 
     def _dialect(self, model: str) -> tuple[Dialect, str]:
         """The model's dialect, and the path that it posts to."""
-        if (found := self._dialects.get(model)) is None:
+        found = self._dialects.get(model)
+        if found is None:
             endpoint = self.endpoint
-            dialect, api = dialect_for(endpoint, model), endpoint.api_of(model)
+            dialect = dialect_for(endpoint, model)
+            api = endpoint.api_of(model)
             path = clouds.path_of(endpoint.preset, api) + dialect.path()
             found = self._dialects[model] = (dialect, path)
         return found
@@ -129,7 +134,9 @@ class Remote:
         on_start: Callable[[], None] | None,
     ) -> Reply:
         dialect, path = found = self._dialect(request.model)
-        reader, more, continued = dialect.reader(on_text), None, 0
+        reader = dialect.reader(on_text)
+        more = None
+        continued = 0
         reader.on_arguments = request.on_arguments
         while True:
             body, warnings = dialect.body(request, more)
@@ -140,18 +147,21 @@ class Remote:
                 problem = f"{str(error)[:400]} You wrote: {error.written}"
                 reader.reject_calls(problem if error.written else str(error), error.written)
             except ProviderError as error:
-                if (trial := plainer(dialect, request, error)) is None:
+                trial = plainer(dialect, request, error)
+                if trial is None:
                     raise
                 dialect = trial
                 continue
             except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
-                api, cause = self.endpoint.api_of(request.model), type(error).__name__
+                api = self.endpoint.api_of(request.model)
+                cause = type(error).__name__
                 message = f"{self.endpoint.address} sent no valid {api} reply ({cause})"
                 raise ProviderError(message, "outage") from None
             if dialect is not found[0]:  # only success shows that what was left out was the cause
                 found[0].refused |= dialect.refused
+            more = reader.resume
             if (
-                not (more := reader.resume)
+                not more
                 or reader.usage.output_tokens >= request.max_output_tokens
                 or (continued := continued + 1) > MAX_CONTINUATIONS
             ):
@@ -170,8 +180,10 @@ class Remote:
         return await self._stagger.enter(hash((request.model, text)))
 
     def _explain(self, model: str, error: ProviderError, secret: Secret | None) -> str:
-        endpoint, text = self.endpoint, secret.hide(str(error)) if secret else str(error)
-        text, api = f"{model}: {clean(text[:1000]).rstrip('. ')}.", endpoint.api_of(model)
+        endpoint = self.endpoint
+        text = secret.hide(str(error)) if secret else str(error)
+        text = f"{model}: {clean(text[:1000]).rstrip('. ')}."
+        api = endpoint.api_of(model)
         if isinstance(error, ProxyLogin):
             return f"{text} Give the proxy's address as http://NAME:PASSWORD@HOST:PORT."
         if error.kind == "key":

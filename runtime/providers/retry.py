@@ -20,7 +20,8 @@ from tickwork.runtime.providers.replies.normalizing import (
     opened_by_template,
 )
 
-MAX_BACKOFF, MAX_RETRY_AFTER = 60.0, 300.0
+MAX_BACKOFF = 60.0
+MAX_RETRY_AFTER = 300.0
 BUSY_FACTOR = 3  # multiplies a call's retries while other calls to the model are succeeding
 
 
@@ -38,7 +39,8 @@ class ModelClient(Struct):
     async def complete(
         self, request: Request, on_text: OnText | None, on_retry: OnRetry | None
     ) -> Reply:
-        breaker, attempts = self.breaker, self.retry.attempts
+        breaker = self.breaker
+        attempts = self.retry.attempts
         tries = strikes = 0
         replies = breaker.replies
         while True:

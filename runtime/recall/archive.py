@@ -125,7 +125,8 @@ class Archive:
 
         A file that was made with another label is refused.
         """
-        self._label, self._lock = f"{VERSION} {label}", threading.Lock()
+        self._label = f"{VERSION} {label}"
+        self._lock = threading.Lock()
         self._agents: dict[str, _Agent] = {}  # those that this transaction has read
         kept = isinstance(place, Path)
         self._db = sqlite3.connect(
@@ -143,7 +144,9 @@ class Archive:
         except BaseException:
             self._db.close()
             raise
-        self.seq, self.at = head.seq, head.at  # of the last event that it has
+        # of the last event that it has
+        self.seq = head.seq
+        self.at = head.at
 
     def close(self) -> None:
         with self._lock:
@@ -164,7 +167,8 @@ class Archive:
         return head
 
     def _load(self, names: Iterable[str]) -> None:
-        if wanted := [name for name in names if name not in self._agents]:
+        wanted = [name for name in names if name not in self._agents]
+        if wanted:
             query = (
                 "SELECT json_group_object(name, hex(data)) FROM agents "
                 "WHERE name IN (SELECT value FROM json_each(?))"
@@ -190,22 +194,27 @@ class Archive:
         """
         with self.use():
             head = self._head()  # the run's last owner may have added some since
-            if events := [event for event in events if event.seq > head.seq]:
+            events = [event for event in events if event.seq > head.seq]
+            if events:
                 if events[0].seq != head.seq + 1:
                     raise Untrusted("it has lost events")
                 self._add(events, head, index_from)
-                head.seq, head.at = events[-1].seq, events[-1].at
+                head.seq = events[-1].seq
+                head.at = events[-1].at
                 self._write("head", [(1, _seal(head))])
-        self.seq, self.at = head.seq, head.at
+        self.seq = head.seq
+        self.at = head.at
 
     def _add(self, events: Sequence[ev.Event], head: _Head, index_from: float) -> None:
-        records, texts = self._records(events), []
+        records = self._records(events)
+        texts = []
         for (name, id), record in records.items():
             agent = self._agents[name]
             agent.next_id = max(agent.next_id, id + 1)
             for where, text in record.fields().items():
                 if text:
-                    if (part := agent.parts.get(where)) is None:
+                    part = agent.parts.get(where)
+                    if part is None:
                         head.parts += 1
                         part = agent.parts[where] = _Part(head.parts)
                     part.tail = min(part.tail, id)
@@ -224,9 +233,11 @@ class Archive:
         self._load({event.agent for event in events})
         records: dict[tuple[str, int], Record] = {}
         for event in events:
-            agent, entry = self._agents[event.agent], _entry_in(event)
+            agent = self._agents[event.agent]
+            entry = _entry_in(event)
             region = getattr(event, "region", None) or CONVERSATION
-            if edited := isinstance(event, ev.ReplyEdited) and event:
+            edited = isinstance(event, ev.ReplyEdited) and event
+            if edited:
                 entry = agent.reply and agent.reply.reworded(edited.text)
             if entry is None or region == INSTRUCTIONS:
                 continue
@@ -244,13 +255,15 @@ class Archive:
         """
         if part.tail_size <= SCAN_LIMIT or not _can_index():
             return False
-        run, index = self._db.execute, f"index{part.number}"
+        run = self._db.execute
+        index = f"index{part.number}"
         if not part.tail:
             run(f"CREATE VIRTUAL TABLE IF NOT EXISTS {index} USING {INDEX}")
             run(f"INSERT INTO {index} ({index}, rank) VALUES ('pgsz', {LEAF_BYTES})")
         rows = "SELECT -id, text FROM texts WHERE part = ? AND id >= ? ORDER BY id DESC"
         run(f"INSERT INTO {index} (rowid, text) {rows}", (part.number, part.tail))
-        part.tail, part.tail_size = agent.next_id, 0
+        part.tail = agent.next_id
+        part.tail_size = 0
         return True
 
     def read(self, agent: str, id: int, hidden: Collection[str] = ()) -> Record | None:
@@ -265,7 +278,8 @@ class Archive:
     ) -> list[int]:
         """The ids of an agent's newest entries whose field has all of these folded terms."""
         self._load([name])
-        if (part := (agent := self._agents[name]).parts.get(where)) is None:
+        part = (agent := self._agents[name]).parts.get(where)
+        if part is None:
             return []
         if self._index(agent, part):
             self._write("agents", [(name, _seal(agent))])
@@ -276,7 +290,8 @@ class Archive:
             rows = self._db.execute(query, [*values, part.number, *hidden, *terms, limit])
             return [id for (id,) in rows]
 
-        match, index = _trigrams(terms), f"index{part.number}"
+        match = _trigrams(terms)
+        index = f"index{part.number}"
         tail = part.tail if match else 0
         ids = select("texts WHERE id >= ?", "id DESC", [tail], most)
         if tail and len(ids) < most:

@@ -46,7 +46,8 @@ class Record(msgspec.Struct, array_like=True, gc=False):
             return {}
         if self.own:
             return {"own": f" {fold(self.text)} "}
-        name, call = fold(self.name).replace("\\", "/"), fold(self.call)
+        name = fold(self.name).replace("\\", "/")
+        call = fold(self.call)
         return {"name": name and f"/{name} ", "call": call, "given": f"{call} {fold(self.text)} "}
 
 
@@ -70,7 +71,8 @@ def _reply_text(text: str, calls: Iterable[ToolCall]) -> str:
 def record_of(event: ev.Event, region: str, entry: Entry, reply: Entry | None) -> Record:
     name = entry.file.path if entry.file else entry.key if entry.kind != "result" else None
     record = Record(entry.id, entry.kind, _reply_text(entry.text, entry.calls), entry.taint)
-    record.name, record.region = name or "", region
+    record.name = name or ""
+    record.region = region
     record.unlisted = entry.tool == "recall" or entry.note == "task" or region == ENVIRONMENT
     if entry.files:
         record.files = entry.files
@@ -86,5 +88,6 @@ def record_of(event: ev.Event, region: str, entry: Entry, reply: Entry | None) -
     record.call = entry.source or entry.tool
     for call in reply.calls if reply and entry.call_id else ():
         if reply and call.id == entry.call_id:
-            record.call, record.taint = _written(call)[:CALL_LENGTH], max(entry.taint, reply.taint)
+            record.call = _written(call)[:CALL_LENGTH]
+            record.taint = max(entry.taint, reply.taint)
     return record

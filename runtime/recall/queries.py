@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from tickwork.components.tools import ToolError
 from tickwork.runtime.recall.archive_records import fold
 
-MAX_LENGTH, MAX_WORDS = 1000, 16
+MAX_LENGTH = 1000
+MAX_WORDS = 16
 COMMON = frozenset(
     "a an and are as at be by did do does for from how in is it of on or that the this to was "  # noqa: SIM905
     "were what when where which who why with".split()

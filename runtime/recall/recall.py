@@ -18,8 +18,12 @@ AROUND = 200  # characters on each side of a hit
 LONGEST_WORD = 40  # characters; a passage may cut a longer one
 WORD_PART = re.compile(r"\S+")
 CANDIDATES = 24  # the newest matches of each kind that are ranked
-MAX_ENTRIES, MAX_BY_CALL, MAX_PARTIAL = 8, 3, 4
-PASSAGES, PASSAGES_OF_ONE = 2, 20  # for each entry, and for an entry that is searched alone
+MAX_ENTRIES = 8
+MAX_BY_CALL = 3
+MAX_PARTIAL = 4
+# for each entry, and for an entry that is searched alone
+PASSAGES = 2
+PASSAGES_OF_ONE = 20
 NOTHING = "Nothing matches. Try fewer or other words."
 PARTIAL = "Nothing matches the whole query. These match part of it:"
 MORE = "[More entries match. Narrow the query.]"
@@ -43,7 +47,8 @@ def recall(
     """Search, or page. The answer takes at most `room` tokens, so that it is not cut in turn."""
     room = max(room - 60, 50)
     with archive.use():
-        if not (handle := handle.strip().lower()):
+        handle = handle.strip().lower()
+        if not handle:
             return _Search(archive, agent, hidden, parse(query)).answer(room)
         number = re.fullmatch(r"h?([0-9]{1,18})", handle)
         record = archive.read(agent, int(number[1]), hidden) if number else None
@@ -73,7 +78,8 @@ def _search_one(record: Record, query: Query, room: int) -> ToolOutput:
     for terms in ([query.phrase], query.words):
         if all(term in text for term in terms):
             return _show([Hit(record, terms)], room, PASSAGES_OF_ONE)
-    if terms := [piece for piece in query.pieces if piece in text]:
+    terms = [piece for piece in query.pieces if piece in text]
+    if terms:
         return _show([Hit(record, terms)], room, PASSAGES_OF_ONE, PARTIAL)
     return ToolOutput(NOTHING, taint=PUBLIC)
 
@@ -101,7 +107,8 @@ class _Search:
 
     def _whole(self) -> Iterator[Hit]:
         """The entries that match all of the query, best first."""
-        phrase, words = self.query.phrase, self.query.words
+        phrase = self.query.phrase
+        words = self.query.words
         path = phrase.replace("\\", "/").removeprefix("./").lstrip("/")
         names = self._read(self._find("name", [f"/{path} "]) or self._find("name", [path]))
         names.sort(key=lambda record: record.wrote)
@@ -145,7 +152,8 @@ def _distinct(hits: Iterable[Hit]) -> Iterator[Hit]:
     """A call that gave the same text again adds nothing."""
     seen = set()
     for hit in hits:
-        if (key := (hit.record.call, hit.record.text, hit.record.files)) not in seen:
+        key = (hit.record.call, hit.record.text, hit.record.files)
+        if key not in seen:
             seen.add(key)
             yield hit
 
@@ -161,7 +169,8 @@ def _has_word(pattern: re.Pattern[str], text: str) -> bool:
 
 def _passages(hit: Hit) -> Iterator[tuple[int, int]]:
     """Around the term that the text has least often, since that says the most."""
-    text, end = hit.record.text, -1
+    text = hit.record.text
+    end = -1
     lower = text.lower() if len(hit.terms) > 1 else ""
     term = min(hit.terms, key=lambda term: lower.count(term) or len(text), default="")
     for match in _pattern(term).finditer(text) if term else ():
@@ -191,7 +200,9 @@ def _source(record: Record) -> str:
 
 
 def _show(hits: Sequence[Hit], room: int, passages: int, title: str = "") -> ToolOutput:
-    shown, taint, more = list[str](), PUBLIC, len(hits) > MAX_ENTRIES
+    shown = list[str]()
+    taint = PUBLIC
+    more = len(hits) > MAX_ENTRIES
     for hit in hits[:MAX_ENTRIES]:
         record = hit.record
         for start, end in islice(_passages(hit), passages):
@@ -199,7 +210,8 @@ def _show(hits: Sequence[Hit], room: int, passages: int, title: str = "") -> Too
             if record.files:
                 where += f'; recall(handle="{record.handle}") shows its files'
             passage = f"[{where}]\n{record.text[start:end]}"
-            if (room := room - measure(passage)) > 0 or not shown:
+            room = room - measure(passage)
+            if room > 0 or not shown:
                 shown.append(passage)
                 taint = max(taint, record.taint)
             else:

@@ -13,7 +13,9 @@ from tickwork.components.inference import Block
 from tickwork.components.jobs import Infer, RunTool, Work
 from tickwork.components.tools import ToolSpec
 
-CONTEXT, MOST_LINES, WIDTH = 2, 200, 160
+CONTEXT = 2
+MOST_LINES = 200
+WIDTH = 160
 _SENT = attrgetter("kind", "text", "calls", "call_id", "is_error", "reasoning")
 _PIECE = re.compile(rf".{{1,{WIDTH}}}?(?:[.!?;] |$)|.{{{WIDTH}}}")
 
@@ -83,7 +85,8 @@ def _json(value: Any) -> str:
 
 def diff(recorded: Asked, replayed: Asked) -> str:
     """A unified diff, whose hunks are headed by the part of the request that they are in."""
-    old, new = recorded.lines(), replayed.lines()
+    old = recorded.lines()
+    new = replayed.lines()
     matcher = SequenceMatcher(None, [line for _, line in old], [line for _, line in new])
     shown = []
     for group in matcher.get_grouped_opcodes(CONTEXT):

@@ -29,7 +29,8 @@ def fold_and_compare(
     run: RunState, recorded: RecordedPlans, edited: RecordedPlans | None
 ) -> Difference | None:
     """Fold the recording into `run`, and find the first edit that would have changed it."""
-    difference, calls = None, Counter[tuple[str, str]]()
+    difference = None
+    calls = Counter[tuple[str, str]]()
     for event in recorded.recording.events:
         fold.apply(run, event)
         if isinstance(event, ev.ModelReplied):
@@ -42,7 +43,8 @@ def fold_and_compare(
         agents = [agent for agent in run.agents.values() if agent.origin.blueprint == name]
         used = {stage: calls[name, stage] for agent in agents for stage in agent.visits}
         old, new = (_authored(one.plan(name, facts), used) for one in (recorded, edited) if one)
-        if text := diff(old, new):
+        text = diff(old, new)
+        if text:
             summary = f"blueprint {name!r} differs from the one that was recorded"
             return Difference(agents[0].id if agents else ev.ROOT, 1, summary, text)
     return difference
@@ -52,16 +54,20 @@ def _other_render(
     agent: Agent, edited: RecordedPlans, event: ev.RegionRendered
 ) -> Difference | None:
     plan = edited.plan(agent.origin.blueprint, agent.run.prepared[agent.origin.blueprint])
-    stage, folder = plan.stages.get((agent.cursor.stage, agent.role)), plan.blueprint.folder
+    stage = plan.stages.get((agent.cursor.stage, agent.role))
+    folder = plan.blueprint.folder
     spec = stage.layout.get(event.region) if stage else None
     if not (stage and folder and spec and spec.script):
         return None
-    agent.stage, render = stage, load_module(folder / spec.script).render
+    agent.stage = stage
+    render = load_module(folder / spec.script).render
     try:
         text, messages = read_render(render(hook_context(None, agent, event.region)))
     except Exception:  # as in a run
-        text, messages = body(agent.window[event.region].entries), ()
-    old, new = Asked({}, [Block(event.text)], event.messages), Asked({}, [Block(text)], messages)
+        text = body(agent.window[event.region].entries)
+        messages = ()
+    old = Asked({}, [Block(event.text)], event.messages)
+    new = Asked({}, [Block(text)], messages)
     if old.same(new):
         return None
     summary = f"region {event.region!r} renders differently, in {place(agent)}"
@@ -70,9 +76,11 @@ def _other_render(
 
 def _authored(plan: Plan, calls: dict[str, int]) -> Asked:
     """`calls` has the stages that were entered, with the most model calls of a visit to each."""
-    blueprint, offered = plan.blueprint, set[str]()
+    blueprint = plan.blueprint
+    offered = set[str]()
     tables = blueprint.model_dump(exclude=_NO_EFFECT, exclude_defaults=True)
-    tables["agent"]["entry_stage"], tables["stages"] = blueprint.entry, {}
+    tables["agent"]["entry_stage"] = blueprint.entry
+    tables["stages"] = {}
     for name in filter(blueprint.stages.__contains__, calls):
         stage = plan.stages[name, "root"]
         own = stage.spec.model_dump(exclude=_NO_EFFECT_IN_STAGE, exclude_defaults=True)

@@ -32,7 +32,8 @@ def fork(
     if any(isinstance(one, ev.AgentSpawned) and (one.part or one.stand_in) for one in events):
         raise UsageError(f"run {source} is spread over several runs by then, and cannot be forked")
     events = [event for event in events if not isinstance(event, ev.Submitted)]
-    id, started = id or secrets.token_hex(6), events[0]
+    id = id or secrets.token_hex(6)
+    started = events[0]
     assert isinstance(started, ev.RunStarted)
     launch = started.launch
     if workdir and not launch.workdir:
@@ -43,7 +44,8 @@ def fork(
     started.launch = replace(
         launch, model=model or launch.model, workdir=folder, host="", record=None
     )
-    reason, now = f"forked from {source} at step {step}", max(time.time(), events[-1].at + 1e-3)
+    reason = f"forked from {source} at step {step}"
+    now = max(time.time(), events[-1].at + 1e-3)
     if model:  # a config that a host attached would overrule it
         events += _detach_configs(events, now)
     events.append(ev.Adopted(held=True, agent=ev.ROOT, at=now))

@@ -31,7 +31,8 @@ class HostActions:
 
     def run(self, tick_loop: TickLoop, *, overdue: bool = False) -> bool:
         """Do those whose point has come. With an edited blueprint it may never come exactly."""
-        due, self._due = self._due, []
+        due = self._due
+        self._due = []
         for action, text in due:
             agent = self._run.agents.get(action.agent)
             now = agent and (

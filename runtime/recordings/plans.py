@@ -30,7 +30,9 @@ class RecordedPlans:
         started, spawned = recording.events[:2]
         if not (isinstance(started, ev.RunStarted) and isinstance(spawned, ev.AgentSpawned)):
             raise UsageError(f"{recording.name} does not begin with the start of a run")
-        self.recording, self.started, self.spawned = recording, started, spawned
+        self.recording = recording
+        self.started = started
+        self.spawned = spawned
         self._plans: dict[tuple[str, str], Plan] = {}
 
     def plan(self, name: str, facts: str) -> Plan:
@@ -55,7 +57,8 @@ class EditedPlans(RecordedPlans):
     def __init__(self, plans: RecordedPlans, edited: Blueprint, folders: Iterable[Path]) -> None:
         super().__init__(plans.recording)
         used = {one.blueprint for one in plans.recording.events if isinstance(one, ev.Prepared)}
-        self._original, self._edited = plans, Sources.gather(edited, folders).loaded
+        self._original = plans
+        self._edited = Sources.gather(edited, folders).loaded
         if edited.agent.name not in used:
             self._edited[self.spawned.blueprint] = edited
 
@@ -69,14 +72,17 @@ class EditedPlans(RecordedPlans):
 
     def _load(self, name: str, facts: str) -> tuple[Blueprint, Facts]:
         was = self._original.plan(name, facts)
-        old, known = was.blueprint, was.facts
-        if (new := self._edited.get(name)) is None:
+        old = was.blueprint
+        known = was.facts
+        new = self._edited.get(name)
+        if new is None:
             return old, known
         modules = (load_module((new.folder or Path()) / file) for file in new.agent.tools)
         tools = known.tools | {t.spec.name: t.spec for one in modules for t in tools_in(one)}
         tools |= {name: as_tool(one).spec for name, one in new.callables.tools.items()}
         new.check_tools({*tools, *OWN_TOOLS, *(f"{server}__*" for server in new.mcp_servers)})
-        summarizer, wanted = known.summarizer, new.compaction.model_id
+        summarizer = known.summarizer
+        wanted = new.compaction.model_id
         if wanted != old.compaction.model_id and not self.started.launch.model:
             summarizer = _described(wanted, known) if wanted else None
         agents = {

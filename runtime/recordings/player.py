@@ -58,9 +58,11 @@ class Player:
     _compared: dict[str, tuple[Asked, Asked]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.then, self.run = RunState(self.plans.started.run), RunState(self.plans.started.run)
+        self.then = RunState(self.plans.started.run)
+        self.run = RunState(self.plans.started.run)
         self.run.check = self._check
-        self._tick_loop, self._host = TickLoop(self, sys.maxsize, CODECS), HostActions(self.run)
+        self._tick_loop = TickLoop(self, sys.maxsize, CODECS)
+        self._host = HostActions(self.run)
         if any(isinstance(event, Action) for event in self.plans.recording.events):
             for phase in PHASES:
                 self._tick_loop.add_system(self._act_as_host, phase)
@@ -68,7 +70,9 @@ class Player:
 
     def play(self, events: Sequence[ev.Event]) -> None:
         """One recorded tick."""
-        tick_loop, run, sender = self._tick_loop, self.run, None
+        tick_loop = self._tick_loop
+        run = self.run
+        sender = None
         tick_loop.now = events[0].at
         for event in events:
             if isinstance(event, ev.MessageSent) and isinstance(sender, ev.Commanded):
@@ -86,7 +90,8 @@ class Player:
             self._settle(events)
 
     def _apply_input(self, event: ev.Event, agent: Agent, tick: Sequence[ev.Event]) -> None:
-        tick_loop, run = self._tick_loop, self.run
+        tick_loop = self._tick_loop
+        run = self.run
         match event:
             case ev.Prepared():
                 self._prepare(event)
@@ -94,7 +99,8 @@ class Player:
                 for member in run.agents.values():
                     drop_jobs(tick_loop, member, in_flight=True)
                 tick_loop.release(run)
-                run.held, run.batch = event.held, Budget({}) if event.batched else None
+                run.held = event.held
+                run.batch = Budget({}) if event.batched else None
                 tick_loop.record(run.root, replace(event))
             case ev.Commanded() if event.action != "send":
                 self._command(Command(event.action, agent.id, event.reason, code=event.code))
@@ -130,7 +136,9 @@ class Player:
         self._tick_loop.commands.append((self.run, command))
 
     def _prepare(self, event: ev.Prepared) -> None:
-        tick_loop, run, started = self._tick_loop, self.run, self.plans.started
+        tick_loop = self._tick_loop
+        run = self.run
+        started = self.plans.started
         plan = run.plans[event.blueprint] = self.plans.plan(event.blueprint, event.facts)
         if not run.agents:
             run.batch = Budget({}) if started.batched else None
@@ -158,7 +166,8 @@ class Player:
 
     def finish(self) -> None:
         """A run that ended must end in the same way."""
-        then, now = self.then.root, self.run.root
+        then = self.then.root
+        now = self.run.root
         if then.ended and then.ended != now.ended:
             self._stalled(then, f"the recorded run ends as {then.ended}")
         elif then.ended and then.output != now.output:
@@ -226,12 +235,14 @@ class Player:
     def _hold_back(self, tick: Tick) -> None:
         waiting = tick.pools.waiting
         for pool in waiting:
-            pool.limit, pool.outer = math.inf, None
+            pool.limit = math.inf
+            pool.outer = None
             self._held |= {(j.agent.id, j.key): j for j in pool.queue if j.state == "queued"}
             pool.queue.clear()
         waiting.clear()
         for key in self._due:
-            if due := self._held.pop(key, None):
+            due = self._held.pop(key, None)
+            if due:
                 due.pool.queue.append(due)
                 waiting[due.pool] = None
 
@@ -243,9 +254,11 @@ class Player:
         """Nothing of a replay is kept."""
 
     def start(self, job: Job) -> None:
-        agent, key = job.agent, (job.agent.id, job.key)
+        agent = job.agent
+        key = (job.agent.id, job.key)
         self._in_flight[key] = job
-        if (recorded := self._due.pop(key, None)) and isinstance(job.work, Infer):
+        recorded = self._due.pop(key, None)
+        if recorded and isinstance(job.work, Infer):
             replayed = _turn(agent, agent.stage.inference, job.work.request.tools)
             self._compare_turn(job, recorded, replayed)
 
@@ -255,7 +268,8 @@ class Player:
 
     def region_hook(self, agent: Agent, region: str, point: str) -> Hook | None:
         """Only an edited blueprint has a folder. What `on_write` was given is not on record."""
-        folder, script = agent.stage.blueprint.folder, agent.stage.layout[region].script
+        folder = agent.stage.blueprint.folder
+        script = agent.stage.layout[region].script
         recorded = self._hooks.get(agent, region, point)
         if not (folder and script) or (recorded and point == "on_write"):
             return recorded
@@ -264,7 +278,8 @@ class Player:
 
 def _turn(agent: Agent, config: InferenceConfig, tools: Sequence[ToolSpec]) -> Asked:
     """The call that an agent has just made."""
-    call, prompt = agent.cursor.call, agent.window.prompt
+    call = agent.cursor.call
+    prompt = agent.window.prompt
     assert call is not None
     settings = {
         "model": call.model,

@@ -24,7 +24,8 @@ def outcome_of(
             return TURN, Hooked(reply, verdict, tokens=event.withheld) if verdict else reply
         case ev.ModelFailed():
             error = ProviderError(event.message, event.kind, limit=event.window)  # type: ignore[arg-type]
-            if (call := agent.cursor.call) and event.factor:
+            call = agent.cursor.call
+            if call and event.factor:
                 sent = round(event.factor * call.estimate)
                 error.sent = sent if sent / call.estimate == event.factor else None
             return TURN, error
@@ -80,7 +81,8 @@ class RecordedHooks:
             default = () if point == "on_overflow" else None
             return (lambda _: default if (v := values.popleft()) is None else v) if values else None
         changes = self._renders.get((agent.id, region, _contents(agent, region)))
-        if (event := changes.popleft() if changes else agent.window[region].rendered) is None:
+        event = changes.popleft() if changes else agent.window[region].rendered
+        if event is None:
             return None
         messages = [{"role": entry.kind, "content": entry.text} for entry in event.messages]
         return lambda _: {"system": event.text, "messages": messages}

@@ -40,21 +40,26 @@ def replay(
         player = _played(plans, plans, {})
         if edited_plans:  # the first pass has worked out what the summaries and seeds were asked
             player = _played(plans, edited_plans, player.asked)
-        then, run, difference = player.then, player.run, player.difference
+        then = player.then
+        run = player.run
+        difference = player.difference
     else:
         then = run = RunState(plans.started.run)
         with _as_damage(recording, run):
             difference = fold_and_compare(run, plans, edited_plans)
     result = result_of(run)
     if difference:
-        result.status, result.output, result.data = "failed", "", None
+        result.status = "failed"
+        result.output = ""
+        result.data = None
         result.error = "\n".join(filter(None, (difference.summary, difference.diff)))
     else:
         planned = {text for one in then.prepared.items() for text in plans.plan(*one).warnings}
         rest = [text for text in then.warnings if text not in planned or not edited]
         result.warnings = list(dict.fromkeys(rest + result.warnings))
         if result.status == "running" or then.status == "running":
-            result.status, result.reason = "paused", "the recording ends here"
+            result.status = "paused"
+            result.reason = "the recording ends here"
     result.warnings += recording.warnings
     return Replay(result, difference)
 

@@ -56,7 +56,8 @@ def make_app(service: Service, token: str, hosts: Iterable[str] = ()) -> ASGIApp
     describe = app.openapi
 
     def document() -> dict[str, Any]:
-        found, template = describe(), "#/components/schemas/{name}"
+        found = describe()
+        template = "#/components/schemas/{name}"
         kinds = sorted(ANSWERS, key=lambda kind: kind.__name__)
         found["components"]["schemas"] |= msgspec.json.schema_components(
             kinds, ref_template=template

@@ -58,7 +58,8 @@ class Guard:
     """
 
     def __init__(self, app: ASGIApp, token: str, hosts: Iterable[str] = ()) -> None:
-        self._app, self._token = app, token.encode()
+        self._app = app
+        self._token = token.encode()
         self._hosts = {hostname(host.rpartition("//")[2]) for host in hosts} - {""}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -69,7 +70,9 @@ class Guard:
 
         if scope["type"] != "http":
             return
-        refused, body, more = self._check(scope), bytearray(), True
+        refused = self._check(scope)
+        body = bytearray()
+        more = True
         while more and not refused:
             message = await receive()
             if message["type"] == "http.disconnect":
@@ -87,8 +90,10 @@ class Guard:
         await (refused or self._app)(scope, replay, send_with_headers)
 
     def _check(self, scope: Scope) -> Response | None:
-        headers, path = Headers(scope=scope), scope["path"]
-        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        headers = Headers(scope=scope)
+        path = scope["path"]
+        host = headers.get("host", "").lower()
+        origin = headers.get("origin")
         name = hostname(host)
         known = name == "localhost" or name in self._hosts or _is_address(name)
         if not known and path != "/healthz":

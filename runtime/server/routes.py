@@ -114,10 +114,12 @@ async def stream_events(
     last_event_id: Annotated[int | None, Header(ge=0, le=LARGEST)] = None,
 ) -> Response:
     """The run's events after `Last-Event-ID` or `after`, until it ends."""
-    run, after = await service.run(id), after if last_event_id is None else last_event_id
+    run = await service.run(id)
+    after = after if last_event_id is None else last_event_id
     if after:
         ended = await run.status() in ENDED
-        if not (rest := len(await run.history(after - 1))):
+        rest = len(await run.history(after - 1))
+        if not rest:
             raise UsageError(f"run {id} has no event {after} yet")
         if ended and rest == 1:
             return Response(status_code=204)
@@ -185,11 +187,13 @@ async def pause_run(service: Served, id: str, target: schemas.Target | None = No
 @api.post("/runs/{id}/resume", responses=DETAIL)
 async def resume_run(service: Served, id: str, how: schemas.Resumption | None = None) -> Response:
     """Go on. Limits given here replace the earlier ones."""
-    how, within = how or schemas.Resumption(), service.policy.within
+    how = how or schemas.Resumption()
+    within = service.policy.within
     run = await service.steered(id, how.agent)
     limits_of = {owner: within(limits) for owner, limits in how.limits_of.items()}
     agents = (await state_of(run)).agents[run.agent].tree() if limits_of else ()
-    if unknown := sorted(limits_of.keys() - set(map(limits_owner, agents))):
+    unknown = sorted(limits_of.keys() - set(map(limits_owner, agents)))
+    if unknown:
         raise UsageError(f"limits_of: no agent of {unknown[0]!r:.80} has limits of its own here")
     await resume_with(run, within(how.limits), limits_of, descendants=how.descendants)
     return json(await service.detail(run))

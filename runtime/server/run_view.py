@@ -76,7 +76,8 @@ def detail_of(state: RunState, listed: RunInfo) -> RunDetail:
 class RunView:
     def __init__(self, run: Run) -> None:
         self.state = RunState(run.id)
-        self._run, self._reading = run, asyncio.Lock()
+        self._run = run
+        self._reading = asyncio.Lock()
         self._dialects: dict[str, Dialect] = {}
         self._timelines: dict[str, Timeline] = defaultdict(lambda: Timeline(self._dialects))
         self._accounts = Accounts()
@@ -104,7 +105,8 @@ class RunView:
 
     def _follow(self, event: ev.Event) -> None:
         fold.apply(self.state, event)
-        if agent := self.state.agents.get(event.agent):
+        agent = self.state.agents.get(event.agent)
+        if agent:
             self._timelines[agent.id].follow(agent, event)
             self._accounts.apply(event)
 
@@ -125,7 +127,8 @@ class RunView:
         own: dict[tuple[str, str], Usage] = defaultdict(Usage)
         started: dict[tuple[str, str], list[Usage]] = defaultdict(list)
         for id, agent in self.state.agents.items():
-            blueprint, account = agent.origin.blueprint, self._accounts[id]
+            blueprint = agent.origin.blueprint
+            account = self._accounts[id]
             for visit in account.visits:
                 own[blueprint, visit.stage] += visit.usage
             if agent.parent and agent.parent.origin.blueprint != blueprint:
@@ -181,7 +184,8 @@ class RunView:
         self, agent_id: str, after: int = 0, streamed: tuple[int, str] | None = None
     ) -> dict[str, Any]:
         """`streamed` is the step and the text so far of a call that was in flight just now."""
-        if (agent := self.state.agents.get(agent_id)) is None:
+        agent = self.state.agents.get(agent_id)
+        if agent is None:
             raise UnknownRun(f"run {self.state.id} has no agent {agent_id!r}")
         draft = streamed[1] if streamed and streamed[0] > agent.replies else None
         unread = [{"text": message.text, "files": message.files} for message in agent.inbox]

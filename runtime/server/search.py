@@ -26,7 +26,8 @@ class Search:
         if not words:
             return runs
         if words != self._words:
-            self._words, self._answers = words, {}
+            self._words = words
+            self._answers = {}
         answers = self._answers
 
         def has_words(run: RunInfo, task: str) -> bool:
@@ -35,8 +36,10 @@ class Search:
 
         unread = []
         for run in runs:
-            if (key := (run.id, run.started)) not in answers:
-                if (found := has_words(run, run.task)) or len(run.task) < LISTED:
+            key = (run.id, run.started)
+            if key not in answers:
+                found = has_words(run, run.task)
+                if found or len(run.task) < LISTED:
                     answers[key] = found
                 else:
                     unread.append(run)

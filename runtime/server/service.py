@@ -32,8 +32,10 @@ async def uploaded(uploads: list[Upload]) -> list[File]:
 
 class Service:
     def __init__(self, world: World, policy: ServerPolicy) -> None:
-        self.world, self.policy = world, policy
-        self.views, self.watchers = RunViewCache(), Watchers()
+        self.world = world
+        self.policy = policy
+        self.views = RunViewCache()
+        self.watchers = Watchers()
         self._search = Search(world)
         self._starting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -125,7 +127,8 @@ class Service:
 
     async def resume_hosted(self) -> tuple[int, list[str]]:
         """Resume this server's earlier runs. Returns their number, and why any others failed."""
-        count, problems = 0, []
+        count = 0
+        problems = []
         found = await self.world.runs(["paused", "waiting"])
         for one in sorted(found, key=lambda one: (one.status == "waiting", one.number)):
             stopped = one.status == "waiting" or one.code in ("interrupted", "resumable")

@@ -40,7 +40,9 @@ class Watchers:
             task.cancel()
 
     async def frames(self, events: AsyncGenerator[Event, None]) -> AsyncGenerator[bytes, None]:
-        unsent, filled, emptied = bytearray(), asyncio.Event(), asyncio.Event()
+        unsent = bytearray()
+        filled = asyncio.Event()
+        emptied = asyncio.Event()
 
         async def fill() -> None:
             async with aclosing(events):

@@ -140,7 +140,8 @@ class Timeline:
         return self._wordings[position, sent] if changes else position
 
     def _close_round(self, agent: Agent, event: ev.RoundClosed) -> None:
-        results, self._results = self._results, {}
+        results = self._results
+        self._results = {}
         for index, entry in sorted(results.items()):
             region = event.regions.get(index, CONVERSATION)
             if region != CONVERSATION:
@@ -186,11 +187,14 @@ class Timeline:
         return self._paragraphs[text]
 
     def _call(self, agent: Agent, event: ev.ModelCalled) -> None:
-        prompt, fields = agent.window.prompt, dict[str, Any]()
+        prompt = agent.window.prompt
+        fields = dict[str, Any]()
         if prompt is not self._prompt:
-            self._prompt, self._told = prompt, 0
+            self._prompt = prompt
+            self._told = 0
             self._readback = Readback(self._dialects.get(event.model), self._readback)
-            fields["snapshot"], fields["tools"] = self._snapshot, prompt.tools
+            fields["snapshot"] = self._snapshot
+            fields["tools"] = prompt.tools
             fields["system"] = [
                 {
                     "region": section.region,
@@ -203,7 +207,8 @@ class Timeline:
         added = [self._message(agent, entry, wording) for entry, wording in sent]
         if agent.window.hidden:
             fields["hidden"] = list(agent.window.hidden)
-        if rendered := [name for name, one in agent.window.regions.items() if one.rendered]:
+        rendered = [name for name, one in agent.window.regions.items() if one.rendered]
+        if rendered:
             fields["rendered"] = rendered
         self._told = len(prompt.messages)
         self._add(

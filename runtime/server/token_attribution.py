@@ -22,14 +22,16 @@ class TokenAttribution:
 
     def follow(self, window: ContextWindow, event: ev.Event) -> None:
         """Call this just after the event has been applied to the window."""
-        messages, routed = window.prompt.messages, dict[int, str]()
+        messages = window.prompt.messages
+        routed = dict[int, str]()
         match event:
             case ev.SnapshotTaken():
                 self._shown.clear()
                 self._due.clear()
                 shown = (CONVERSATION, event.task_region, *(one.region for one in event.sections))
                 self._show(window, filter(None, dict.fromkeys(shown)))
-                self.stale, self._counted = 0, len(messages)
+                self.stale = 0
+                self._counted = len(messages)
             case ev.EntryAdded() if not event.own and event.region != CONVERSATION:
                 self._due[event.region][event.entry.id] = event.entry.tokens
             case ev.PromptExtended():

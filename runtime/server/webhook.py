@@ -29,8 +29,12 @@ from tickwork.runtime.world import World
 
 POLL = 0.5  # seconds between looks at the store, at the least
 LATE = 60.0  # seconds by which a run may appear in the store after its start
-TIMEOUT, LONGEST_WAIT, GIVE_UP = 15.0, 600.0, 3 * 24 * 3600.0  # seconds
-PAGE, AT_ONCE = 200, 8
+# seconds
+TIMEOUT = 15.0
+LONGEST_WAIT = 600.0
+GIVE_UP = 3 * 24 * 3600.0
+PAGE = 200
+AT_ONCE = 8
 
 
 class _Ledger(msgspec.Struct):
@@ -50,7 +54,9 @@ class WebhookSender:
     """For the runs whose `host` is this one. Make it before any of them can start."""
 
     def __init__(self, world: World, settings: Webhook, host: str, folder: Path) -> None:
-        self._world, self._url, self._host = world, settings.url, host
+        self._world = world
+        self._url = settings.url
+        self._host = host
         self._signer = _signer(settings.secret_env)
         self._file = folder / f"webhook-{_digest(host)}.json"
         self._progress: dict[str, _Progress] = {}
@@ -84,7 +90,8 @@ class WebhookSender:
         await stopped
 
     async def _look(self, client: httpx.AsyncClient) -> None:
-        ledger, now = self._ledger, time.time()
+        ledger = self._ledger
+        now = time.time()
         runs = await self._runs()
         ledger.since = max(ledger.since, now - LATE)
         for id in ledger.runs.keys() - runs.keys():
@@ -103,12 +110,14 @@ class WebhookSender:
 
     async def _runs(self) -> dict[str, RunInfo]:
         """The unfinished, the new, and those that were either at the last look."""
-        world, ledger = self._world, self._ledger
+        world = self._world
+        ledger = self._ledger
         found = {one.id: one for one in await world.runs(["running", "waiting", "paused"])}
         before = None
         while page := await world.runs(limit=PAGE, before=before):
             found |= {one.id: one for one in page if one.started >= ledger.since}
-            if (before := page[-1].number) and page[-1].started < ledger.since - LATE:
+            before = page[-1].number
+            if before and page[-1].started < ledger.since - LATE:
                 break
         for id in ledger.runs.keys() - found.keys():
             with suppress(UnknownRun):
@@ -116,7 +125,8 @@ class WebhookSender:
         return {id: one for id, one in found.items() if one.host == self._host and not one.parent}
 
     async def _attend(self, client: httpx.AsyncClient, info: RunInfo, progress: _Progress) -> None:
-        id, kind = info.id, _kind(info)
+        id = info.id
+        kind = _kind(info)
         try:
             async with asyncio.timeout(TIMEOUT):
                 run = await state_of(await self._world.get(id))
@@ -138,7 +148,8 @@ class WebhookSender:
             del self._sending[id]
 
     async def _post(self, client: httpx.AsyncClient, id: str, payload: object) -> None:
-        body, now = encode(payload), int(time.time())
+        body = encode(payload)
+        now = int(time.time())
         headers = {
             "content-type": "application/json",
             "webhook-id": id,
@@ -150,7 +161,8 @@ class WebhookSender:
                 raise httpx.HTTPError(f"it answered {response.status_code}")
 
     def _failed(self, info: RunInfo, progress: _Progress, error: Exception) -> None:
-        now, reason = time.time(), str(error) or type(error).__name__
+        now = time.time()
+        reason = str(error) or type(error).__name__
         progress.first_failure = progress.first_failure or now
         if now - progress.first_failure > GIVE_UP:
             log().warning("the webhook was given up", run=info.id, reason=reason)
@@ -164,7 +176,8 @@ class WebhookSender:
         # A new time alone is not worth a write.
         runs = msgspec.json.encode(self._ledger.runs)
         if not self._saved.endswith(b":" + runs + b"}"):
-            data, draft = msgspec.json.encode(self._ledger), self._file.with_suffix(".new")
+            data = msgspec.json.encode(self._ledger)
+            draft = self._file.with_suffix(".new")
             draft.parent.mkdir(parents=True, exist_ok=True)
             with draft.open("wb") as file:
                 file.write(data)

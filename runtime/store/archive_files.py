@@ -18,9 +18,11 @@ SPARE_BYTES = 100_000_000
 
 def prepare(store: Store, id: str) -> Path | None:
     """The run's file, which may be new and empty. None if the run is gone."""
-    if not (listings := store.listings(id=id)):
+    listings = store.listings(id=id)
+    if not listings:
         return None
-    path, like = Path(FOLDER.format(store.file), f"{listings[0].number}.db"), os.stat(store.file)
+    path = Path(FOLDER.format(store.file), f"{listings[0].number}.db")
+    like = os.stat(store.file)
     path.parent.mkdir(0o700, exist_ok=True)
     if not path.exists():
         remove(path)
@@ -60,5 +62,6 @@ def sweep(store: Store, has_run: Callable[[int], object]) -> None:
     folder = Path(FOLDER.format(store.file))
     with suppress(OSError):
         for name in os.listdir(folder) if store.file else ():
-            if (ours := re.match(r"([0-9]{1,18})\.db", name)) and not has_run(int(ours[1])):
+            ours = re.match(r"([0-9]{1,18})\.db", name)
+            if ours and not has_run(int(ours[1])):
                 remove(folder / ours[0])

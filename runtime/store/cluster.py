@@ -117,7 +117,8 @@ class ClusterStore(PostgresStore):
         """Replace an owned run's share of each account, if `fits` agrees while they are locked."""
         if self._lock_runs([id]).get(id, (0, None))[1] != self._me:
             raise Conflict(f"run {id} has another owner now")
-        if len(accounts := self._accounts(id, names := sorted(shares))) < len(names):
+        accounts = self._accounts(id, names := sorted(shares))
+        if len(accounts) < len(names):
             self._open_accounts(id, names)
             accounts = self._accounts(id, names)
         if not fits(accounts):

@@ -43,7 +43,8 @@ def _session(db: Connection) -> int:
 
 
 def _session_soon(db: Connection) -> int | None:
-    raw, session = db.pgconn, None
+    raw = db.pgconn
+    session = None
     raw.send_query(QUERY.encode())
     with selectors.DefaultSelector() as selector:
         selector.register(raw.socket, selectors.EVENT_READ)
@@ -52,6 +53,7 @@ def _session_soon(db: Connection) -> int | None:
                 if not selector.select(WAIT):
                     return None
                 raw.consume_input()
-            if (result := raw.get_result()) is None:
+            result = raw.get_result()
+            if result is None:
                 return session
             session = int(result.get_value(0, 0) or 0) if result.ntuples else None

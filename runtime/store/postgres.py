@@ -24,7 +24,8 @@ OUTAGE = 60.0  # seconds that a call waits for the server to come back
 GRACE = 10.0  # seconds that worlds have to connect again, once the server is back
 STALL = 3  # seconds that a silent world may keep others waiting for its locks
 LOCKS = 0x5469636B  # "Tick": with a second key, the advisory locks that belong to no world
-SCHEMA_LOCK, DOCUMENTS_LOCK = 1, 2
+SCHEMA_LOCK = 1
+DOCUMENTS_LOCK = 2
 
 # Each side learns within about half a minute that the other's machine has gone.
 DEFAULTS = {
@@ -116,14 +117,18 @@ class PostgresStore(Store):
     is alive waits for it to return. Calling it alive would hide a dead one's runs from recovery.
     """
 
-    shared, _BYTES, _FOR_UPDATE = True, "bytea", " FOR NO KEY UPDATE"
+    shared = True
+    _BYTES = "bytea"
+    _FOR_UPDATE = " FOR NO KEY UPDATE"
 
     def __init__(self, url: str) -> None:
         given = self._parameters = _parameters(url)
         port = f":{given['port']}" if "port" in given else ""
         self.name = f"postgresql://{given.get('host', '')}{port}/{given.get('dbname', '')}"
         self._key = secrets.randbits(63)
-        self._me, self._serial, self._down = f"{self._key:x}", 0, False
+        self._me = f"{self._key:x}"
+        self._serial = 0
+        self._down = False
         try:
             self._connect(STARTED)
             try:
@@ -155,7 +160,8 @@ class PostgresStore(Store):
 
     def _format(self) -> int:
         query = "SELECT tablename::text FROM pg_tables WHERE schemaname = 'tickwork'"
-        if not (tables := self._rows(query)):
+        tables = self._rows(query)
+        if not tables:
             return 0
         if ("format",) not in tables:
             raise StoreError(
@@ -178,7 +184,8 @@ class PostgresStore(Store):
 
     def _reason(self, error: psycopg.Error) -> str:
         text = str(error).strip().partition("\n")[0].rstrip(".")
-        if password := self._parameters.get("password"):
+        password = self._parameters.get("password")
+        if password:
             for form in (password, unquote(password)):
                 text = re.sub(rf"(?<!\w){re.escape(form)}(?!\w)", "***", text)
         return text
@@ -191,7 +198,8 @@ class PostgresStore(Store):
 
     def _read(self, work: Callable[[], T]) -> T:
         # Once one call has waited in vain, those queued behind it try only once.
-        deadline, delay = time.monotonic() + (0 if self._down else OUTAGE), 0.02
+        deadline = time.monotonic() + (0 if self._down else OUTAGE)
+        delay = 0.02
         while True:
             try:
                 if self._db.closed:

@@ -103,7 +103,8 @@ def write(path: Path, parts: Iterable[bytes], *, append: bool = False) -> None:
 
 def extend(store: Store, id: str, path: Path, after: int, new: bool) -> None:
     """Bring a run's own recording up to date. Only a new run takes a file from another."""
-    if (other := holder(path)) not in (None, id) and not new:
+    other = holder(path)
+    if other not in (None, id) and not new:
         raise UsageError(f"{path} now holds run {other}")
     after = after if other == id else 0
     write(path, lines(store, id, after), append=bool(after))
@@ -168,7 +169,8 @@ def _line_decoder() -> "msgspec.json.Decoder[Any]":
 
 
 def _problem(row: str, error: msgspec.MsgspecError) -> str:
-    tagged, known = _parsed(row, Tagged), [kind.__name__ for kind in _LINES]
+    tagged = _parsed(row, Tagged)
+    known = [kind.__name__ for kind in _LINES]
     if tagged and tagged.type not in known:
         return f"event {tagged.type!r:.60} is unknown; a newer Tickwork may have written it"
     if _header(row):

@@ -99,8 +99,10 @@ def first_write(id: str, events: list[Event]) -> Write:
     from tickwork.components.fold import restore
 
     for seq, event in enumerate(events, 1):
-        event.run, event.seq = id, seq
-    run, uses = restore(id, events), tuple(dict.fromkeys(digests(events)))
+        event.run = id
+        event.seq = seq
+    run = restore(id, events)
+    uses = tuple(dict.fromkeys(digests(events)))
     return Write(id, 0, run.seq, encode(events), run.status, encode(info_of(run)), True, (), uses)
 
 

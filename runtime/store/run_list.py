@@ -24,13 +24,16 @@ def listed(row: Listing, *, dropped: bool = False) -> RunInfo:
     if info.status == "running" and info.host == CLUSTER.name:
         info.reason = None if row.owned else "waiting for its parts" if info.parts else QUEUED
     elif info.status == "running" and (dropped or not row.owned):
-        info.status, info.reason, info.code = "paused", INTERRUPTED, "interrupted"
+        info.status = "paused"
+        info.reason = INTERRUPTED
+        info.code = "interrupted"
     return info
 
 
 def newest_first(store: Store, statuses: Sequence[str] = ()) -> Iterator[RunInfo]:
     """The runs with these statuses, or all of them, read a page at a time."""
-    before, stored = None, stored_statuses(statuses)
+    before = None
+    stored = stored_statuses(statuses)
     while rows := store.listings(statuses=stored, before=before, limit=PAGE):
         yield from (info for info in map(listed, rows) if not statuses or info.status in statuses)
         before = rows[-1].number

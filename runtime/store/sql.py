@@ -40,7 +40,8 @@ def _marks(values: Sequence[object]) -> str:
 def _first_rows(rows: list[tuple[T, int]], most: int) -> list[tuple[T, int]]:
     """The first of these keys and sizes, up to the one that brings their sum to `most`."""
     for count, (_, size) in enumerate(rows, 1):
-        if (most := most - size) <= 0:
+        most = most - size
+        if most <= 0:
             return rows[:count]
     return rows
 
@@ -94,7 +95,8 @@ class Store(ABC):
 
     def _lock_runs(self, ids: Iterable[str]) -> dict[str, tuple[int, str | None]]:
         """The last event and the owner of those that exist, locked until the commit."""
-        wanted, found = sorted(set(ids)), {}
+        wanted = sorted(set(ids))
+        found = {}
         for start in range(0, len(wanted), MOST_IDS):
             some = wanted[start : start + MOST_IDS]
             # Each length is a statement to prepare and keep, so only powers of two are used.
@@ -114,7 +116,8 @@ class Store(ABC):
         """A new run may have the id of a deleted one that has not been swept yet."""
         self._add_runs(new, owner)
         runs = self._lock_runs([*new, *others])
-        if reused := [id for id in new if id in runs and runs[id][0] == DELETED]:
+        reused = [id for id in new if id in runs and runs[id][0] == DELETED]
+        if reused:
             self._remove(reused)
             self._add_runs(reused, owner)
             runs |= self._lock_runs(reused)
@@ -130,7 +133,9 @@ class Store(ABC):
     @transaction
     def commit(self, writes: Sequence[Write], documents: Mapping[str, bytes]) -> list[str]:
         """Write all at once, durably. Gives the runs that were left out, having a new owner."""
-        me, kept, lost = self._owner(), [], []
+        me = self._owner()
+        kept = []
+        lost = []
         if documents:
             self._lock_documents(alone=False)
             query = "INSERT INTO documents VALUES (?, ?) ON CONFLICT DO NOTHING"
@@ -207,7 +212,8 @@ class Store(ABC):
         rows = self._read(lambda: self._rows(query, after, upto, id))
         if not rows:
             raise UnknownRun(f"there is no run {id!r}")
-        last, commits = rows[0][0], (row[1:] for row in rows if row[1] is not None)
+        last = rows[0][0]
+        commits = (row[1:] for row in rows if row[1] is not None)
         return unpack(id, commits, after, last, upto), upto < last
 
     def cached_state(self, id: str, version: str) -> bytes | None:
@@ -304,13 +310,15 @@ class Store(ABC):
         since they are at the end of a file, which then shrinks without moving anything.
         """
         query = f"SELECT id FROM runs WHERE seq = {DELETED} ORDER BY number DESC"
-        ids, done = [id for (id,) in self._read(lambda: self._rows(query))], 0
+        ids = [id for (id,) in self._read(lambda: self._rows(query))]
+        done = 0
         while done < len(ids):
             done += self._sweep_runs(ids[done : done + 100])
             yield True
             yield from self._shrink()
         unused = f"SELECT digest, length(data) FROM documents WHERE {_UNUSED} ORDER BY digest"
-        documents, done = self._read(lambda: self._rows(unused)), 0
+        documents = self._read(lambda: self._rows(unused))
+        done = 0
         while some := _first_rows(documents[done : done + MOST_IDS], SWEPT_BYTES):
             self._sweep_documents([digest for digest, _ in some])
             done += len(some)
@@ -322,7 +330,9 @@ class Store(ABC):
     @transaction
     def _sweep_runs(self, ids: Sequence[str]) -> int:
         """Gives how many of the first of them are finished with."""
-        runs, room, done = self._lock_runs(ids), SWEPT_BYTES, 0
+        runs = self._lock_runs(ids)
+        room = SWEPT_BYTES
+        done = 0
         deleted = {id for id, (seq, _) in runs.items() if seq == DELETED}  # and not used again
         query = "SELECT seq, length(events) FROM journal WHERE run = ? ORDER BY seq DESC LIMIT ?"
         for id in ids:

@@ -67,8 +67,11 @@ class SqliteStore(Store):
     """Ownership is a lock on a file of the world's own, which the system frees if it dies."""
 
     def __init__(self, path: Path | None) -> None:
-        self.shared, self._path, self._me = path is not None, path, os.urandom(8).hex()
-        self.name, self.file = str(path or "in memory"), os.path.realpath(path) if path else ""
+        self.shared = path is not None
+        self._path = path
+        self._me = os.urandom(8).hex()
+        self.name = str(path or "in memory")
+        self.file = os.path.realpath(path) if path else ""
         self._lock: sqlite3.Connection | None = None
         with self._explained():
             if path and path.is_dir():
@@ -141,7 +144,8 @@ class SqliteStore(Store):
 
     def _read(self, work: Callable[[], T]) -> T:
         """A lock is waited for until the world closes: giving up loses what tools have done."""
-        began, said = time.monotonic(), False
+        began = time.monotonic()
+        said = False
         with self._explained():
             while True:
                 try:

@@ -58,7 +58,8 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _cached(store: Store, id: str) -> RunState | None:
-    if data := store.cached_state(id, VERSION):
+    data = store.cached_state(id, VERSION)
+    if data:
         try:
             run = _Unpickler(io.BytesIO(data)).load()
         except Exception:  # bad data can raise nearly anything

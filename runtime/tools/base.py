@@ -58,7 +58,8 @@ class Tool:
     def __init__(
         self, spec: ToolSpec, run: Callable[[dict[str, Any], ToolContext], Awaitable[object]]
     ) -> None:
-        self.spec, self._run = spec, run
+        self.spec = spec
+        self._run = run
 
     def __repr__(self) -> str:
         return f"<tool {self.spec.name}>"
@@ -126,8 +127,10 @@ class FunctionTool(Tool, Generic[P, R]):
         if instance is None or not self._unbound:
             return self
         bound = copy.copy(self)
-        bound._function, bound._unbound = MethodType(self._function, instance), False
-        bound._run, vars(bound)["__wrapped__"] = bound._invoke, bound._function
+        bound._function = MethodType(self._function, instance)
+        bound._unbound = False
+        bound._run = bound._invoke
+        vars(bound)["__wrapped__"] = bound._function
         return bound
 
     def _invoke(self, arguments: dict[str, Any], context: ToolContext) -> Awaitable[object]:
@@ -168,7 +171,8 @@ def explain(error: BaseException) -> str:
     """An exception in one message, without a traceback."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    kind, text = type(error).__name__, str(error)
+    kind = type(error).__name__
+    text = str(error)
     if not text:
         return kind
     return text if isinstance(error, ToolError) else f"{kind}: {text}"
@@ -184,7 +188,8 @@ def _as_output(value: object) -> ToolOutput:
     if value is None:
         return ToolOutput("Done.")
     parts = value if isinstance(value, list | tuple) else [value]
-    if files := tuple(part.attachment for part in parts if isinstance(part, File)):
+    files = tuple(part.attachment for part in parts if isinstance(part, File))
+    if files:
         texts = (str(p) if isinstance(p, File) else _as_output(p).text for p in parts)
         return ToolOutput("\n".join(texts), files=files)
     try:
@@ -204,7 +209,8 @@ def _as_json(value: object) -> Any:
 
 def _unusual(value: Any) -> object:
     """An object that JSON has no form for: the data of a row or an array, or else its own text."""
-    kind, text = type(value), str(value)
+    kind = type(value)
+    text = str(value)
     if kind is File:
         return f"{text} is not shown, since a tool must return a file alone or in a list."
     has_text = not re.fullmatch(r"<.* at 0x\w+>", text)

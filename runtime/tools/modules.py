@@ -33,9 +33,11 @@ def load_module(path: Path | str) -> ModuleType:
         del sys.modules[name]
         if isinstance(error, KeyboardInterrupt):
             raise
-        message, line = explain(error), 0
+        message = explain(error)
+        line = 0
         if isinstance(error, SyntaxError) and error.filename == file:
-            message, line = f"{type(error).__name__}: {error.msg}", error.lineno or 0
+            message = f"{type(error).__name__}: {error.msg}"
+            line = error.lineno or 0
         for frame, number in traceback.walk_tb(error.__traceback__):
             if frame.f_code.co_filename == file:
                 line = number

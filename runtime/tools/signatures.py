@@ -103,7 +103,8 @@ def _flattened(function: Callable[..., Any]) -> "partial[Any]":
 def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
     """The description, and the notes on parameters in Google or Sphinx style."""
     entries = _SPHINX.findall(text)
-    if section := _GOOGLE.search(text):
+    section = _GOOGLE.search(text)
+    if section:
         entries += re.split(r"\n(?=\S)", inspect.cleandoc(section[0]).partition("\n")[2])
     notes = {}
     for entry in filter(str.strip, entries):  # singly, as one bad line would fail the whole parse

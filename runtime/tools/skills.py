@@ -17,7 +17,9 @@ from tickwork.runtime.tools.files.textfiles import file_errors, open_text
 
 MAX_CHARACTERS = 1_000_000
 MAX_FRONT_MATTER = 20_000
-MAX_NAME, MAX_DESCRIPTION = 64, 1024  # set by the specification
+# set by the specification
+MAX_NAME = 64
+MAX_DESCRIPTION = 1024
 MAX_LISTED_FILES = 100
 INTRODUCTION = (
     f"Before you do work that one of these skills describes, call {LOAD_SKILL} with its name, and "
@@ -57,7 +59,8 @@ def skill_tool(blueprint: Definition) -> Tool:
             lines = [f"- {one.name}: {one.description}" for one in skills.values()]
             listing = "\n".join([INTRODUCTION, *lines]) if lines else ""
             return ToolOutput(listing, warning="; ".join(problems[:5]) or None)
-        if not (skill := skills.get(name)):
+        skill = skills.get(name)
+        if not skill:
             raise ToolError(unknown("skill", name, skills) if skills else "There are no skills.")
         return _read(skill.folder, file) if file else _present(skill, context)
 
@@ -76,7 +79,8 @@ def _discover(blueprint: Definition, context: ToolContext) -> tuple[dict[str, Sk
             continue
         for folder in folders:
             try:
-                if skill := _parse(root.resolve(str(folder))):
+                skill = _parse(root.resolve(str(folder)))
+                if skill:
                     skills.setdefault(skill.name, skill)
             except ToolError as error:
                 problems.append(f"the skill in {root.name(folder)} was skipped: {error}")
@@ -85,14 +89,16 @@ def _discover(blueprint: Definition, context: ToolContext) -> tuple[dict[str, Sk
 
 def _places(blueprint: Definition, context: ToolContext) -> Iterator[tuple[Workspace, str, bool]]:
     """Each path that the blueprint names, with its bounds and whether it must exist."""
-    named, own = blueprint.skills or Skills(), replace(context, workdir=blueprint.folder)
+    named = blueprint.skills or Skills()
+    own = replace(context, workdir=blueprint.folder)
     for place, names in ((own, named.folders), (context, named.workdir_folders)):
         yield from ((Workspace(place), name, place is own) for name in names if place.workdir)
 
 
 def _folders(root: Workspace, name: str, *, required: bool) -> list[Path]:
     with file_errors(name):
-        if not (folder := root.resolve(name)).is_dir() and not required:
+        folder = root.resolve(name)
+        if not folder.is_dir() and not required:
             return []
         return [folder] if _manifest(folder) else sorted(filter(Path.is_dir, folder.iterdir()))
 
@@ -103,10 +109,12 @@ def _manifest(folder: Path) -> str | None:
 
 def _parse(folder: Path) -> Skill | None:
     with file_errors(folder.name):
-        if not (manifest := _manifest(folder)):
+        manifest = _manifest(folder)
+        if not manifest:
             return None
     text = re.sub(r"\r\n?", "\n", _read(folder, manifest))
-    if not (front := _FRONT_MATTER.match(text[:MAX_FRONT_MATTER])):
+    front = _FRONT_MATTER.match(text[:MAX_FRONT_MATTER])
+    if not front:
         raise ToolError(
             f"{manifest} must begin with its name and description between two lines of ---, "
             f"within {MAX_FRONT_MATTER:,} characters"
@@ -146,7 +154,8 @@ def _read(folder: Path, file: str) -> str:
     except ToolError:
         raise ToolError(f"{file} is not inside the skill's folder.") from None
     with file_errors(file), open_text(path) as opened:
-        if len(text := opened.read(MAX_CHARACTERS + 1)) > MAX_CHARACTERS:
+        text = opened.read(MAX_CHARACTERS + 1)
+        if len(text) > MAX_CHARACTERS:
             raise OSError(f"Is longer than {MAX_CHARACTERS:,} characters")
     return text
 

@@ -10,7 +10,9 @@ from tickwork.components.agent import Agent, RunState
 from tickwork.runtime.tracing import conventions
 from tickwork.runtime.tracing.conventions import Attributes
 
-TURN, FUNCTION = -1, -2  # the keys of a model call and a stage's function, among tool calls
+# the keys of a model call and a stage's function, among tool calls
+TURN = -1
+FUNCTION = -2
 
 
 @dataclass(slots=True)
@@ -32,13 +34,16 @@ class RunSpans:
     """A trace lasts from when a world takes a run up until the run ends or is paused."""
 
     def __init__(self, tracer: Tracer, run: str, content: bool) -> None:
-        self._tracer, self._run, self._content = tracer, run, content
+        self._tracer = tracer
+        self._run = run
+        self._content = content
         self._open: dict[str, _Open] = {}
         self._last = 0.0
 
     def follow(self, state: RunState, event: ev.Event) -> None:
         """Take in an event that the run has just been changed by."""
-        agent, at = state.agents.get(event.agent), event.at
+        agent = state.agents.get(event.agent)
+        at = event.at
         self._last = at
         if agent is None or (agent.ended and agent.id not in self._open):
             return

@@ -72,12 +72,16 @@ def context_at(events: Sequence[ev.Event], agent_id: str, step: int | None = Non
     step = step or len(positions)
     end = positions[step - 1] + 1 if step else len(events)
     agent = restore(events[0].run, events[:end]).agents[agent_id]
-    window, call = agent.window, agent.cursor.call
+    window = agent.window
+    call = agent.cursor.call
     factor = window.factor(call.model if call else "")
-    departures, snapshot, replies = [], None, 0
+    departures = []
+    snapshot = None
+    replies = 0
     for event in (one for one in events[:end] if one.agent == agent_id):
         if isinstance(event, ev.ModelReplied):
-            replies, snapshot = replies + 1, None
+            replies = replies + 1
+            snapshot = None
         elif isinstance(event, ev.SnapshotTaken):
             snapshot = event.reason
         elif isinstance(event, ev.EntriesRemoved | ev.EntriesReplaced) and event.tokens:

@@ -16,7 +16,8 @@ class Tally(Struct, frozen=True):
     cost_usd: float | None = 0.0  # beyond reading them from the cache; None if a price is unknown
 
     def __add__(self, other: "Tally") -> "Tally":
-        mine, theirs = self.cost_usd, other.cost_usd
+        mine = self.cost_usd
+        theirs = other.cost_usd
         cost = None if mine is None or theirs is None else mine + theirs
         return Tally(self.count + other.count, self.tokens + other.tokens, cost)
 
@@ -39,13 +40,15 @@ class Rebuilds:
     def apply(self, event: ev.Event) -> None:
         if isinstance(event, ev.SnapshotTaken):
             agent = self._agents.setdefault(event.agent, _Agent())
-            agent.model, agent.reason = event.model, event.reason
+            agent.model = event.model
+            agent.reason = event.reason
         elif isinstance(event, ev.ModelReplied) and event.agent in self._agents:
             agent = self._agents[event.agent]
             if agent.reason and agent.sent is not None:
                 tally = _tally(event.usage, agent.sent, self.models.get(agent.model))
                 agent.tallies[agent.reason] = agent.tallies.get(agent.reason, Tally()) + tally
-            agent.reason, agent.sent = "", event.usage.input_tokens
+            agent.reason = ""
+            agent.sent = event.usage.input_tokens
 
     def of(self, agents: Iterable[str]) -> dict[str, Tally]:
         """These agents' rebuilds by reason, the largest first."""

@@ -59,7 +59,8 @@ def current_result(state: RunState, listed: RunInfo) -> Result:
     """The run's result so far. Only the listing can tell that its process has died."""
     result = result_of(state)
     if state.status == "running" and listed.code == "interrupted":
-        result.status, result.reason = "paused", listed.reason
+        result.status = "paused"
+        result.reason = listed.reason
     return result
 
 

@@ -27,7 +27,8 @@ def read_history(messages: Iterable[Any]) -> tuple[Entry, ...]:
             history.add(message.model_dump() if hasattr(message, "model_dump") else message)
         except (ValueError, UsageError) as error:
             raise UsageError(f"history[{index}]: {error}") from None
-    if problem := history.unanswered():
+    problem = history.unanswered()
+    if problem:
         raise UsageError(f"history: {problem}")
     return tuple(replace(entry, id=id) for id, entry in enumerate(history.entries, 1))
 
@@ -49,11 +50,13 @@ class _History:
     def add(self, message: object) -> None:
         if not isinstance(message, Mapping):
             raise ValueError(f"a message must be a dict, not {type(message).__name__}")
-        if (role := message.get("role")) not in ROLES:
+        role = message.get("role")
+        if role not in ROLES:
             raise ValueError(f"the role is {role!r:.60}. Use one of: {', '.join(ROLES)}.")
         if not message.keys() & {"content", "tool_calls", "refusal"}:
             raise ValueError("the message has no content")
-        content, files = message.get("content") or message.get("refusal"), list[Attachment]()
+        content = message.get("content") or message.get("refusal")
+        files = list[Attachment]()
         if role == "user" and isinstance(content, list | tuple):
             files = [file for part in content if (file := _file(part))]
             content = [part for part in content if not _is_file(part)]
@@ -87,7 +90,8 @@ class _History:
             self.entries += (Entry(0, "result", "", call_id=c.id, tool=c.name) for c in calls)
 
     def _result(self, id: str, text: str) -> None:
-        if (place := self._open.pop(id, None)) is None:
+        place = self._open.pop(id, None)
+        if place is None:
             raise ValueError(
                 f"the result for tool_call_id {id!r:.100} has no call. Put it after the assistant "
                 "message whose tool_calls has that id, or remove it."
@@ -167,12 +171,15 @@ def _file_part(file: Attachment) -> Message:
 def _said(events: Iterable[ev.Event]) -> Iterator[Entry]:
     reply: Entry | None = None  # kept back while a result of its calls is missing
     results: dict[int, Entry] = {}
-    archived, choosing = Entry(0, "text", ""), False
+    archived = Entry(0, "text", "")
+    choosing = False
     returned = ""  # by a function stage, which is the reply if no model follows it
     for event in events:
         match event:
             case ev.ModelReplied() if not choosing:
-                reply, results, returned = event.entry, {}, ""
+                reply = event.entry
+                results = {}
+                returned = ""
             case ev.OutputSet() if event.replaces or returned:
                 returned = event.text
             case ev.ReplyEdited() if reply:

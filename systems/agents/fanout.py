@@ -22,7 +22,8 @@ from tickwork.systems.stage_hooks import call_script
 
 # A distributed fan-out runs at most SHARDS shards at once, in about ROUNDS rounds.
 # Every shard costs a workflow and a read of its parent's journal, so each takes many items.
-SHARDS, ROUNDS = 16, 4
+SHARDS = 16
+ROUNDS = 4
 
 
 def _names(ids: list[str] | tuple[str, ...]) -> str:
@@ -31,7 +32,8 @@ def _names(ids: list[str] | tuple[str, ...]) -> str:
 
 def start(tick: Tick, agent: Agent, items: list[ev.Item], named: str | None = None) -> None:
     spec = agent.stage.spec
-    if repeated := [id for id, count in Counter(item.id for item in items).items() if count > 1]:
+    repeated = [id for id, count in Counter(item.id for item in items).items() if count > 1]
+    if repeated:
         raise ToolError(f"Each item needs an id of its own. Repeated: {_names(repeated)}.")
     name = agent.origin.blueprint if spec.worker_stage else spec.worker_agent or named
     if name is None:
@@ -66,7 +68,8 @@ def _cancel_siblings(tick: Tick, workers: list[Agent]) -> None:
 
 def run_workers(tick: Tick, agent: Agent) -> None:
     """Keep the workers going, and return once all have ended."""
-    fan, spec = _open(agent), agent.stage.spec
+    fan = _open(agent)
+    spec = agent.stage.spec
     if fan.failed and spec.on_worker_failure == "fail_all":
         _cancel_siblings(tick, fan.workers)
         tick.record(agent, ev.FanOutMerged())
@@ -96,8 +99,10 @@ def _shard_width(agent: Agent) -> int:
 
 def _start_shards(tick: Tick, agent: Agent) -> None:
     """Give the next items to new shards, which the cluster's workers run."""
-    fan, most = _open(agent), agent.stage.spec.max_workers
-    total, slots = len(fan.started.items), most // _shard_width(agent) if most else SHARDS
+    fan = _open(agent)
+    most = agent.stage.spec.max_workers
+    total = len(fan.started.items)
+    slots = most // _shard_width(agent) if most else SHARDS
     size = math.ceil(max(min(most or total, total), total / ROUNDS) / slots)
     busy = len({worker.origin.part for worker in fan.workers if not worker.ended})
     for _ in range(slots - busy):
@@ -131,7 +136,8 @@ def merge(tick: Tick, agent: Agent, room: int, region: str = CONVERSATION) -> To
         warn(tick, agent, f"{count} failed ({_names(failed)}). The first: {first.error}")
     lead = f"Reports of {len(fan.workers)} worker(s), of which {len(failed)} failed"
     lead += f": {_names(failed)}." if failed else "."  # a long report loses its middle
-    if skipped := fan.started.skipped:
+    skipped = fan.started.skipped
+    if skipped:
         lead += f" Not run, being beyond max_items: {_names(skipped)}."
     reports = [
         (f"\n\n### {one.name}\n", one.output or "(no output)")
@@ -146,7 +152,8 @@ def merge(tick: Tick, agent: Agent, room: int, region: str = CONVERSATION) -> To
         tick.record(agent, ev.Archived(region, whole))
         sizes = [measure(report) for _, report in reports]
         cap = even_share(sizes, room - measure(lead + "".join(heading for heading, _ in reports)))
-        parts, offset = [lead], len(lead)
+        parts = [lead]
+        offset = len(lead)
         for (heading, report), tokens in zip(reports, sizes, strict=True):
             offset += len(heading)
             pointer = f'recall(handle="{whole.handle}", offset={offset})'
@@ -170,7 +177,8 @@ def split(tick: Tick, agent: Agent) -> None:
         if agent.cursor.fan is None:
             start(tick, agent, _listed_items(tick, agent))
         run_workers(tick, agent)
-        budget, name = TokenBudget(tick, agent), agent.stage.spec.results_region or CONVERSATION
+        budget = TokenBudget(tick, agent)
+        name = agent.stage.spec.results_region or CONVERSATION
         room = budget.intake()
         if name == CONVERSATION:
             report = merge(tick, agent, min(room, budget.region_limit(name)))

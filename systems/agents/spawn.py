@@ -77,7 +77,8 @@ def _inherited(tick: Tick, parent: Agent, mapping: Mapping) -> str:
     if not region or not region.entries:
         return ""
     if mapping.transform == "summarize":
-        key, most = f"inherit:{region.name}", summary_size(parent, TokenBudget(tick, parent))
+        key = f"inherit:{region.name}"
+        most = summary_size(parent, TokenBudget(tick, parent))
         return summarise(tick, parent, key, region.entries, most, None).text
     if mapping.transform == "extract":
         found: dict[str | None, object] = {}

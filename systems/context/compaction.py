@@ -33,8 +33,10 @@ def _recent(agent: Agent, turns: int) -> int:
 
 def _older_than(agent: Agent, turns: int) -> list[list[Entry]]:
     """The rounds and messages that may leave, before a cut that lands on no tool result."""
-    entries, cut = agent.window.conversation.entries, _recent(agent, turns)
-    groups, position = [], 0
+    entries = agent.window.conversation.entries
+    cut = _recent(agent, turns)
+    groups = []
+    position = 0
     if cut and entries[cut].kind == "result" and cut > 1:
         cut -= 1
     for unit in units(agent, CONVERSATION):
@@ -47,7 +49,8 @@ def _older_than(agent: Agent, turns: int) -> list[list[Entry]]:
 
 
 def trim(tick: Tick, agent: Agent) -> None:
-    recent, pairs = _recent(agent, 8), []
+    recent = _recent(agent, 8)
+    pairs = []
     for index, entry in enumerate(agent.window.conversation.entries):
         over, keep = (800, 200) if index < recent else (16 * 1024, 2000)
         if entry.kind == "result" and entry.note != "person" and size(entry.text) > over:
@@ -88,8 +91,10 @@ def collapse(tick: Tick, agent: Agent) -> None:
             continue
         gone += [first, *results]
     text = "\n".join([INVENTORY, *sorted(lines)])
-    if (freed := total(gone) - measure(text)) > 0:
-        taint, ids = max(entry.taint for entry in gone), tuple(entry.id for entry in gone)
+    freed = total(gone) - measure(text)
+    if freed > 0:
+        taint = max(entry.taint for entry in gone)
+        ids = tuple(entry.id for entry in gone)
         start = min(entry.first or entry.id for entry in gone)
         listing = agent.window.new_entry(
             "user", text, key="inventory", taint=taint, note="summary", first=start

@@ -28,12 +28,15 @@ CONTINUE = "Go on, following your current instructions."
 
 def evict(tick: Tick, agent: Agent) -> None:
     """Measure the window before a model call, and shrink it if it is too full."""
-    window, context, budget = agent.window, agent.stage.blueprint.context, TokenBudget(tick, agent)
+    window = agent.window
+    context = agent.stage.blueprint.context
+    budget = TokenBudget(tick, agent)
     if window.has_files:
         files.keep_within_request_limits(tick, agent, budget)
     if window.unanswered and budget.usage() <= budget.room:
         return tick.mark(agent, NeedsRequest)  # a resumed run sends the same prompt again
-    if (talk := window.conversation.entries) and talk[-1].kind == "assistant":
+    talk = window.conversation.entries
+    if talk and talk[-1].kind == "assistant":
         notify(tick, agent, CONTINUE)
     if window.handoff and window.handoff.reset:
         handoff.reset_context(tick, agent, window.handoff)
@@ -52,7 +55,8 @@ def evict(tick: Tick, agent: Agent) -> None:
         tick.record(agent, ev.RungReached("none"))
     elif hands_off:
         handoff.check_thresholds(tick, agent, budget)
-        if (usage := budget.usage()) > budget.room:
+        usage = budget.usage()
+        if usage > budget.room:
             _shrink(tick, agent, budget, compact=True)
             usage = budget.usage()
     if usage > budget.room:
@@ -70,7 +74,8 @@ def _keep_regions_in_bounds(tick: Tick, agent: Agent, budget: TokenBudget) -> No
     """A layout, a factor or a round may have put a region over its own limits."""
     regions = agent.window.regions
     for name, spec in agent.stage.layout.items():
-        if not (region := regions.get(name)) or not region.entries:
+        region = regions.get(name)
+        if not region or not region.entries:
             continue
         if region.passing:
             _drop_seen(tick, agent, name)
@@ -104,7 +109,8 @@ def _drop_seen(tick: Tick, agent: Agent, name: str) -> None:
 def _summarise_excess(
     tick: Tick, agent: Agent, budget: TokenBudget, name: str, spec: RegionSpec
 ) -> None:
-    region, limit = agent.window[name], budget.region_limit(name)
+    region = agent.window[name]
+    limit = budget.region_limit(name)
     if "compact_at" in spec.rules.keys:
         threshold = spec.threshold_tokens / budget.factor if spec.threshold_tokens else limit
         limit = int(min(limit * spec.compact_at, threshold))
@@ -120,7 +126,8 @@ def _summarise_excess(
 
 
 def _shrink(tick: Tick, agent: Agent, budget: TokenBudget, *, compact: bool) -> None:
-    window, context = agent.window, agent.stage.blueprint.context
+    window = agent.window
+    context = agent.stage.blueprint.context
     if not window.relieving:
         tick.record(agent, ev.PressureRose(budget.real(budget.usage())))
     target = context.target * budget.room
@@ -170,7 +177,8 @@ def _cascade(
         )
         yield None
     while any(queues := [movable(name) for name in names]):
-        needed, taken = excess(), [0] * len(names)
+        needed = excess()
+        taken = [0] * len(names)
         for row in zip_longest(*queues):
             for index, entry in enumerate(row):
                 if entry and needed > 0:

@@ -15,7 +15,10 @@ Placed = tuple[str, Entry]  # an entry, and the name of its region
 
 def admit(budget: TokenBudget, files: Iterable[Attachment]) -> tuple[tuple[Attachment, ...], str]:
     """The files of a result that the window has room for, and a line about each of the others."""
-    rules, room, kept, notes = budget.model.media, budget.intake(), list[Attachment](), ""
+    rules = budget.model.media
+    room = budget.intake()
+    kept = list[Attachment]()
+    notes = ""
     for file in rules.counted(files):
         if file.tokens <= room and rules.load([*kept, file]) <= 1:
             room -= file.tokens
@@ -43,7 +46,8 @@ def _holders(agent: Agent) -> list[Placed]:
 
 def _may_leave(agent: Agent) -> list[Placed]:
     """The files that the model has seen and does not have to keep. Results' files come first."""
-    layout, window = agent.stage.layout, agent.window
+    layout = agent.stage.layout
+    window = agent.window
     free = [(n, e) for n, e in _holders(agent) if window.movable(e) and not layout[n].refuses]
     return sorted(free, key=lambda placed: placed[1].kind != "result")
 
@@ -79,7 +83,8 @@ def squeeze_files(tick: Tick, agent: Agent, tokens: int) -> None:
 
 def keep_within_request_limits(tick: Tick, agent: Agent, budget: TokenBudget) -> None:
     """A provider limits the files of a request. Half of them leave at once, to spare the cache."""
-    load, holders = budget.model.media.load, _holders(agent)
+    load = budget.model.media.load
+    holders = _holders(agent)
     staying = {entry.id: entry.files for _, entry in holders}
 
     def over(share: float) -> bool:
@@ -97,7 +102,8 @@ def keep_within_request_limits(tick: Tick, agent: Agent, budget: TokenBudget) ->
 
 def prompt_is_over_limits(agent: Agent, budget: TokenBudget) -> bool:
     """A prompt that is only appended to still has the files that have left the regions."""
-    window, prompt = agent.window, agent.window.prompt
+    window = agent.window
+    prompt = agent.window.prompt
     news = (e for name, ids in prompt.pending.items() for e in window[name].latest(ids))
     files = (file for entry in (*prompt.messages, *news) for file in entry.files)
     return budget.model.media.load(files) > 1

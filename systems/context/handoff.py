@@ -29,7 +29,9 @@ def next_threshold(agent: Agent, budget: TokenBudget) -> float:
 
 
 def check_thresholds(tick: Tick, agent: Agent, budget: TokenBudget) -> None:
-    state, usage, gap = agent.window.handoff or Handoff(), budget.usage(), budget.threshold_gap()
+    state = agent.window.handoff or Handoff()
+    usage = budget.usage()
+    gap = budget.threshold_gap()
     if agent.replies <= state.reached or agent.cursor.choosing:
         return
     # Long notes may cross the last threshold, and an agent that did as it was told is not stopped.

@@ -40,7 +40,8 @@ class RegionContext:
 
 
 def hook_context(tick: Tick | None, agent: Agent, name: str, **more: Any) -> RegionContext:
-    budget, region = TokenBudget(tick, agent), agent.window[name]
+    budget = TokenBudget(tick, agent)
+    region = agent.window[name]
     return RegionContext(
         RegionSize(name, region.tokens, budget.region_limit(name)),
         tuple(region.entries),
@@ -114,9 +115,11 @@ def read_render(value: Any) -> tuple[str, tuple[Entry, ...]]:
         value = {"system": value}
     if not isinstance(value, dict) or not value.keys() <= {"system", "messages"}:
         raise TypeError("it returned neither text nor a dict of 'system' and 'messages'")
-    system, messages = value.get("system", ()), []
+    system = value.get("system", ())
+    messages = []
     for message in value.get("messages", ()):
-        role, text = message["role"], clean(message["content"])
+        role = message["role"]
+        text = clean(message["content"])
         if role not in ("user", "assistant"):
             raise ValueError(f"a message's role is 'user' or 'assistant', not {role!r}")
         if text.strip():

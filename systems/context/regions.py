@@ -80,7 +80,8 @@ def shorten(
     """Put each new entry in its old one's place, where it is smaller."""
     gains = [(old.tokens - new.tokens, new) for old, new in pairs if new.tokens < old.tokens]
     if gains:
-        entries, freed = tuple(new for _, new in gains), sum(gain for gain, _ in gains)
+        entries = tuple(new for _, new in gains)
+        freed = sum(gain for gain, _ in gains)
         tick.record(agent, ev.EntriesReplaced(name, entries, reason, freed))
 
 
@@ -113,7 +114,8 @@ def oldest(
 
 def capacity(agent: Agent, budget: TokenBudget, name: str, replaced: Sequence[Entry] = ()) -> int:
     """The largest write that the region can take, once it has given up all that it may."""
-    window, region = agent.window, agent.window[name]
+    window = agent.window
+    region = agent.window[name]
     if agent.stage.layout[name].refuses:
         return max(budget.allowance(name) - region.tokens, 0) + total(replaced)
     first = min(window.unseen, default=window.next_id)
@@ -128,7 +130,8 @@ def losses(
     tick: Tick, agent: Agent, name: str, needed: int, besides: Sequence[Entry] = ()
 ) -> list[Entry]:
     """What the region would give up to free `needed` tokens. It may fall short."""
-    spec, chosen = agent.stage.layout[name], []
+    spec = agent.stage.layout[name]
+    chosen = []
     if needed > 0 and spec.rules.form == "rendered" and spec.admission != "reject":
         gone = {entry.id for entry in besides}
         chosen = [
@@ -140,8 +143,10 @@ def losses(
 
 
 def keep_count(tick: Tick, agent: Agent, name: str) -> None:
-    spec, count = agent.stage.layout[name], len(agent.window[name].entries)
-    limit, slack = spec.item_limit, spec.overflow if spec.strategy == "bulk" else 0
+    spec = agent.stage.layout[name]
+    count = len(agent.window[name].entries)
+    limit = spec.item_limit
+    slack = spec.overflow if spec.strategy == "bulk" else 0
     if limit and count > limit + slack and not spec.refuses:
         remove(tick, agent, name, oldest(agent, name, count=count - limit), "item limit")
 
@@ -166,8 +171,11 @@ def write(
 
     A refusal is a ToolError, and leaves the region as it was. `own` text is the model's own.
     """
-    window, spec, budget = agent.window, agent.stage.layout[name], TokenBudget(tick, agent)
-    region, text = window[name], clean(text)
+    window = agent.window
+    spec = agent.stage.layout[name]
+    budget = TokenBudget(tick, agent)
+    region = window[name]
+    text = clean(text)
     if spec.rules.form == "checklist" and not (
         key and any(item.key == key for item in region.entries)
     ):

@@ -45,7 +45,9 @@ def replace_with_summary(
 
     With `private`, its writer sees the entries and the task, and nothing else of the prompt.
     """
-    window, budget, history = agent.window, TokenBudget(tick, agent), history_of(agent, name)
+    window = agent.window
+    budget = TokenBudget(tick, agent)
+    history = history_of(agent, name)
     said = [entry for entry in entries if name == CONVERSATION and _by_a_person(entry)]
     quotes = _quotes(said, min(budget.room // 8, budget.region_limit(CONVERSATION) // 4))
     before = total(entries) - (measure(quotes) if quotes else 0)
@@ -54,11 +56,13 @@ def replace_with_summary(
     if saving < SMALLEST or [entry.note for entry in rest] in ([], ["summary"]):
         return
     most = min(summary_size(agent, budget), saving)
-    if (home := history or name) in agent.stage.layout:
+    home = history or name
+    if home in agent.stage.layout:
         most = min(most, max(budget.region_limit(home) // 2 - LABEL_TOKENS, SMALLEST))
     key = f"summary:{name}:{entries[0].id}:{entries[-1].id}"
     text, taint = summarise(tick, agent, key, entries, most, prompt, None if private else name)
-    first, last = min(e.first or e.id for e in entries), max(e.id for e in entries)
+    first = min(e.first or e.id for e in entries)
+    last = max(e.id for e in entries)
     recall = agent.stage.blueprint.context.recall
     covered = HANDLES.format(first=first, last=last) if recall else "earlier text"
     text = LABEL.format(covered=covered) + text

@@ -51,21 +51,27 @@ def summarise(
 
     With their `region`, the writer may be shown the agent's whole prompt.
     """
-    settings, budget = agent.stage.blueprint.compaction, TokenBudget(tick, agent)
-    taint, rules = max(entry.taint for entry in entries), rules or settings.system_prompt
+    settings = agent.stage.blueprint.compaction
+    budget = TokenBudget(tick, agent)
+    taint = max(entry.taint for entry in entries)
+    rules = rules or settings.system_prompt
     if settings.summarizer == "structural":
         return Summary(digest(entries, most), taint)
-    model, long = (agent.plan.facts.summarizer or budget.model).id, ""
+    model = (agent.plan.facts.summarizer or budget.model).id
+    long = ""
     for attempt, share in (("", 1), (":shorter", 0.5)):
-        words, parts = max(int(budget.real(most) * WORDS_A_TOKEN * share), 5), []
+        words = max(int(budget.real(most) * WORDS_A_TOKEN * share), 5)
+        parts = []
         if region and (work := _from_prompt(agent, budget, region, entries, words, rules)):
             parts = _answers(tick, agent, f"{key}{attempt}:prompt", [work])
         if parts and not _failure(parts):
             taint = agent.window.taint
         else:
             jobs = _from_transcript(agent, budget, entries, most, words, rules)
-            parts, region = _answers(tick, agent, key + attempt, jobs), None
-        if reason := _failure(parts):
+            parts = _answers(tick, agent, key + attempt, jobs)
+            region = None
+        reason = _failure(parts)
+        if reason:
             warn(tick, agent, f"{model} gave no summary, so a structural one is used: {reason}")
             return Summary(digest(entries, most), taint)
         long = "\n".join(part.text.strip() + " [cut off]" * part.cut_off for part in parts)
@@ -106,7 +112,8 @@ def _from_prompt(
     rules: str | None,
 ) -> Infer | None:
     """The last request with one more message, so that all but that is read from the cache."""
-    prompt, spec = agent.window.prompt, agent.stage.layout.get(region)
+    prompt = agent.window.prompt
+    spec = agent.stage.layout.get(region)
     tools = agent.plan.toolsets.get(prompt.tools_digest)
     current = not (prompt.void or prompt.new_stage) and prompt.model == budget.model.id
     # The prompt shows a history's summaries only from the snapshot after they were written.
@@ -117,7 +124,8 @@ def _from_prompt(
         return None
     part = _part(agent, region, entries)
     message = notice(FROM_PROMPT.format(part=part, rules=rules or RULES, words=words))
-    if (tokens := prompt.tokens + message.tokens) > budget.room:
+    tokens = prompt.tokens + message.tokens
+    if tokens > budget.room:
         return None
     request = Request(
         prompt.model,
@@ -135,7 +143,8 @@ def _from_prompt(
 
 def _part(agent: Agent, region: str, entries: Sequence[Entry]) -> str:
     """The entries, in terms of what the model can see."""
-    ids, held = {entry.id for entry in entries}, agent.window[region].entries
+    ids = {entry.id for entry in entries}
+    held = agent.window[region].entries
     if region == CONVERSATION:
         turns = sum(entry.kind == "assistant" and entry.id not in ids for entry in held)
         last = "your last turn" if turns == 1 else f"your last {turns} turns"
@@ -162,7 +171,8 @@ def _from_transcript(
     """The task and the entries as plain text, in as many requests as the writer's window needs."""
     model = agent.plan.facts.summarizer or budget.model
     window = budget.size if model is budget.model else model.context_window
-    factor, system = max(budget.factor, 1), Block(rules or FROM_TRANSCRIPT)
+    factor = max(budget.factor, 1)
+    system = Block(rules or FROM_TRANSCRIPT)
     room = int(window * 0.6 / factor) - measure(system.text)
     task = within(agent.origin.task, max(room // 4, 20))
     opening = f"The agent's task:\n{task}\n\nThe record:\n" if task else ""

@@ -17,7 +17,9 @@ from tickwork.components.plan import Toolset
 from tickwork.components.rendering import UPDATE_TOKENS, heading
 from tickwork.components.tick import Tick
 
-READ_PRICE, WRITE_PRICE = 0.1, 1.25  # relative to input, where a model's own are unknown
+# relative to input, where a model's own are unknown
+READ_PRICE = 0.1
+WRITE_PRICE = 1.25
 DEFAULT_REPLY = 4096
 HEADING = 16  # what a region's heading usually takes
 OPENERS = 16  # allowed for the user turns that a snapshot may have to supply
@@ -43,7 +45,8 @@ class TokenBudget:
 
     def __init__(self, tick: Tick | None, agent: Agent) -> None:
         """With no tick, the agent is only a fold of events, and has its stage's config."""
-        self.agent, window = agent, agent.window
+        self.agent = agent
+        window = agent.window
         self.config = config = tick.get(agent, InferenceConfig) if tick else agent.stage.inference
         self.model = model = config.models[min(agent.cursor.failover, len(config.models) - 1)]
         self.size = model.context_window
@@ -76,7 +79,8 @@ class TokenBudget:
 
     def tools_for(self, text_tokens: int) -> Toolset:
         """The tools of a snapshot with this much text. A large one lists later stages' too."""
-        own, ahead = self.agent.stage.tools, self.agent.stage.tools_ahead
+        own = self.agent.stage.tools
+        ahead = self.agent.stage.tools_ahead
         affordable = ahead.tokens - own.tokens <= self.size // 16
         return ahead if affordable and text_tokens + own.tokens > SMALL_PROMPT else own
 
@@ -86,9 +90,12 @@ class TokenBudget:
 
     def sizes(self) -> dict[str, int]:
         """What each visible region would add to a snapshot."""
-        stage, regions, sizes = self.agent.stage, self.agent.window.regions, {}
+        stage = self.agent.stage
+        regions = self.agent.window.regions
+        sizes = {}
         for name in stage.layout:
-            region, rendered = regions.get(name), name in stage.custom
+            region = regions.get(name)
+            rendered = name in stage.custom
             if region and (rendered or region.entries):
                 tokens = region.rendered_tokens if rendered else region.tokens
                 sizes[name] = tokens + _heading_tokens(name, stage.about[name])
@@ -101,7 +108,9 @@ class TokenBudget:
 
     def updates(self) -> dict[str, int]:
         """The regions whose changes the model has yet to be told of, and what that takes."""
-        window, layout, found = self.agent.window, self.agent.stage.layout, {}
+        window = self.agent.window
+        layout = self.agent.stage.layout
+        found = {}
         for name, ids in window.prompt.pending.items():
             if name in layout:
                 if layout[name].rules.form == "rendered":
@@ -115,7 +124,8 @@ class TokenBudget:
 
     def usage(self) -> int:
         """The size of the next request, whether or not it is a snapshot."""
-        window, live = self.agent.window, self.live()
+        window = self.agent.window
+        live = self.live()
         prompt = window.prompt
         if prompt.void or window.relieving:
             return live
@@ -125,8 +135,10 @@ class TokenBudget:
 
     def spare(self) -> int:
         """The room that pressure could make, at most."""
-        window, layout = self.agent.window, self.agent.stage.layout
-        fixed, home = 0, self.agent.stage.blueprint.task_region
+        window = self.agent.window
+        layout = self.agent.stage.layout
+        fixed = 0
+        home = self.agent.stage.blueprint.task_region
         for name, tokens in self.sizes().items():
             if not evictable(name, layout[name]):
                 fixed += tokens

@@ -45,17 +45,20 @@ def finish_call(tick: Tick, agent: Agent, index: int, output: ToolOutput) -> Non
     if output.asks:  # it has no result yet
         tick.record(agent, ev.ToolAsked(index, output.asks))
         return
-    call, routing = agent.cursor.reply.calls[index], tick.get(agent, ToolResultRouting)
+    call = agent.cursor.reply.calls[index]
+    routing = tick.get(agent, ToolResultRouting)
     taint = output_level(agent, call.name, output)
     refused = output.is_error and output.taint is not None
     name = CONVERSATION if refused else _owner(agent, routing, call, output)
     if output.content is not None:
         _track_write(tick, agent, output, taint)
     text = clean(output.text) if output.text.strip() else "(no output)"
-    key, attached = None, output.files
+    key = None
+    attached = output.files
     if attached:
         attached, notes = files.admit(budget := TokenBudget(tick, agent), attached)
-        text, needed = text + notes, sum(file.tokens for file in attached) + 4 * SMALLEST_PREVIEW
+        text = text + notes
+        needed = sum(file.tokens for file in attached) + 4 * SMALLEST_PREVIEW
         if name in agent.stage.custom or needed > capacity(agent, budget, name):
             name = CONVERSATION
     if agent.stage.layout[name].rules.keyed:
@@ -106,7 +109,8 @@ def _from_start_to_end(arguments: dict[str, Any]) -> bool:
 
 def _owner(agent: Agent, routing: ToolResultRouting, call: ToolCall, output: ToolOutput) -> str:
     """The region that a result belongs to."""
-    if (tracking := _read_tracking(agent)) and _reads_whole_file(call, output):
+    tracking = _read_tracking(agent)
+    if tracking and _reads_whole_file(call, output):
         return tracking.region
     name = routing.region(call.name)
     return name if name in agent.stage.layout else CONVERSATION
@@ -120,7 +124,8 @@ def _read_tracking(agent: Agent) -> FileTracking | None:
 
 def _track_write(tick: Tick, agent: Agent, output: ToolOutput, taint: int) -> None:
     """Keep a written file's new text. Where that cannot be, at least its old text goes."""
-    tracking, file = agent.stage.blueprint.context.file_tracking, output.file
+    tracking = agent.stage.blueprint.context.file_tracking
+    file = output.file
     if not tracking or not file:
         return
     name = tracking.region
@@ -158,27 +163,29 @@ def room_for_page(
     """The largest result of a tool that pages which `close_round` will leave whole."""
     if spec.name not in PAGING_TOOLS or spec.custom:
         return None
-    budget, routing = TokenBudget(tick, agent), tick.get(agent, ToolResultRouting)
-    calls, done = agent.cursor.reply.calls, agent.cursor.round.results
-    room, name = room_for_results(agent, budget), routing.region(spec.name)
+    budget = TokenBudget(tick, agent)
+    routing = tick.get(agent, ToolResultRouting)
+    calls = agent.cursor.reply.calls
+    done = agent.cursor.round.results
+    room = room_for_results(agent, budget)
+    name = routing.region(spec.name)
     ceiling = None if spec.name == "recall" else routing.ceiling(spec.name)
     most = NO_CEILING if ceiling else CEILING_BYTES * max(len(arguments.get("paths", ())), 1)
     tracking = _read_tracking(agent)
     if tracking and spec.name == "read_file" and _from_start_to_end(arguments):
         # It is read as if alone, since the files read with it may turn out to be small.
-        name, ceiling, most, sharing = (
-            tracking.region,
-            tracking.max_file_tokens or ceiling,
-            NO_CEILING,
-            1,
-        )
+        name = tracking.region
+        ceiling = tracking.max_file_tokens or ceiling
+        most = NO_CEILING
+        sharing = 1
     else:
         left = room - sum(one.entry.tokens for one in done.values())
         room = max(room // len(calls), left // (len(calls) - len(done)))
         sharing = sum(routing.region(call.name) == name for call in calls)
     if name != CONVERSATION and name in agent.stage.layout:
         replaced = [e for e in agent.window[name].entries if e.key == arguments.get("path", "")]
-        if (free := capacity(agent, budget, name, replaced) // sharing) > 4 * SMALLEST_PREVIEW:
+        free = capacity(agent, budget, name, replaced) // sharing
+        if free > 4 * SMALLEST_PREVIEW:
             room = min(room, free)
     if ceiling:
         room = min(room, int(ceiling / budget.factor))
@@ -188,9 +195,12 @@ def room_for_page(
 
 def close_round(tick: Tick, agent: Agent, step: ev.Step) -> None:
     """Share the room among a batch's results, and put them in the window."""
-    budget, results = TokenBudget(tick, agent), agent.cursor.round.results
-    routing, closed = tick.get(agent, ToolResultRouting), ev.RoundClosed(step)
-    room, texts = room_for_results(agent, budget), results
+    budget = TokenBudget(tick, agent)
+    results = agent.cursor.round.results
+    routing = tick.get(agent, ToolResultRouting)
+    closed = ev.RoundClosed(step)
+    room = room_for_results(agent, budget)
+    texts = results
     if agent.window.has_files:  # only text can be cut, so the limits are those of the text
         texts = {i: replace(one, entry=one.entry.with_files(())) for i, one in results.items()}
         room = max(room - sum(one.entry.file_tokens for one in results.values()), room // 4)
@@ -245,7 +255,8 @@ def _is_tracked(agent: Agent, one: ev.ToolFinished) -> bool:
 def _ceiling(
     agent: Agent, budget: TokenBudget, routing: ToolResultRouting, one: ev.ToolFinished
 ) -> int:
-    entry, tracking = one.entry, agent.stage.blueprint.context.file_tracking
+    entry = one.entry
+    tracking = agent.stage.blueprint.context.file_tracking
     if entry.tool == "recall":  # it pages by itself, and a preview of a page is of no use
         return entry.tokens
     ceiling = routing.ceiling(entry.tool)
@@ -277,7 +288,9 @@ def _admit(
     tick: Tick, agent: Agent, budget: TokenBudget, name: str, limits: dict[int, int]
 ) -> list[int] | None:
     """The results that a region takes, their limits lowered to fit. None if it refuses them."""
-    results, spec, region = agent.cursor.round.results, agent.stage.layout[name], agent.window[name]
+    results = agent.cursor.round.results
+    spec = agent.stage.layout[name]
+    region = agent.window[name]
     latest: dict[str | int, int] = {}
     for index, one in sorted(results.items()):
         if one.region == name:
@@ -286,7 +299,8 @@ def _admit(
             latest.pop(one.entry.file.path, None)
     indices = list(latest.values())
     replaced = [e for e in region.entries if e.key in latest] if spec.rules.keyed else []
-    room, most = capacity(agent, budget, name, replaced), spec.item_limit
+    room = capacity(agent, budget, name, replaced)
+    most = spec.item_limit
     crowded = most and len(region.entries) - len(replaced) + len(indices) > most
     wanted = sum(limits[index] for index in indices)
     if spec.persistent and (needed := wanted - room) > 0:

@@ -78,7 +78,8 @@ def _withdraw_round(tick: Tick, agent: Agent, needed: int) -> None:
     for turn, *results in list(units(agent, CONVERSATION)):
         if not results:
             continue
-        ids, window = [result.id for result in results], agent.window
+        ids = [result.id for result in results]
+        window = agent.window
         routed = {
             name: [entry for entry in window[name].entries if entry.id in ids]
             for name, spec in agent.stage.layout.items()
@@ -109,7 +110,8 @@ def _cut(tick: Tick, agent: Agent, entries: list[tuple[str, Entry]], needed: int
 
 def _outline(turn: Entry) -> Entry:
     """The model's own turn, with a handle in place of whatever in it is long."""
-    turn, most = without_reasoning(turn), 4 * SMALLEST_PREVIEW
+    turn = without_reasoning(turn)
+    most = 4 * SMALLEST_PREVIEW
     if measure(turn.text) > most:
         turn = turn.reworded(preview(turn, most))
     stub = msgspec.json.encode({"arguments left out; see recall": turn.handle}).decode()

@@ -20,8 +20,10 @@ NEAR = 20_000  # tokens; instructions further back are worth repeating, and add 
 
 def update(agent: Agent, name: str) -> Section:
     """How the model is told of a region's changes."""
-    stage, window = agent.stage, agent.window
-    region, form = window[name], stage.layout[name].rules.form
+    stage = agent.stage
+    window = agent.window
+    region = window[name]
+    form = stage.layout[name].rules.form
     news = region.latest(window.prompt.pending[name])
     said = ""
     if name == INSTRUCTIONS:
@@ -39,7 +41,8 @@ def _instructions(agent: Agent) -> str:
     """A shorter way to give the stage's instructions, if the prompt has some of them."""
     whole = agent.window[INSTRUCTIONS].text
     hints = {BATCH_HINT, SHELL_HINT.format(shell=agent.plan.facts.shell)}
-    parts, earlier = whole.split("\n\n"), list(_earlier_instructions(agent))
+    parts = whole.split("\n\n")
+    earlier = list(_earlier_instructions(agent))
     own = [part for part in parts if part not in hints]
     given = {hint for hint in hints if any(hint in text for text, _, _ in earlier)}
     said = parts
@@ -57,7 +60,9 @@ def _instructions(agent: Agent) -> str:
 
 def _earlier_instructions(agent: Agent) -> Iterator[tuple[str, bool, int]]:
     """Each text that began a stage, whether that is this stage, and the tokens since."""
-    prompt, stage, distance = agent.window.prompt, agent.stage, 0
+    prompt = agent.window.prompt
+    stage = agent.stage
+    distance = 0
     for entry in reversed(prompt.messages):
         if entry.note == "stage":
             yield entry.text, entry.text.startswith(f"Stage {stage.name} begins"), distance

@@ -23,7 +23,8 @@ def _limit(agent: Agent, budget: TokenBudget) -> float | None:
 
 def surplus(agent: Agent, budget: TokenBudget) -> list[Entry]:
     """Once the results exceed the working set, the oldest: those that leave half of it."""
-    window, limit = agent.window, _limit(agent, budget)
+    window = agent.window
+    limit = _limit(agent, budget)
     if limit is None or window.conversation.tokens <= limit:
         return []
     results = [
@@ -31,7 +32,8 @@ def surplus(agent: Agent, budget: TokenBudget) -> list[Entry]:
         for entry in window.conversation.entries
         if entry.tokens > 2 * STUB_TOKENS and entry.kind == "result" and entry.note is None
     ]
-    left, oldest = sum(entry.tokens for entry in results), []
+    left = sum(entry.tokens for entry in results)
+    oldest = []
     for entry in filter(window.movable, results if left > limit else ()):
         if left <= limit / 2:
             break
@@ -44,7 +46,9 @@ def replace_with_stubs(
     tick: Tick, agent: Agent, budget: TokenBudget, results: Iterable[Entry], reason: str
 ) -> None:
     """A stub names the result's call, its size and its handle."""
-    wanted, calls, pairs = {entry.id for entry in results}, {}, []
+    wanted = {entry.id for entry in results}
+    calls = {}
+    pairs = []
     for entry in agent.window.conversation.entries if wanted else ():
         if entry.calls:
             calls = {call.id: call.label for call in entry.calls}

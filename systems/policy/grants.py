@@ -26,7 +26,8 @@ def rules_for(
     wanted = blueprint.tool_permissions | stage.tool_permissions
     permissions = {}
     for name, spec in tools.items():
-        mine, theirs = user.tool_permissions.get(name), wanted.get(name)
+        mine = user.tool_permissions.get(name)
+        theirs = wanted.get(name)
         if "deny" in (mine, theirs):
             permissions[name] = "deny"
         elif mine == "allow" or name in allow or "*" in allow:
@@ -37,10 +38,13 @@ def rules_for(
             way = "the config denies it" if verdict == "deny" else f"that takes --allow {name}"
             warn(f"the blueprint cannot allow {name} by itself; {way}")
     security = blueprint.security.tools | (stage.security.tools if stage.security else {})
-    outputs, clearances = {}, {}
+    outputs = {}
+    clearances = {}
     for name in (user.security.tools.keys() | security.keys()) & tools.keys():
-        own, asked = user.security.tools.get(name), security.get(name)
-        if levels := [LEVELS.index(one.output) for one in (own, asked) if one and one.output]:
+        own = user.security.tools.get(name)
+        asked = security.get(name)
+        levels = [LEVELS.index(one.output) for one in (own, asked) if one and one.output]
+        if levels:
             outputs[name] = max(levels)
             guarded = user.security.taint_tracking and not (own and own.output)
             if guarded and outputs[name] < tools[name].output:
@@ -56,8 +60,10 @@ def rules_for(
     tracking = blueprint.security.taint_tracking
     if stage.security and "taint_tracking" in stage.security.model_fields_set:
         tracking = stage.security.taint_tracking
-    requests, safe = blueprint.safe_commands, user.safe_commands
-    commands, safe_tools = granted(requests.shell, safe.shell), granted(requests.tools, safe.tools)
+    requests = blueprint.safe_commands
+    safe = user.safe_commands
+    commands = granted(requests.shell, safe.shell)
+    safe_tools = granted(requests.tools, safe.tools)
     if (requests.shell and not commands) or (requests.tools and not safe_tools):
         warn("[safe_commands] has no effect until the config's own [safe_commands] grants it")
     if blueprint.read_paths.allow and not user.read_paths.allow:

@@ -19,7 +19,8 @@ def _ancestors(agent: Agent) -> Iterator[Rules]:
 
 
 def permission(agent: Agent, spec: ToolSpec, arguments: dict[str, Any]) -> str:
-    name, rules = spec.name, agent.stage.rules
+    name = spec.name
+    rules = agent.stage.rules
     verdict = rules.permissions.get(name, spec.permission)
     if agent.parent:
         verdicts = [verdict, *(one.permissions.get(name, "allow") for one in _ancestors(agent))]

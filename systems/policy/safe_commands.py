@@ -74,7 +74,8 @@ def _word(written: str) -> _Word:
 def _covers(prefix: list[_Word], words: list[_Word]) -> bool:
     if not prefix or words[: len(prefix)] != prefix:
         return False
-    program, added = prefix[0].text.rpartition("/")[2], words[len(prefix) :]
+    program = prefix[0].text.rpartition("/")[2]
+    added = words[len(prefix) :]
     if added and _LAUNCHERS.fullmatch(program):
         return False
     return not any(_escapes(program, text) or _could_be_any_option(stem) for text, stem in added)

@@ -10,8 +10,10 @@ from tickwork.systems.flow import Suspended, pause
 
 MARGIN = 1.1  # on an input estimate
 # Added for each token that the provider has not counted yet. At worst, every byte is a token.
-LIKELY_EXCESS, WORST_EXCESS = 0.4, 3
-USUAL_REPLY, SHORTEST_REPLY = 4096, 512
+LIKELY_EXCESS = 0.4
+WORST_EXCESS = 3
+USUAL_REPLY = 4096
+SHORTEST_REPLY = 512
 FLAGS = {"max_cost_usd": "max-cost"}  # the rest are named like their limits
 
 
@@ -39,7 +41,8 @@ def check_headcount(tick: Tick, agent: Agent) -> None:
 
 def fund(tick: Tick, job: Job, work: Infer) -> bool:
     """Reserve a call's worst case, or else set the job aside or pause its run."""
-    agent, request = job.agent, work.request
+    agent = job.agent
+    request = work.request
     budgets = _budgets(agent)
     if not budgets:
         return True
@@ -47,10 +50,14 @@ def fund(tick: Tick, job: Job, work: Infer) -> bool:
     prices = work.model.prices_at(likely)
     input_price = max(prices.input, prices.cache_write) / 1e6 if prices else 0
     output_price = prices.output / 1e6 if prices else 0
-    affordable, tightest, limit = math.inf, budgets[0], ""
+    affordable = math.inf
+    tightest = budgets[0]
+    limit = ""
     for budget in budgets:
         # Assume the worst only while other calls run: then this one waits, and no run pauses.
-        limits, spent, tokens = budget.limits, budget.spent, worst if budget.in_flight else likely
+        limits = budget.limits
+        spent = budget.spent
+        tokens = worst if budget.in_flight else likely
         if agent.run.elapsed >= limits.get("max_minutes", math.inf) * 60:
             _stop(tick, agent, budget, "max_minutes")
             return False
@@ -68,7 +75,9 @@ def fund(tick: Tick, job: Job, work: Infer) -> bool:
             )
         for name, output in left.items():
             if output < affordable:
-                affordable, tightest, limit = output, budget, name
+                affordable = output
+                tightest = budget
+                limit = name
     wanted: float = request.max_output_tokens
     if (agent.parent or agent.children or agent.run.batch) and agent.cursor.stop != "length":
         # Reserving for a very long reply would block other agents, so wait for a cut-off one.
@@ -114,7 +123,8 @@ def release(tick: Tick, job: Job) -> None:
     """Free a finished call's reservation, and let the jobs that waited for it try again."""
     pools = tick.pools
     for budget in _hold(job, -1):
-        if waiting := pools.unfunded.get(budget):
+        waiting = pools.unfunded.get(budget)
+        if waiting:
             count = min(len(waiting), 4) if budget.in_flight else len(waiting)
             for next_job in reversed([waiting.popleft() for _ in range(count)]):
                 next_job.pool.queue.appendleft(next_job)

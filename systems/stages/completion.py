@@ -39,7 +39,8 @@ OWED = {
 
 
 def end_stage(tick: Tick, agent: Agent) -> None:
-    spec, cut_short = agent.stage.spec, agent.cursor.reason
+    spec = agent.stage.spec
+    cut_short = agent.cursor.reason
     unread = due_messages(agent, opens=False)
     if unread and spec.accepts_messages and spec.mode != "fan_out" and not agent.capped:
         move(tick, agent, "ready")
@@ -81,7 +82,8 @@ def answer_of(agent: Agent) -> str:
 
 
 def _idle(tick: Tick, agent: Agent) -> bool:
-    stage, cursor = agent.stage, agent.cursor
+    stage = agent.stage
+    cursor = agent.cursor
     if cursor.tool_calls or not stage.nudge.enabled or stage.owes_output:
         return False
     if agent.succeeded - HOUSEKEEPING:  # on an earlier visit
@@ -102,18 +104,22 @@ def _idle(tick: Tick, agent: Agent) -> bool:
 
 
 def _owing(tick: Tick, agent: Agent) -> bool:
-    spec, cursor, problem = agent.stage.spec, agent.cursor, ""
+    spec = agent.stage.spec
+    cursor = agent.cursor
+    problem = ""
     if spec.mode == "fan_out" and not cursor.merged:
         if _split_in_prose(tick, agent):
             return True
-        tool, limit = "fan_out", spec.max_attempts
+        tool = "fan_out"
+        limit = spec.max_attempts
     elif agent.stage.owes_output and not cursor.submitted:
         try:
             if _answered_in_json(tick, agent):
                 return False
         except ToolError as error:
             problem = f"{error}\n"
-        tool, limit = "submit_output", REMINDERS
+        tool = "submit_output"
+        limit = REMINDERS
     else:
         return False
     if not send_back(tick, agent, tool, limit, problem + OWED[tool]):
@@ -171,18 +177,21 @@ def _unfilled(tick: Tick, agent: Agent) -> bool:
 
 
 def _rejected(tick: Tick, agent: Agent, rules: Acceptance) -> bool:
-    failures, timeout = [], agent.stage.spec.tool_timeout_secs
+    failures = []
+    timeout = agent.stage.spec.tool_timeout_secs
     answer = answer_of(agent)
     if rules.non_empty_answer and not answer.strip():
         failures.append("non_empty_answer: the answer is empty")
     if rules.files_exist:
         look = RunTool(":missing_files", {"paths": list(rules.files_exist)}, timeout, True)
         found = need(tick, agent, "files_exist", look)
-        if missing := [found.text] if found.is_error else msgspec.json.decode(found.text):
+        missing = [found.text] if found.is_error else msgspec.json.decode(found.text)
+        if missing:
             failures.append(f"files_exist: missing {', '.join(missing)}")
     if rules.command:
         run = RunTool("shell", {"command": rules.command}, timeout, False, sandbox_of(agent))
-        if (ran := need(tick, agent, "command", run)).is_error:
+        ran = need(tick, agent, "command", run)
+        if ran.is_error:
             failures.append(f"command `{rules.command}` failed:\n{tail(ran.text, 2000)}")
     if rules.script:
         failures += run_check(tick, agent, "script", rules.script, "check", answer)

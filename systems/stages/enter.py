@@ -39,7 +39,8 @@ def seed(tick: Tick, agent: Agent) -> None:
     environment = list(_environment(tick, agent))
     if None in environment or any(None in outputs for _, outputs in due.values()):
         raise Suspended
-    window, text = agent.window, agent.stage.instructions
+    window = agent.window
+    text = agent.stage.instructions
     remove(tick, agent, INSTRUCTIONS, window[INSTRUCTIONS].entries, "replaced")
     if text:
         entry = window.new_entry("text", text, note="task")
@@ -71,7 +72,8 @@ def _environment(tick: Tick, agent: Agent) -> Iterator[ToolOutput | None]:
 
 def begin(tick: Tick, agent: Agent) -> None:
     run_region_hook(tick, agent, "on_stage_enter")
-    spec, task = agent.stage.spec, agent.seeded_task
+    spec = agent.stage.spec
+    task = agent.seeded_task
     if spec.mode == "chat" and not agent.replies:
         if not (task or agent.messages_read or agent.run.launch.unattended):
             return move(tick, agent, "listening")
@@ -88,7 +90,8 @@ def begin(tick: Tick, agent: Agent) -> None:
 
 def _announce(tick: Tick, agent: Agent) -> None:
     """If the prompt is not rebuilt, the stage's instructions will be added to this message."""
-    stage, tools = agent.stage, tuple(agent.stage.tools.by_name)
+    stage = agent.stage
+    tools = tuple(agent.stage.tools.by_name)
     sentences = (
         f"Stage {stage.name} begins now"
         + (f", because {why}." if (why := agent.cursor.why) else "."),
@@ -107,7 +110,8 @@ def _is_task(spec: RegionSpec) -> bool:
 
 
 def _is_new(agent: Agent, name: str) -> bool:
-    stage, blueprint = agent.cursor.stage, agent.stage.blueprint
+    stage = agent.cursor.stage
+    blueprint = agent.stage.blueprint
     earlier = (other for other, count in agent.visits.items() if other != stage or count > 1)
     return not any(name in blueprint.layout(other) for other in earlier)
 
@@ -161,7 +165,8 @@ def _call(
             else f"{name} is not allowed",
             True,
         )
-    if engine_tool := ENGINE_TOOLS.get(name):
+    engine_tool = ENGINE_TOOLS.get(name)
+    if engine_tool:
         if name != "runtime_info":
             return ToolOutput(f"{name} cannot be a seed", True)
         return ToolOutput(str(engine_tool.run(Call(tick, agent, 0))), taint=PUBLIC)

@@ -16,7 +16,8 @@ from tickwork.systems.stages.transitions import leave_report
 
 
 def leave(tick: Tick, agent: Agent) -> None:
-    target, report = agent.cursor.target, agent.cursor.reason
+    target = agent.cursor.target
+    report = agent.cursor.reason
     output = agent.output
     for point in ("on_stage_exit",) if target else ("on_stage_exit", "on_completion"):
         if getattr(agent.stage.spec.hooks, point):
@@ -66,7 +67,8 @@ def _why(agent: Agent, edge: Edge, report: str | None) -> str:
 
 def _hides_a_region(agent: Agent, target: str) -> bool:
     """Whether the prompt may hold text that the next stage hides, or has a hook render."""
-    after, regions = agent.plan.stages[target, agent.role].layout, agent.window.regions
+    after = agent.plan.stages[target, agent.role].layout
+    regions = agent.window.regions
     return any(
         name not in after
         or (after[name].script, after[name].rules.form) != (spec.script, spec.rules.form)
@@ -85,7 +87,8 @@ def _spec(agent: Agent, name: str) -> RegionSpec:
 def _transform(tick: Tick, agent: Agent, edge: Edge, hides: bool) -> None:
     if edge.transform == "direct":
         return
-    config, layout = edge.transform_config, agent.stage.layout
+    config = edge.transform_config
+    layout = agent.stage.layout
     passing = [
         n
         for n, spec in layout.items()

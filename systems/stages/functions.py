@@ -23,7 +23,8 @@ KEY = "function"
 
 
 def call_function(tick: Tick, agent: Agent) -> None:
-    stage, cursor = agent.stage, agent.cursor
+    stage = agent.stage
+    cursor = agent.cursor
     if agent.interrupted and KEY not in cursor.outcomes and not cursor.function_started:
         return stop_turn(tick, agent)
     value = _returned(tick, agent, stage.spec.function or "")
@@ -47,8 +48,10 @@ def call_function(tick: Tick, agent: Agent) -> None:
 
 
 def _returned(tick: Tick, agent: Agent, function: str) -> Any:
-    cursor, text = agent.cursor, last_output(agent)
-    if (outcome := cursor.outcomes.get(KEY)) is None:
+    cursor = agent.cursor
+    text = last_output(agent)
+    outcome = cursor.outcomes.get(KEY)
+    if outcome is None:
         if cursor.function_started and KEY not in agent.jobs:
             raise StageError(
                 f"the process stopped while {function} ran, so its outcome is unknown. If it is "

@@ -34,7 +34,8 @@ def guard(tick: Tick, agent: Agent) -> None:
 def _stuck(tick: Tick, agent: Agent) -> bool:
     if agent.stage.edges:
         for target, edge in open_edges(agent, "stuck").items():
-            if reason := _stuck_reason(agent, edge):
+            reason = _stuck_reason(agent, edge)
+            if reason:
                 take_escape(tick, agent, target, "stuck", reason)
                 return True
     return False
@@ -62,7 +63,8 @@ def _stuck_reason(agent: Agent, edge: Edge) -> str | None:
 
 
 def _repeating(tick: Tick, agent: Agent) -> bool:
-    cursor, rules = agent.cursor, agent.stage.blueprint.repetition_detection
+    cursor = agent.cursor
+    rules = agent.stage.blueprint.repetition_detection
     if not rules.enabled or not cursor.reply.calls:
         return False
     counts = cursor.repetition

@@ -31,8 +31,10 @@ def listen(tick: Tick, agent: Agent) -> None:
 
 def attend_to_user(tick: Tick, agent: Agent) -> bool:
     """Do what must come before a model call, and say whether that call is still to be made."""
-    cursor, spec = agent.cursor, agent.stage.spec
-    if target := cursor.transfer:
+    cursor = agent.cursor
+    spec = agent.stage.spec
+    target = cursor.transfer
+    if target:
         take_edge(tick, agent, target)
         return False
     has_task = agent.origin.task_is_message and not agent.messages_read
@@ -52,7 +54,8 @@ def attend_to_user(tick: Tick, agent: Agent) -> bool:
 
 def _deliver(tick: Tick, agent: Agent, *, opens: bool) -> bool:
     """Read the messages that are due, and say whether any of them is for the model."""
-    due, delivered = due_messages(agent, opens=opens), False
+    due = due_messages(agent, opens=opens)
+    delivered = False
     # Every hook runs before anything is recorded, since waiting for one starts this again.
     verdicts = [
         run_message_hook(tick, agent, f":{agent.messages_read}:{index}", message.text)

@@ -18,7 +18,8 @@ KINDS: dict[str, ev.QuestionKind] = {
 
 
 def review(tick: Tick, agent: Agent) -> None:
-    points, index = agent.stage.spec.interaction_points, agent.cursor.point
+    points = agent.stage.spec.interaction_points
+    index = agent.cursor.point
     point = points[index]
     document = _document(tick, agent, point)
     asks = not agent.run.launch.unattended or point.unattended == "ask"
@@ -29,7 +30,9 @@ def review(tick: Tick, agent: Agent) -> None:
 
 def _document(tick: Tick, agent: Agent, point: InteractionPoint) -> str:
     """What the person is shown: the point's region if the model has written it, else its answer."""
-    cursor, name, answer = agent.cursor, point.document_region, answer_of(agent)
+    cursor = agent.cursor
+    name = point.document_region
+    answer = answer_of(agent)
     if name is None:
         return answer
     wrote = any(tool in cursor.succeeded for tool in ("context_write", "context_append"))

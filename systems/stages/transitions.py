@@ -19,7 +19,8 @@ REPORTS = ("stuck_report", "error_report")
 
 def open_edges(agent: Agent, *conditions: str) -> dict[str, Edge]:
     """The edges with these conditions whose targets have revisits left."""
-    stages, found = agent.stage.blueprint.stages, {}
+    stages = agent.stage.blueprint.stages
+    found = {}
     for target, edge in agent.stage.edges.items():
         limit = stages[target].max_revisits
         visits = agent.visits.get(target, 0) - (agent.old_visits or {}).get(target, 0)
@@ -82,9 +83,11 @@ def options_of(agent: Agent) -> dict[str, str]:
 
 
 def route(tick: Tick, agent: Agent) -> None:
-    stage, edges = agent.stage, open_edges(agent, "always", "llm_choice")
+    stage = agent.stage
+    edges = open_edges(agent, "always", "llm_choice")
     matching = _matching(agent)
-    if target := next(filter(edges.__contains__, matching), None):
+    target = next(filter(edges.__contains__, matching), None)
+    if target:
         return take_edge(tick, agent, target)
     normal = matching + [
         name for name, edge in stage.edges.items() if edge.normal and not edge.when
@@ -129,7 +132,8 @@ def take_edge(tick: Tick, agent: Agent, target: str) -> None:
 
 def _choose(tick: Tick, agent: Agent, options: dict[str, str]) -> str | None:
     """The model's choice, or None once it has been asked."""
-    cursor, names = agent.cursor, ", ".join(options)
+    cursor = agent.cursor
+    names = ", ".join(options)
     if not cursor.choosing:
         lines = (f"- {name}: {hint}" if hint else f"- {name}" for name, hint in options.items())
         question = agent.stage.spec.transition_prompt or "This stage is done. Which comes next?"
@@ -159,9 +163,11 @@ def read_choice(text: str, names: Collection[str]) -> str | None:
     text = text.rpartition("</think>")[2]  # some servers leave reasoning in the text
     lines = [line for line in text.splitlines() if words(line)]
     for line in lines[:1] + lines[-1:]:
-        if exact := [name for name in names if words(line.rpartition(":")[2]) == words(name)]:
+        exact = [name for name in names if words(line.rpartition(":")[2]) == words(name)]
+        if exact:
             return max(exact, key=line.__contains__)  # a stage may be named "done"
-    said, found = f" {words(text)} ", []
+    said = f" {words(text)} "
+    found = []
     for name in sorted(names, key=len, reverse=True):  # "review_again" is no mention of "review"
         if f" {words(name)} " in said and (name != DONE or DONE in text):
             said = said.replace(f" {words(name)} ", " ")
@@ -170,16 +176,19 @@ def read_choice(text: str, names: Collection[str]) -> str | None:
 
 
 def blocked_by_gate(tick: Tick, agent: Agent, target: str, gate: Gate) -> bool:
-    cursor, window = agent.cursor, agent.window
+    cursor = agent.cursor
+    window = agent.window
     unmet = [f"region {name} is empty" for name in gate.require_regions if not window[name].entries]
     if gate.require_modifications:
         modified = agent.succeeded & {"write_file", "edit_file", *gate.tools}
         if not modified and not (gate.region and window[gate.region].entries):
             unmet.append("nothing has been changed")
-    if (name := gate.require_region_updated) and window[name].changed <= cursor.entered_seq:
+    name = gate.require_region_updated
+    if name and window[name].changed <= cursor.entered_seq:
         unmet.append(f"region {name} has not been updated in this stage")
     items = window[name].entries if (name := gate.require_no_open_items) else []
-    if still := [str(item.key) for item in items if item.note != "done"]:
+    still = [str(item.key) for item in items if item.note != "done"]
+    if still:
         unmet.append(f"{name} has open items: {', '.join(still)}")
     if not unmet:
         return False

@@ -46,7 +46,8 @@ def _report(child: Agent) -> ToolOutput:
 @engine_tool(read_only=True, blueprint=TEXT, task=TEXT, wait=FLAG)
 def spawn_agent(call: Call, blueprint: str, task: str, wait: bool = False) -> ToolOutput:
     """Start a sub-agent that knows only its task. With wait, get its result rather than its id."""
-    tick, agent = call.tick, call.agent
+    tick = call.tick
+    agent = call.agent
     child = next((one for one in agent.cursor.round.spawned if one.origin.call == call.index), None)
     if child is None:
         if not task.strip():
@@ -92,7 +93,8 @@ def kill_agent(call: Call, agent_id: str) -> str:
 @engine_tool(items={"type": "array", "items": ITEM}, agent=TEXT)
 def fan_out(call: Call, items: list[dict[str, Any]], agent: str | None = None) -> str | ToolOutput:
     """Run one worker per item, all at once, and get their reports. agent names their blueprint."""
-    tick, parent = call.tick, call.agent
+    tick = call.tick
+    parent = call.agent
     in_stage = parent.stage.spec.mode == "fan_out"
     if parent.cursor.fan and in_stage:
         raise ToolError("The workers have started already. One call takes all the items.")

@@ -12,7 +12,8 @@ from tickwork.components.tools import Answers, Form, ToolError
 from tickwork.systems.flow import ask, warn
 
 MAX_REQUESTS = 10  # of one call
-DECLINE, SKIP = "decline", "skip"
+DECLINE = "decline"
+SKIP = "skip"
 
 
 class Declined(Exception):
@@ -56,7 +57,8 @@ def _fill(tick: Tick, agent: Agent, key: str, tool: str, form: Form) -> dict[str
 def _field(tick: Tick, agent: Agent, key: str, heading: str, form: Form, name: str) -> Any:
     """Ask until the answer fits the field's schema. A field that is skipped gives its default."""
     schema = form.properties[name]
-    default, choices = schema.get("default"), _choices(schema)
+    default = schema.get("default")
+    choices = _choices(schema)
     optional = name not in form.required or default is not None
     label = ": ".join(
         map(str, filter(None, [schema.get("title") or name, schema.get("description")]))
@@ -73,7 +75,8 @@ def _field(tick: Tick, agent: Agent, key: str, heading: str, form: Form, name: s
     prompt = f"{heading}\n{label}" + (f" ({'; '.join(hints)})" if hints else "")
     kind: ev.QuestionKind = "choice" if choices else "text"
     more = {"options": options} if choices else {"optional": optional}
-    attempt, problem = 0, ""
+    attempt = 0
+    problem = ""
     while True:
         said = ask(tick, agent, f"{key}:{attempt}", kind, prompt + problem, **more)
         if said in choices:
@@ -83,9 +86,11 @@ def _field(tick: Tick, agent: Agent, key: str, heading: str, form: Form, name: s
         if choices or not said:
             return default
         value = _parse(said, schema)
-        if not (reasons := _problems(value, schema)):
+        reasons = _problems(value, schema)
+        if not reasons:
             return value
-        attempt, problem = attempt + 1, f"\nThat answer does not fit: {'; '.join(reasons)}"
+        attempt = attempt + 1
+        problem = f"\nThat answer does not fit: {'; '.join(reasons)}"
 
 
 def _choices(schema: Any) -> dict[str, Any]:
@@ -94,7 +99,8 @@ def _choices(schema: Any) -> dict[str, Any]:
         return {}
     if schema.get("type") == "boolean":
         return {"yes": True, "no": False}
-    if isinstance(values := schema.get("enum"), list):
+    values = schema.get("enum")
+    if isinstance(values, list):
         titles = schema.get("enumNames")
         pairs = list(zip(titles if isinstance(titles, list) else values, values, strict=False))
     else:

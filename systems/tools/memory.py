@@ -27,7 +27,8 @@ RECALL = ToolSpec(
 
 def _keyed(call: Call, region: str, key: str) -> Entry:
     entries = call.agent.window[region].entries
-    if found := next((entry for entry in entries if entry.key == key), None):
+    found = next((entry for entry in entries if entry.key == key), None)
+    if found:
         return found
     keys = head(", ".join(entry.key for entry in entries if entry.key), 500) or "none"
     raise ToolError(f"Region {region!r} has no {key!r}. It has: {keys}.")
@@ -85,7 +86,8 @@ def context_read(call: Call, region: str, key: str | None = None) -> ToolOutput:
 @engine_tool(read_only=True, region=TEXT)
 def context_list(call: Call, region: str | None = None) -> str:
     """List your context regions and how full they are, or the entries of one."""
-    agent, budget = call.agent, TokenBudget(call.tick, call.agent)
+    agent = call.agent
+    budget = TokenBudget(call.tick, call.agent)
     if region:
         spec_of(agent, region)
         return (
@@ -179,7 +181,8 @@ def write_handoff(call: Call, notes: str) -> str:
 @engine_tool()
 def new_context(call: Call) -> str:
     """Clear the conversation, keeping your task, your regions and your saved notes."""
-    if not (state := call.agent.window.handoff) or not state.notes:
+    state = call.agent.window.handoff
+    if not state or not state.notes:
         raise ToolError("Save notes with write_handoff first.")
     call.tick.record(call.agent, ev.ResetRequested())
     return "This is a fresh context. Go on from your notes."
@@ -188,7 +191,8 @@ def new_context(call: Call) -> str:
 @engine_tool(read_only=True)
 def runtime_info(call: Call) -> str:
     """Your stage, model, iteration and how full your context is."""
-    agent, budget = call.agent, TokenBudget(call.tick, call.agent)
+    agent = call.agent
+    budget = TokenBudget(call.tick, call.agent)
     return (
         f"blueprint: {agent.origin.blueprint}\nagent: {agent.id}\nstage: {agent.cursor.stage}\n"
         f"iteration: {agent.cursor.iterations} of {agent.stage.spec.max_iterations}\n"

@@ -108,10 +108,12 @@ def output_format(rules: Output) -> str | None:
 
 def accept_output(tick: Tick, agent: Agent, content: str, key: str) -> None:
     """Make this the agent's output, or raise a ToolError that says what is wrong with it."""
-    rules, reasons = agent.stage.output, []
+    rules = agent.stage.output
+    reasons = []
     if not content.strip():
         raise ToolError("The output is empty.")
-    if (form := output_format(rules)) in READERS:
+    form = output_format(rules)
+    if form in READERS:
         content = unfenced(content)
         try:
             value = READERS[form](content)

@@ -27,7 +27,8 @@ def transfer_tool(stage: StagePlan) -> ToolSpec:
 def transfer(call: Call, to: str) -> str:
     """Hand the conversation to the stage that is better suited to the user's latest message. It
     sees the whole conversation and answers in your place."""
-    agent, known = call.agent, targets(call.agent.stage)
+    agent = call.agent
+    known = targets(call.agent.stage)
     if to not in known:
         raise ToolError(f"You cannot transfer to {to!r}. Choose one of: {', '.join(known)}.")
     if agent.cursor.transfer:

@@ -59,7 +59,8 @@ def count_messages(context: ToolContext, path: str, top: int = 5) -> str:
     counts = count_file(Workspace(context), path)
     if counts is None:
         return f"{path}: skipped, as it is not text."
-    totals, groups = counts.totals, counts.groups.most_common()
+    totals = counts.totals
+    groups = counts.groups.most_common()
     sums = f"{totals['lines']} lines, {totals['error']} errors, {totals['warning']} warnings"
     lines = [f"{path}: {sums}.", *(f"Incomplete: {gap}." for gap in counts.gaps)]
     for level, limit in (("error", max(top, 1)), ("warning", max(top // 2, 1))):
@@ -86,7 +87,9 @@ def count_file(workspace: Workspace, name: str) -> Counts | None:
 
 @lru_cache(maxsize=32)  # so that the report need not read again what a worker has counted
 def _count(path: Path, version: object) -> Counts | None:
-    counts, gaps, scanner = Counts(), set(), events.Scanner()
+    counts = Counts()
+    gaps = set()
+    scanner = events.Scanner()
     with open_regular(path) as file:
         try:
             text = _open_text(file)
@@ -115,14 +118,16 @@ def _open_text(file: io.BufferedReader) -> io.TextIOWrapper | None:
     sample = stream.read(4096)
     skipped = 0
     while sample and not sample.strip(b"\0"):
-        skipped, sample = skipped + len(sample), stream.read(4096)
+        skipped = skipped + len(sample)
+        sample = stream.read(4096)
     try:
         mark, encoding = detect_encoding(sample.lstrip(b"\0") if skipped else sample)
     except OSError:
         # A crash leaves stray zero bytes in a log, but fewer runs of them than there are lines.
         if re.search(rb"[\1-\6]", sample) or len(re.findall(rb"\0+", sample)) > sample.count(b"\n"):
             return None
-        mark, encoding = b"", "utf-8"
+        mark = b""
+        encoding = "utf-8"
     stream.seek(skipped + (len(sample) - len(sample.lstrip(b"\0")) if skipped else len(mark)))
     return io.TextIOWrapper(stream, encoding, "replace")
 

@@ -56,7 +56,8 @@ class Scanner:
 
     def scan(self, block: bytes) -> Iterator[tuple[str, str]]:
         """The levels and messages in whole lines that have a line break at each end."""
-        starts, at = _suspects(block), 1
+        starts = _suspects(block)
+        at = 1
         while at < len(block):
             if not self._following and (start := starts[bisect_left(starts, at)]) > at:
                 self._begin(None)
@@ -71,21 +72,27 @@ class Scanner:
         return self._drain()
 
     def _drain(self) -> Iterator[tuple[str, str]]:
-        ended, self._ended = self._ended, []
+        ended = self._ended
+        self._ended = []
         return ((event.level, event.message) for event in ended if event.level and event.counts)
 
     def _begin(self, event: Event | None) -> None:
         if self._event:
             self._ended.append(self._event)
-        self._event, self._following = event, bool(event and event.level)
+        self._event = event
+        self._following = bool(event and event.level)
 
     def _take(self, line: str) -> None:
-        event, record = self._event, records.read(line)
-        header, text = line[: record.body], line[record.body :]
+        event = self._event
+        record = records.read(line)
+        header = line[: record.body]
+        text = line[record.body :]
         if line.endswith(TRACEBACK):
-            header, text = line.removesuffix(TRACEBACK), TRACEBACK
+            header = line.removesuffix(TRACEBACK)
+            text = TRACEBACK
         elif event and event.header and _same_header(line, event.header):
-            header, text = line[: len(event.header)], line[len(event.header) :]
+            header = line[: len(event.header)]
+            text = line[len(event.header) :]
         opens = bool(header) or record.timed or record.stated
         awaiting = event.header if event and event.level and not event.traced else None
         if event and self._continues(event, header, text, opens):
@@ -113,18 +120,22 @@ class Scanner:
             same = not header or event.timed
             if event.traced or not event.level or not same:
                 return False
-            event.traceback, event.header = True, header
+            event.traceback = True
+            event.header = header
             return True
         indented = text[0].isspace()
         if event.traceback and (header or not opens or indented or EXCEPTION.match(text)):
             if not indented:
-                event.traceback, event.traced = False, True
+                event.traceback = False
+                event.traced = True
                 event.message = text if event.unnamed else event.message
             return True
         if FRAME.match(text):
-            event.traced, event.counts = True, not event.explains
+            event.traced = True
+            event.counts = not event.explains
             return True
-        if thrown := EXCEPTION.match(text):
+        thrown = EXCEPTION.match(text)
+        if thrown:
             # An exception after a mild line is a crash, but Java's crashes say so themselves.
             attached = not event.traced and not header and (event.level or thrown[1])
             event.traced = True
@@ -151,7 +162,8 @@ def _unwrap(line: str) -> str:
 
 def _suspects(block: bytes) -> list[int]:
     """Where lines with a clue start, and the last line, which the next block may continue."""
-    lower, starts = block.lower(), {block.rfind(b"\n", 0, -1) + 1}
+    lower = block.lower()
+    starts = {block.rfind(b"\n", 0, -1) + 1}
     for clue in CLUES:
         found = lower.find(clue)
         while found >= 0:

@@ -75,10 +75,12 @@ def read(line: str) -> Record:
     """A level that the line states outweighs its wording."""
     if line.startswith("{") and (fields := _json(line)):
         return _from_fields(fields, line)
-    if found := LOGCAT.match(line) or GLOG.match(line) or DOTNET.match(line) or MONOLOG.match(line):
+    found = LOGCAT.match(line) or GLOG.match(line) or DOTNET.match(line) or MONOLOG.match(line)
+    if found:
         message = f"{found['program']}: {line[found.end() :]}"
         return Record(LEVELS.get(found["level"].lower()), message, True, True, found.end())
-    if found := SYSLOG.match(line):
+    found = SYSLOG.match(line)
+    if found:
         inner = _from_text(line[found.end() :])
         message = f"{found['program'].rpartition('/')[2]}: {inner.message}"
         return Record(inner.level, message, inner.stated, True, found.end())
@@ -124,7 +126,8 @@ def _source(header: str) -> str:
 
 def _without_context(text: str) -> str:
     text = re.sub(r"^\d+ --- ", "", text.lstrip("]:|,- \t"))  # Spring's process id
-    if time := TIME.match(text, int(text.startswith("["))):
+    time = TIME.match(text, int(text.startswith("[")))
+    if time:
         text = text[time.end() :].lstrip("]:|,- \t")
     logger = found[0] if (found := LOGGER.match(text)) else ""
     start = len(logger)

@@ -27,7 +27,8 @@ def on_stage_enter(ctx: Any) -> dict[str, Any]:
 
 def on_completion(ctx: Any) -> dict[str, Any]:
     parts = ["# Log triage", ctx.regions["totals"]]
-    if comment := ctx.text.strip():
+    comment = ctx.text.strip()
+    if comment:
         parts += ["## The model's comment", textwrap.indent(comment, "> ", lambda _: True)]
     return {"action": "modify", "value": "\n\n".join(parts)}
 

@@ -54,7 +54,8 @@ def _others(path: str, files: Files) -> str:
 
 
 def on_completion(ctx: Any) -> dict[str, Any]:
-    findings, unreviewed = [], []
+    findings = []
+    unreviewed = []
     for child in ctx.children:
         if child["status"] == "complete":
             path = re.sub(r" \(part \d+\)$", "", child["name"])
@@ -73,7 +74,8 @@ def on_completion(ctx: Any) -> dict[str, Any]:
 
 def _distinct(findings: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Keep the first of the findings that describe one line's problem in much the same words."""
-    kept, seen = [], dict[tuple[str, int], list[list[str]]]()
+    kept = []
+    seen = dict[tuple[str, int], list[list[str]]]()
     for one in findings:
         words = re.findall(r"\w+", one["problem"].casefold())
         earlier = seen.setdefault((one["file"], one["line"]), [])
@@ -85,7 +87,8 @@ def _distinct(findings: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def _changes(ctx: Any) -> tuple[str, Files]:
     """What is compared, and the files that differ."""
-    given, base = ctx.inputs.get("diff"), ctx.inputs.get("base", "").strip()
+    given = ctx.inputs.get("diff")
+    base = ctx.inputs.get("base", "").strip()
     if given is not None and base:
         raise ToolError("give the input diff or the input base, not both")
     compared, files = (
@@ -126,7 +129,8 @@ def _ask_git(workdir: Path | None, base: str) -> tuple[str, Files]:
         return f"changes since {base}", diff(git("merge-base", base, "HEAD").strip())
     if not git("rev-parse", "--verify", "HEAD", check=False):
         empty = git("hash-object", "-t", "tree", "--stdin").strip()
-        if found := diff(empty):
+        found = diff(empty)
+        if found:
             return "the files of a repository with no commit", found
     for name in ("HEAD", "origin/HEAD", "origin/main", "main", "master", "HEAD~1"):
         fork = git("merge-base", name, "HEAD", check=False).strip()
@@ -157,18 +161,27 @@ def _numbered(number: int | str, line: str) -> str:
 
 def _read(diff: str) -> Files:
     files: Files = {}
-    path, before, from_git, old, new, number = "", "", False, 0, 0, 0
-    if (diff := diff.removeprefix("\ufeff")).startswith("\x1b["):  # saved with its colours
+    path = ""
+    before = ""
+    from_git = False
+    old = 0
+    new = 0
+    number = 0
+    diff = diff.removeprefix("\ufeff")
+    if diff.startswith("\x1b["):  # saved with its colours
         diff = re.sub(r"\x1b\[[\d;]*m", "", diff)
     for line in re.split(r"\r?\n", diff):
         if (old > 0 or new > 0) and line[:1] in " +-":  # in a hunk, "--- x" is a removed "-- x"
             removed = line.startswith("-")
             files[path].append(_numbered("" if removed else number, line))
-            old, new = old - (not line.startswith("+")), new - (not removed)
+            old = old - (not line.startswith("+"))
+            new = new - (not removed)
             number += not removed
         elif line.startswith("diff --git "):
             files.setdefault(path := _header_path(line.removeprefix("diff --git ")), [])
-            from_git, old, new = True, 0, 0
+            from_git = True
+            old = 0
+            new = 0
         elif from_git and (moved := re.match(r"(?:rename|copy) to (.+)", line)):
             if not files.get(path):
                 files.pop(path, None)
@@ -220,4 +233,5 @@ def _parts(lines: list[str]) -> Iterator[str]:
         size += len(line) + 1
         if size >= PART_CHARACTERS or end == len(lines):
             yield "\n".join(lines[start:end])
-            start, size = end, 0
+            start = end
+            size = 0

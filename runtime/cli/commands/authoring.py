@@ -85,7 +85,8 @@ def schema() -> None:
 @json_option
 def validate(blueprint: str, strict: bool, graph: bool, as_json: bool) -> None:
     """Check BLUEPRINT and its workers' blueprints, warn of likely mistakes, and list its code."""
-    config, loaded = home.user_config(), None
+    config = home.user_config()
+    loaded = None
     errors: list[Problem] = []
     warnings: list[Problem] = []
     code: list[Problem] = []
@@ -97,7 +98,8 @@ def validate(blueprint: str, strict: bool, graph: bool, as_json: bool) -> None:
             window = _window(one, config)
             warnings += (found := lint(one, window, code=False))
             code += [problem for problem in lint(one, window) if problem not in found]
-            if (own := _declared_tools(one)) is not None:
+            own = _declared_tools(one)
+            if own is not None:
                 one.check_tools(known_tools(config, own))
     except BlueprintError as error:
         errors += error.problems
@@ -123,7 +125,8 @@ def validate(blueprint: str, strict: bool, graph: bool, as_json: bool) -> None:
 
 def _window(blueprint: Blueprint, config: Config) -> int | None:
     """The smallest window among the models that lead its stages, as far as it is known here."""
-    gateway, windows = Gateway(config), []
+    gateway = Gateway(config)
+    windows = []
     for stage in blueprint.stages:
         named = named_models(blueprint, stage)
         model = named[0] if named else gateway.default_model() or ""

@@ -100,7 +100,8 @@ def run_batch(
             async with aclosing(results):
                 async for result in results:
                     if result.questions and person.present:
-                        row, run = result.id, await world.get(result.run_id)
+                        row = result.id
+                        run = await world.get(result.run_id)
                         progress.say(f"\nrow {row}: {line((await run.info()).task, 100)}")
                         result = await person.attend(run, chat=False)
                         result.id = row

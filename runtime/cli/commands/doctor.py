@@ -39,7 +39,8 @@ EXTRAS = {
 @json_option
 def doctor(model: str | None, as_json: bool) -> None:
     """Say which providers, models, windows and prices are in effect, and what is missing."""
-    config, path = home.user_config(), home.config_path()
+    config = home.user_config()
+    path = home.config_path()
     report = Gateway(
         config.model_copy(update={"default_model": model or config.default_model})
     ).report()
@@ -102,7 +103,8 @@ def _print(report: dict[str, Any]) -> None:
         out(f"{label:12}{text}")
     out()
     table(("PROVIDER", "STATE", "API", "DETAILS"), [*map(_provider, report["providers"])])
-    if models := report["models"]:
+    models = report["models"]
+    if models:
         out()
         header = ("MODEL", "WINDOW", "REPLY", "USD PER MILLION TOKENS")
         table(header, [*map(_model, models)])
@@ -122,7 +124,8 @@ def _provider(row: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _model(row: dict[str, Any]) -> tuple[str, ...]:
-    window, reply = row["context_window"], row["max_output_tokens"]
+    window = row["context_window"]
+    reply = row["max_output_tokens"]
     tiers = [
         (f"above {tier['above']:,}: " if tier["above"] else "")
         + f"{tier['input']:g} in, {tier['output']:g} out, "

@@ -18,7 +18,8 @@ from tickwork.runtime.results import ENDED, STATUSES, RunInfo
 from tickwork.runtime.store.run_list import newest_first
 from tickwork.runtime.store.sql import Store
 
-OPEN_SHOWN, ENDED_SHOWN = 100, 20
+OPEN_SHOWN = 100
+ENDED_SHOWN = 20
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 status_option = click.option(
@@ -52,7 +53,8 @@ def ps(statuses: tuple[Status, ...], everything: bool, limit: int | None, as_jso
     with user_store() as store:
         if statuses or everything or limit or as_json:
             most = min(limit or sys.maxsize, sys.maxsize)
-            infos, more = list(islice(newest_first(store, statuses), most)), False
+            infos = list(islice(newest_first(store, statuses), most))
+            more = False
         else:
             live = _whole_runs(store, ("running", "waiting", "paused"), OPEN_SHOWN + 1)
             ended = _whole_runs(store, ENDED, ENDED_SHOWN + 1)
@@ -112,7 +114,8 @@ def prune(
     age = (0 if runs else 30 * UNITS["d"]) if older_than is None else older_than
 
     async def work() -> tuple[list[str], list[str]]:
-        if strange := [name for name in runs if "/" in name]:
+        strange = [name for name in runs if "/" in name]
+        if strange:
             raise click.UsageError(f"{strange[0]} is an agent; only a whole run can be deleted")
         async with observer_world() as world:
             infos = [await (await world.get(id)).info() for id in dict.fromkeys(runs)]

@@ -36,7 +36,8 @@ async def _sign(name: str, server: McpServer, *, out: bool) -> None:
 
         from tickwork.runtime.tools.mcp import auth
 
-    settings, connections = Settings(name, server), McpConnections()
+    settings = Settings(name, server)
+    connections = McpConnections()
     user_auth = auth.user_auth(settings, authorize_in_browser)
     try:
         if out:

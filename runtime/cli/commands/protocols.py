@@ -54,7 +54,8 @@ def acp(blueprint: str, find: Find) -> None:
     """
     with needing_extra("acp", "acp"):
         from tickwork.runtime.protocols import acp_agent
-    (loaded, options), config = find(blueprint), home.user_config()
+    loaded, options = find(blueprint)
+    config = home.user_config()
 
     def world(servers: Mapping[str, McpServer]) -> World:
         # The user's own servers come last, since the user's permissions go by their names.

@@ -54,7 +54,8 @@ def replay(path: str, blueprint: str | None, as_json: bool) -> None:
     )
     folders = [home.blueprint_folder()]
     played = play(recording, Blueprint.load(blueprint, folders) if blueprint else None, folders)
-    result, difference = played.result, played.difference
+    result = played.result
+    difference = played.difference
     if as_json:
         out_json(result.to_dict() | ({"difference": asdict(difference)} if difference else {}))
     elif result.output:

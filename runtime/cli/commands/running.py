@@ -144,7 +144,8 @@ def run_and_report(
         nonlocal id
         on_screen = sys.stdout.isatty()
         async with world:
-            progress, run = Progress(quiet), await begin(world)
+            progress = Progress(quiet)
+            run = await begin(world)
             id = run.id
             person = Person(progress, (await state_of(run)).launch.unattended)
             async with progress.following(run.events()):

@@ -48,11 +48,14 @@ def show(run: str, everything: bool, html: str | None, as_json: bool) -> None:
 
 
 async def _print(run: Run, everything: bool, as_json: bool) -> None:
-    events, info = await run.history(), await run.info()
-    state, accounts = restore(run.id, events), Accounts()
+    events = await run.history()
+    info = await run.info()
+    state = restore(run.id, events)
+    accounts = Accounts()
     for event in events:
         accounts.apply(event)
-    agent, result = state.agents[run.agent], current_result(state, info)
+    agent = state.agents[run.agent]
+    result = current_result(state, info)
     statuses = agent_statuses(state, result.status)
     rebuilds = await _rebuilds(run, events)
     by_reason = rebuilds.of(one.id for one in agent.tree())
@@ -72,7 +75,8 @@ async def _print(run: Run, everything: bool, as_json: bool) -> None:
     if agent.output:
         out("\noutput" if agent.ended == "complete" else "\noutput so far", bold=True)
         out(agent.output.removesuffix("\n"))
-    if steps := next_steps(result):
+    steps = next_steps(result)
+    if steps:
         out("\n".join(["", *steps]))
 
 
@@ -136,7 +140,8 @@ def _summary(
 
 
 def _details(agent: Agent, accounts: Accounts, statuses: dict[str, str], everything: bool) -> None:
-    if visits := accounts[agent.id].visits:
+    visits = accounts[agent.id].visits
+    if visits:
         out()
         rows = [(visit.stage, *_spent(visit.usage), visit.model) for visit in visits]
         table(("STAGE", *SPENT, "MODEL"), rows, SPENT)
@@ -171,7 +176,8 @@ def _rebuilt(by_reason: dict[str, Tally]) -> str:
     if not total.count:
         return "never rebuilt"
     cost = "" if total.cost_usd is None else f", {formatting.dollars(total.cost_usd)} extra"
-    times, tokens = formatting.many(total.count, "time"), formatting.short(total.tokens)
+    times = formatting.many(total.count, "time")
+    tokens = formatting.short(total.tokens)
     return f"rebuilt {times}, {tokens} tokens resent uncached{cost}"
 
 
@@ -192,6 +198,7 @@ def _rows(
     shown = set(ranked if everything else ranked[:CHILDREN_SHOWN])
     for child in filter(shown.__contains__, agent.children):
         rows += _rows(child, accounts, statuses, everything, indent + "  ")
-    if hidden := len(ranked) - len(shown):
+    hidden = len(ranked) - len(shown)
+    if hidden:
         rows.append((f"{indent}  {hidden:,} more (--all)", *[""] * 5))
     return rows

@@ -40,7 +40,9 @@ _APPROVALS = {
 
 class Dialogue:
     def __init__(self, run: Run, progress: Progress, chat: bool) -> None:
-        self._run, self._progress, self._chat = run, progress, chat
+        self._run = run
+        self._progress = progress
+        self._chat = chat
         self._exit = ExitStack()
         self._escaped_at: float | None = None
         self._typing: asyncio.Task[str | None] | None = None
@@ -54,7 +56,8 @@ class Dialogue:
                 return result
             finally:
                 await self._stop_typing()
-                if keyboard := self._progress.keyboard:
+                keyboard = self._progress.keyboard
+                if keyboard:
                     self._progress.keyboard = None
                     if keyboard.draft.text.strip():
                         self._progress.show([styled(f"Not sent: {keyboard.draft.text}", dim=True)])
@@ -71,9 +74,11 @@ class Dialogue:
         return self._progress.keyboard
 
     async def _step(self) -> Result | None:
-        run, progress = self._run, self._progress
+        run = self._run
+        progress = self._progress
         if self._typing and self._typing.done():
-            typed, self._typing = self._typing, None
+            typed = self._typing
+            self._typing = None
             await self._deliver(typed.result())
         progress.news.clear()
         state = await state_of(run)
@@ -94,7 +99,8 @@ class Dialogue:
         state = await state_of(run)
         await progress.catch_up(state.seq)
         progress.news.clear()
-        if (state := await state_of(run)).status == "waiting" and not state.questions:
+        state = await state_of(run)
+        if state.status == "waiting" and not state.questions:
             progress.show_reply(state.root.output if is_done(state) else state.root.said)
             if progress.transcript:
                 progress.transcript.sum_up()
@@ -109,7 +115,8 @@ class Dialogue:
         return asyncio.wait([self._typing])
 
     async def _stop_typing(self) -> None:
-        if typing := self._typing:
+        typing = self._typing
+        if typing:
             self._typing = None
             typing.cancel()
             (text,) = await asyncio.gather(typing, return_exceptions=True)
@@ -129,7 +136,8 @@ class Dialogue:
     async def _interrupt(self) -> None:
         """One stray key must not cancel a fan-out, so that takes two."""
         working = sum(not child.ended for child in (await state_of(self._run)).root.children)
-        before, self._escaped_at = self._escaped_at, time.monotonic()
+        before = self._escaped_at
+        self._escaped_at = time.monotonic()
         if working and (before is None or self._escaped_at - before > CONFIRM_WITHIN):
             warning = f"Press Esc again to cancel {many(working, 'agent')} at work."
             self._progress.show([styled(warning, fg="yellow")])
@@ -137,7 +145,9 @@ class Dialogue:
             await self._run.interrupt()
 
     async def _ask(self, state: RunState, question: Question) -> None:
-        run, progress, prompt = self._run, self._progress, _prompt(question)
+        run = self._run
+        progress = self._progress
+        prompt = _prompt(question)
 
         async def settled_elsewhere() -> bool:
             while question.id in (await state_of(run)).questions:

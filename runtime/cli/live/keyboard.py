@@ -32,11 +32,14 @@ class Keyboard:
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
         self.draft = Document()  # a message that was begun and not sent
-        self._input, self._output = create_input(), create_output(sys.stderr)
+        self._input = create_input()
+        self._output = create_output(sys.stderr)
         if isinstance(self._output, Vt100_Output):
             self._output.enable_cpr = False  # a late report of the cursor would reach the shell
         self._above: list[Styled] = []
-        self._prompt, self._typed_at, self._message = "", 0.0, False
+        self._prompt = ""
+        self._typed_at = 0.0
+        self._message = False
         with create_app_session(self._input, self._output):
             self._session: PromptSession[str | None] = PromptSession(
                 self._text,
@@ -48,7 +51,9 @@ class Keyboard:
                 enable_suspend=True,
                 reserve_space_for_menu=0,
             )
-        self._session.app.ttimeoutlen, self._session.app.timeoutlen = 0.05, 0.2  # for a lone Esc
+        # for a lone Esc
+        self._session.app.ttimeoutlen = 0.05
+        self._session.app.timeoutlen = 0.2
         self._session.default_buffer.on_text_insert += self._on_typing
 
     @contextmanager
@@ -71,7 +76,8 @@ class Keyboard:
     def clear(self) -> None:
         """Erase the prompt, which comes back below whatever is written next."""
         self._above = []
-        if (app := self._session.app).is_running:
+        app = self._session.app
+        if app.is_running:
             app.renderer.erase()
             app.invalidate()
 
@@ -105,7 +111,8 @@ class Keyboard:
         return begun and time.monotonic() - self._typed_at < PAUSE
 
     async def _read(self, prompt: str, begun: Document, *, message: bool) -> str | None:
-        self._prompt, self._message = prompt, message
+        self._prompt = prompt
+        self._message = message
         try:
             with create_app_session(self._input, self._output):
                 return await self._session.prompt_async(

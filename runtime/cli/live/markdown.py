@@ -37,7 +37,8 @@ class _Code(markdown.CodeBlock):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         code = Syntax("", self.lexer_name, theme="ansi_dark").highlight(str(self.text).rstrip())
         code.rstrip()
-        code.no_wrap, code.justify = False, "default"
+        code.no_wrap = False
+        code.justify = "default"
         yield Padding.indent(code, 2)
 
 

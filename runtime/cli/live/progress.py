@@ -29,11 +29,15 @@ class Progress:
         self.news = asyncio.Event()  # set when what a run waits for may have changed
         self.keyboard: Keyboard | None = None  # while it is open, the live view is above its prompt
         self.transcript: Transcript | None = None
-        self._title, self._since = title, time.time()
+        self._title = title
+        self._since = time.time()
         self._trees: dict[str, Tree] = {}
         self._status: ev.Status = "running"
-        self._seq, self._advanced = 0, asyncio.Event()
-        self._said, self._cut_off = "", False  # the latest reply that is on the screen
+        self._seq = 0
+        self._advanced = asyncio.Event()
+        # the latest reply that is on the screen
+        self._said = ""
+        self._cut_off = False
         self._held = False
         self._screen: Screen | None = None
         if not quiet and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
@@ -69,7 +73,8 @@ class Progress:
     @contextmanager
     def aside(self) -> Iterator[None]:
         """Take the live view off the screen and hold the transcript, for a question or a result."""
-        held, self._held = self._held, True
+        held = self._held
+        self._held = True
         try:
             with suppress(OSError):
                 if self.keyboard:

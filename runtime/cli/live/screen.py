@@ -29,7 +29,8 @@ class Screen:
             redirect_stdout=False,
             redirect_stderr=False,
         )
-        self._started, self._drawn = time.monotonic(), False
+        self._started = time.monotonic()
+        self._drawn = False
         self._began = self._started  # the stretch of work since the run last waited
 
     def width(self) -> int:
@@ -89,7 +90,8 @@ class Screen:
         now = time.monotonic()
         self._began = self._began if running else now
         facts = [safe(node.stage), f"{formatting.tokens(node.account.total)} tokens"]
-        if cost := node.account.total.cost_usd:
+        cost = node.account.total.cost_usd
+        if cost:
             facts.append(formatting.dollars(cost))
         if node.window:
             facts.append(f"window {node.used / node.window:.0%}")

@@ -14,7 +14,10 @@ from tickwork.runtime.cli.terminal import Styled, joined, line, safe, styled
 from tickwork.runtime.tools.base import ToolContext
 from tickwork.runtime.tools.files.changes import FileChange, watchers
 
-OUTPUT_LINES, DIFF_LINES, FILES_LISTED, COMMAND_LINES = 5, 20, 30, 5
+OUTPUT_LINES = 5
+DIFF_LINES = 20
+FILES_LISTED = 30
+COMMAND_LINES = 5
 LONGEST_DRAFT = 4000  # characters of an unfinished block that are rendered at each frame
 # What these return is shown in other ways.
 _SILENT = ("submit_output", "present_for_review", "edit_document", "ask_user_")
@@ -31,7 +34,9 @@ class Transcript:
     def __init__(self, width: Callable[[], int]) -> None:
         self._width = width
         self._lines: list[Styled] = []
-        self._streamed, self._written = "", 0  # the reply so far, and how much of it is shown
+        # the reply so far, and how much of it is shown
+        self._streamed = ""
+        self._written = 0
         self._draft: tuple[str, list[Styled]] = ("", [])
         self._previewed: set[str] = set()  # agents
         self._writes: dict[tuple[str, str, str], list[_Write]] = {}  # by run, agent and path
@@ -45,12 +50,14 @@ class Transcript:
         if rest != self._draft[0] and len(rest) <= markdown.LONGEST:
             self.say(rest[: (end := markdown.settled(rest))])
             self._written += end
-        lines, self._lines = self._lines, []
+        lines = self._lines
+        self._lines = []
         return lines
 
     def draft(self) -> list[Styled]:
         """The block of the reply that is still being written."""
-        if (rest := self._streamed[self._written :]) != self._draft[0]:
+        rest = self._streamed[self._written :]
+        if rest != self._draft[0]:
             self._draft = rest, markdown.render(rest[-LONGEST_DRAFT:], self._width())
         return self._draft[1]
 
@@ -71,8 +78,10 @@ class Transcript:
             case ev.TextDelta() if not node.parent:
                 self._streamed += event.text
             case ev.ModelReplied() if not node.parent:
-                text, shown = event.entry.text, self._streamed[: self._written]
-                self._streamed, self._written = "", 0
+                text = event.entry.text
+                shown = self._streamed[: self._written]
+                self._streamed = ""
+                self._written = 0
                 self.say(text.removeprefix(shown))
             case ev.ToolFinished():
                 self._finished(event, node)
@@ -89,13 +98,16 @@ class Transcript:
                 pass
             case _:
                 if not node.parent and isinstance(event, ev.CallRetried | ev.ModelFailed):
-                    self._streamed, self._written = "", 0
-                if news := milestone(event, node):
+                    self._streamed = ""
+                    self._written = 0
+                news = milestone(event, node)
+                if news:
                     self._call([styled(news, dim=True)])
 
     def sum_up(self) -> None:
         """List the files that were written since the last time."""
-        changed, self._changed = self._changed, {}
+        changed = self._changed
+        self._changed = {}
         if not changed:
             return
         lines = [styled(f"Edited {many(len(changed), 'file')}", bold=True)]
@@ -113,7 +125,8 @@ class Transcript:
 
     def _keep_draft(self) -> None:
         self.say(self._streamed[self._written :])
-        self._streamed, self._written = "", 0
+        self._streamed = ""
+        self._written = 0
 
     def _call(self, lines: list[Styled]) -> None:
         self._lines += lines if self._in_calls else [styled(), *lines]
@@ -125,13 +138,15 @@ class Transcript:
         self._writes.setdefault(key, []).append(_Write(Counts.of(change.diff), lines))
 
     def _finished(self, event: ev.ToolFinished, node: Node) -> None:
-        entry, previewed = event.entry, node.id in self._previewed
+        entry = event.entry
+        previewed = node.id in self._previewed
         self._previewed.discard(node.id)
         known = event.index < len(node.calls)
         arguments = json.loads(node.calls[event.index].arguments) if known else {}
         counts, changes = _Write(Counts(exact=False), [])
         if event.wrote and entry.file:
-            if writes := self._writes.get((event.run, event.agent, entry.file.path)):
+            writes = self._writes.get((event.run, event.agent, entry.file.path))
+            if writes:
                 counts, changes = writes.pop(0)
             self._changed[entry.file.path] = self._changed.get(entry.file.path, Counts()) + counts
         if node.fanned or (entry.tool.startswith(_SILENT) and not entry.is_error):
@@ -154,7 +169,8 @@ class Transcript:
 
     def _output(self, text: str, *, end: bool) -> list[Styled]:
         """The end of a command's output, or the start of an error."""
-        rows, room = text.strip("\n").split("\n"), max(self._width() - 5, 20)
+        rows = text.strip("\n").split("\n")
+        room = max(self._width() - 5, 20)
         more = _more(len(rows) - OUTPUT_LINES)
         lines = []
         for row in rows[-OUTPUT_LINES:] if end else rows[:OUTPUT_LINES]:

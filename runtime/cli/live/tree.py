@@ -71,10 +71,12 @@ class Tree:
             case ev.TextDelta():
                 node.doing = "writing"
             case ev.ModelCalled():
-                node.doing, node.window = "thinking", event.window
+                node.doing = "thinking"
+                node.window = event.window
                 node.used = node.used or event.estimate
             case ev.ModelReplied():
-                node.doing, node.calls = "", event.entry.calls
+                node.doing = ""
+                node.calls = event.entry.calls
                 node.used = event.usage.input_tokens + event.usage.output_tokens
             case ev.ToolStarted():
                 known = event.index < len(node.calls)
@@ -82,10 +84,14 @@ class Tree:
             case ev.ToolFinished():
                 node.tools.pop(event.index, None)
             case ev.AgentSpawned():
-                node.name, node.fanned = line(event.label or event.blueprint), event.fanned
+                node.name = line(event.label or event.blueprint)
+                node.fanned = event.fanned
             case ev.AgentEnded():
-                node.ended, node.calls, node.tools = event, (), {}
-                if parent := node.parent:
+                node.ended = event
+                node.calls = ()
+                node.tools = {}
+                parent = node.parent
+                if parent:
                     parent.active.pop(node, None)
                     parent.finished += 1
                     parent.failed += event.status != "complete"
@@ -122,7 +128,8 @@ def milestone(event: ev.Event, node: Node) -> str | None:
         case ev.ModelFailed(failover=True):
             return f"{who} changing to the next model: {line(event.message)}"
         case ev.AgentEnded() if parent := node.parent:
-            done, total = parent.finished, parent.expected
+            done = parent.finished
+            total = parent.expected
             if total <= WORKERS_LISTED or done % (total // 20) == 0 or event.status == "failed":
                 why = f": {line(event.error)}" if event.error else ""
                 return f"{who} {event.status} ({done:,}/{total:,}){why}"

@@ -45,10 +45,12 @@ class MessagesReader(Reader):
     def feed(self, event: Json) -> bool:
         match event.get("type"):
             case "content_block_delta":
-                if part := self._open.get(event["index"]):
+                part = self._open.get(event["index"])
+                if part:
                     self._extend(part, event["delta"])
             case "content_block_start":
-                if part := self._begin(event["content_block"]):
+                part = self._begin(event["content_block"])
+                if part:
                     self._open[event["index"]] = part
             case "message_start":
                 self._count(event["message"])
@@ -101,7 +103,8 @@ class MessagesReader(Reader):
         if reason == "schema_enforcement_failed":
             raise ProviderError("the model's reply did not match the schema", "outage")
         count = self._counts.get
-        read, written = count("cache_read_input_tokens", 0), count("cache_creation_input_tokens", 0)
+        read = count("cache_read_input_tokens", 0)
+        written = count("cache_creation_input_tokens", 0)
         sent = count("input_tokens", 0) + read + written
         self.usage = Usage(0, sent, read, written, count("output_tokens", 0))
         self.stop = "length" if reason in _CUT else "refusal" if reason == "refusal" else "end"
@@ -147,7 +150,8 @@ class Messages(Dialect):
                 self.allowed_tools(request) == []
             ):  # a subset needs forced tool use, which models refuse
                 body["tool_choice"] = {"type": "none"}
-        if system := [block for block in request.system if block.text.strip()]:
+        system = [block for block in request.system if block.text.strip()]
+        if system:
             body["system"] = [
                 {"type": "text", "text": block.text, **(self.cache_mark if block.cache else {})}
                 for block in system

@@ -22,14 +22,17 @@ from tickwork.runtime.providers.models import families
 
 SAMPLING = frozenset({"temperature", "top_p", "top_k"})
 # Ways to change stage without losing the cache. Like a field's name, each can be in `refused`.
-SYSTEM_MESSAGES, TOOL_CHANGES, ALLOWED_TOOLS = "system messages", "tool changes", "allowed_tools"
+SYSTEM_MESSAGES = "system messages"
+TOOL_CHANGES = "tool changes"
+ALLOWED_TOOLS = "allowed_tools"
 STRICT = "strict tools"
 _OURS = frozenset({"model", "messages", "input", "contents", "system", "tools", "stream"})
 # These would bypass a spending limit, which assumes one reply, one model and our output limit.
 _OURS |= {"n", "candidate_count", "candidateCount", "models"}
 _OURS |= {"maxOutputTokens", "n_predict"}
 _LIMITS = frozenset({"max_tokens", "max_output_tokens"})  # already in `Request.max_output_tokens`
-_ID, _MISTRAL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}"), re.compile(r"[A-Za-z0-9]{9}")
+_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 # Some services that host Claude reject a history with tool calls unless a tool is defined.
 _NO_TOOLS = (ToolSpec("unavailable", "No tool can be called now.", {}),)
@@ -63,7 +66,9 @@ class Dialect(ABC):
     marks = False  # whether the last message gets a `cache_control`
 
     def __init__(self, endpoint: Endpoint, model: str) -> None:
-        self.endpoint, self.model, self.name = endpoint, model, model.partition("/")[2]
+        self.endpoint = endpoint
+        self.model = model
+        self.name = model.partition("/")[2]
         lifetime = {"ttl": "1h"} if endpoint.table.cache_ttl == "1h" else {}
         self.cache_mark: Json = {"cache_control": {"type": "ephemeral", **lifetime}}
         self._marked_end = b",%b]}" % encode(self.cache_mark)[1:]
@@ -143,7 +148,8 @@ class Dialect(ABC):
     def tools(self, specs: tuple[ToolSpec, ...]) -> Raw:
         """The tool definitions, serialised once for all the agents that share them."""
         key = (STRICT in self.refused, *map(id, specs))
-        if (found := self._tools.get(key)) is None:
+        found = self._tools.get(key)
+        if found is None:
             if len(self._tools) >= 256:
                 self._tools.clear()
             # Holding the specs keeps their ids from being reused.
@@ -155,7 +161,8 @@ class Dialect(ABC):
         transcript = self._transcript(request)
         if not request.tools and transcript.ids != " " and self.claude:
             request = structs.replace(request, tools=_NO_TOOLS, allowed=())
-        body, warnings = self.fields(request), []
+        body = self.fields(request)
+        warnings = []
         for name in self.refused:
             body.pop(name, None)
         for name, value in request.parameters.items():
@@ -171,7 +178,8 @@ class Dialect(ABC):
                 chunks[at - 1] = self._marked(chunks[at - 1])
         elif self.marks and (at := transcript.last_chunk):  # read the cache, and add nothing to it
             chunks[at - 1] = self._marked(chunks[at - 1])
-        if opening := self.opening(request):
+        opening = self.opening(request)
+        if opening:
             chunks.insert(0, encode(opening))
         head = encode(body | more if more else body)[:-1]
         chunks[0] = b'%b,"%b":[%b' % (head, self.messages_key, chunks[0])
@@ -183,7 +191,8 @@ class Dialect(ABC):
         return chunk[:-3] + self._marked_end if chunk.endswith(b"}]}") else chunk
 
     def _transcript(self, request: Request) -> Transcript:
-        memo, entries = request.memo, request.messages
+        memo = request.memo
+        entries = request.messages
         kept: Transcript | None = memo.pop(self.model, None) if memo else None
         system = SYSTEM_MESSAGES not in self.refused
         changes = system and TOOL_CHANGES not in self.refused
@@ -208,12 +217,14 @@ class Dialect(ABC):
         """Serialise the request's messages that the transcript lacks."""
         entries = request.messages
         while (at := kept.entries) < len(entries):
-            entry, calls = entries[at], []
+            entry = entries[at]
+            calls = []
             if entry.kind == "assistant":
                 for call in entry.calls:
                     calls.append(self._fit(call, kept.ids))
                     kept.ids += calls[-1].id + " "
-                kept.last_chunk, kept.last_entry = len(kept.chunks), at
+                kept.last_chunk = len(kept.chunks)
+                kept.last_entry = at
                 messages = self.round(entry, calls, entries[at + 1 : at + 1 + len(calls)])
             else:
                 messages = self.say(entry, request, kept)
@@ -225,7 +236,8 @@ class Dialect(ABC):
 
     def _fit(self, call: ToolCall, used: str) -> ToolCall:
         """The call with a valid name and a valid, unused id, which depend only on earlier calls."""
-        id, name = call.id, call.name
+        id = call.id
+        name = call.name
         while not self._valid_id(id) or f" {id} " in used:
             id = f"c{crc32(f'{len(used)}{id}'.encode(errors='replace')):08x}"
         if not _NAME.fullmatch(name):

@@ -39,7 +39,8 @@ class GeminiReader(Reader):
     def feed(self, event: Json) -> bool:
         if event.get("error"):
             raise errors.from_payload(event)
-        if counts := event.get("usageMetadata"):
+        counts = event.get("usageMetadata")
+        if counts:
             self._count(counts)
         if (event.get("promptFeedback") or {}).get("blockReason"):
             self.stop = "refusal"
@@ -47,7 +48,8 @@ class GeminiReader(Reader):
         parts = (candidate.get("content") or {}).get("parts") or ()
         for part in parts:
             self._take(part)
-        if reason := candidate.get("finishReason"):
+        reason = candidate.get("finishReason")
+        if reason:
             self._finish(reason, candidate)
         return bool(parts or reason)
 
@@ -55,15 +57,18 @@ class GeminiReader(Reader):
         self.feed(body)
 
     def _count(self, counts: Json) -> None:
-        sent, read = counts.get("promptTokenCount", 0), counts.get("cachedContentTokenCount", 0)
+        sent = counts.get("promptTokenCount", 0)
+        read = counts.get("cachedContentTokenCount", 0)
         written = counts.get("candidatesTokenCount", 0) + counts.get("thoughtsTokenCount", 0)
         self.usage = self._earlier + Usage(0, sent, read, 0, written)
 
     def _take(self, part: Json) -> None:
         signature = part.get("thoughtSignature")
         extra: Json = {"thoughtSignature": signature} if signature else {}
-        if call := part.get("functionCall"):
-            id, arguments = call.get("id") or "", encode(call.get("args") or {}).decode()
+        call = part.get("functionCall")
+        if call:
+            id = call.get("id") or ""
+            arguments = encode(call.get("args") or {}).decode()
             extra |= {"id": True} if id else {}
             self.add(Part("call", [arguments], extra, id, call["name"]))
         elif part.get("thought") or "text" not in part:
@@ -76,7 +81,8 @@ class GeminiReader(Reader):
             self.say(last, part["text"])
 
     def _finish(self, reason: str, candidate: Json) -> None:
-        if problem := _BAD_CALLS.get(reason):
+        problem = _BAD_CALLS.get(reason)
+        if problem:
             detail = candidate.get("finishMessage")
             self.reject_calls(f"{problem} ({detail})" if detail else problem)
             return
@@ -85,7 +91,8 @@ class GeminiReader(Reader):
         if reason == "MISSING_THOUGHT_SIGNATURE":
             raise ProviderError(f"the reply stopped with {reason}", "reasoning")
         if reason == "CONTINUATION" and (token := candidate.get("continuationToken")):
-            self.resume, self._earlier = {"continuationToken": token}, self.usage
+            self.resume = {"continuationToken": token}
+            self._earlier = self.usage
         cut = reason in ("MAX_TOKENS", "CONTINUATION")
         self.stop = "length" if cut else "end" if reason == "STOP" else "refusal"
 
@@ -108,11 +115,13 @@ class Gemini(Dialect):
 
     def fields(self, request: Request) -> Json:
         body: Json = {"generationConfig": {"maxOutputTokens": request.max_output_tokens}}
-        if parts := [{"text": block.text} for block in request.system if block.text.strip()]:
+        parts = [{"text": block.text} for block in request.system if block.text.strip()]
+        if parts:
             body["systemInstruction"] = {"parts": parts}
         if request.tools:
             body["tools"] = [{"functionDeclarations": self.tools(request.tools)}]
-        if (names := self.allowed_tools(request)) == []:
+        names = self.allowed_tools(request)
+        if names == []:
             body["toolConfig"] = {"functionCallingConfig": {"mode": "NONE"}}
         elif names and ALLOWED_TOOLS not in self.refused:
             some = {"mode": "VALIDATED", "allowedFunctionNames": names}
@@ -147,10 +156,12 @@ class Gemini(Dialect):
             if kind != "call":
                 parts.append(extra if kind == "state" else {"text": value, **extra})
                 continue
-            call, result = calls[value], results[value]
+            call = calls[value]
+            result = results[value]
             named = {"name": call.name} | ({"id": call.id} if extra.get("id") else {})
             part: Json = {"functionCall": {**named, "args": Raw(call.arguments)}}
-            if signature := extra.get("thoughtSignature") or (value == 0 and UNSIGNED):
+            signature = extra.get("thoughtSignature") or (value == 0 and UNSIGNED)
+            if signature:
                 part["thoughtSignature"] = signature
             parts.append(part)
             response = {"error" if result.is_error else "output": result_text(result, True)}

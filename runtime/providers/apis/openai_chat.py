@@ -23,18 +23,22 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 class ChatReader(Reader):
     def __init__(self, on_text: OnText | None) -> None:
         super().__init__(on_text)
-        self._state, self._text = self.add(Part("state")).extra, self.add(Part("text"))
+        self._state = self.add(Part("state")).extra
+        self._text = self.add(Part("text"))
         self._calls: dict[int | None, Part] = {}
         self._refused = self._interleaved = False
 
     def feed(self, event: Json) -> bool:
         progress = False
         for choice in self._choices(event):
-            if delta := choice.get("delta"):
+            delta = choice.get("delta")
+            if delta:
                 progress = self._take(delta)
-            if reason := choice.get("finish_reason"):
+            reason = choice.get("finish_reason")
+            if reason:
                 self._finish(reason, choice)
-                if (counts := choice.get("usage")) and not event.get("usage"):  # as Moonshot does
+                counts = choice.get("usage")
+                if counts and not event.get("usage"):  # as Moonshot does
                     self.usage = read_usage(counts, "prompt_tokens", "completion_tokens")
                 progress = True
         return progress
@@ -60,9 +64,11 @@ class ChatReader(Reader):
     def _choices(self, event: Json) -> Sequence[Json]:
         if event.get("error") or event.get("object") == "error":
             raise errors.from_payload(event)
-        if why := (event.get("x_groq") or {}).get("error"):  # Groq stopped the stream early
+        why = (event.get("x_groq") or {}).get("error")
+        if why:  # Groq stopped the stream early
             raise errors.from_payload({"error": why})
-        if counts := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
+        counts = event.get("usage") or (event.get("x_groq") or {}).get("usage")
+        if counts:
             self.usage = read_usage(counts, "prompt_tokens", "completion_tokens")
         return event.get("choices") or ()
 
@@ -89,19 +95,24 @@ class ChatReader(Reader):
 
     def _call(self, delta: Json) -> None:
         """Servers omit the index or the id, or reuse index 0, so each is only a hint."""
-        index, id, function = delta.get("index"), delta.get("id"), delta.get("function") or {}
-        name, arguments = function.get("name"), function.get("arguments")
+        index = delta.get("index")
+        id = delta.get("id")
+        function = delta.get("function") or {}
+        name = function.get("name")
+        arguments = function.get("arguments")
         part = self._calls.get(index)
         if part is None or (
             id != part.id if id and part.id else name and part.name and _ended(part)
         ):
             part = self._calls[index] = self._calls[None] = self.add(Part("call"))
-        part.id, part.name = part.id or id or "", part.name or name or ""
+        part.id = part.id or id or ""
+        part.name = part.name or name or ""
         if arguments:
             text = arguments if isinstance(arguments, str) else encode(arguments).decode()
             self.write(part, text)
             self._interleaved |= part is not self.parts[-1]
-        if extra := delta.get("extra_content"):
+        extra = delta.get("extra_content")
+        if extra:
             part.extra["extra_content"] = extra
 
     def _finish(self, reason: str | None, choice: Json) -> None:
@@ -146,7 +157,8 @@ class Chat(OpenAIDialect):
         super().__init__(endpoint, model)
         name = self.family.lower()
         if self.claude:
-            self.marks, self.breakpoint = True, self.cache_mark
+            self.marks = True
+            self.breakpoint = self.cache_mark
             self.bound = families.claude_binds_thinking(name)
         elif "gemini" in name:
             self.bound = families.gemini_binds_thinking(name)
@@ -164,7 +176,8 @@ class Chat(OpenAIDialect):
         body[limit] = request.max_output_tokens
         if self.endpoint.stream:
             body["stream_options"] = {"include_usage": True}
-        if (names := self.allowed_tools(request)) == []:
+        names = self.allowed_tools(request)
+        if names == []:
             body["tool_choice"] = "none"
         elif names and ALLOWED_TOOLS not in self.refused:
             tools = [{"type": "function", "function": {"name": name}} for name in names]
@@ -209,7 +222,8 @@ class Chat(OpenAIDialect):
             {"role": "tool", "tool_call_id": call.id, "content": self._content(result_text(result))}
             for call, result in zip(calls, results, strict=True)
         ]
-        if files := [file for result in results for file in result.files]:
+        files = [file for result in results for file in result.files]
+        if files:
             messages.append(
                 self.user_with_files(_FROM_TOOLS, files)
             )  # a tool message has only text

@@ -36,7 +36,8 @@ class ResponsesReader(Reader):
             case "response.output_item.done":
                 self._items.append(event["item"])
             case "response.completed" | "response.incomplete" | "response.failed":
-                response, self.on_text = event["response"], None
+                response = event["response"]
+                self.on_text = None
                 if len(self._items) >= len(response.get("output") or ()):
                     response["output"] = self._items
                 self.whole(response)
@@ -49,18 +50,22 @@ class ResponsesReader(Reader):
     def whole(self, body: Json) -> None:
         if body.get("error"):
             raise errors.from_payload(body)
-        if (status := body.get("status")) not in ("completed", "incomplete"):
+        status = body.get("status")
+        if status not in ("completed", "incomplete"):
             raise ProviderError(f"the response has the status {status!r}", "outage")
         reason = (body.get("incomplete_details") or {}).get("reason")
-        refused, thought = reason == "content_filter", False
+        refused = reason == "content_filter"
+        thought = False
         for item in body["output"]:
             # An item's id refers to the reasoning before it; the API rejects the id without that.
             extra = {"id": item["id"]} if thought and item.get("id") else {}
             if item["type"] == "reasoning":
-                if thought := bool(item.get("encrypted_content")):
+                thought = bool(item.get("encrypted_content"))
+                if thought:
                     self.add(Part("state", extra={k: v for k, v in item.items() if v is not None}))
             elif item["type"] == "function_call":
-                id, cut = item.get("call_id") or "", item.get("status") == "incomplete"
+                id = item.get("call_id") or ""
+                cut = item.get("status") == "incomplete"
                 self.add(Part("call", [item.get("arguments") or ""], extra, id, item["name"], cut))
             elif item["type"] == "message":
                 phase = {"phase": item["phase"]} if item.get("phase") else {}
@@ -84,7 +89,8 @@ class Responses(OpenAIDialect):
         body = self.common(request)
         body["store"] = False
         body["max_output_tokens"] = max(request.max_output_tokens, MIN_OUTPUT_TOKENS)
-        if (names := self.allowed_tools(request)) == []:
+        names = self.allowed_tools(request)
+        if names == []:
             body["tool_choice"] = "none"
         elif names and ALLOWED_TOOLS not in self.refused:
             tools = [{"type": "function", "name": name} for name in names]

@@ -76,14 +76,17 @@ class Readback:
         if known is None or known.entries != (turn, *results):
             wordings = list(self._read(dialect, turn, results))
             known = _Round((turn, *results), wordings, self._kept.role)
-        self._rounds[turn.id], self._kept.role = known, known.role
+        self._rounds[turn.id] = known
+        self._kept.role = known.role
         return known.wordings
 
     def _read(
         self, dialect: Dialect, first: Entry, results: list[Entry]
     ) -> Iterator[tuple[Entry, Wording]]:
         kept = self._kept
-        kept.chunks, kept.entries, kept.ids = [], 0, " "
+        kept.chunks = []
+        kept.entries = 0
+        kept.ids = " "
         dialect.extend(kept, Request(dialect.model, (), (first, *results), 0))
         messages = msgspec.json.decode(b"[%b]" % b",".join(kept.chunks))
         if first.kind != "assistant":
@@ -139,7 +142,8 @@ def _pieces(value: Any) -> Iterator[Piece]:
                     yield "thought", value[key]
             if value.get("thoughtSignature", UNSIGNED) != UNSIGNED:
                 yield "thought", ""
-            if call := value.get("functionCall"):
+            call = value.get("functionCall")
+            if call:
                 yield "call", call["name"]
             for key in ("reasoning_details", "content", "parts", "text", "tool_calls"):
                 yield from _pieces(value.get(key))

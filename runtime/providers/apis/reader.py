@@ -81,13 +81,16 @@ class Reader(ABC):
         if not any(part.kind == "call" for part in self.parts):
             self.add(Part("call", [written], name=name_in(written)))
         for part in self.parts:
-            part.broken, part.problem = True, problem[:1000]
+            part.broken = True
+            part.problem = problem[:1000]
         self.stop = "end"
 
     def reply(self, origin: str, bound: bool) -> Reply:
         if self.stop is None:
             raise ProviderError("the reply ended before it was complete", "outage")
-        text, calls, stateful = "", [], False
+        text = ""
+        calls = []
+        stateful = False
         for part in self.parts:
             if part.kind == "call":
                 calls.append(ToolCall(part.id, part.name, part.text, part.broken, part.problem))
@@ -113,7 +116,8 @@ def turn_parts(entry: Entry, model: str) -> Iterator[tuple[Kind, Any, Json]]:
     state = entry.reasoning
     layout = state.data if state and state.origin == model else ()
     texts = sum(kind == "text" for kind, _, _ in layout)
-    text, index = entry.text, 0
+    text = entry.text
+    index = 0
     held: list[tuple[Kind, Any, Json]] = []
     unlisted: list[Any] = [("text", 0, {})] + [("call", 0, {})] * len(entry.calls)
     for kind, length, extra in (*layout, *unlisted):

@@ -52,15 +52,18 @@ def _standard(schema: Any) -> Any:
 def _flatten(schema: Any, root: Json, depth: int) -> Json:
     """Merge the properties of a reference, and of each branch of a union, into one object."""
     flat = dict(schema) if isinstance(schema, dict) and depth < 8 else {}
-    properties, required = dict(flat.get("properties") or {}), list(flat.get("required") or ())
-    if reference := flat.pop("$ref", None):
+    properties = dict(flat.get("properties") or {})
+    required = list(flat.get("required") or ())
+    reference = flat.pop("$ref", None)
+    if reference:
         section, _, name = reference.removeprefix("#/").partition("/")
         flat["allOf"] = [*flat.get("allOf", ()), root.get(section, {}).get(name)]
     for keyword in ("allOf", "anyOf", "oneOf"):
         branches = [_flatten(branch, root, depth + 1) for branch in flat.pop(keyword, ())]
         for branch in branches:
             for name, value in branch["properties"].items():
-                if (known := properties.setdefault(name, value)) != value:
+                known = properties.setdefault(name, value)
+                if known != value:
                     properties[name] = {"allOf" if keyword == "allOf" else "anyOf": [known, value]}
             required += [
                 name

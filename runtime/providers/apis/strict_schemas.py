@@ -23,8 +23,10 @@ def closed(schema: Json, all_required: bool) -> Json | None:
         if not isinstance(given, dict) or given.keys() - _KEYWORDS:
             raise _Unfit
         node: Json = {key: one for key, one in given.items() if key not in ("$defs", "default")}
-        if reference := node.pop("$ref", None):
-            if (name := reference.removeprefix("#/$defs/")) not in done:
+        reference = node.pop("$ref", None)
+        if reference:
+            name = reference.removeprefix("#/$defs/")
+            if name not in done:
                 done[name] = None
                 done[name] = close(definitions.get(name))
             if done[name] is None or node.keys() - {"title", "description"}:
@@ -37,7 +39,8 @@ def closed(schema: Json, all_required: bool) -> Json | None:
         if "array" in node.get("type", ()):
             node["items"] = close(node.get("items"))
         if "object" in node.get("type", ()):
-            names, required = set(node.get("properties", ())), set(node.get("required", ()))
+            names = set(node.get("properties", ()))
+            required = set(node.get("required", ()))
             fits = names == required if all_required else names >= required
             if not (names and fits) or node.get("additionalProperties", False) is not False:
                 raise _Unfit

@@ -49,7 +49,8 @@ class Credentials:
         """The current credentials. After a refusal, they are read from their source again."""
         if self._refused:
             self._read_again()
-        if callback := self._endpoint.table.token_provider:
+        callback = self._endpoint.table.token_provider
+        if callback:
             self._secret = Secret(await self._call(callback), True, self._endpoint.headers)
         elif self._endpoint.signs_in and time.time() >= self._until:
             if self._signing_in is None or self._signing_in.done():
@@ -77,7 +78,9 @@ class Credentials:
         return f"Set providers.{endpoint.name}.api_key_env to the key's variable name."
 
     def _read_again(self) -> None:
-        self._refused, self._ask_cloud, self._until = False, None, 0.0
+        self._refused = False
+        self._ask_cloud = None
+        self._until = 0.0
         with suppress(ConfigError):  # the old key then gets the server's own refusal
             fresh = resolve(self._endpoint.name, self._endpoint.table)
             if fresh.key or not self._endpoint.key:  # a private llama-server's key has no source
@@ -107,7 +110,8 @@ class Credentials:
             self._ask_cloud = None
             raise _failure("cannot sign in", error) from None
         self._secret = Secret(login.token, True, {**login.headers, **endpoint.headers}, login.sign)
-        self._ask_cloud, self._until = ask, login.until
+        self._ask_cloud = ask
+        self._until = login.until
 
 
 def _failure(what: str, error: Exception) -> ProviderError:

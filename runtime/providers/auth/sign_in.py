@@ -44,7 +44,8 @@ def bedrock(endpoint: Endpoint) -> Callable[[], Login]:
     from botocore.awsrequest import AWSRequest  # type: ignore[import-untyped]
     from botocore.session import Session  # type: ignore[import-untyped]
 
-    if (credentials := Session().get_credentials()) is None:
+    credentials = Session().get_credentials()
+    if credentials is None:
         raise LookupError("no AWS credentials were found")
     service = "bedrock-mantle" if endpoint.host.startswith("bedrock-mantle.") else "bedrock"
 

@@ -19,10 +19,13 @@ class HttpxResponse:
     """A streamed response that behaves like `HttpConnection`: a failure is an `OSError`."""
 
     def __init__(self, response: httpx.Response, deadline: float) -> None:
-        self.status, self.headers = response.status_code, response.headers
+        self.status = response.status_code
+        self.headers = response.headers
         self.complete = False
-        self.aclose, self._pieces = response.aclose, response.aiter_bytes()
-        self._deadline, self._received = deadline, 0
+        self.aclose = response.aclose
+        self._pieces = response.aiter_bytes()
+        self._deadline = deadline
+        self._received = 0
 
     def expire_in(self, seconds: float) -> None:
         self._deadline = asyncio.get_running_loop().time() + seconds
@@ -50,7 +53,8 @@ class HttpxResponse:
 
 class HttpxClient:
     def __init__(self, endpoint: Endpoint, origin: str, proxy: str | None) -> None:
-        self._endpoint, self._origin = endpoint, origin
+        self._endpoint = endpoint
+        self._origin = origin
         self._via = (
             f" through the proxy at {re.sub('.*[@/]', '', proxy.rstrip('/'))}" if proxy else ""
         )
@@ -92,7 +96,8 @@ class HttpxClient:
             cause = cause.__cause__ or cause.__context__
         if isinstance(cause, ssl.SSLCertVerificationError):
             return tls.untrusted(self._endpoint, cause)
-        kinds, text = {kind.__name__ for kind in type(error).__mro__}, str(error)
+        kinds = {kind.__name__ for kind in type(error).__mro__}
+        text = str(error)
         message = f"cannot connect to {self._endpoint.address}{self._via} ({text or repr(error)})"
         if "ProxyError" in kinds and re.search(r"^407|password|authentication", text, re.I):
             return errors.ProxyLogin(message)

@@ -35,12 +35,14 @@ class HttpConnection(asyncio.Protocol):
         self.headers: dict[str, str] = {}
         self.complete = True
         self.error: OSError | None = None
-        self._loop, self._parser = asyncio.get_running_loop(), HttpResponseParser(self)
+        self._loop = asyncio.get_running_loop()
+        self._parser = HttpResponseParser(self)
         self._pieces: list[bytes] = []
         self._waiter: asyncio.Future[None] | None = None
         self._deadline = self._due = math.inf
         self._timer: asyncio.TimerHandle | None = None
-        self._keep, self._received = False, 0
+        self._keep = False
+        self._received = 0
         self._packed = False
         self._inflater: zlib._Decompress | None = None
 
@@ -52,7 +54,10 @@ class HttpConnection(asyncio.Protocol):
 
     async def send(self, head: bytes, body: bytes, seconds: float) -> Self:
         """Return once the response has begun. `head` lacks only the length of the body."""
-        self.status, self.headers, self.complete, self._pieces = 0, {}, False, []
+        self.status = 0
+        self.headers = {}
+        self.complete = False
+        self._pieces = []
         self._received = 0
         self.expire_in(seconds)
         try:
@@ -97,7 +102,8 @@ class HttpConnection(asyncio.Protocol):
     def _set_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._due, self._timer = self._deadline, self._loop.call_at(self._deadline, self._expire)
+        self._due = self._deadline
+        self._timer = self._loop.call_at(self._deadline, self._expire)
 
     def _expire(self) -> None:
         if self._deadline > self._due:
@@ -147,8 +153,10 @@ class HttpConnection(asyncio.Protocol):
         self.headers[name.decode("latin-1").lower()] = value.decode("latin-1")
 
     def on_headers_complete(self) -> None:
-        if (status := self._parser.get_status_code()) >= 200:
-            self.status, self._keep = status, self._parser.should_keep_alive()
+        status = self._parser.get_status_code()
+        if status >= 200:
+            self.status = status
+            self._keep = self._parser.should_keep_alive()
             self._packed = self.headers.get("content-encoding", "").lower() in COMPRESSIONS
             self._inflater = None
 

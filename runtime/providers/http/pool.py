@@ -10,13 +10,16 @@ from tickwork.runtime.providers.endpoints import Endpoint
 from tickwork.runtime.providers.http import tls
 from tickwork.runtime.providers.http.connection import HttpConnection
 
-CONNECT_SECS, KEEP_SECS = 30.0, 60.0
+CONNECT_SECS = 30.0
+KEEP_SECS = 60.0
 RACING: dict[str, Any] = {"happy_eyeballs_delay": 0.25}  # tries IPv6 and IPv4; not in uvloop
 
 
 class ConnectionPool:
     def __init__(self, endpoint: Endpoint, secure: bool, host: str, port: int | None) -> None:
-        self._endpoint, self._host, self._port = endpoint, host, port or (443 if secure else 80)
+        self._endpoint = endpoint
+        self._host = host
+        self._port = port or (443 if secure else 80)
         self._tls = tls.context_for(endpoint) if secure else None
         self._idle: list[HttpConnection] = []
         self._closed = False
@@ -53,7 +56,8 @@ class ConnectionPool:
         await asyncio.sleep(0)  # asyncio closes the sockets on its next turn
 
     async def _open(self) -> HttpConnection:
-        endpoint, loop = self._endpoint, asyncio.get_running_loop()
+        endpoint = self._endpoint
+        loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(CONNECT_SECS):
                 _, connection = await loop.create_connection(

@@ -19,7 +19,8 @@ def proxy_for(endpoint: Endpoint) -> str | None:
         return None  # only other platforms have proxy settings that need urllib.request
     from urllib.request import getproxies, proxy_bypass
 
-    url, proxies = urlsplit(endpoint.url), getproxies()
+    url = urlsplit(endpoint.url)
+    proxies = getproxies()
     scheme = url.scheme if url.scheme in proxies else "all"
     port = url.port or (443 if url.scheme == "https" else 80)
     if scheme not in proxies or _in_range(endpoint.host, proxies.get("no", "")):

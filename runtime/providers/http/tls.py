@@ -9,7 +9,8 @@ from tickwork.runtime.providers.endpoints import Endpoint
 
 def context_for(endpoint: Endpoint) -> ssl.SSLContext:
     """The system's CAs, or those in SSL_CERT_FILE and SSL_CERT_DIR, and the provider's own."""
-    context, table = ssl.create_default_context(), endpoint.table
+    context = ssl.create_default_context()
+    table = endpoint.table
     chosen = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
     if not chosen and not context.cert_store_stats()["x509_ca"]:  # as with python.org's on macOS
         import certifi

@@ -24,7 +24,9 @@ if TYPE_CHECKING:
     Response = HttpConnection | HttpxResponse
 
 LINGER_SECS = 1.0  # for the end of the body after the last event, so the connection can be reused
-ERROR_SECS, ERROR_BYTES = 10.0, 1 << 16  # limits on reading an error's body
+# limits on reading an error's body
+ERROR_SECS = 10.0
+ERROR_BYTES = 1 << 16
 _DATA = (b"data:", b"\xef\xbb\xbfdata:")  # a stream may begin with a byte order mark
 HEADERS = {
     "content-type": "application/json",
@@ -46,11 +48,15 @@ class Client(Protocol):
 
 class Transport:
     def __init__(self, endpoint: Endpoint) -> None:
-        url, table = urlsplit(endpoint.url), endpoint.table
-        self._endpoint, self._base, self._query = endpoint, url.path.rstrip("/"), url.query
+        url = urlsplit(endpoint.url)
+        table = endpoint.table
+        self._endpoint = endpoint
+        self._base = url.path.rstrip("/")
+        self._query = url.query
         name = endpoint.host if endpoint.host.isascii() else endpoint.host.encode("idna").decode()
         host = (f"[{name}]" if ":" in name else name) + (f":{url.port}" if url.port else "")
-        self._origin, self._headers = f"{url.scheme}://{host}", HEADERS.copy()
+        self._origin = f"{url.scheme}://{host}"
+        self._headers = HEADERS.copy()
         if url.username is not None:
             login = unquote_to_bytes(f"{url.username}:{url.password or ''}")
             self._headers["authorization"] = f"Basic {b64encode(login).decode()}"
@@ -76,7 +82,8 @@ class Transport:
         """Send a request, and feed its answer to `reader`, streamed or whole."""
         if self._query:
             path += ("&" if "?" in path else "?") + self._query
-        path, headers = _quoted(self._base + path), {**self._headers, **headers}
+        path = _quoted(self._base + path)
+        headers = {**self._headers, **headers}
         if sign:
             headers = sign("POST", self._origin + path, headers, body)
         try:
@@ -103,7 +110,8 @@ class Transport:
         """A line of whole JSON is taken at once, since some servers put no blank line after it."""
         rest: list[bytes] = []
         held: list[bytes] = []  # the `data:` lines of an event that has several
-        feed, lingering = reader.feed, False
+        feed = reader.feed
+        lingering = False
         while (chunk := await response.read_some()) or rest or held:
             if chunk and b"\n" not in chunk:  # a long line is joined once, not for every piece
                 rest.append(chunk)
@@ -145,7 +153,8 @@ class Transport:
             async with asyncio.timeout(seconds):
                 response = await self._client.send(method, path, headers, data, seconds)
                 try:
-                    status, answer = response.status, await response.read()
+                    status = response.status
+                    answer = await response.read()
                 finally:
                     await self._client.release(response)
         except (OSError, ProviderError):

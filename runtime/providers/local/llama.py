@@ -24,7 +24,8 @@ START_SECS = 3600.0  # it may have to download the model
 
 
 def program() -> str:
-    if path := shutil.which("llama-server"):
+    path = shutil.which("llama-server")
+    if path:
         return path
     raise ConfigError(
         "llama/ models need llama-server on PATH. Install llama.cpp, for example with "
@@ -33,7 +34,8 @@ def program() -> str:
 
 
 def _source(name: str) -> list[str]:
-    if (path := Path(os.path.expanduser(name)).absolute()).is_file():
+    path = Path(os.path.expanduser(name)).absolute()
+    if path.is_file():
         projector = path.with_name(f"mmproj-{path.name}")  # it lets the model see
         return ["--model", str(path), *["--mmproj", str(projector)] * projector.is_file()]
     if not name.lower().endswith(".gguf") and re.fullmatch(r"\w[\w.-]*/[\w.-]+(:[\w.-]+)?", name):
@@ -109,7 +111,8 @@ class Llama(Remote):
 
     async def _server(self, model: str) -> Server:
         async with self._starting.setdefault(model, asyncio.Lock()):
-            if server := self._servers.get(model):
+            server = self._servers.get(model)
+            if server:
                 if server.process.poll() is None:
                     return server
                 await self._servers.pop(model).aclose()

@@ -64,7 +64,8 @@ _BUILT_IN: dict[str, tuple[int, tuple[Prices, ...]]] = {
 
 def from_config(table: Capacity) -> ModelFacts:
     prices: tuple[Prices, ...] = ()
-    if given := table.prices:
+    given = table.prices
+    if given:
         read = given.input if given.cache_read is None else given.cache_read
         write = given.input if given.cache_write is None else given.cache_write
         prices = (Prices(given.input, given.output, read, write),)
@@ -97,9 +98,11 @@ def look_up(endpoint: Endpoint, name: str) -> ModelFacts:
     from genai_prices import Usage, calc_price
 
     places: list[tuple[str, dict[str, Any]]] = [(name, {"provider_api_url": endpoint.url})]
-    if preset := endpoint.preset:
+    preset = endpoint.preset
+    if preset:
         places.append((name, {"provider_id": _PRICED_AS.get(preset, preset)}))
-    if (own := _vendors_name(name)).startswith(_CLOSED):  # resellers charge the vendor's price
+    own = _vendors_name(name)
+    if own.startswith(_CLOSED):  # resellers charge the vendor's price
         places.append((own, {}))
     for listed_as, place in places:
         try:

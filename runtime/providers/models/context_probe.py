@@ -47,7 +47,8 @@ async def ask_compatible(ask: Ask, model: str) -> ModelFacts:
 
 
 async def ask_list(ask: Ask, model: str, endpoint: Endpoint) -> ModelFacts:
-    name, base = model.partition("/")[2], urlsplit(endpoint.url).path
+    name = model.partition("/")[2]
+    base = urlsplit(endpoint.url).path
     one = quote(name.removeprefix("models/"), safe="")
     if endpoint.api == "anthropic":
         path = f"/v1/models/{one}"

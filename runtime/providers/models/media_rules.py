@@ -57,7 +57,8 @@ def rules_for(
     name: str, window: int, preset: str, images: bool | None, pdfs: bool | None
 ) -> MediaRules:
     """`images` and `pdfs` are what the config or the server says of the model, if anything."""
-    name, rules = name.lower(), MediaRules()
+    name = name.lower()
+    rules = MediaRules()
     if preset in ("llama", "ollama"):
         rules = LOCAL
     elif re.search(r"claude|gemini|gpt-|\bo\d", name):

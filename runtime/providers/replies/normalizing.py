@@ -20,7 +20,9 @@ from tickwork.runtime.providers.replies.text_calls import (
 )
 
 MAX_HELD = 400  # characters
-OPEN, CLOSE = "<think>", "</think>"  # around reasoning that a server leaves in a reply's text
+# around reasoning that a server leaves in a reply's text
+OPEN = "<think>"
+CLOSE = "</think>"
 _BLOCKS = re.compile(rf"(?:\s*+{OPEN}.*?(?:{CLOSE}\s*+|\Z))*+", re.DOTALL)
 
 _shared_name = lru_cache(maxsize=256)(clean)  # so that all the calls of a tool hold one string
@@ -46,7 +48,9 @@ class TextFilter:
     __slots__ = ("_calls", "_held", "_on_text", "_thinking", "_thought")
 
     def __init__(self, on_text: OnText, *, calls: bool, thinking: bool) -> None:
-        self._on_text, self._calls, self._thinking = on_text, calls, thinking
+        self._on_text = on_text
+        self._calls = calls
+        self._thinking = thinking
         self._thought = False
         self._held: str | None = ""  # None once text is being forwarded
 
@@ -58,7 +62,8 @@ class TextFilter:
         text = self._held + piece
         while self._thinking or text.lstrip().startswith(OPEN):
             _, closed, after = text.partition(CLOSE)
-            self._thinking, self._thought = not closed, True
+            self._thinking = not closed
+            self._thought = True
             if not closed:
                 self._held = text[-len(CLOSE) :]
                 return None
@@ -79,12 +84,16 @@ def normalise(
     request: Request, reply: Reply, model: ModelInfo, *, text_calls: bool, billed: bool
 ) -> Reply:
     """A copy with reasoning removed from its text, valid tool calls and complete usage."""
-    text, warnings = without_thinking(clean(reply.text)), reply.warnings
-    calls, stop, given = reply.calls, reply.stop, reply.usage
+    text = without_thinking(clean(reply.text))
+    warnings = reply.warnings
+    calls = reply.calls
+    stop = reply.stop
+    given = reply.usage
     if text_calls and not calls and stop != "refusal":
         prose, calls = read_calls(text, [spec.name for spec in request.tools])
         if calls and repeats_example(request, prose, text):
-            calls, warnings = (), (*warnings, "a reply ended with a tool call that was not run")
+            calls = ()
+            warnings = (*warnings, "a reply ended with a tool call that was not run")
         elif calls:
             text = ""
     if calls and stop == "end" and given.output_tokens == request.max_output_tokens:
@@ -112,6 +121,7 @@ def _valid_calls(given: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
             id = f"call_{os.urandom(8).hex()}"
         readable = not call.broken or call.problem == IN_PROSE
         sound = object_text(clean(call.arguments).strip()) if readable else None
-        name, broken = _shared_name(call.name), call.broken or sound is None
+        name = _shared_name(call.name)
+        broken = call.broken or sound is None
         calls[id] = ToolCall(id, name, sound or "{}", broken, clean(call.problem))
     return tuple(calls.values())

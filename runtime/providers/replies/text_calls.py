@@ -48,16 +48,19 @@ _MAX_STARTS = 8  # possible call starts to try in prose, so that the work stays 
 def may_begin_call(text: str) -> bool:
     """Whether a reply that begins like this could turn out to be only calls."""
     start = "".join(text[:200].split())
-    if fence := re.match(r"`{1,3}\w*", start):
+    fence = re.match(r"`{1,3}\w*", start)
+    if fence:
         start = start[fence.end() :] if len(fence[0]) <= len("```javascript") else "prose"
     return start.startswith(_OPENINGS) or start in _UNFINISHED
 
 
 def read_calls(text: str, tools: Collection[str]) -> tuple[str, tuple[ToolCall, ...]]:
     """The tool calls that were written in a reply, and the text before them."""
-    if calls := _only_calls(text, tools):
+    calls = _only_calls(text, tools)
+    if calls:
         return "", calls
-    if (named := _NAME_THEN_OBJECT.fullmatch(text.strip())) and named[1] in tools:
+    named = _NAME_THEN_OBJECT.fullmatch(text.strip())
+    if named and named[1] in tools:
         if _json(named[2]) is not None:
             return "", (ToolCall("", named[1], named[2]),)
         if _json_end(named[2], 0) == len(named[2]):
@@ -65,7 +68,8 @@ def read_calls(text: str, tools: Collection[str]) -> tuple[str, tuple[ToolCall, 
     if _is_call_with_other_keys(text, tools):
         return "", (_broken_call(text, UNREADABLE),)
     for _, start in zip(range(_MAX_STARTS), _START.finditer(text), strict=False):
-        before, rest = text[: start.start()], text[start.start() :]
+        before = text[: start.start()]
+        rest = text[start.start() :]
         prose = re.sub(r"(```\w*)?[\s\[]*$", "", before[-200:], count=1)
         prose = (before[:-200] + prose).rstrip()
         tagged = rest.startswith(_TAGS)
@@ -73,7 +77,8 @@ def read_calls(text: str, tools: Collection[str]) -> tuple[str, tuple[ToolCall, 
             continue
         if prose and not (_stands_alone(before) or _only_calls(rest, tools)):
             continue
-        if calls := _only_calls(first := _first_call(rest), tools):
+        calls = _only_calls(first := _first_call(rest), tools)
+        if calls:
             # Its turn will show the call alone, since a small model copies its own earlier turns.
             return prose, (replace(calls[0], broken=True, problem=IN_PROSE),)
         if tagged or (_HAS_ARGUMENTS.search(first) and _json(first) is None):
@@ -116,9 +121,11 @@ def _first_call(text: str) -> str:
 
 def _only_calls(text: str, tools: Collection[str]) -> tuple[ToolCall, ...]:
     calls: list[ToolCall | None] = []
-    at, tagged = 0, "<tool_call>" in text[:40]
+    at = 0
+    tagged = "<tool_call>" in text[:40]
     while (at := _skip_wrapper(text, at)) < len(text):
-        if function := _FUNCTION.match(text, at):
+        function = _FUNCTION.match(text, at)
+        if function:
             calls.append(_from_function(*function.groups()))
             at = function.end()
         elif text[at] in "{[":
@@ -175,7 +182,9 @@ def _from_function(name: str, body: str) -> ToolCall | None:
     """Parse `<function=NAME>`: JSON, or a tag per argument, converted to its type later."""
     if body.lstrip().startswith("{") or not body.strip():
         return ToolCall("", name, body)
-    arguments, at = {}, 0
+    arguments = {}
+    at = 0
     while parameter := _PARAMETER.match(body, at):
-        arguments[parameter[1]], at = parameter[2], parameter.end()
+        arguments[parameter[1]] = parameter[2]
+        at = parameter.end()
     return ToolCall("", name, encode(arguments).decode()) if at == len(body) else None

@@ -38,17 +38,21 @@ def report_change(context: ToolContext, path: str, old: str | None, new: str) ->
 
 def pending_change(question: Question, workdir: str | None) -> FileChange | None:
     """None if the question is about anything else, or the call would fail. It reads the file."""
-    tool, arguments = question.tool or "", question.arguments or {}
+    tool = question.tool or ""
+    arguments = question.arguments or {}
     if question.kind != "approval" or tool not in FILE_TOOLS or not workdir:
         return None
     fits = jsonschema_rs.is_valid(builtin_tools()[tool].spec.schema, arguments)
     if not fits or not Path(workdir).is_dir():
         return None  # a host's own tool of that name, or a folder on another machine
     try:
-        space, old = Workspace(ToolContext(workdir=Path(workdir))), None
-        if (real := space.resolve(arguments["path"], write=True)).exists():
+        space = Workspace(ToolContext(workdir=Path(workdir)))
+        old = None
+        real = space.resolve(arguments["path"], write=True)
+        if real.exists():
             with open_text(real) as file:
-                if len(old := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+                old = file.read(MAX_BYTES + 1)
+                if len(old) > MAX_BYTES:
                     return None
         new = new_text(old or "", arguments)
     except (OSError, ToolError):

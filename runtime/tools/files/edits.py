@@ -13,7 +13,8 @@ from tickwork.components.tools import ToolError
 from tickwork.runtime.tools.files.characters import line_end, plain, with_line_end
 
 MOST_LISTED = 10
-MOST_QUOTED, QUOTE_WIDTH = 20, 300
+MOST_QUOTED = 20
+QUOTE_WIDTH = 300
 MOST_COMPARED = 20_000  # lines, so that a miss in a huge file is still reported quickly
 
 # In Shift-JIS, GBK and Big5, the second byte of a character can look like ASCII.
@@ -30,7 +31,8 @@ def new_text(text: str, arguments: Mapping[str, Any]) -> str:
     """A file's text after either call. A new file starts as "". A failure is a `ToolError`."""
     if "content" not in arguments:
         return apply_edits(text, edits_in(arguments))[0]
-    content, end = clean(arguments["content"]), line_end(text)
+    content = clean(arguments["content"])
+    end = line_end(text)
     return content if end == "\n" else with_line_end(content, end)
 
 
@@ -83,8 +85,10 @@ def _substitute(text: str, edit: Edit, *, known: bool) -> tuple[str, list[int]]:
         raise ToolError("old_str is empty. To create or replace a whole file, use write_file.")
     if edit.old_str == edit.new_str:
         raise ToolError("old_str and new_str are the same, so there is nothing to change.")
-    flat, old = text.replace("\r\n", "\n"), edit.old_str.replace("\r\n", "\n")
-    if (first := flat.find(old)) < 0:
+    flat = text.replace("\r\n", "\n")
+    old = edit.old_str.replace("\r\n", "\n")
+    first = flat.find(old)
+    if first < 0:
         raise ToolError(_explain_miss(flat, old))
     if not edit.replace_all and flat.find(old, first + 1) >= 0:
         found = islice(re.finditer(f"(?={re.escape(old)})", flat), 10 * MOST_LISTED)
@@ -94,14 +98,19 @@ def _substitute(text: str, edit: Edit, *, known: bool) -> tuple[str, list[int]]:
             "Add the lines around it until it matches once, or set replace_all."
         )
     new = with_line_end(edit.new_str, line_end(text))
-    pieces, lines, line, start = [], [], 1, 0
+    pieces = []
+    lines = []
+    line = 1
+    start = 0
     pairs = (pair.start() - index for index, pair in enumerate(re.finditer("\r\n", text)))
-    pair, shift = next(pairs, len(text)), 0
+    pair = next(pairs, len(text))
+    shift = 0
 
     def in_text(place: int) -> int:  # from a place in `flat`, and never an earlier one than before
         nonlocal pair, shift
         while pair < place:
-            pair, shift = next(pairs, len(text)), shift + 1
+            pair = next(pairs, len(text))
+            shift = shift + 1
         return place + shift
 
     for match in re.finditer(re.escape(old), flat):
@@ -112,7 +121,8 @@ def _substitute(text: str, edit: Edit, *, known: bool) -> tuple[str, list[int]]:
             )
         pieces += [text[start : in_text(match.start())], new]
         lines.append(line := line + pieces[-2].count("\n"))
-        line, start = line + new.count("\n"), in_text(match.end())
+        line = line + new.count("\n")
+        start = in_text(match.end())
     return "".join(pieces) + text[start:], lines
 
 
@@ -120,8 +130,10 @@ def _explain_miss(text: str, old: str) -> str:
     message = "old_str is not in the file. Copy it exactly, white space included."
     if "\ufffd" in old:
         return f"{message} Leave out the \ufffd, which stands for invalid bytes."
-    lines, wanted = clean(text).split("\n"), old.strip("\n").split("\n")
-    if (start := _nearest(lines, wanted)) is None:
+    lines = clean(text).split("\n")
+    wanted = old.strip("\n").split("\n")
+    start = _nearest(lines, wanted)
+    if start is None:
         return f"{message} Nothing in the file is like it, so read the file again."
     near = lines[start : start + len(wanted)]
     pairs = list(zip_longest(near, wanted, fillvalue=""))
@@ -152,17 +164,20 @@ def _nearest(lines: list[str], wanted: list[str]) -> int | None:
             votes[max(index - offsets[line], 0)] += len(line)
     if votes:
         return votes.most_common(1)[0][0]
-    longest, heads = max(want, key=len), [line[:QUOTE_WIDTH] for line in have[:MOST_COMPARED]]
+    longest = max(want, key=len)
+    heads = [line[:QUOTE_WIDTH] for line in have[:MOST_COMPARED]]
     close = get_close_matches(longest[:QUOTE_WIDTH], set(heads) - {""}, 1)
     return max(heads.index(close[0]) - want.index(longest), 0) if close else None
 
 
 def _unseen_difference(have: str, want: str) -> str:
     """How a line differs from the one in old_str, where reading it would not show that."""
-    have, want = have[: 10 * QUOTE_WIDTH], want[: 10 * QUOTE_WIDTH]
+    have = have[: 10 * QUOTE_WIDTH]
+    want = want[: 10 * QUOTE_WIDTH]
     steps = SequenceMatcher(None, have, want, autojunk=len(have) > QUOTE_WIDTH).get_opcodes()
     for tag, start, end, other_start, other_end in steps:
-        ours, theirs = have[start:end], want[other_start:other_end]
+        ours = have[start:end]
+        theirs = want[other_start:other_end]
         if tag != "equal" and plain(ours) == plain(theirs):
             return f"has {_named(ours)} where old_str has {_named(theirs)}"
     for character in dict.fromkeys(have):

@@ -27,7 +27,8 @@ class Ignored:
 
     def skips(self, entry: "os.DirEntry[str]") -> bool:
         rules = self._rules_in(os.path.dirname(entry.path))
-        if skip := bool(rules) and _ignores(rules, entry.path + "/" * entry.is_dir()):
+        skip = bool(rules) and _ignores(rules, entry.path + "/" * entry.is_dir())
+        if skip:
             self._skipped.add(entry.path)
         return skip
 
@@ -43,7 +44,8 @@ class Ignored:
 
     def _rules_in(self, folder: str) -> Rules:
         if folder not in self._rules:
-            above, inherited = os.path.dirname(folder), Rules()
+            above = os.path.dirname(folder)
+            inherited = Rules()
             if os.path.lexists(os.path.join(folder, ".git")):
                 inherited = _read(folder, ".git/info/exclude")
             elif above != folder and (folder != self._workdir or _in_repository(folder)):
@@ -79,6 +81,7 @@ def _read(folder: str, name: str) -> Rules:
 
 def _ignores(rules: Rules, path: str) -> bool:
     for folder, spec in rules:
-        if (verdict := spec.check_file(path[len(folder) + 1 :]).include) is not None:
+        verdict = spec.check_file(path[len(folder) + 1 :]).include
+        if verdict is not None:
             return verdict
     return False

@@ -37,15 +37,20 @@ class _Matcher(SequenceMatcher[str]):
 
     def __init__(self, before: list[str], after: list[str]) -> None:
         super().__init__(None, before, after)
-        self._before, self._after, self._searches = before, after, 0
+        self._before = before
+        self._after = after
+        self._searches = 0
 
     def find_longest_match(
         self, alo: int = 0, ahi: int | None = None, blo: int = 0, bhi: int | None = None
     ) -> Match:
-        old, new = self._before[alo:ahi], self._after[blo:bhi]
-        if size := _same(old, new):
+        old = self._before[alo:ahi]
+        new = self._after[blo:bhi]
+        size = _same(old, new)
+        if size:
             return Match(alo, blo, size)
-        if size := _same(old[::-1], new[::-1]):
+        size = _same(old[::-1], new[::-1])
+        if size:
             return Match(alo + len(old) - size, blo + len(new) - size, size)
         self._searches += 1
         if self._searches > MOST_SEARCHES:

@@ -100,7 +100,8 @@ class Workspace:
         """Files below an allowed folder that match a pattern's parts. `**` follows no link."""
         if not parts:
             return
-        part, rest = parts[0], parts[1:]
+        part = parts[0]
+        rest = parts[1:]
         if part == "**" and rest[:1] == ("**",):
             yield from self.walk(folder, rest, ignored)
             return
@@ -160,7 +161,8 @@ def _lookalike(path: Path) -> Path:
 
 
 def _expand_braces(pattern: str) -> Iterator[str]:
-    if group := re.search(r"\{([^{},]*,[^{}]*)\}", pattern):
+    group = re.search(r"\{([^{},]*,[^{}]*)\}", pattern)
+    if group:
         for choice in group[1].split(","):
             yield from _expand_braces(pattern[: group.start()] + choice + pattern[group.end() :])
     else:

@@ -38,7 +38,8 @@ class _Lines:
 
     def text(self, how: str = "") -> str:
         """The lines, and unless they are the whole file, a note on where they are in it."""
-        text, last = "".join(self.lines), self.first + len(self.lines) - 1
+        text = "".join(self.lines)
+        last = self.first + len(self.lines) - 1
         if self.cut:
             text += f"\n[Cut at the size limit, in line {last}. Use {how}offset or grep.]"
         if self.first == 1 and last == self.total:
@@ -57,11 +58,13 @@ def read_file(
     line_numbers: bool = False,
 ) -> ToolOutput:
     """A line that is too long for a page is returned whole, for `recall` to page through."""
-    space, room = Workspace(context), context.room
+    space = Workspace(context)
+    room = context.room
     real = space.resolve(path)
     with file_errors(path):
         source: Path | str = real
-        if media := read_media(real, path):
+        media = read_media(real, path)
+        if media:
             if not media.attachment.is_pdf or not (offset or limit):
                 file = reference(space.name(real), media.attachment.digest)
                 return ToolOutput(str(media), file=file, files=(media.attachment,))
@@ -78,9 +81,11 @@ def read_file(
 
 def read_files(context: ToolContext, paths: list[str]) -> ToolOutput:
     """Each file gets an equal part of the room, and small ones leave theirs to the rest."""
-    room, paths = context.room or Room(MAX_BYTES, MAX_BYTES), list(dict.fromkeys(paths))
+    room = context.room or Room(MAX_BYTES, MAX_BYTES)
+    paths = list(dict.fromkeys(paths))
     most = min(_most_bytes(room), max(MAX_BYTES // max(len(paths), 1), 1))
-    space, found = Workspace(context), dict[str, _Lines | str]()
+    space = Workspace(context)
+    found = dict[str, _Lines | str]()
     for path in paths:
         try:
             with file_errors(path):
@@ -106,10 +111,13 @@ def read_seed(
 ) -> ToolOutput:
     space = Workspace(context)
     names = [*(paths or ()), *(space.find(pattern) if pattern else ())]
-    sections, skipped, left = [], [], MAX_BYTES
+    sections = []
+    skipped = []
+    left = MAX_BYTES
     files: dict[Path, str] = {}  # a link, as CLAUDE.md often is to AGENTS.md, is not read twice
     for name in names:
-        if (real := space.resolve(name)).exists():
+        real = space.resolve(name)
+        if real.exists():
             files.setdefault(real, name)
     for real, name in files.items():
         try:
@@ -149,21 +157,28 @@ def _section(path: str, page: _Lines) -> str:
 
 def _read(source: Path | str, first: int, limit: int | None, most: int, longest: int = 0) -> _Lines:
     """Lines of `most` bytes in all. The first is kept whatever that is, up to `longest` bytes."""
-    longest, page = longest or MAX_BYTES, _Lines([], first, 0)
+    longest = longest or MAX_BYTES
+    page = _Lines([], first, 0)
     with open_text(source) if isinstance(source, Path) else io.StringIO(source) as file:
         last = ""
         while page.total < first - 1 and (piece := file.readline(PIECE)):
-            page.total, last = page.total + piece.endswith("\n"), piece
+            page.total = page.total + piece.endswith("\n")
+            last = piece
         while len(page.lines) != limit and most >= 0 and (line := file.readline(longest + 1)):
-            page.total, last, most = page.total + line.endswith("\n"), line, most - size(line)
+            page.total = page.total + line.endswith("\n")
+            last = line
+            most = most - size(line)
             if not page.lines:
-                page.lines, page.cut = [head(line, longest)], size(line) > longest
+                page.lines = [head(line, longest)]
+                page.cut = size(line) > longest
             elif most >= 0:
                 page.lines.append(line)
         for _ in range(MOST_COUNTED // PIECE):
-            if not (piece := file.read(PIECE)):
+            piece = file.read(PIECE)
+            if not piece:
                 break
-            page.total, last = page.total + piece.count("\n"), piece
+            page.total = page.total + piece.count("\n")
+            last = piece
         else:
             page.counted = False
     page.total += bool(last) and not last.endswith("\n")

@@ -11,7 +11,8 @@ from tickwork.runtime.tools.files.textfiles import open_regular
 def read_media(path: Path, name: str) -> File | None:
     """None if the file is of any other kind."""
     with open_regular(path) as stream:
-        if type_of(start := stream.read(SIGNATURE)) is None:
+        start = stream.read(SIGNATURE)
+        if type_of(start) is None:
             return None
         try:
             check_size(name, path.stat().st_size)

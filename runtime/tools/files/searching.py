@@ -104,17 +104,22 @@ def _search(
     names_only: bool,
 ) -> Iterator[str]:
     """The lines of the result, in the format of the grep command."""
-    deadline, matches, previous = time.monotonic() + SEARCH_SECONDS, 0, None
+    deadline = time.monotonic() + SEARCH_SECONDS
+    matches = 0
+    previous = None
     for name in names:
-        before, after = deque[tuple[int, str]](maxlen=around), 0
+        before = deque[tuple[int, str]](maxlen=around)
+        after = 0
         with suppress(OSError), open_text(Path(space.root, name)) as file:
             for number, piece in _pieces(file):
                 if time.monotonic() > deadline:
                     yield f"[Stopped after {SEARCH_SECONDS:.0f} s, in {name}. Narrow the path.]"
                     return
                 line = piece.rstrip("\r\n")
-                if (match := _match(pattern, line, name, number)) is not None:
-                    if (matches := matches + 1) > MAX_MATCHES:
+                match = _match(pattern, line, name, number)
+                if match is not None:
+                    matches = matches + 1
+                    if matches > MAX_MATCHES:
                         yield f"[Stopped at {MAX_MATCHES} matches. Narrow the pattern or the path.]"
                         return
                     if names_only:
@@ -125,10 +130,12 @@ def _search(
                     yield from (f"{name}-{at}-{text}" for at, text in before)
                     yield f"{name}:{number}:{match}"
                     before.clear()
-                    previous, after = (name, number), around
+                    previous = (name, number)
+                    after = around
                 elif after:
                     yield f"{name}-{number}-{line[:MATCH_WIDTH]}"
-                    previous, after = (name, number), after - 1
+                    previous = (name, number)
+                    after = after - 1
                 elif around:
                     before.append((number, line[:MATCH_WIDTH]))
 

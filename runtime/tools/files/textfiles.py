@@ -50,14 +50,17 @@ def open_regular(path: Path) -> io.BufferedReader:
 
 def detect_encoding(start: bytes) -> tuple[bytes, str]:
     """A file's byte-order mark and encoding."""
-    if found := marked(start):
+    found = marked(start)
+    if found:
         return found
     if b"\0" in start[:_SAMPLE]:
         raise OSError("Is a binary file, not text")
     return b"", "utf-8"
 
 
-naming, sniff = file_errors, detect_encoding  # blueprints import them under these names too
+# blueprints import them under these names too
+naming = file_errors
+sniff = detect_encoding
 
 
 @contextmanager

@@ -71,12 +71,14 @@ class _Saved:
 
 def write_file(context: ToolContext, path: str, content: str) -> ToolOutput:
     space = Workspace(context)
-    real, old = space.resolve(path, write=True), _Saved()
+    real = space.resolve(path, write=True)
+    old = _Saved()
     with file_errors(path), _LOCKS[hash(real) % len(_LOCKS)]:
         with suppress(OSError):  # it is new, or not text
             old = _Saved.read(real)
         text = old.body.decode(old.codec, "replace")
-        content, end = new_text(text, {"content": content}), line_end(text)
+        content = new_text(text, {"content": content})
+        end = line_end(text)
         old.check(content)
         if old.mark:
             content = content.removeprefix("\ufeff")
@@ -93,7 +95,8 @@ def write_file(context: ToolContext, path: str, content: str) -> ToolOutput:
 
 
 def edit_file(context: ToolContext, path: str, **arguments: Any) -> ToolOutput:
-    space, edits = Workspace(context), edits_in(arguments)
+    space = Workspace(context)
+    edits = edits_in(arguments)
     real = space.resolve(path, write=True)
     with file_errors(path), _LOCKS[hash(real) % len(_LOCKS)]:
         old = _Saved.read(real)
@@ -112,7 +115,8 @@ def edit_file(context: ToolContext, path: str, **arguments: Any) -> ToolOutput:
         except UnicodeError:
             raise OSError(f"Was not changed, because it is not valid {old.codec}") from None
         replace_file(real, old.mark + body)
-    name, content = space.name(real), body.decode(old.codec, "replace")
+    name = space.name(real)
+    content = body.decode(old.codec, "replace")
     report_change(context, name, old.body.decode(old.codec, "replace"), content)
     count = f" in {len(lines)} places," if len(lines) > 1 else ""
     message = f"Edited {name}{count} at {listed(lines)}."

@@ -27,7 +27,8 @@ def token_folder() -> Path:
 
 def user_auth(settings: Settings, handler: AuthorizationHandler | None = None) -> UserAuth:
     """Without a handler it never starts a sign-in, so a run cannot open a browser."""
-    url, oauth = settings.server.url or "", settings.server.oauth or OAuth()
+    url = settings.server.url or ""
+    oauth = settings.server.oauth or OAuth()
     try:
         client = None
         if oauth.client_id and oauth.issuer:
@@ -64,7 +65,8 @@ async def stored_auth(settings: Settings) -> UserAuth | None:
 
 def advice(error: OAuthError, settings: Settings) -> str:
     """Why authorisation failed, and what the user can do about it."""
-    table, login = f"[mcp_servers.{settings.name}]", f"tickwork login {shlex.quote(settings.name)}"
+    table = f"[mcp_servers.{settings.name}]"
+    login = f"tickwork login {shlex.quote(settings.name)}"
     if isinstance(error, PreRegistrationRequiredError):
         return (
             f"{error.issuer} does not register clients by itself. Register one there, and set "

@@ -37,7 +37,9 @@ class Connector:
     """Holds a link to one server, and opens another when it is lost."""
 
     def __init__(self, name: str, server: McpServer, folder: Path | None) -> None:
-        self._name, self._server, self._folder = name, server, folder
+        self._name = name
+        self._server = server
+        self._folder = folder
         self._link: McpSession | None = None
         self._links: set[McpSession] = set()  # with those that are still closing
         self._listing: Listing | None = None
@@ -134,7 +136,8 @@ class Connector:
     ) -> types.CallToolResult:
         for _ in range(2):
             try:
-                link, sent = await self._connect(BACKOFF), False
+                link = await self._connect(BACKOFF)
+                sent = False
             except ConfigError as error:
                 raise ToolError(str(error)) from error
             try:

@@ -84,7 +84,9 @@ class OpenCalls:
         self._give_up = asyncio.Future[None]()
 
     async def start(self, work: Coroutine[Any, Any, types.CallToolResult]) -> types.CallToolResult:
-        call, id, context = _Call(), uuid.uuid4().hex, copy_context()
+        call = _Call()
+        id = uuid.uuid4().hex
+        context = copy_context()
         context.run(_CALL.set, call)
         call.task = asyncio.create_task(work, context=context)
         call.task.add_done_callback(lambda _: call.changed.set())
@@ -97,7 +99,8 @@ class OpenCalls:
         call.expiry.cancel()
         call.expiry = None
         for id, response in responses(answers).items():
-            if (asked := call.questions.pop(id, None)) and not asked[1].done():
+            asked = call.questions.pop(id, None)
+            if asked and not asked[1].done():
                 asked[1].set_result(response)
         return await self._wait(answers.state)
 
@@ -107,7 +110,8 @@ class OpenCalls:
         call = _CALL.get() or await self._sole_call()
         if call is None or call.task.done():
             return types.ElicitResult(action="cancel")
-        id, answer = uuid.uuid4().hex, asyncio.Future[types.ElicitResult]()
+        id = uuid.uuid4().hex
+        answer = asyncio.Future[types.ElicitResult]()
         call.questions[id] = params, answer
         call.changed.set()
         try:

@@ -45,13 +45,16 @@ class McpSession:
     def __init__(
         self, settings: Settings, folder: Path | None, on_change: Callable[[], None]
     ) -> None:
-        self._settings, self._folder, self._on_change = settings, folder, on_change
+        self._settings = settings
+        self._folder = folder
+        self._on_change = on_change
         self._auth: UserAuth | None = None
         self._status = 0  # of the latest HTTP response
         self._faults: dict[str, str] = {}
         self.calls = OpenCalls()
         self.outdated = False  # the server's tools have changed since `listing`
-        self._settled, self._scope = asyncio.Event(), anyio.CancelScope()
+        self._settled = asyncio.Event()
+        self._scope = anyio.CancelScope()
         self.failure = ""
         self.timed_out = False
         self.owner = asyncio.create_task(self._own(), context=Context())
@@ -104,13 +107,15 @@ class McpSession:
                 with self._scope:
                     await self._hold(log)
                 if not self.failure:
-                    self.failure, self.timed_out = f"no answer in {OPEN_SECONDS:g} s", True
+                    self.failure = f"no answer in {OPEN_SECONDS:g} s"
+                    self.timed_out = True
             except Exception as error:
                 self.failure = self.explain(error)
             finally:
                 log.seek(max(log.seek(0, os.SEEK_END) - 5000, 0))
                 self.failure = self.failure or "the connection was closed"
-                if said := self._settings.redact(log.read()).strip()[-500:]:
+                said = self._settings.redact(log.read()).strip()[-500:]
+                if said:
                     self.failure += f". It last wrote: {said}"
                 self._settled.set()
 
@@ -128,7 +133,8 @@ class McpSession:
             stack.callback(self.calls.close)
             await self.list_tools()
             # From here on a close must let the SDK take its leave of the server, briefly.
-            opening, self._scope = self._scope, anyio.CancelScope()
+            opening = self._scope
+            self._scope = anyio.CancelScope()
             opening.deadline = float("inf")
             with self._scope:
                 self._settled.set()
@@ -152,7 +158,8 @@ class McpSession:
             timeout=httpx2.Timeout(30, read=None),  # the caller's deadline bounds a call
             event_hooks={"response": [self._on_response]},
         )
-        url, size = server.url or "", 4 * MAX_BYTES
+        url = server.url or ""
+        size = 4 * MAX_BYTES
         if server.sse:
             return sse_client(
                 url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=size
@@ -194,7 +201,8 @@ class McpSession:
 
     async def _watch_tools(self) -> None:
         """A newer server tells of changes only to a client that has subscribed."""
-        tools, pause = self.client.server_capabilities.tools, 1
+        tools = self.client.server_capabilities.tools
+        pause = 1
         while self.is_modern and tools and tools.list_changed:
             with suppress(MCPError, OAuthError, SubscriptionLost):
                 async with self.client.listen(tools_list_changed=True) as changes:
@@ -211,11 +219,14 @@ class McpSession:
     async def list_tools(self) -> None:
         """Fill in `listing` and `left_out`."""
         tools: dict[str, types.Tool] = {}
-        cursor, self._faults, self.outdated = None, {}, False
+        cursor = None
+        self._faults = {}
+        self.outdated = False
         for _ in range(MAX_PAGES):
             page = await self.client.list_tools(cursor=cursor)
             tools |= {tool.name: tool for tool in page.tools}
-            if not (cursor := page.next_cursor):
+            cursor = page.next_cursor
+            if not cursor:
                 self.listing = list(tools.values())
                 self.left_out = {k: why for k, why in self._faults.items() if k not in tools}
                 return

@@ -23,11 +23,14 @@ class Listing:
 
         A resumed run keeps the tools that it had `before`, so that its prompt stays the same.
         """
-        tools, instructions, whole = self.tools, self.instructions, f"{server}__"
+        tools = self.tools
+        instructions = self.instructions
+        whole = f"{server}__"
         if before and server in before.servers:
             kept = {n: self._as(spec) for n, spec in before.tools.items() if n.startswith(whole)}
             added = {name: tools[name] for name in used if name in tools and name not in kept}
-            tools, instructions = kept | added, before.servers[server]
+            tools = kept | added
+            instructions = before.servers[server]
         for name in used:
             if name != whole and name not in tools:
                 why = self.left_out.get(name)
@@ -38,7 +41,8 @@ class Listing:
         return Listing(tools, instructions, self.left_out if whole in used else {})
 
     def _as(self, spec: ToolSpec) -> Tool:
-        if now := self.tools.get(spec.name):
+        now = self.tools.get(spec.name)
+        if now:
             read_only = spec.read_only and now.spec.read_only
             return Tool(structs.replace(spec, read_only=read_only), now.call)
         return Tool(spec, _removed)

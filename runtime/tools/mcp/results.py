@@ -16,7 +16,8 @@ def as_output(result: types.CallToolResult) -> ToolOutput:
     parts = [str(block) for block in blocks]
     files = tuple(block.attachment for block in blocks if isinstance(block, File))
     texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
-    if (data := result.structured_content) is not None and not _repeats(data, texts):
+    data = result.structured_content
+    if data is not None and not _repeats(data, texts):
         parts.append(json.dumps(data, ensure_ascii=False))
     text = "\n".join(parts) or ("The tool failed." if result.is_error else "Done.")
     return ToolOutput(text, is_error=bool(result.is_error), files=files)

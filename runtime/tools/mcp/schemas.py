@@ -59,7 +59,8 @@ def _repair_root(given: Any) -> Json:
     if not isinstance(given, dict):
         raise ValueError("its input schema is not a JSON object")
     # Checking each keyword alone is slow, so it is done only for a schema that needs it.
-    if not _is_valid(schema := _repair_all(given, strict=False)):
+    schema = _repair_all(given, strict=False)
+    if not _is_valid(schema):
         compile_schema(schema := _repair_all(given, strict=True))
     kinds = schema.get("type", "object")
     if "object" not in (kinds if isinstance(kinds, list) else [kinds]):
@@ -71,7 +72,8 @@ def _inlined(schema: Json, root: Json) -> Json:
     """The schema, with the references that declare its own properties written out."""
     own = {key: value for key, value in schema.items() if key != "$ref"}
     own |= {key: [_inlined(one, root) for one in own[key]] for key in _BRANCHES if key in own}
-    if not (target := _target(schema.get("$ref"), root)):
+    target = _target(schema.get("$ref"), root)
+    if not target:
         return own
     target = _inlined(target, root)
     if target.keys() & own.keys() & {"properties", "required", *_BRANCHES}:
@@ -82,7 +84,8 @@ def _inlined(schema: Json, root: Json) -> Json:
 def _repair_all(root: Json, *, strict: bool) -> Json:
     """The repaired schema. What a fragile reference points to is copied into `$defs`."""
     moved: list[str] = []
-    schema, copies = _repair(root, root, moved, strict=strict), {}
+    schema = _repair(root, root, moved, strict=strict)
+    copies = {}
     for reference in moved:  # which grows, since a copy may have references of its own
         copies[_hashed("ref", reference)] = _repair(
             _target(reference, root), root, moved, strict=strict
@@ -122,16 +125,19 @@ def _modernise(given: Json) -> Json:
     """Respell what earlier drafts, and schemas written by hand, say in another way."""
     schema = {key: value for key, value in given.items() if key not in ("$schema", "$id")}
     if isinstance(schema.get("items"), list):
-        schema["prefixItems"], schema["items"] = schema["items"], schema.pop("additionalItems", {})
+        schema["prefixItems"] = schema["items"]
+        schema["items"] = schema.pop("additionalItems", {})
     for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
         if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
             schema[exclusive] = schema.pop(bound)
-    if isinstance(kind := schema.get("type"), str):
+    kind = schema.get("type")
+    if isinstance(kind, str):
         schema["type"] = _TYPES.get(kind.lower(), kind.lower())
     elif isinstance(kind, list):
         kinds = ("null" if one is None else str(one).lower() for one in kind)
         schema["type"] = list(dict.fromkeys(_TYPES.get(one, one) for one in kinds))
-    required, properties = schema.pop("required", None), schema.get("properties")
+    required = schema.pop("required", None)
+    properties = schema.get("properties")
     names = [one for one in required if isinstance(one, str)] if isinstance(required, list) else []
     if isinstance(properties, dict):
         fields = ((name, one) for name, one in properties.items() if isinstance(one, dict))

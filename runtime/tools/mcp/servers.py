@@ -34,5 +34,6 @@ class McpConnections:
 
     async def aclose(self) -> None:
         """Close every connection and stop the servers that were started. Any task may call it."""
-        connectors, self._connectors = self._connectors, {}
+        connectors = self._connectors
+        self._connectors = {}
         await asyncio.gather(*(connector.aclose() for connector in connectors.values()))

@@ -27,7 +27,8 @@ class Ends:
     def add(self, chunk: bytes) -> None:
         room = HALF - len(self._start)
         self._start += chunk[:room]
-        if rest := chunk[room:]:
+        rest = chunk[room:]
+        if rest:
             self._end.append(rest)
             self._end_size += len(rest)
             while self._end_size - len(self._end[0]) >= HALF:

@@ -37,7 +37,9 @@ class Process:
         self, launch: ShellCommand, workdir: str, env: dict[str, str], *, tied: bool
     ) -> None:
         self.agent = ""
-        self._loop, self._cleanup, self._output = asyncio.get_running_loop(), launch.cleanup, Ends()
+        self._loop = asyncio.get_running_loop()
+        self._cleanup = launch.cleanup
+        self._output = Ends()
         self._process = subprocess.Popen(
             ["/bin/sh", "-c", _TIED, "sh", *launch.argv] if tied else launch.argv,
             cwd=workdir,
@@ -48,7 +50,8 @@ class Process:
             start_new_session=True,
         )
         assert self._process.stdout is not None
-        self._pipe, self._closed = self._process.stdout, self._loop.create_future()
+        self._pipe = self._process.stdout
+        self._closed = self._loop.create_future()
         self._exited = asyncio.ensure_future(in_thread(self._process.wait))
         self._loop.add_reader(self._pipe.fileno(), self._read)
 
@@ -64,11 +67,13 @@ class Process:
 
     def take_output(self) -> str:
         """What it has printed since this was last called."""
-        output, self._output = self._output, Ends()
+        output = self._output
+        self._output = Ends()
         return as_displayed(output.text())
 
     async def kill(self) -> None:
-        if cleanup := self._signal():
+        cleanup = self._signal()
+        if cleanup:
             await in_thread(cleanup.join)
         await self.wait(DRAIN_SECONDS)
 
@@ -89,12 +94,14 @@ class Process:
 
     def register(self, context: ToolContext) -> str:
         """Make it a job of its run. Ids are random, so none is reused after a restart."""
-        self.agent, id = context.agent, f"j{os.urandom(2).hex()}"
+        self.agent = context.agent
+        id = f"j{os.urandom(2).hex()}"
         jobs = _jobs.setdefault((self._loop, context.run_id), {})
         return id if jobs.setdefault(id, self) is self else self.register(context)
 
     def _read(self) -> None:
-        if chunk := os.read(self._pipe.fileno(), 1 << 18):
+        chunk = os.read(self._pipe.fileno(), 1 << 18)
+        if chunk:
             self._output.add(chunk)
         else:
             self._close()

@@ -58,7 +58,8 @@ def confine(sandbox: Sandbox, argv: list[str], workdir: str) -> ShellCommand:
         for source, target, mode in mounts:
             options += ["--bind" if mode == "rw" else "--ro-bind", source, target]
         return ShellCommand([*options, "--chdir", workdir, "--", *argv])
-    engine, name = _engine(sandbox), f"tickwork-{os.urandom(8).hex()}"
+    engine = _engine(sandbox)
+    name = f"tickwork-{os.urandom(8).hex()}"
     options = [engine, "run", "--rm", "--init", "--name", name, "--workdir", workdir]
     options += ["--cap-drop", "ALL", "--security-opt", "no-new-privileges", "--env", "HOME=/tmp"]
     if os.path.basename(engine) == "podman" and os.getuid():
@@ -90,7 +91,8 @@ def _bubblewrap(sandbox: Sandbox) -> list[str]:
 def _engine(sandbox: Sandbox) -> str:
     names = [chosen] if (chosen := os.environ.get(ENGINE_VARIABLE) or sandbox.engine) else ENGINES
     for name in names:
-        if program := shutil.which(name):
+        program = shutil.which(name)
+        if program:
             return program
     raise ToolError(f"none of {', '.join(names)} is on PATH. Install one or set {ENGINE_VARIABLE}.")
 

@@ -54,7 +54,8 @@ async def _launch(
     context: ToolContext, command: str, workdir: str
 ) -> tuple[ShellCommand, str | None]:
     """How to start the command, and a warning if that is without the sandbox it should have."""
-    launch, sandbox = ShellCommand([shell_program(), "-c", command]), context.sandbox
+    launch = ShellCommand([shell_program(), "-c", command])
+    sandbox = context.sandbox
     if sandbox is None or sandbox.kind == "none":
         return launch, None
     reason = await in_thread(check_sandbox, sandbox)

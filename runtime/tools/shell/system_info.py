@@ -71,7 +71,8 @@ def describe_environment(context: ToolContext) -> str:
 def _git_state(workdir: Path) -> str:
     for folder in (workdir, *workdir.parents):
         with suppress(OSError):
-            if (git := folder / ".git").is_file():  # a worktree or a submodule
+            git = folder / ".git"
+            if git.is_file():  # a worktree or a submodule
                 git = folder / _first_line(git).removeprefix("gitdir: ")
             if (git / "HEAD").is_file():
                 branch = re.fullmatch(r"ref: refs/heads/(\S+)", _first_line(git / "HEAD"))

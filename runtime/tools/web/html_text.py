@@ -58,9 +58,11 @@ def _write(node: PageElement, parts: list[str], url: str, verbatim: bool = False
             parts.append("\n")
         elif name == "a" and (href := str(node.get("href", ""))) and not href.startswith("#"):
             with suppress(ValueError):
-                if (link := urljoin(url, href)).startswith("http"):
+                link = urljoin(url, href)
+                if link.startswith("http"):
                     parts.append(f" <{link}>")
     elif isinstance(node, str) and not isinstance(node, PreformattedString):  # not a comment
         text = node if verbatim else re.sub(r"\s+", " ", node)
-        if text := text.lstrip() if parts[-1][-1].isspace() and not verbatim else text:
+        text = text.lstrip() if parts[-1][-1].isspace() and not verbatim else text
+        if text:
             parts.append(text)

@@ -38,7 +38,8 @@ def is_public(text: str) -> bool:
         return address.is_global and not (address.is_multicast or address in _PROTOCOL_ASSIGNMENTS)
     if address in _NAT64:
         return is_public(str(ipaddress.IPv4Address(address.packed[-4:])))
-    if wrapped := address.ipv4_mapped or address.sixtofour:
+    wrapped = address.ipv4_mapped or address.sixtofour
+    if wrapped:
         return is_public(str(wrapped))
     return address.is_global and address in _GLOBAL_UNICAST
 
@@ -67,15 +68,18 @@ async def web_fetch(context: ToolContext, url: str) -> ToolOutput:
 async def web_search(
     context: ToolContext, query: str, count: int | None = None, freshness: str | None = None
 ) -> str:
-    web, count = context.config.web, int(count or 8)
+    web = context.config.web
+    count = int(count or 8)
     key = os.environ.get(web.search_api_key_env, "")
     if web.search == "brave":
         if not key:
             raise ToolError(f"Web search needs a Brave key in {web.search_api_key_env}.")
-        url, headers = web.search_url or BRAVE_URL, {"X-Subscription-Token": key.strip()}
+        url = web.search_url or BRAVE_URL
+        headers = {"X-Subscription-Token": key.strip()}
         params = {"q": query, "count": str(count), "freshness": freshness and f"p{freshness[0]}"}
     elif web.search_url:
-        url, headers = web.search_url.rstrip("/").removesuffix("/search") + "/search", {}
+        url = web.search_url.rstrip("/").removesuffix("/search") + "/search"
+        headers = {}
         params = {"q": query, "format": "json", "time_range": freshness}
     else:
         raise ToolError(
@@ -87,7 +91,8 @@ async def web_search(
             given = {name: value for name, value in params.items() if value}
             for attempt in range(1, SEARCH_ATTEMPTS + 1):
                 response = await client.get(url, params=given, headers=HEADERS | headers)
-                if (wait := _retry_after(response)) is None or attempt == SEARCH_ATTEMPTS:
+                wait = _retry_after(response)
+                if wait is None or attempt == SEARCH_ATTEMPTS:
                     break
                 await asyncio.sleep(wait * random.uniform(1, 1 + attempt))  # spread parallel calls
         if response.status_code == 429:
