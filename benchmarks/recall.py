@@ -2,7 +2,7 @@
 
 A scripted model reads one page of about 1,000 characters at each step, and then searches them.
 A time is that of the tool's job, which includes a commit and catching up with the journal.
-CPU time is that of the whole process, so it includes work in the background.
+CPU time is that of the whole process.
 """
 
 import argparse
@@ -17,8 +17,7 @@ import time
 from pathlib import Path
 
 from tickwork import Blueprint, ModelInfo, Reply, Request, World, tool
-from tickwork.runtime.core import archives
-from tickwork.runtime.core.archives import Archives
+from tickwork.runtime.core.executor import Executor
 from tickwork.testing import call
 
 REPEATS = 15
@@ -69,7 +68,7 @@ async def read_page(path: str) -> str:
     return f"MARK-{number:09} {' '.join(page_words(number))}"
 
 
-async def timed(*arguments, recall=Archives.recall):
+async def timed(*arguments, recall=Executor._recall):
     cpu = time.process_time()
     clock = time.perf_counter()
     output = await recall(*arguments)
@@ -115,7 +114,7 @@ def search(query: str, wanted: str):
     return TIMES.pop()
 
 
-async def long_run(store: str, steps: int, recall: bool) -> dict:
+async def long_run(store: str, steps: int) -> dict:
     """Read the pages and search them, and leave the run for another process."""
     found: dict = {"later": []}
 
@@ -125,8 +124,6 @@ async def long_run(store: str, steps: int, recall: bool) -> dict:
         for number in range(steps):
             yield Reply(calls=(call("read_page", path=f"page{number}.txt"),))
         found["step"] = 1000 * (time.process_time() - started) / steps
-        if not recall:
-            yield None
         found["first"] = yield from search("page0.txt", "MARK-000000000")
         for kind, query in QUERIES.items():
             taken = []
@@ -137,8 +134,6 @@ async def long_run(store: str, steps: int, recall: bool) -> dict:
             found["later"].append(statistics.median(taken))
         yield None
 
-    if not recall:  # the same run, with the same prompts, but with no archive
-        archives.LONG = sys.maxsize
     next(replies := script())
     return found | {"id": await play(store, Blueprint.from_toml(READER), replies.send)}
 
@@ -190,18 +185,15 @@ def main(store: str | None, folder: Path) -> None:
     costs = []
     for steps in (200, 2000, 20_000):
         path = folder / f"{steps}.db"
-        run = apart(long_run, store or str(path), steps, True)
+        run = apart(long_run, store or str(path), steps)
         again = apart(take_over, store or str(path), run["id"])
-        plain = apart(long_run, store or str(folder / "plain.db"), steps, False)
-        lost = apart(take_over, store or str(folder / "plain.db"), plain["id"])
-        times = (run["first"], again, lost)
+        times = (run["first"], again)
         first.append([f"{steps:,}", *(f"{cpu:,.0f} ({clock:,.0f})" for cpu, clock in times)])
         later.append([f"{steps:,}", *(f"{ms:,.1f}" for ms in run["later"])])
-        sizes = megabytes([path]), megabytes(folder.glob(f"{path.name}-recall/*"))
-        costs.append([f"{steps:,}", f"{plain['step']:.2f}", f"{run['step']:.2f}", *sizes])
-    table(["steps", "first recall, CPU ms (clock)", "in a new process", "with no kept file"], first)
+        costs.append([f"{steps:,}", f"{run['step']:.2f}", megabytes([path])])
+    table(["steps", "first recall, CPU ms (clock)", "in a new process"], first)
     table(["steps", *QUERIES], later)
-    table(["steps", "CPU ms a step, no archive", "with it", "store, MB", "archive, MB"], costs)
+    table(["steps", "CPU ms a step", "store, MB"], costs)
     place = store or folder / "fan.db"
     fans = [[f"{n:,}", f"{asyncio.run(fan_out(place, folder, n)):.2f}"] for n in (100, 1000)]
     table(["workers", "CPU, s"], fans)
@@ -212,7 +204,7 @@ if __name__ == "__main__":
     parser.add_argument("--store", help="a path or a postgresql:// URL; by default, new files")
     parser.add_argument("--call", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    Archives.recall = timed
+    Executor._recall = timed
     if options.call:
         print(json.dumps(asyncio.run(globals()[options.call[0]](*options.call[1:]))))
     else:

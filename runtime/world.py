@@ -106,8 +106,7 @@ class World:
         self._exits = AsyncExitStack()
         for system, phase in self._systems:
             engine.tick_loop.add_system(system, phase)
-        archives = engine.journal.archives
-        for close in (db.close, archives.close, self._gateway.aclose, self._programs.aclose):
+        for close in (db.close, self._gateway.aclose, self._programs.aclose):
             self._exits.push_async_callback(close)
         if self._tracing or self.config.tracing.enabled:
             await self._trace(engine, self._exits)
@@ -240,7 +239,6 @@ class World:
         deleted = await engine.db.delete(chosen)
         for id in deleted:
             engine.forget_options(id)
-        await engine.journal.archives.forget(deleted)
         return deleted
 
     def events(self) -> AsyncGenerator[Event, None]:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from tickwork.components.agent import Budget, Job, RunState
+from tickwork.components.agent import Agent, Budget, Job, RunState
 from tickwork.components.events import Event
 from tickwork.runtime.loading.programs import Program
 from tickwork.runtime.results import Result
 
 if TYPE_CHECKING:
-    from tickwork.runtime.core.run_archive import RunArchive
+    from tickwork.runtime.core.recalling import JournalScan
 
 
 class HostOptions(Struct):
@@ -68,7 +68,8 @@ class ActiveRun(Struct, eq=False):
     durable: int = 0  # the last that it has confirmed
     recorded: int = 0  # the last that this world has put in the run's recording
     listed: float = 0.0  # when its RunInfo was last written
-    archive: "RunArchive | None" = None  # once it recalls or is long
+    # The scans that `recall` has begun, by the parent of the agents that share each one.
+    scans: "dict[Agent | None, JournalScan] | None" = None
     waiters: list["asyncio.Future[Result]"] = []
 
     def serve(self, context: Context, deps: Any = None) -> None:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from pydantic_core import to_jsonable_python
 
 from tickwork.components import events as ev
-from tickwork.components.agent import Job, RunState
+from tickwork.components.agent import Agent, Job, RunState
 from tickwork.components.inference import ProviderError, Reply
 from tickwork.components.jobs import Hooked, Infer, Outcome, RunHook, RunTool
 from tickwork.components.text import clean
@@ -95,7 +95,6 @@ class Executor:
             return await self._call(active, job, work)
         try:
             if isinstance(work, Infer):
-                await self._journal.archives.keep_pace(active, job.agent)
                 return await self._infer(active, job, work)
             await self._prepare(active, work.blueprint)
             return ToolOutput("")
@@ -167,10 +166,7 @@ class Executor:
         run = active.state
         agent = job.agent
         if work.name == "recall":
-            assert work.room is not None
-            return await self._journal.archives.recall(
-                active, agent, {**work.arguments, "room": work.room.tokens}
-            )
+            return await self._recall(active, agent, work)
         program = active.programs[agent.origin.blueprint]
         deps, metadata, workdir = _run_context(active)
         paths = self._config.read_paths.allow
@@ -193,6 +189,19 @@ class Executor:
             work.answers,
         )
         return await program.tools[work.name].call(work.arguments, context)
+
+    async def _recall(self, active: ActiveRun, agent: Agent, work: RunTool) -> ToolOutput:
+        from tickwork.runtime.core.recalling import JournalScan
+
+        assert work.room is not None
+        scans = active.scans or {}
+        active.scans = {parent: scans[parent] for parent in scans if not (parent and parent.ended)}
+        scan = active.scans.get(agent.parent)
+        if scan is None:
+            scan = active.scans[agent.parent] = JournalScan(self._journal.db, agent)
+        upto = active.state.seq
+        await self._journal.flush()
+        return await scan.recall(agent, upto, {**work.arguments, "room": work.room.tokens})
 
     async def _hook(self, active: ActiveRun, job: Job, work: RunHook) -> ToolOutput:
         function = active.programs[job.agent.origin.blueprint].function(work.file, work.function)

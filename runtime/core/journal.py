@@ -11,7 +11,6 @@ from tickwork.blueprints.errors import TickworkError
 from tickwork.components.agent import RunState
 from tickwork.components.events import Event
 from tickwork.runtime.core.active_run import ActiveRun
-from tickwork.runtime.core.archives import Archives
 from tickwork.runtime.core.streams import Streams
 from tickwork.runtime.errors import Conflict, StoreError
 from tickwork.runtime.log import log
@@ -37,13 +36,12 @@ class Journal:
         lost: Callable[[ActiveRun, TickworkError], None],
     ) -> None:
         """`unload` says if a commit gives up its run. `lost` is told of a run left unsaved."""
-        self._db = db
+        self.db = db
         self._streams = streams
         self._unload = unload
         self._lost = lost
         self._loop = asyncio.get_running_loop()
         self.documents: dict[str, bytes] = {}
-        self.archives = Archives(db, self.flush)
         self.frozen = False  # while a tick is unfinished, and its runs are between states
         self._dirty: dict[ActiveRun, None] = {}
         self._timer: asyncio.Handle | None = None
@@ -83,7 +81,7 @@ class Journal:
     async def query(self, work: Callable[[Store], T]) -> T:
         """Use the store once it has everything recorded so far."""
         await self.flush()
-        return await self._db(work)
+        return await self.db(work)
 
     async def history(self, id: str, after: int = 0) -> list[Event]:
         return await self.query(lambda store: store.read(id, after))
@@ -112,7 +110,7 @@ class Journal:
             for index, (_, future) in enumerate(asked):
                 _resolve(future, None if error else done.result()[index], error)
 
-        self._db(lambda store: store.reserve([id for id, _ in asked])).add_done_callback(answer)
+        self.db(lambda store: store.reserve([id for id, _ in asked])).add_done_callback(answer)
 
     def _commit(self) -> None:
         if self._timer:
@@ -143,7 +141,7 @@ class Journal:
             else:
                 writes.append(write)
                 saved.append(rest)
-        done = self._db(partial(_save, writes, documents, saved))
+        done = self.db(partial(_save, writes, documents, saved))
         done.add_done_callback(partial(self._committed, saved))
 
     def _take(self, active: ActiveRun) -> tuple[Write, Saved]:
@@ -191,10 +189,9 @@ class Journal:
             else:
                 active.durable = seq
                 self._streams.publish(active.state.id, events)
-                self.archives.follow(active, events)
                 if active.state.status == "waiting" and seq >= state_cache.FEWEST_EVENTS and events:
                     refresh = partial(state_cache.refresh, id=active.state.id, seq=seq)
-                    self._db(refresh).add_done_callback(_report_uncached)
+                    self.db(refresh).add_done_callback(_report_uncached)
             for waiter in waiters:
                 _resolve(waiter, result, error)
         for flusher in self._writing or ():

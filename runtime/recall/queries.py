@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from tickwork.components.tools import ToolError
-from tickwork.runtime.recall.archive_records import fold
+from tickwork.runtime.recall.records import fold
 
 MAX_LENGTH = 1000
 MAX_WORDS = 16

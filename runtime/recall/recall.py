@@ -10,8 +10,8 @@ from tickwork.components.entries import LABEL_LENGTH, PUBLIC, measure
 from tickwork.components.text import head
 from tickwork.components.tools import ToolError, ToolOutput
 from tickwork.runtime.recall.archive import Archive
-from tickwork.runtime.recall.archive_records import Field, Record, fold
 from tickwork.runtime.recall.queries import Query, parse
+from tickwork.runtime.recall.records import Field, Record, fold
 
 PAGE_BYTES = 16_000
 AROUND = 200  # characters on each side of a hit
@@ -21,7 +21,7 @@ CANDIDATES = 24  # the newest matches of each kind that are ranked
 MAX_ENTRIES = 8
 MAX_BY_CALL = 3
 MAX_PARTIAL = 4
-# for each entry, and for an entry that is searched alone
+# A search shows this many passages of each entry, and more of an entry that is searched alone.
 PASSAGES = 2
 PASSAGES_OF_ONE = 20
 NOTHING = "Nothing matches. Try fewer or other words."
@@ -37,7 +37,6 @@ class Hit:
 
 def recall(
     archive: Archive,
-    agent: str,
     hidden: Collection[str],
     room: int,
     query: str = "",
@@ -46,12 +45,11 @@ def recall(
 ) -> ToolOutput:
     """Search, or page. The answer takes at most `room` tokens, so that it is not cut in turn."""
     room = max(room - 60, 50)
-    with archive.use():
-        handle = handle.strip().lower()
-        if not handle:
-            return _Search(archive, agent, hidden, parse(query)).answer(room)
-        number = re.fullmatch(r"h?([0-9]{1,18})", handle)
-        record = archive.read(agent, int(number[1]), hidden) if number else None
+    handle = handle.strip().lower()
+    if not handle:
+        return _Search(archive, hidden, parse(query)).answer(room)
+    number = re.fullmatch(r"h?([0-9]{1,18})", handle)
+    record = archive.read(int(number[1]), hidden) if number else None
     if record is None:
         raise ToolError(f"No entry that you can read has the handle {handle!r}. Try a query.")
     if query.strip():
@@ -87,7 +85,6 @@ def _search_one(record: Record, query: Query, room: int) -> ToolOutput:
 @dataclass(slots=True)
 class _Search:
     archive: Archive
-    agent: str
     hidden: Collection[str]
     query: Query
 
@@ -100,10 +97,11 @@ class _Search:
         return _show(hits, room, PASSAGES)
 
     def _find(self, where: Field, terms: Sequence[str]) -> list[int]:
-        return self.archive.find(self.agent, where, terms, self.hidden, CANDIDATES)
+        return self.archive.find(where, terms, self.hidden, CANDIDATES)
 
     def _read(self, ids: Iterable[int]) -> list[Record]:
-        return [one for id in ids if (one := self.archive.read(self.agent, id, self.hidden))]
+        records = (self.archive.read(id, self.hidden) for id in ids)
+        return [record for record in records if record]
 
     def _whole(self) -> Iterator[Hit]:
         """The entries that match all of the query, best first."""

@@ -15,7 +15,6 @@ from typing import Any, TypeVar
 from tickwork.components.events import FORMAT
 from tickwork.runtime.errors import StoreError
 from tickwork.runtime.log import log
-from tickwork.runtime.store import archive_files
 from tickwork.runtime.store.sql import Store, check_format
 
 T = TypeVar("T")
@@ -212,8 +211,6 @@ class SqliteStore(Store):
             yield True
 
     def _tidy(self) -> None:
-        query = "SELECT 1 FROM runs WHERE number = ? AND seq > 0"
-        archive_files.sweep(self, lambda number: self._read(lambda: self._rows(query, number)))
         self._try("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _try(self, statement: str) -> bool:

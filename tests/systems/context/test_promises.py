@@ -313,8 +313,9 @@ class Agent(RuleBasedStateMachine):
 
     def nothing_is_lost(self, news):
         archive = Archive()
-        archive.add(self.agent.events())
-        records = (archive.read("main", id) for id in range(self.agent.window.next_id))
+        for event in self.agent.events():
+            archive.add(event)
+        records = (archive.read(id) for id in range(self.agent.window.next_id))
         kept = {record.handle: record for record in records if record}
         texts = {entry.text for entry in kept.values()}
         assert all(whole in texts for whole in self.owed)

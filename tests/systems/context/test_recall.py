@@ -1,4 +1,4 @@
-"""What a query of `recall` finds and in which order, by a scan and from an index alike."""
+"""What a query of `recall` finds and in which order."""
 
 import gc
 import re
@@ -6,8 +6,10 @@ import re
 import pytest
 
 from support.windows import append, fetch, layout, probe, stage
-from tickwork import tool
+from support.worlds import play
+from tickwork import Reply, tool
 from tickwork.components.entries import ToolCall
+from tickwork.runtime.core.recalling import JournalScan
 from tickwork.runtime.recall import archive
 from tickwork.testing import call
 
@@ -21,14 +23,6 @@ FILES = {
     "notes.txt": "数据库连接池已满。Straße ÉCOLE\n",
     "odd.txt": 'say "hi" AND NOT a* 100%_done\n',
 }
-
-
-@pytest.fixture(autouse=True, params=["scan", "index", "no trigrams"])
-def _way(request, monkeypatch):
-    if request.param != "scan":
-        monkeypatch.setattr(archive, "SCAN_LIMIT", 0)
-    if request.param == "no trigrams":
-        monkeypatch.setattr(archive, "_can_index", lambda: False)
 
 
 @pytest.fixture
@@ -154,18 +148,67 @@ def test_later_entries_are_found_and_so_are_all_after_a_restart(start, tmp_path)
     assert sources(agent, "<ONE>") and sources(agent, "<TWO>")
 
 
-def test_only_a_run_that_recalls_has_an_archive_and_deleting_it_frees_that(start):
-    def archives():
-        gc.collect()
-        return sum(isinstance(one, archive.Archive) for one in gc.get_objects())
+def archives():
+    gc.collect()
+    return sum(isinstance(one, archive.Archive) for one in gc.get_objects())
 
-    before, agent = archives(), start(layout())
+
+def test_only_a_run_that_recalls_has_an_archive_and_its_end_frees_that(start):
+    before = archives()
+    agent = start(layout())
     agent.reply(fetch("A"))
     assert archives() == before
     assert sources(agent, "(A)") and archives() == before + 1
     agent.reply("Done.")
-    assert agent.wait(agent._world.delete([agent.run.id]))
-    assert any(archives() == before for _ in range(100))  # the thread that closed it lets go last
+    assert any(archives() == before for _ in range(100))  # The search's thread lets go last.
+
+
+async def test_workers_that_recall_share_one_reading_and_ended_ones_hold_no_text(monkeypatch):
+    team = """
+        [stages.split]
+        mode = "fan_out"
+        items_from = { input = "items" }
+        worker_stage = "work"
+        max_workers = 4
+        [stages.work]
+        allow_as_worker = true
+        available_tools = ["current_time"]
+    """
+    filed = []
+    held = []
+    file = JournalScan._file
+
+    def counted(scan, event):
+        filed.append(event.seq)
+        file(scan, event)
+
+    def model(request):
+        mine = re.search(r"ITEM-(\d+)", request.text)[1]
+        found = [entry.text for entry in request.messages if entry.tool == "recall"]
+        if not any(entry.calls for entry in request.messages):
+            return Reply(f"NOTE-{mine}.", (call("current_time"),))
+        if not found:
+            return call("recall", query="NOTE-")
+        assert set(re.findall(r"NOTE-(\d+)", found[0])) == {mine}
+        if mine == "39":
+            held.append(archives() - before)
+        return "Done."
+
+    monkeypatch.setattr(JournalScan, "_file", counted)
+    before = archives()
+    items = [{"id": number, "context": f"ITEM-{number}"} for number in range(40)]
+    played = await play(team, model, inputs={"items": items})
+    assert played.result.status == "complete"
+    assert len(filed) == len(set(filed)) and held[0] <= 12
+
+
+def test_a_conversation_that_was_taken_over_can_be_recalled(start):
+    history = [
+        {"role": "user", "content": "My locker is 7731."},
+        {"role": "assistant", "content": "Noted."},
+    ]
+    agent = start(layout(), history=history)
+    assert "locker is 7731" in agent.ask(call("recall", query="locker")).text
 
 
 @pytest.mark.parametrize(

@@ -13,15 +13,17 @@ from tickwork.components.entries import PUBLIC, Entry, ToolCall
 from tickwork.components.media import Attachment, labels
 from tickwork.components.text import clean
 
-# name: a file's path or an entry's key. call: the call that gave a result.
-# given: what tools and people gave the agent. own: what it wrote itself, and the runtime's notices.
+# A record is searched by four fields. "name" is a file's path or an entry's key, and "call" is the
+# call that gave a result. "given" is text from tools and people, and "own" is text that the agent
+# wrote itself or that the runtime added.
 Field = Literal["name", "call", "given", "own"]
 
-CALL_LENGTH = 300  # of the arguments that a result is found by; the reply has all of them
+# A result is found by this many characters of its call. The reply holds the whole call.
+CALL_LENGTH = 300
 MEMORY_TOOLS = ("context_", "todo_", "write_handoff", "new_context")
 
 
-class Record(msgspec.Struct, array_like=True, gc=False):
+class Record(msgspec.Struct, gc=False):
     """An entry in the first and fullest form that it had."""
 
     id: int
@@ -31,17 +33,26 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     name: str = ""
     call: str = ""
     own: bool = False
-    wrote: bool = False  # its call changed the file that it names, or failed to use it
-    unlisted: bool = False  # never a hit: a result of `recall`, or text that is in every prompt
+    # True if the call changed the file that the record names, or failed to use that file.
+    wrote: bool = False
+    # No search finds a result of `recall`, or text that is in every prompt.
+    unlisted: bool = False
     region: str = CONVERSATION
     files: tuple[Attachment, ...] = ()
+    _searchable: dict[Field, str] | None = None
 
     @property
     def handle(self) -> str:
         return f"h{self.id}"
 
-    def fields(self) -> dict[Field, str]:
-        """What it is found by. A slash and a space mark the ends of a name."""
+    def searchable(self) -> dict[Field, str]:
+        """Return the folded text of each field. It is worked out at the first search."""
+        if self._searchable is None:
+            self._searchable = self._fold_fields()
+        return self._searchable
+
+    def _fold_fields(self) -> dict[Field, str]:
+        """A slash and a space mark the ends of a name."""
         if self.unlisted:
             return {}
         if self.own:
