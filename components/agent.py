@@ -11,11 +11,10 @@ from tickwork.components import events as ev
 from tickwork.components.context_window import ContextWindow
 from tickwork.components.entries import Entry
 from tickwork.components.jobs import TURN, Work
-from tickwork.components.models import Usage
+from tickwork.components.models import NO_USAGE, Usage
 from tickwork.components.plan import Check, Plan, Role, StagePlan
 from tickwork.components.tools import ToolOutput
 
-NOTHING = Usage()
 NO_REPLY = Entry(0, "assistant", "")
 
 
@@ -24,7 +23,7 @@ class Budget:
     """Limits, and what counts against them, for an agent's whole tree or for a batch."""
 
     limits: dict[str, float]
-    spent: Usage = NOTHING
+    spent: Usage = NO_USAGE
     agents: int = 0
     held_tokens: int = 0  # the worst case of the calls in flight
     held_cost: float = 0.0
@@ -113,7 +112,10 @@ class Cursor:
     fan: FanOut | None = None
     submitted: bool = False
     merged: bool = False
-    function_started: bool = False
+    # The keys of this step's jobs that started and have no outcome. Tool calls are in `round`.
+    begun: tuple[str, ...] = ()
+    # Those of the begun jobs that may have side effects.
+    changing: tuple[str, ...] = ()
     transfer: str | None = None  # the stage to leave for once the round is closed
     choosing: bool = False
     point: int = 0
@@ -149,7 +151,7 @@ class Agent:
     messages_read: int = 0
     transfers: int = 0  # since it last waited for a message
     interrupted: bool = False  # and it has not come to wait for a message yet
-    usage: Usage = NOTHING
+    usage: Usage = NO_USAGE
     replies: int = 0
     idle_entries: int = 0  # stages entered since it last did anything
     said: str = ""

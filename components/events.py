@@ -123,6 +123,7 @@ class Adopted(Event):
 
     held: bool = False  # only to apply a command
     batched: bool = False
+    forked: bool = False  # The model calls that were in flight are the original run's to pay for.
 
 
 class Commanded(Event):
@@ -274,10 +275,10 @@ class FanOutMerged(Event):
 
 
 class JobStarted(Event):
-    """A seed, hook, check or summary started. Unlike a tool call, it is repeated after a crash."""
+    """A seed, hook, check, summary or stage's function started."""
 
     key: str
-    changes: bool = False  # a stage's function that changes things, and so is never repeated
+    changes: bool = False  # It may have side effects, so it starts only once this event is stored.
 
 
 class JobFinished(Event):
@@ -390,6 +391,17 @@ class ModelFailed(Event):
     failover: bool = False
     window: int | None = None  # the model's real window, after an overflow
     factor: float | None = None
+
+
+class Billed(Event):
+    """What a provider charges for attempts that gave no reply, such as a call that was stopped.
+
+    The provider sends no count for them, so `usage` is an estimate.
+    """
+
+    key: str  # The key of the job that made the attempts.
+    usage: Usage = Usage()
+    model: str = ""
 
 
 class ReplyEdited(Event):

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from tickwork.blueprints.errors import TickworkError
 from tickwork.components.entries import Entry, Reasoning, ToolCall
-from tickwork.components.models import Usage
+from tickwork.components.models import Meter, Usage
 from tickwork.components.tools import ToolSpec
 
 
@@ -40,6 +40,8 @@ class Request(Struct):
     shared: bool = False  # siblings send the same text up to the first breakpoint, at the same time
     # If given, it takes a tool's name and each piece of its arguments, as a call streams.
     on_arguments: Callable[[str, str], None] | None = None
+    # The runtime attaches this when the call starts. A provider has no need of it.
+    meter: Meter | None = None
 
     @property
     def text(self) -> str:

@@ -1,6 +1,7 @@
 """What is known about a model, and what its calls consume."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tickwork.components.media import MediaRules
 
@@ -26,6 +27,9 @@ class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
             self.output_tokens + other.output_tokens,
             None if mine is None or theirs is None else mine + theirs,
         )
+
+
+NO_USAGE = Usage()
 
 
 class Prices(Struct, frozen=True, omit_defaults=True):
@@ -68,3 +72,31 @@ class ModelInfo(Struct, frozen=True, omit_defaults=True):
             + written * prices.cache_write
             + usage.output_tokens * prices.output
         ) / 1e6
+
+
+class Meter(Struct, gc=False):
+    """What one model call has consumed so far, kept up to date by the gateway as the call runs.
+
+    A provider bills every attempt that it begins, but sends a count only with a whole reply.
+    """
+
+    model: ModelInfo
+    # The priced estimate for the attempts that have ended without a reply.
+    unanswered: Usage = NO_USAGE
+    # The estimated size of the attempt that the provider is working on, or 0 if there is none.
+    input_tokens: int = 0
+    output_tokens: int = 0
+    # The provider's own count, once the reply is whole.
+    answered: Usage = NO_USAGE
+
+    def count_attempt(self) -> None:
+        """Add the attempt under way, if there is one, to those that gave no reply."""
+        if self.input_tokens:
+            usage = Usage(1, self.input_tokens, output_tokens=self.output_tokens)
+            self.unanswered += replace(usage, cost_usd=self.model.cost(usage))
+        self.end_attempt()
+
+    def end_attempt(self) -> None:
+        """Forget the attempt under way, because it was answered or the provider refused it."""
+        self.input_tokens = 0
+        self.output_tokens = 0

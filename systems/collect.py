@@ -14,7 +14,7 @@ from tickwork.systems.agents.lifecycle import attempt
 from tickwork.systems.agents.turns import end_turns
 from tickwork.systems.context.token_budget import TokenBudget, reply_room
 from tickwork.systems.context.tool_results import finish_call
-from tickwork.systems.flow import StageError, pause, place, warn
+from tickwork.systems.flow import StageError, bill, pause, place, warn
 from tickwork.systems.stages.transitions import chat_goes_on
 
 MAX_REFUSALS = 8
@@ -28,6 +28,7 @@ def land_outcomes(tick: Tick) -> None:
         agent = tick.current = job.agent
         if agent.jobs.get(job.key) is job:  # or else it was aborted, and is too late
             del agent.jobs[job.key]
+            bill(tick, job, replied=isinstance(outcome, Reply | Hooked))
             attempt(tick, agent, _land, job, outcome)
             tick.mark(agent)
 

@@ -31,6 +31,8 @@ def _start(tick: Tick, job: Job) -> None:
     agent = job.agent
     work = job.work
     if isinstance(work, Infer):
+        if job.key in agent.cursor.begun:
+            spending.bill_lost_call(tick, job, work)
         if not spending.fund(tick, job, work):
             return
         if job.is_turn:

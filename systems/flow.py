@@ -88,6 +88,20 @@ def drop_jobs(tick: Tick, agent: Agent, *, in_flight: bool) -> None:
         elif in_flight:
             tick.abort(job)
             del agent.jobs[job.key]
+            bill(tick, job, replied=False)
+
+
+def bill(tick: Tick, job: Job, *, replied: bool) -> None:
+    """Count what an ended model call has cost, apart from a reply that is recorded by itself."""
+    meter = job.work.request.meter if isinstance(job.work, Infer) else None
+    if meter is None:
+        return
+    usage = meter.unanswered
+    if not replied:
+        meter.count_attempt()
+        usage = meter.unanswered + meter.answered
+    if usage.calls or not replied:
+        tick.record(job.agent, ev.Billed(str(job.key), usage, meter.model.id))
 
 
 def move(tick: Tick, agent: Agent, step: ev.Step, **more: Any) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tickwork.components import events as ev
-from tickwork.components.agent import Agent
+from tickwork.components.agent import Agent, Cursor
 from tickwork.components.models import Usage
 
 E = TypeVar("E", bound=ev.Event)
@@ -19,11 +19,23 @@ def step_to(agent: Agent, step: ev.Step) -> None:
     cursor = agent.cursor
     questions = agent.run.questions
     cursor.step = step
+    cursor.begun = ()
+    cursor.changing = ()
     if cursor.outcomes:
         if None in cursor.outcomes.values():
             for stale in [id for id, (_, asked) in questions.items() if asked.agent == agent.id]:
                 del questions[stale]
         cursor.outcomes = {}
+
+
+def begin_job(cursor: Cursor, key: str) -> None:
+    if key not in cursor.begun:
+        cursor.begun += (key,)
+
+
+def end_job(cursor: Cursor, key: str) -> None:
+    cursor.begun = tuple(other for other in cursor.begun if other != key)
+    cursor.changing = tuple(other for other in cursor.changing if other != key)
 
 
 def spend(agent: Agent, usage: Usage) -> None:

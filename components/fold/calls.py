@@ -6,12 +6,14 @@ import zlib
 from tickwork.components import events as ev
 from tickwork.components import rendering
 from tickwork.components.agent import Agent, Attempts, Cursor, Round
-from tickwork.components.fold.base import on, spend, step_to
+from tickwork.components.fold.base import begin_job, end_job, on, spend, step_to
+from tickwork.components.jobs import TURN
 
 
 @on(ev.ModelCalled)
 def _called(agent: Agent, event: ev.ModelCalled) -> None:
     agent.cursor.call = event
+    begin_job(agent.cursor, TURN)
     prompt = agent.window.prompt
     prompt.waste += event.stale + event.surplus
     prompt.sent = agent.window.next_id
@@ -54,6 +56,7 @@ def _replied(agent: Agent, event: ev.ModelReplied) -> None:
 def _failed(agent: Agent, event: ev.ModelFailed) -> None:
     cursor = agent.cursor
     window = agent.window
+    end_job(cursor, TURN)
     cursor.faults = (
         0 if event.failover or event.kind in ("outage", "quota", "key") else cursor.faults + 1
     )
@@ -66,6 +69,12 @@ def _failed(agent: Agent, event: ev.ModelFailed) -> None:
     if event.kind == "reasoning":
         rendering.forget_reasoning(window, bound_only=False)
         window.prompt.void = "reasoning state refused"
+
+
+@on(ev.Billed)
+def _billed(agent: Agent, event: ev.Billed) -> None:
+    spend(agent, event.usage)
+    end_job(agent.cursor, event.key)
 
 
 @on(ev.ReplyEdited)

@@ -40,6 +40,13 @@ def limits_owner(agent: Agent) -> str | None:
     return agent.origin.blueprint if agent.origin.limits else None
 
 
+@on(ev.Adopted)
+def _adopted(agent: Agent, event: ev.Adopted) -> None:
+    if event.forked:
+        for member in agent.run.agents.values():
+            member.cursor.begun = member.cursor.changing
+
+
 @on(ev.Prepared)
 def _prepared(agent: Agent, event: ev.Prepared) -> None:
     agent.run.prepared[event.blueprint] = event.facts

@@ -3,7 +3,7 @@
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, Cursor, FanOut
 from tickwork.components.context_window import RENDER, ContextWindow
-from tickwork.components.fold.base import on, spend, step_to
+from tickwork.components.fold.base import begin_job, end_job, on, spend, step_to
 
 
 @on(ev.AgentEnded)
@@ -58,7 +58,6 @@ def _moved(agent: Agent, event: ev.Moved) -> None:
         cursor.entered_at = agent.run.elapsed
     elif cursor.step == "entering":
         cursor.entered_seq = cursor.round_seq = event.seq
-        cursor.function_started = False
     elif cursor.step == "reviewing" and event.step == "ready":  # a person wants the work redone
         cursor.round_seq = event.seq
         cursor.iterations = 0
@@ -110,15 +109,17 @@ def _merged(agent: Agent, event: ev.FanOutMerged) -> None:
 
 @on(ev.JobStarted)
 def _job_started(agent: Agent, event: ev.JobStarted) -> None:
+    begin_job(agent.cursor, event.key)
     if event.changes:
-        agent.cursor.function_started = True
+        agent.cursor.changing += (event.key,)
         agent.run.barrier = event.seq
 
 
 @on(ev.JobFinished)
 def _job_finished(agent: Agent, event: ev.JobFinished) -> None:
-    if agent.cursor.function_started:
+    if event.key in agent.cursor.changing:
         agent.run.barrier = event.seq
+    end_job(agent.cursor, event.key)
     agent.cursor.outcomes[event.key] = event.output
     if event.usage:
         spend(agent, event.usage)

@@ -17,9 +17,9 @@ from msgspec.structs import replace
 
 from tickwork.components import events as ev
 from tickwork.components import fold
-from tickwork.components.agent import NOTHING, RunState, Shard
+from tickwork.components.agent import RunState, Shard
 from tickwork.components.jobs import Command
-from tickwork.components.models import Usage
+from tickwork.components.models import NO_USAGE, Usage
 from tickwork.components.tick import Tick
 from tickwork.runtime.core.active_run import ActiveRun
 from tickwork.runtime.core.engine import Engine
@@ -111,7 +111,7 @@ def _report(tick: Tick, run: RunState, number: int, state: RunState) -> None:
     asked = {}
     for worker, real in workers.items():
         tree = {member.id: member.usage for member in real.tree()}
-        event.spent[worker.id] = _less(sum(tree.values(), NOTHING), worker.usage)
+        event.spent[worker.id] = _less(sum(tree.values(), NO_USAGE), worker.usage)
         event.taints[worker.id] = real.window.taint
         for _, one in state.questions.values():
             if one.agent in tree and not worker.ended:

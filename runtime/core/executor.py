@@ -15,6 +15,7 @@ from tickwork.components import events as ev
 from tickwork.components.agent import Agent, Job, RunState
 from tickwork.components.inference import ProviderError, Reply
 from tickwork.components.jobs import Hooked, Infer, Outcome, RunHook, RunTool
+from tickwork.components.models import Meter
 from tickwork.components.text import clean
 from tickwork.components.tools import ToolOutput
 from tickwork.runtime.config import Config
@@ -62,6 +63,8 @@ class Executor:
         self._loader: Loader | None = None
 
     def start(self, active: ActiveRun, job: Job) -> None:
+        if isinstance(job.work, Infer):
+            job.work.request.meter = Meter(job.work.model)
         context = active.context.copy()  # so that what one job sets, no other sees
         task = self._tasks[job] = self._loop.create_task(self._do(active, job), context=context)
         task.add_done_callback(partial(self._done, job))

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tickwork.components.inference import ProviderError, Reply, Request
-from tickwork.components.models import ModelInfo
+from tickwork.components.models import Meter, ModelInfo
 from tickwork.components.text import clean, estimate
 from tickwork.runtime.config import Retry
 from tickwork.runtime.providers.protocol import OnRetry, OnText, Provider
@@ -93,13 +93,27 @@ class ModelClient(Struct):
     async def _call(self, request: Request, on_text: OnText | None) -> Reply:
         calls = self.text_calls and bool(request.tools)
         shown = TextFilter(on_text, calls=calls, thinking=self.starts_thinking) if on_text else None
+        meter = request.meter or Meter(self.info)
+        meter.input_tokens = request.tokens
+
+        def feed(text: str) -> None:
+            assert shown
+            meter.output_tokens += estimate(text)
+            shown.feed(text)
+
         try:
-            reply = await self.provider.complete(request, shown.feed if shown else None)
+            try:
+                reply = await self.provider.complete(request, feed if shown else None)
+            except Exception:
+                meter.end_attempt()
+                raise
             cut = self.starts_thinking and reply.stop == "length" and CLOSE not in reply.text
             self.starts_thinking = cut or (self.text_calls and opened_by_template(reply.text))
             if self.starts_thinking:
                 reply = replace(reply, text=OPEN + reply.text)
             reply = normalise(request, reply, self.info, text_calls=calls, billed=self.billed)
+            meter.end_attempt()
+            meter.answered = reply.usage
             if shown:
                 shown.finish(reply.text)
             return reply

@@ -48,7 +48,7 @@ def fork(
     now = max(time.time(), events[-1].at + 1e-3)
     if model:  # a config that a host attached would overrule it
         events += _detach_configs(events, now)
-    events.append(ev.Adopted(held=True, agent=ev.ROOT, at=now))
+    events.append(ev.Adopted(held=True, forked=True, agent=ev.ROOT, at=now))
     pause = ev.Commanded("pause", reason), ev.Paused(reason), ev.StatusChanged("paused", reason)
     events += [replace(event, agent=ev.ROOT, at=now + 1e-3) for event in pause]
     write = first_write(id, events)

@@ -62,7 +62,7 @@ class Timeline:
                 self._add(agent, "reply", entry=entry, usage=usage, stop=event.stop, at=event.at)
             case ev.ModelFailed():
                 self._add(agent, "failure", kind=event.kind, message=event.message)
-            case ev.JobFinished() if event.usage:
+            case ev.JobFinished() | ev.Billed() if event.usage and event.usage.calls:
                 self._add(agent, "aside", usage=plain(event.usage))
             case ev.SnapshotTaken():
                 self._snapshot = event.reason

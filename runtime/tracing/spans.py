@@ -70,6 +70,12 @@ class RunSpans:
                 span.set_attributes(conventions.usage(event.usage))
                 self._end(span, at)
                 return  # `since` stands, for the summaries that began with this one
+            case ev.Billed() if event.usage.calls:
+                purpose: Attributes = {"tickwork.purpose": "unanswered"}
+                span = self._chat(spans, event.model, spans.since, purpose)
+                span.set_attributes(conventions.usage(event.usage))
+                self._end(span, at)
+                return
             case ev.ToolStarted():
                 self._end(spans.calls.pop(event.index, None), at, "interrupted")
                 spans.calls[event.index] = self._tool(agent, spans, event.index, at)

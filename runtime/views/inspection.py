@@ -109,7 +109,7 @@ def context_at(events: Sequence[ev.Event], agent_id: str, step: int | None = Non
         call.window if call else 0,
         round(window.prompt.tokens * factor),
         LEVELS[window.taint],
-        next((reply.usage for reply in later), None),
+        next((reply.usage if reply.usage.calls else None for reply in later), None),
         snapshot,
         list(window.prompt.system),
         window.prompt.messages,

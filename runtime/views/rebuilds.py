@@ -42,7 +42,9 @@ class Rebuilds:
             agent = self._agents.setdefault(event.agent, _Agent())
             agent.model = event.model
             agent.reason = event.reason
-        elif isinstance(event, ev.ModelReplied) and event.agent in self._agents:
+        elif (
+            isinstance(event, ev.ModelReplied) and event.usage.calls and event.agent in self._agents
+        ):
             agent = self._agents[event.agent]
             if agent.reason and agent.sent is not None:
                 tally = _tally(event.usage, agent.sent, self.models.get(agent.model))

@@ -48,7 +48,7 @@ class Accounts(dict[str, Account]):
                 account.visits.append(Visit(event.stage))
             case ev.ModelCalled() if account.visits:
                 account.visits[-1].model = event.model
-            case ev.ModelReplied() | ev.JobFinished() if event.usage:
+            case ev.ModelReplied() | ev.JobFinished() | ev.Billed() if event.usage:
                 account.spend(event.usage)
             case ev.Reported():
                 for id, usage in event.spent.items():

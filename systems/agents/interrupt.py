@@ -1,12 +1,10 @@
 """Stopping an agent's turn, so that it waits for the next message."""
 
-from msgspec.structs import replace
-
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.jobs import TURN, Infer
-from tickwork.components.models import Usage
-from tickwork.components.text import clean, estimate
+from tickwork.components.models import NO_USAGE
+from tickwork.components.text import clean
 from tickwork.components.tick import Tick
 from tickwork.systems.agents.lifecycle import abandon_round, end
 from tickwork.systems.agents.turns import end_turns
@@ -40,12 +38,10 @@ def stop_turn(tick: Tick, agent: Agent) -> None:
 
 
 def _keep_text(tick: Tick, agent: Agent) -> None:
-    """Close the model call in flight. The provider bills it but sends no count, so estimate one."""
+    """Make a reply of the text that has streamed. Its cost is billed when its job is dropped."""
     job = agent.jobs.get(TURN)
     if job and job.state == "running" and isinstance(job.work, Infer):
         text = clean("".join(job.streamed or ()))
         text = text if text.strip() else ""
-        usage = Usage(1, job.work.request.tokens, output_tokens=estimate(text))
         entry = agent.window.new_entry("assistant", text, taint=agent.window.taint)
-        cost = job.work.model.cost(usage)
-        tick.record(agent, ev.ModelReplied(entry, replace(usage, cost_usd=cost)))
+        tick.record(agent, ev.ModelReplied(entry, NO_USAGE))

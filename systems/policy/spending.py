@@ -3,8 +3,10 @@
 import math
 from collections import deque
 
+from tickwork.components import events as ev
 from tickwork.components.agent import Agent, Budget, Job
 from tickwork.components.jobs import Infer
+from tickwork.components.models import Meter
 from tickwork.components.tick import Tick
 from tickwork.systems.flow import Suspended, pause
 
@@ -92,6 +94,13 @@ def fund(tick: Tick, job: Job, work: Infer) -> bool:
     job.held = (worst + output, worst * input_price + output * output_price, budgets)
     _hold(job, 1)
     return True
+
+
+def bill_lost_call(tick: Tick, job: Job, work: Infer) -> None:
+    """Count the input of this call's earlier attempt, which was in flight when its process died."""
+    meter = Meter(work.model, input_tokens=work.request.tokens)
+    meter.count_attempt()
+    tick.record(job.agent, ev.Billed(str(job.key), meter.unanswered, work.model.id))
 
 
 def _input_tokens(agent: Agent, work: Infer) -> tuple[int, int]:

@@ -25,7 +25,7 @@ KEY = "function"
 def call_function(tick: Tick, agent: Agent) -> None:
     stage = agent.stage
     cursor = agent.cursor
-    if agent.interrupted and KEY not in cursor.outcomes and not cursor.function_started:
+    if agent.interrupted and KEY not in cursor.outcomes and KEY not in cursor.changing:
         return stop_turn(tick, agent)
     value = _returned(tick, agent, stage.spec.function or "")
     if value is None:
@@ -52,7 +52,7 @@ def _returned(tick: Tick, agent: Agent, function: str) -> Any:
     text = last_output(agent)
     outcome = cursor.outcomes.get(KEY)
     if outcome is None:
-        if cursor.function_started and KEY not in agent.jobs:
+        if KEY in cursor.changing and KEY not in agent.jobs:
             raise StageError(
                 f"the process stopped while {function} ran, so its outcome is unknown. If it is "
                 "safe to run twice, set read_only = true"

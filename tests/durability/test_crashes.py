@@ -51,11 +51,11 @@ def effects(events):
     return done, [item for item in started if item not in done]
 
 
-def replies(events):
-    return sum(
-        isinstance(event, ev.ModelReplied) or bool(getattr(event, "usage", None))
-        for event in events
-    )
+def calls_begun(events):
+    """The provider bills a call that was in flight at the crash, as well as those it answered."""
+    summaries = (event for event in events if isinstance(event, ev.JobStarted))
+    turns = sum(isinstance(event, ev.ModelCalled) for event in events)
+    return turns + sum(event.key.startswith("summary") for event in summaries)
 
 
 async def whole_run(seed):
@@ -91,7 +91,7 @@ async def test_a_run_stopped_at_any_commit_ends_the_same_and_repeats_no_effect(s
             again = recording_file.read("resumed", await (await world.get("r")).recording())
         assert (result.status, result.output, result.warnings) == ("complete", OUTPUT, []), end
         assert sorted(office.done) == EFFECTS, end
-        assert result.usage.calls == replies(kept) + len(office.model.requests), end
+        assert result.usage.calls == calls_begun(kept) + len(office.model.requests), end
         assert replay(again).result == result, end
 
 

@@ -77,7 +77,7 @@ class Tree:
             case ev.ModelReplied():
                 node.doing = ""
                 node.calls = event.entry.calls
-                node.used = event.usage.input_tokens + event.usage.output_tokens
+                node.used = event.usage.input_tokens + event.usage.output_tokens or node.used
             case ev.ToolStarted():
                 known = event.index < len(node.calls)
                 node.tools[event.index] = _brief(node.calls[event.index]) if known else event.tool

@@ -29,7 +29,7 @@ function remarks(memory, step) {
       ? `The prompt was built afresh, because ${whyRebuilt(step.snapshot)}.`
       : `The prompt is the previous one plus ${many(step.messages.length, "message")}.`,
     ratio >= 2 && costs.length >= 5 && `The call cost ${ratio.toFixed(1)} times this agent's median.`,
-    asides && `Summarising took ${many(asides, "more call")}${asideCost ? `, for ${dollars(asideCost)}` : ""}.`,
+    asides && `Summaries, and attempts that gave no reply, took ${many(asides, "more call")}${asideCost ? `, for ${dollars(asideCost)}` : ""}.`,
     step.stop === "length" && "The output limit cut the reply off.",
     step.stop === "refusal" && "The model refused.",
     ...(memory.failures.get(step.step) ?? []).map((one) => `An attempt failed (${one.kind}): ${one.message}`),

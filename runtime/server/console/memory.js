@@ -10,7 +10,7 @@ export class Memory {
   records = [];
   steps = []; // steps[n - 1] is step n
   losses = [];
-  asides = new Map(); // by step: the usage of summaries that were written before it
+  asides = new Map(); // by step: the usage of the summaries and the unanswered attempts before it
   failures = new Map();
   originals = new Map(); // by entry id: its first and whole text
   lines = []; // of the conversation
