@@ -14,45 +14,94 @@ from tickwork.runtime.tools.shell.command_output import Ends, as_displayed
 from tickwork.runtime.tools.shell.sandbox import ShellCommand
 
 DRAIN_SECONDS = 0.2
-# Runs a command beside a watcher, which kills their process group when its standard input closes.
-# So a job ends even if this process is killed. The watcher's shell exits first, to leave no child
-# that the command might wait for.
-_TIED = 'exec 3<&0 </dev/null; ( (read _ <&3; kill -KILL 0) >/dev/null 2>&1 & ); exec "$@" 3<&-'
+CLEANUP_SECONDS = 10.0
+POLL_SECONDS = 1.0
+# The watcher reads the id of a process group, and then waits for its standard input to close, which
+# happens even if this process is killed. It then kills the group and runs its own arguments.
+_WATCHER = 'read group || exit; read _; kill -s KILL -- "-$group"; exec "$@"'
 _DISCARD = "exec 3<&0; cat <&3 &"
 
 _jobs: dict[tuple[asyncio.AbstractEventLoop, str], dict[str, "Process"]] = {}
 
 
 class OutputSoFar(NamedTuple):
-    """What a cancelled call had by then. It is passed up as the argument of the cancellation."""
+    """The output of a cancelled call. It is passed up as the argument of the cancellation."""
 
     text: str
     killed: bool = True
 
 
-class Process:
-    """A command in a process group of its own. One that is `tied` cannot outlive this process."""
+class Watcher:
+    """A small process that kills a command, and removes its container, if this process dies."""
 
-    def __init__(
-        self, launch: ShellCommand, workdir: str, env: dict[str, str], *, tied: bool
-    ) -> None:
-        self.agent = ""
-        self._loop = asyncio.get_running_loop()
-        self._cleanup = launch.cleanup
-        self._output = Ends()
+    def __init__(self, cleanup: list[str] | None) -> None:
         self._process = subprocess.Popen(
-            ["/bin/sh", "-c", _TIED, "sh", *launch.argv] if tied else launch.argv,
-            cwd=workdir,
-            env=env,
-            stdin=subprocess.PIPE if tied else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            ["/bin/sh", "-c", _WATCHER, "sh", *(cleanup or ())],
+            cwd="/",
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
             start_new_session=True,
         )
+        assert self._process.stdin is not None
+        self._input = self._process.stdin
+
+    @property
+    def watching(self) -> bool:
+        return not self._input.closed
+
+    def watch(self, group: int) -> None:
+        self._input.write(b"%d\n" % group)
+
+    def fire(self) -> threading.Thread:
+        """Make the watcher act now. The returned thread ends when the watcher has finished."""
+        self._input.close()
+        thread = threading.Thread(target=self._reap)
+        thread.start()
+        return thread
+
+    def dismiss(self) -> None:
+        """End the watcher, and leave the command alone."""
+        if self.watching:
+            self._process.kill()
+            self._process.wait()
+            self._input.close()
+
+    def _reap(self) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(CLEANUP_SECONDS)
+        self._process.kill()
+        self._process.wait()
+
+
+class Process:
+    """A command in a process group of its own, which cannot outlive this process until `detach`."""
+
+    def __init__(self, launch: ShellCommand, workdir: str, env: dict[str, str]) -> None:
+        self.agent = ""
+        self._loop = asyncio.get_running_loop()
+        self._output = Ends()
+        self._watcher = Watcher(launch.cleanup)
+        try:
+            self._process = subprocess.Popen(
+                launch.argv,
+                cwd=workdir,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        except BaseException:
+            self._watcher.dismiss()
+            raise
+        self._watcher.watch(self._process.pid)
         assert self._process.stdout is not None
         self._pipe = self._process.stdout
         self._closed = self._loop.create_future()
         self._exited = asyncio.ensure_future(in_thread(self._process.wait))
+        self._exited.add_done_callback(lambda _: self._dismiss_watcher_when_done())
         self._loop.add_reader(self._pipe.fileno(), self._read)
 
     @property
@@ -60,13 +109,13 @@ class Process:
         return self._process.returncode
 
     async def wait(self, seconds: float | None = None) -> None:
-        """Wait for the process, not its pipe, which a job of its own may hold open for ever."""
+        """Wait for the command to exit. A program that it started may hold the pipe for ever."""
         await asyncio.wait([self._exited], timeout=seconds)
         if self._exited.done():
             await asyncio.wait([self._closed], timeout=DRAIN_SECONDS)
 
     def take_output(self) -> str:
-        """What it has printed since this was last called."""
+        """Return what the command has printed since the last call."""
         output = self._output
         self._output = Ends()
         return as_displayed(output.text())
@@ -78,7 +127,9 @@ class Process:
         await self.wait(DRAIN_SECONDS)
 
     def detach(self) -> None:
-        """Stop reading. A job that holds the pipe gets a new reader, or printing would kill it."""
+        """Let go of a command that has ended, and leave running what it started with `&`."""
+        self._watcher.dismiss()
+        # A program that still holds the pipe needs a new reader, or printing would kill it.
         if not self._closed.done():
             with suppress(OSError):
                 subprocess.run(
@@ -93,7 +144,7 @@ class Process:
             self._close()
 
     def register(self, context: ToolContext) -> str:
-        """Make it a job of its run. Ids are random, so none is reused after a restart."""
+        """Make the command a job of its run. Ids are random, so a restart reuses none."""
         self.agent = context.agent
         id = f"j{os.urandom(2).hex()}"
         jobs = _jobs.setdefault((self._loop, context.run_id), {})
@@ -112,30 +163,29 @@ class Process:
             self._pipe.close()
             self._closed.set_result(None)
 
+    def _dismiss_watcher_when_done(self) -> None:
+        """Dismiss the watcher once the command, and all that it started with `&`, have ended."""
+        if not self._watcher.watching:
+            return
+        try:
+            os.killpg(self._process.pid, 0)
+        except (ProcessLookupError, PermissionError):
+            self._watcher.dismiss()
+        else:
+            self._loop.call_later(POLL_SECONDS, self._dismiss_watcher_when_done)
+
     def _signal(self) -> threading.Thread | None:
-        """Kill the group. Gives the thread that removes its container, if it has one."""
-        tie = self._process.stdin
-        if tie and tie.closed:  # it was killed before, and its id may be another group's by now
+        """Kill the group, and return the thread that waits for the clean-up after it."""
+        if not self._watcher.watching:  # The group has ended, and its id may have been reused.
             return None
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
-        if tie:
-            tie.close()
-        if not self._cleanup:
-            return None
-        thread = threading.Thread(target=_clean_up, args=(self._cleanup,))
-        thread.start()
-        return thread
+        return self._watcher.fire()
 
     def end(self) -> None:
-        """Kill it, without waiting or reading any more."""
+        """Kill the command, without waiting for it or reading any more of its output."""
         self._signal()
         self._close()
-
-
-def _clean_up(command: list[str]) -> None:
-    with suppress(OSError, subprocess.TimeoutExpired):
-        subprocess.run(command, capture_output=True, timeout=10)
 
 
 def jobs_of(context: ToolContext) -> dict[str, Process]:

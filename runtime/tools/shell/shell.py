@@ -31,7 +31,7 @@ async def shell(
     launch, warning = await _launch(context, command, workdir)
     if background and sum(one.code is None for one in jobs_of(context).values()) >= MAX_JOBS:
         raise ToolError(f"Not run: {MAX_JOBS} jobs are running already. Stop one first.")
-    process = Process(launch, workdir, for_commands(context.config), tied=background)
+    process = Process(launch, workdir, for_commands(context.config))
     if background:
         job = process.register(context)
         await process.wait(START_SECONDS)

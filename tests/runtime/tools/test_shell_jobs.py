@@ -1,6 +1,7 @@
 """Commands that hang, draw on a terminal, or are left running."""
 
 import asyncio
+import os
 import re
 import subprocess
 import sys
@@ -112,17 +113,43 @@ def test_a_background_job_ends_with_its_run(work, how):
         agent.wait(ended(work))
 
 
-async def test_a_background_job_does_not_outlive_a_crash(work):
+@pytest.mark.parametrize("background", [False, True])
+async def test_a_command_does_not_outlive_a_crash(work, background):
     program = f"""
 import asyncio, os
 from tickwork.runtime.tools.base import ToolContext
 from tickwork.runtime.tools.shell.shell import shell
 async def main():
-    await shell(ToolContext(workdir="."), {SERVER!r}, background=True)
-    while not os.path.exists("pid"):
+    call = asyncio.create_task(shell(ToolContext(workdir="."), {SERVER!r}, background={background}))
+    while not (os.path.exists("pid") and os.path.getsize("pid")):
         await asyncio.sleep(0.02)
-    os._exit(0)
+    os.kill(os.getpid(), 9)
 asyncio.run(main())
 """
-    subprocess.run([sys.executable, "-c", program], cwd=work, check=True, timeout=30)
+    assert subprocess.run([sys.executable, "-c", program], cwd=work, timeout=30).returncode == -9
     await ended(work)
+
+
+def descriptors_and_children():
+    listing = subprocess.run(["ps", "-A", "-o", "ppid="], capture_output=True, text=True)
+    return len(os.listdir("/dev/fd")), listing.stdout.split().count(str(os.getpid()))
+
+
+@pytest.mark.parametrize("background", [False, True])
+async def test_a_command_that_has_ended_keeps_no_descriptor_or_process(call, background):
+    descriptors, children = descriptors_and_children()
+    for _ in range(5):
+        assert "hello" in (await call("shell", command="echo hello", background=background)).text
+    async with asyncio.timeout(10):
+        while (now := descriptors_and_children())[0] > descriptors or now[1] > children:
+            await asyncio.sleep(0.02)
+
+
+def test_what_an_ended_job_left_running_lasts_until_the_run_ends(work):
+    with session(work) as agent:
+        command = f"sh -c '{SERVER}' > log 2>&1 &"
+        assert "has ended" in shell(agent, command, background=True).text
+        waited = shell(agent, "touch go; until grep served log; do sleep 0.02; done", timeout=10)
+        assert waited.text == "served\n"
+        agent.reply("Done.")
+        agent.wait(ended(work))
