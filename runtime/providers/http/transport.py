@@ -5,6 +5,7 @@ from base64 import b64encode
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
@@ -23,8 +24,12 @@ if TYPE_CHECKING:
 
     Response = HttpConnection | HttpxResponse
 
-LINGER_SECS = 1.0  # for the end of the body after the last event, so the connection can be reused
-# limits on reading an error's body
+# How long to wait for the body's end after the last event, so that the connection can be reused.
+LINGER_SECS = 1.0
+# A model that thinks in private sends only keep-alives, and so does a gateway whose upstream has
+# hung. Keep-alives alone therefore hold a stream open for this many times `silence_secs`.
+KEEP_ALIVE_FACTOR = 12
+# These limit the reading of an error's body.
 ERROR_SECS = 10.0
 ERROR_BYTES = 1 << 16
 _DATA = (b"data:", b"\xef\xbb\xbfdata:")  # a stream may begin with a byte order mark
@@ -112,6 +117,8 @@ class Transport:
         held: list[bytes] = []  # the `data:` lines of an event that has several
         feed = reader.feed
         lingering = False
+        silence = self._endpoint.silence
+        last_progress = monotonic()
         while (chunk := await response.read_some()) or rest or held:
             if chunk and b"\n" not in chunk:  # a long line is joined once, not for every piece
                 rest.append(chunk)
@@ -138,9 +145,16 @@ class Transport:
                     held.clear()
             if progress and on_start:
                 on_start()
-            if not (lingering or response.complete) and (progress or reader.closed):
-                lingering = reader.closed
-                response.expire_in(LINGER_SECS if lingering else self._endpoint.silence)
+            if lingering or response.complete:
+                continue
+            if reader.closed:
+                lingering = True
+                response.expire_in(LINGER_SECS)
+            elif progress:
+                last_progress = monotonic()
+                response.expire_in(silence)
+            elif monotonic() - last_progress < silence * KEEP_ALIVE_FACTOR:
+                response.expire_in(silence)
 
     async def ask(
         self, path: str, headers: Mapping[str, str], body: Json | None, seconds: float

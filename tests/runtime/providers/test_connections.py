@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import socket
 import threading
 
@@ -143,4 +144,25 @@ async def test_a_mistyped_proxy_is_named(lab, monkeypatch, proxy):
     agent = agent_at(lab, lab.server("unused").url)
     with pytest.raises(ProviderError, match="HTTP_PROXY must be an address"):
         await agent.step()
+    assert not agent.retries
+
+
+@pytest.mark.parametrize("ping", [b": processing\n\n", b'data: {"choices": []}\n\n'])
+@pytest.mark.usefixtures("either_client")
+async def test_a_model_that_sends_keep_alives_while_it_thinks_is_not_stalled(lab, ping):
+    answer = {"choices": [{"delta": {"content": "At last."}, "finish_reason": "stop"}]}
+
+    async def respond(source, out):
+        await read_head(source)
+        out.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n")
+        for _ in range(25):
+            out.write(ping)
+            await asyncio.sleep(0.05)
+        out.write(f"data: {json.dumps(answer)}\n\ndata: [DONE]\n\n".encode())
+
+    async with listening(respond) as port:
+        url = f"http://127.0.0.1:{port}/v1"
+        provider = {"base_url": url, "context_window": 9000, "silence_secs": 0.5}
+        agent = lab.agent_of(lab.gateway(providers={"lab": provider}), "lab/m")
+        assert (await agent.step()).text == "At last."
     assert not agent.retries
