@@ -61,6 +61,7 @@ class Reply(Struct):
     usage: Usage = Usage()  # the token counts; the runtime fills in `calls` and the cost
     stop: Literal["end", "length", "refusal"] = "end"
     warnings: tuple[str, ...] = ()
+    service_tier: str = ""  # The tier that served the call, if the provider names it.
 
 
 FaultKind = Literal["outage", "quota", "key", "overflow", "reasoning", "rejected"]

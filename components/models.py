@@ -1,5 +1,8 @@
 """What is known about a model, and what its calls consume."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -42,6 +45,21 @@ class Prices(Struct, frozen=True, omit_defaults=True):
     above: int = 0
 
 
+class ServiceTier(Struct, frozen=True):
+    """A model's prices at one speed or priority of service, such as "flex" or "priority"."""
+
+    name: str
+    prices: tuple[Prices, ...]
+
+
+def requested_tier(parameters: Mapping[str, Any]) -> str:
+    """Return the service tier that a request's parameters ask for, in any API's spelling."""
+    tier = (
+        parameters.get("speed") or parameters.get("service_tier") or parameters.get("serviceTier")
+    )
+    return str(tier or "").lower()
+
+
 class ModelInfo(Struct, frozen=True, omit_defaults=True):
     """What is known about a model."""
 
@@ -54,6 +72,15 @@ class ModelInfo(Struct, frozen=True, omit_defaults=True):
     warnings: tuple[str, ...] = ()
     api: str = ""  # the wire format of its requests; empty for a host's own provider
     media: MediaRules = MediaRules()
+    # If there are no service tiers, `prices` holds for all of them.
+    service_tiers: tuple[ServiceTier, ...] = ()
+
+    def at_tier(self, name: str) -> "ModelInfo":
+        """Return the model at the prices of a service tier, or unchanged if it lacks that tier."""
+        for tier in self.service_tiers:
+            if tier.name == name:
+                return replace(self, prices=tier.prices)
+        return self
 
     def prices_at(self, input_tokens: int) -> Prices | None:
         tiers = (p for p in reversed(self.prices) if not p.above or input_tokens > p.above)

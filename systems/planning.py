@@ -16,6 +16,7 @@ from tickwork.blueprints.stages import Nudge, Output, Stage
 from tickwork.blueprints.values import Table
 from tickwork.components.events import Launch
 from tickwork.components.inference_config import InferenceConfig
+from tickwork.components.models import requested_tier
 from tickwork.components.plan import Check, Facts, Plan, Role, StagePlan
 from tickwork.components.tool_result_routing import ToolResultRouting
 from tickwork.systems.context.updates import BATCH_HINT, SHELL_HINT
@@ -164,7 +165,8 @@ def _inference(blueprint: Blueprint, name: str, facts: Facts) -> InferenceConfig
             layouts = map(blueprint.layout, (name, *blueprint.stages))
             whole = next(one[relative[2]] for one in layouts if relative[2] in one).tokens(whole)
         limit = min(max(whole * int(relative[1]) // 100, 1), model.max_output_tokens or whole)
-    return InferenceConfig(facts.models[name], limit, parameters, timeout)
+    models = tuple(model.at_tier(requested_tier(parameters)) for model in facts.models[name])
+    return InferenceConfig(models, limit, parameters, timeout)
 
 
 def _routing(spec: Stage) -> ToolResultRouting:

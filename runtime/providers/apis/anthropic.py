@@ -107,6 +107,7 @@ class MessagesReader(Reader):
         written = count("cache_creation_input_tokens", 0)
         sent = count("input_tokens", 0) + read + written
         self.usage = Usage(0, sent, read, written, count("output_tokens", 0))
+        self.service_tier = count("speed", "")
         self.stop = "length" if reason in _CUT else "refusal" if reason == "refusal" else "end"
         self.closed = True
 

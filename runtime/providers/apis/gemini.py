@@ -23,6 +23,7 @@ from tickwork.runtime.providers.protocol import OnText
 
 UNSIGNED = "skip_thought_signature_validator"
 _TOP_LEVEL = ("safetySettings", "serviceTier", "labels")
+_VERTEX_TIERS = {"ON_DEMAND": "default", "ON_DEMAND_PRIORITY": "priority", "ON_DEMAND_FLEX": "flex"}
 _GLITCHES = ("MALFORMED_RESPONSE", "OTHER")
 _BAD_CALLS = {
     "MALFORMED_FUNCTION_CALL": "the call was malformed",
@@ -61,6 +62,8 @@ class GeminiReader(Reader):
         read = counts.get("cachedContentTokenCount", 0)
         written = counts.get("candidatesTokenCount", 0) + counts.get("thoughtsTokenCount", 0)
         self.usage = self._earlier + Usage(0, sent, read, 0, written)
+        tier = counts.get("serviceTier") or _VERTEX_TIERS.get(counts.get("trafficType", ""))
+        self.service_tier = tier or self.service_tier
 
     def _take(self, part: Json) -> None:
         signature = part.get("thoughtSignature")

@@ -70,6 +70,7 @@ class ChatReader(Reader):
         counts = event.get("usage") or (event.get("x_groq") or {}).get("usage")
         if counts:
             self.usage = read_usage(counts, "prompt_tokens", "completion_tokens")
+        self.service_tier = event.get("service_tier") or self.service_tier
         return event.get("choices") or ()
 
     def _take(self, delta: Json) -> bool:

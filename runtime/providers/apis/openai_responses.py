@@ -74,6 +74,7 @@ class ResponsesReader(Reader):
                     refused = refused or content["type"] == "refusal"
                     self.say(part, content.get("text") or content.get("refusal") or "")
         self.usage = read_usage(body.get("usage") or {}, "input_tokens", "output_tokens")
+        self.service_tier = body.get("service_tier") or ""
         self.stop = "refusal" if refused else "length" if status == "incomplete" else "end"
         self.closed = True
 

@@ -45,6 +45,7 @@ class Reader(ABC):
         self.on_arguments: Callable[[str, str], None] | None = None
         self.parts: list[Part] = []
         self.usage = Usage()
+        self.service_tier = ""
         self.stop: Literal["end", "length", "refusal"] | None = None  # None until it is complete
         self.closed = False  # no event will follow
         self.resume: Json | None = None  # fields for a follow-up request that continues the reply
@@ -105,7 +106,7 @@ class Reader(ABC):
             spent = self.usage.output_tokens
             tokens = max(spent - visible, 0) if spent else len(encode(layout)) // 4
             reasoning = Reasoning(origin, scrub(layout), tokens, bound)
-        return Reply(text, tuple(calls), reasoning, self.usage, self.stop)
+        return Reply(text, tuple(calls), reasoning, self.usage, self.stop, (), self.service_tier)
 
 
 def turn_parts(entry: Entry, model: str) -> Iterator[tuple[Kind, Any, Json]]:

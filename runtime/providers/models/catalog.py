@@ -2,27 +2,35 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tickwork.components.models import ModelInfo, Prices
+from tickwork.components.models import ModelInfo, Prices, ServiceTier
 from tickwork.runtime.config import Capacity
 from tickwork.runtime.providers.endpoints import Endpoint
 from tickwork.runtime.providers.models.families import base_name
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo as ListedModel
 
 ASSUMED_WINDOW = 32_768
 FREE = (Prices(0, 0, 0, 0),)
 # Reasoning models need more output tokens than the general default. Their true maximum is not
 # used, because spending limits reserve the whole output limit for each call.
 ROOMY_OUTPUT = 32_000
-_ROOMY = re.compile(
+_CURRENT = re.compile(
     r"claude-[a-z]+-[4-9]|gpt-[5-9]|gemini-(2\.5|[3-9])|deepseek-(v4|flash)|^o[134]\b"
 )
 _GEMINI_3 = re.compile(r"gemini-3(\.\d)?-(pro|flash)(-lite)?(-preview)?(-customtools)?")
-_PRICED_AS = {"azure": "azure", "bedrock": "aws", "vertex": "google"}  # in genai-prices
-_CLOSED = ("claude-", "gpt-", "gemini-")
+# The ids that genai-prices has for these presets.
+_PRICED_AS = {"azure": "azure", "bedrock": "aws", "vertex": "google"}
+# Whoever serves one of these models is taken to resell it at its vendor's price.
+_RESOLD = re.compile(r"claude-|gpt-(?!oss)|gemini-|deepseek-(v4-pro|flash)$")
+_HOURS_IN_A_WEEK = 7 * 24
 
 
 class ModelFacts(Struct, frozen=True):
@@ -33,33 +41,9 @@ class ModelFacts(Struct, frozen=True):
     output: int | None = None
     prices: tuple[Prices, ...] = ()
     warnings: tuple[str, ...] = ()
-    provisional: bool = False  # the source could not be asked, and should be asked again
+    provisional: bool = False  # The source could not be asked, and should be asked again.
     images: bool | None = None
-
-
-def _gpt(input: float, output: float, read: float) -> tuple[int, tuple[Prices, ...]]:
-    long = Prices(input * 2, output * 1.5, read * 2, input * 2.5, above=272_000)
-    return 1_050_000, (Prices(input, output, read, input * 1.25), long)
-
-
-_BUILT_IN: dict[str, tuple[int, tuple[Prices, ...]]] = {
-    "claude-fable-5-2": (1_000_000, (Prices(8, 40, 0.2, 10),)),
-    "claude-opus-5-6": (1_000_000, (Prices(4, 20, 0.4, 5),)),
-    "claude-sonnet-5-6": (1_000_000, (Prices(2, 10, 0.2, 2.5),)),
-    "claude-haiku-5-5": (
-        1_000_000,
-        (Prices(0.1, 0.5, 0.01, 0.125), Prices(0.5, 2.5, 0.05, 0.625, above=100_000)),
-    ),
-    "gpt-6.3-astra": _gpt(8, 40, 0.4),
-    "gpt-6.2-sol": _gpt(2, 10, 0.1),
-    "gpt-6.1-terra": _gpt(1, 5, 0.05),
-    "gpt-6-luna": _gpt(0.1, 0.5, 0.01),
-    "gemini-4-carbon": (1_048_576, (Prices(4, 20, 0.2, 4),)),
-    "gemini-4-neon": (1_048_576, (Prices(3, 15, 0.15, 3),)),
-    "gemini-4-hydrogen": (1_048_576, (Prices(1.5, 7.5, 0.075, 1.5),)),
-    "deepseek-v4-pro": (1_000_000, (Prices(1.32, 3.96, 0.132, 1.32),)),
-    "deepseek-flash": (1_000_000, (Prices(0.3, 1.2, 0.006, 0.3),)),
-}
+    service_tiers: tuple[ServiceTier, ...] = ()
 
 
 def from_config(table: Capacity) -> ModelFacts:
@@ -79,60 +63,102 @@ def _vendors_name(name: str) -> str:
 
 
 def built_in(name: str) -> ModelFacts:
+    """Return the figures that genai-prices lacks: room for reasoning, and a few windows."""
     name = _vendors_name(name)
-    window, prices = _BUILT_IN.get(name, (1_048_576 if _GEMINI_3.fullmatch(name) else None, ()))
-    return ModelFacts("built-in", window, ROOMY_OUTPUT if _ROOMY.search(name) else None, prices)
+    window = 1_048_576 if _GEMINI_3.fullmatch(name) else None
+    output = ROOMY_OUTPUT if _CURRENT.search(name) else None
+    return ModelFacts("built-in", window, output)
 
 
 def worth_looking_up(endpoint: Endpoint, name: str, known: Iterable[ModelFacts]) -> bool:
-    """Loading genai-prices takes half a second, so it is asked only where it may add something."""
-    window = any(facts.window for facts in known)
-    if endpoint.local or (window and any(facts.prices for facts in known)):
+    """Whether genai-prices, which is slow to load, may know something that is still unknown."""
+    sized = any(facts.window for facts in known)
+    priced = any(facts.prices for facts in known)
+    if endpoint.local or (sized and priced):
         return False
     public = bool(endpoint.preset) or endpoint.url.startswith("https:")
-    return public or (not window and name.startswith(_CLOSED))
+    if public:
+        return True
+    name = _vendors_name(name)
+    return bool(_RESOLD.match(name) and (_CURRENT.search(name) or not sized))
 
 
 def look_up(endpoint: Endpoint, name: str) -> ModelFacts:
     """Ask genai-prices, which works offline."""
+    listings = _listings(endpoint, name)
+    if not listings:
+        return ModelFacts("genai-prices")
+    prices = _highest_prices(listings[0], "default")
+    tiers = {"default": prices}
+    for listed in listings:  # A tier that a reseller does not list has the vendor's price.
+        for variant in listed.price_variants or ():
+            tier = variant.when.get("service_tier") or variant.when.get("speed")
+            if isinstance(tier, str) and tier not in tiers:
+                tiers[tier] = _highest_prices(listed, tier)
+    windows = [listed.context_window for listed in listings if listed.context_window]
+    return ModelFacts(
+        "genai-prices",
+        windows[0] if windows else None,
+        prices=prices,
+        service_tiers=tuple(ServiceTier(*tier) for tier in tiers.items()),
+    )
+
+
+def _listings(endpoint: Endpoint, name: str) -> list["ListedModel"]:
+    """Find the model under the endpoint's address, then its preset, then the model's vendor."""
     from genai_prices import Usage, calc_price
 
     places: list[tuple[str, dict[str, Any]]] = [(name, {"provider_api_url": endpoint.url})]
     preset = endpoint.preset
     if preset:
         places.append((name, {"provider_id": _PRICED_AS.get(preset, preset)}))
-    own = _vendors_name(name)
-    if own.startswith(_CLOSED):  # resellers charge the vendor's price
-        places.append((own, {}))
+    vendors_name = _vendors_name(name)
+    if _RESOLD.match(vendors_name):
+        places.append((vendors_name, {}))
+    listings = []
     for listed_as, place in places:
-        try:
-            found = calc_price(Usage(input_tokens=1), listed_as, **place)
-        except LookupError:
-            continue
-        return ModelFacts(
-            "genai-prices", found.model.context_window, prices=_tiers(found.model_price)
-        )
-    return ModelFacts("genai-prices")
+        with suppress(LookupError):
+            listings.append(calc_price(Usage(input_tokens=1), listed_as, **place).model)
+    return listings
 
 
-def _tiers(table: Any) -> tuple[Prices, ...]:
-    plain, output, read, write = (
-        getattr(table, f"{kind}_mtok", None)
-        for kind in ("input", "output", "cache_read", "cache_write")
-    )
-    if plain is None or output is None:
+def _highest_prices(listed: "ListedModel", tier: str) -> tuple[Prices, ...]:
+    """Return a tier's prices. Where they vary by the hour, a limit must hold at the highest."""
+    now = datetime.now(UTC)
+    hours = _HOURS_IN_A_WEEK if isinstance(listed.prices, list) else 1
+    context = {"service_tier": tier, "speed": tier}
+    tables = [listed.get_prices(now + timedelta(hours=hour), context) for hour in range(hours)]
+    return max(map(_prices_by_length, tables), key=lambda prices: prices[0].output if prices else 0)
+
+
+def _prices_by_length(table: Any) -> tuple[Prices, ...]:
+    """Convert a price table of genai-prices, in which each rate may rise with a prompt's length."""
+    uncached = table.input_mtok
+    if uncached is None or table.output_mtok is None:
         return ()
-    rates = (plain, output, plain if read is None else read, plain if write is None else write)
-
-    def at(rate: Any, start: int) -> float:
-        reached = [tier.price for tier in getattr(rate, "tiers", ()) if tier.start <= start]
-        return float(reached[-1] if reached else getattr(rate, "base", rate))
-
-    starts = {0} | {tier.start for rate in rates for tier in getattr(rate, "tiers", ())}
+    read = uncached if table.cache_read_mtok is None else table.cache_read_mtok
+    write = uncached if table.cache_write_mtok is None else table.cache_write_mtok
+    rates = (uncached, table.output_mtok, read, write)
+    starts = {0} | {step.start for rate in rates for step in getattr(rate, "tiers", ())}
     return tuple(
-        Prices(at(rates[0], s), at(rates[1], s), at(rates[2], s), at(rates[3], s), above=s)
-        for s in sorted(starts)
+        Prices(
+            input=_rate_at(uncached, start),
+            output=_rate_at(table.output_mtok, start),
+            cache_read=_rate_at(read, start),
+            cache_write=_rate_at(write, start),
+            above=start,
+        )
+        for start in sorted(starts)
     )
+
+
+def _rate_at(rate: Any, tokens: int) -> float:
+    reached = [step.price for step in getattr(rate, "tiers", ()) if step.start <= tokens]
+    return float(reached[-1] if reached else getattr(rate, "base", rate))
+
+
+def _with_hour_long_cache(prices: tuple[Prices, ...]) -> tuple[Prices, ...]:
+    return tuple(replace(step, cache_write=2 * step.input) for step in prices)
 
 
 def combine(
@@ -156,9 +182,11 @@ def combine(
     ]
     output = next((facts.output for facts in known if facts.output), None)
     prices = priced.prices if priced else ()
+    tiers = priced.service_tiers if priced else ()
     if cache_ttl == "1h" and "claude" in model.lower() and priced and priced.source != "config":
-        prices = tuple(replace(tier, cache_write=2 * tier.input) for tier in prices)
-    info = ModelInfo(model, size, output, prices, warnings=tuple(warnings))
+        prices = _with_hour_long_cache(prices)
+        tiers = tuple(ServiceTier(tier.name, _with_hour_long_cache(tier.prices)) for tier in tiers)
+    info = ModelInfo(model, size, output, prices, warnings=tuple(warnings), service_tiers=tiers)
     return info, {
         "window_source": window.source if window else "assumed",
         "prices_source": priced.source if priced else None,

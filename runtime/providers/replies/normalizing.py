@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tickwork.components.entries import ToolCall
 from tickwork.components.inference import Reply, Request
-from tickwork.components.models import ModelInfo, Usage
+from tickwork.components.models import ModelInfo, Usage, requested_tier
 from tickwork.components.text import clean, estimate
 from tickwork.runtime.providers.codec import object_text
 from tickwork.runtime.providers.protocol import OnText
@@ -23,6 +23,7 @@ MAX_HELD = 400  # characters
 # around reasoning that a server leaves in a reply's text
 OPEN = "<think>"
 CLOSE = "</think>"
+_STANDARD_TIERS = ("", "auto", "default", "on_demand", "standard", "standard_only", "unspecified")
 _BLOCKS = re.compile(rf"(?:\s*+{OPEN}.*?(?:{CLOSE}\s*+|\Z))*+", re.DOTALL)
 
 _shared_name = lru_cache(maxsize=256)(clean)  # so that all the calls of a tool hold one string
@@ -108,8 +109,21 @@ def normalise(
     counts = (1, sent, given.cache_read_tokens, given.cache_write_tokens, written)
     cost = given.cost_usd or None
     if model.prices and not (billed and cost):
-        cost = model.cost(Usage(*counts))
+        tier = str(reply.service_tier).lower() or requested_tier(request.parameters)
+        cost = model.at_tier(tier).cost(Usage(*counts))
+        warnings = (*warnings, *_unpriced_tier(model, tier))
     return Reply(text, calls, reply.reasoning, Usage(*counts, cost), stop, warnings)
+
+
+def _unpriced_tier(model: ModelInfo, tier: str) -> list[str]:
+    """Return a warning if a call was counted at the standard price for lack of its tier's."""
+    priced = [known.name for known in model.service_tiers]
+    if not priced or tier in priced or tier in _STANDARD_TIERS:
+        return []
+    return [
+        f"The price of {model.id} at the service tier {tier!r:.40} is unknown, so its calls are "
+        f'counted at the standard price. Set prices under [models."{model.id}"] in the config.'
+    ]
 
 
 def _valid_calls(given: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:

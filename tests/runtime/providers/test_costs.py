@@ -2,11 +2,13 @@
 
 import json
 
+import genai_prices
 import pytest
 
-from support.model_server import Answer, call
+from support.model_server import Answer, ModelServer, call, script
+from tickwork import Blueprint, run_sync
 from tickwork.components.inference import Block
-from tickwork.components.models import Prices
+from tickwork.components.models import Prices, Usage
 
 TOKENS = {"prompt_tokens": 1000, "completion_tokens": 100}
 PRICES = {"input": 1, "output": 10, "cache_read": 0.1, "cache_write": 1.25}
@@ -123,3 +125,49 @@ async def test_known_models_need_no_list(lab, tls, model, window):
     info = await gateway.describe(model)
     assert (info.context_window, info.max_output_tokens) == (window, 32_000)
     assert info.prices and not server.connections
+
+
+@pytest.mark.parametrize("name", ["claude-sonnet-5-6", "claude-opus-5-6", "gpt-6.2-sol"])
+async def test_prices_are_those_of_genai_prices(lab, name):
+    info = await lab.gateway(providers={"lab": lab.server().provider()}).describe(f"lab/{name}")
+    counts = {"input_tokens": 9000, "cache_read_tokens": 8000, "output_tokens": 100}
+    listed = genai_prices.calc_price(genai_prices.Usage(**counts), name)
+    assert info.cost(Usage(**counts)) == pytest.approx(float(listed.total_price))
+
+
+@pytest.mark.parametrize(
+    ("api", "name", "parameters", "factor"),
+    [
+        ("openai-responses", "gpt-6.1-terra", {"service_tier": "flex"}, 0.5),
+        ("openai-chat", "gpt-6.1-terra", {"service_tier": "priority"}, 2),
+        ("gemini", "gemini-4-neon", {"serviceTier": "PRIORITY"}, 1.8),
+        ("anthropic", "claude-opus-5-6", {"speed": "fast"}, 2),
+    ],
+)
+async def test_a_call_is_priced_at_the_tier_that_it_asks_for(lab, api, name, parameters, factor):
+    agent = lab.agent(api, "ok", "ok", model=f"lab/{name}")
+    standard = await agent.sibling().step()
+    reply = await agent.step(parameters=parameters)
+    assert reply.usage.cost_usd == pytest.approx(standard.usage.cost_usd * factor)
+    assert not reply.warnings
+
+
+@pytest.mark.parametrize(("served", "factor"), [("default", 1), ("priority", 2), ("novel", 1)])
+async def test_the_tier_that_a_reply_names_decides_its_price(lab, served, factor):
+    answer = Answer(raw=[{"choices": [SAID], "usage": TOKENS, "service_tier": served}, "[DONE]"])
+    agent = lab.agent("openai-chat", answer, model="lab/gpt-6.1-terra")
+    reply = await agent.step(parameters={"service_tier": "priority"})
+    assert reply.usage.cost_usd == pytest.approx(0.0015 * factor)
+    assert any("'novel' is unknown" in text for text in reply.warnings) == (served == "novel")
+
+
+def test_a_cost_limit_reserves_at_the_price_of_the_tier():
+    limits = []
+    for tier in ("default", "priority"):
+        model = {"models": ["lab/gpt-6.1-terra"], "parameters": {"service_tier": tier}}
+        blueprint = Blueprint(agent={"name": "a"}, stages={"work": {"model": model}})
+        with ModelServer(script("ok")) as server:
+            config = {"providers": {"lab": server.provider("openai-responses")}}
+            run_sync(blueprint, "Go.", config=config, limits={"max_cost_usd": 0.05})
+        limits.append(server.seen[0].body["max_output_tokens"])
+    assert limits == pytest.approx([10_000, 5000], rel=0.02)

@@ -165,7 +165,7 @@ async def test_the_report_names_sources_and_gaps_without_contacting_anything(lab
     provider = server.provider(api_key_env="LAB_KEY")
     report = lab.gateway(providers={"lab": provider}, default_model="lab/gpt-6-luna").report()
     (model,) = report["models"]
-    assert (model["window_source"], model["prices_source"]) == ("config", "built-in")
+    assert (model["window_source"], model["prices_source"]) == ("config", "genai-prices")
     rows = {row["name"]: row for row in report["providers"]}
     assert rows["lab"]["configured"] and "OPENAI_API_KEY" in rows["openai"]["missing"]
     assert "sk-secret" not in json.dumps(report)
