@@ -13,7 +13,7 @@ from tickwork.components.media import Attachment
 from tickwork.components.models import Usage
 from tickwork.components.tools import InputRequest, ToolOutput
 
-FORMAT = 2
+FORMAT = 3
 # Raised by a release that changes what the runtime says to a model, or when it says it.
 PROMPT_EDITION = 3
 ROOT = "main"

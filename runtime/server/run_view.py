@@ -29,7 +29,7 @@ from tickwork.runtime.results import RunInfo, info_of
 from tickwork.runtime.run import Run, document_of
 from tickwork.runtime.server.markdown import markdown_tree
 from tickwork.runtime.server.timeline import Record, Timeline
-from tickwork.runtime.server.wire import plain
+from tickwork.runtime.server.wire import with_all_fields
 from tickwork.runtime.threads import in_thread
 from tickwork.runtime.tools.files.changes import pending_change
 from tickwork.runtime.views.spending import Accounts, agent_statuses, current_result
@@ -114,7 +114,7 @@ class RunView:
         detail = detail_of(self.state, listed)
         statuses = agent_statuses(self.state, detail.status)
         return {
-            "run": plain(detail),
+            "run": with_all_fields(detail),
             "agents": [self._row(one, statuses[one.id]) for one in self.state.root.tree()],
             "graphs": self._graphs,
             "spent": self._spending(),

@@ -19,7 +19,7 @@ from tickwork.runtime.providers.apis.dialect import Dialect
 from tickwork.runtime.providers.apis.readback import Readback, Wording, as_stored
 from tickwork.runtime.server.conversation import Conversation
 from tickwork.runtime.server.token_attribution import TokenAttribution
-from tickwork.runtime.server.wire import plain
+from tickwork.runtime.server.wire import with_all_fields
 
 Record = dict[str, Any]
 
@@ -58,12 +58,12 @@ class Timeline:
                 self._call(agent, event)
             case ev.ModelReplied():
                 entry = self._entry(agent, event.entry, CONVERSATION)
-                usage = plain(event.usage)
+                usage = with_all_fields(event.usage)
                 self._add(agent, "reply", entry=entry, usage=usage, stop=event.stop, at=event.at)
             case ev.ModelFailed():
                 self._add(agent, "failure", kind=event.kind, message=event.message)
             case ev.JobFinished() | ev.Billed() if event.usage and event.usage.calls:
-                self._add(agent, "aside", usage=plain(event.usage))
+                self._add(agent, "aside", usage=with_all_fields(event.usage))
             case ev.SnapshotTaken():
                 self._snapshot = event.reason
             case ev.PressureRose() | ev.PressureEased():

@@ -66,6 +66,7 @@ class StoreThread:
             await asyncio.sleep(min(time.monotonic() - began, LONGEST_PAUSE))
             return result
 
+        await self(methodcaller("make_room"))
         deleted: list[str] = []
         for start in range(0, len(ids), MOST_IDS):
             deleted += await step(methodcaller("delete", ids[start : start + MOST_IDS]))

@@ -83,6 +83,32 @@ MIGRATIONS = (
         last_commit bigint NOT NULL, checksum bigint NOT NULL, data bytea NOT NULL);
     CREATE INDEX ON uses (digest);
     """,
+    # The last two statements are explained beside their equivalents in sqlite.py.
+    """
+    ALTER TABLE runs ADD COLUMN history text, ADD COLUMN format_1_upto bigint NOT NULL DEFAULT 0;
+    CREATE INDEX ON runs (history) WHERE history IS NOT NULL;
+    CREATE TABLE histories (
+        digest text PRIMARY KEY, parent text, checksum bigint NOT NULL, data bytea NOT NULL);
+    CREATE INDEX ON histories (parent);
+    CREATE TABLE turns (
+        number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, run text COLLATE "C" NOT NULL,
+        request text NOT NULL, variant text NOT NULL DEFAULT '', attempt text NOT NULL DEFAULT '',
+        outcome text NOT NULL DEFAULT '', after_seq bigint NOT NULL DEFAULT 0,
+        upto_seq bigint NOT NULL DEFAULT 0, latest integer NOT NULL DEFAULT 1,
+        delivered integer NOT NULL, sent text, holder text, created float8 NOT NULL DEFAULT 0);
+    CREATE INDEX ON turns (run, latest);
+    CREATE INDEX ON turns (request, delivered, number);
+    CREATE INDEX ON turns (outcome, latest, number);
+    CREATE INDEX ON turns (outcome, latest, variant, number);
+    UPDATE runs SET format_1_upto = seq WHERE seq > 0 AND (
+        SELECT encode(events, 'escape') FROM journal WHERE run = id ORDER BY journal.seq LIMIT 1)
+        !~ '"edition":[0-9],"run":';
+    INSERT INTO turns (run, request, delivered)
+        SELECT id, 'topic ' || topic, 1 FROM (
+            SELECT id, number, substring(encode(info, 'escape') FROM '"chat":"([0-9a-f]+)"') topic
+            FROM runs WHERE seq > 0 AND status IN ('running', 'waiting', 'paused')) AS chats
+        WHERE topic IS NOT NULL ORDER BY number;
+    """,
 )
 
 

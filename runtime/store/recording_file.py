@@ -145,7 +145,7 @@ def read(name: str, data: bytes) -> Recording:
     recording = Recording(name)
     for number, row in rows[1:]:
         try:
-            _add(recording, row)
+            _add(recording, row, header.version)
         except (ValueError, RecursionError) as error:
             if number == rows[-1][0] and _parsed(row) is None:
                 recording.warnings.append(f"{name}:{number}: the last line is incomplete; skipped")
@@ -178,7 +178,7 @@ def _problem(row: str, error: msgspec.MsgspecError) -> str:
     return f"the line is damaged ({error})"
 
 
-def _add(recording: Recording, row: str) -> None:
+def _add(recording: Recording, row: str, version: int) -> None:
     try:
         event = _line_decoder().decode(row)
     except msgspec.MsgspecError as error:
@@ -191,7 +191,8 @@ def _add(recording: Recording, row: str) -> None:
             raise ValueError("the file on this line is damaged")
         recording.documents[event.digest] = event.data
         return
-    add_code(event)
+    if version == 1:
+        add_code(event)
     if event.seq != (due := len(recording.events) + 1):
         raise ValueError(f"expected event {due} here, not {event.seq}")
     for digest in digests([event]):

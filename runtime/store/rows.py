@@ -12,7 +12,7 @@ from tickwork.components.events import STORED, Event, Prepared, RunStarted
 from tickwork.components.media import Attachment
 from tickwork.runtime.errors import StoreError
 from tickwork.runtime.results import RunInfo, info_of
-from tickwork.runtime.store.legacy import add_code, code_of
+from tickwork.runtime.store.legacy import code_of
 
 if TYPE_CHECKING:  # listing runs needs neither jobs nor folds, which are slow to import
     from tickwork.components.jobs import Command
@@ -59,8 +59,6 @@ def _decoder() -> "msgspec.json.Decoder[Any]":
 
 def decode(data: bytes) -> list[Event]:
     events: list[Event] = _decoder().decode(data)
-    for event in events:
-        add_code(event)
     return events
 
 

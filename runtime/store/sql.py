@@ -5,8 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from tickwork.components.events import FORMAT, AgentSpawned, Event
+from tickwork.components.events import FORMAT, ROOT, AgentSpawned, Event
 from tickwork.runtime.errors import StoreError, UnknownRun
+from tickwork.runtime.store import histories
+from tickwork.runtime.store.legacy import add_code
 from tickwork.runtime.store.rows import END, Listing, Write, unpack
 
 P = ParamSpec("P")
@@ -136,12 +138,13 @@ class Store(ABC):
         me = self._owner()
         kept = []
         lost = []
-        if documents:
+        first_commits = {one.run: histories.split(one.events) for one in writes if not one.after}
+        if documents or any(history for _, history in first_commits.values()):
             self._lock_documents(alone=False)
+        if documents:
             query = "INSERT INTO documents VALUES (?, ?) ON CONFLICT DO NOTHING"
             self._each(query, sorted(documents.items()))
-        new = [one.run for one in writes if not one.after]
-        runs = self._add_and_lock(new, me, (one.run for one in writes))
+        runs = self._add_and_lock(list(first_commits), me, (one.run for one in writes))
         for one in writes:
             if runs.get(one.run) == (one.after, me):
                 runs[one.run] = (one.seq, None if one.release else me)
@@ -154,10 +157,15 @@ class Store(ABC):
             "info = coalesce(excluded.info, runs.info), owner = excluded.owner",
             [(w.seq, w.status, w.info, None if w.release else me, w.run) for w in kept],
         )
-        self._each(
-            "INSERT INTO journal VALUES (?, ?, ?, ?)",
-            [(w.run, w.seq, zlib.crc32(w.events), w.events) for w in kept if w.seq > w.after],
-        )
+        commits = []
+        for one in kept:
+            events, history = (one.events, []) if one.after else first_commits[one.run]
+            if history:
+                digest = histories.add(self._rows, history)
+                self._rows("UPDATE runs SET history = ? WHERE id = ?", digest, one.run)
+            if one.seq > one.after:
+                commits.append((one.run, one.seq, zlib.crc32(events), events))
+        self._each("INSERT INTO journal VALUES (?, ?, ?, ?)", commits)
         self._each(
             "INSERT INTO uses VALUES (?, ?) ON CONFLICT DO NOTHING",
             [(one.run, digest) for one in kept for digest in one.uses],
@@ -205,16 +213,34 @@ class Store(ABC):
 
     def _events(self, id: str, after: int, upto: int = END) -> tuple[list[Event], bool]:
         query = (
-            f"SELECT runs.seq, CAST(events AS {self._BYTES}), checksum FROM runs "
-            "LEFT JOIN journal ON run = id AND journal.seq > ? AND journal.seq <= ? "
+            f"SELECT runs.seq, format_1_upto, history, CAST(events AS {self._BYTES}), checksum "
+            "FROM runs LEFT JOIN journal ON run = id AND journal.seq > ? AND journal.seq <= ? "
             "WHERE id = ? AND runs.seq > 0 ORDER BY journal.seq"
         )
         rows = self._read(lambda: self._rows(query, after, upto, id))
         if not rows:
             raise UnknownRun(f"there is no run {id!r}")
-        last = rows[0][0]
-        commits = (row[1:] for row in rows if row[1] is not None)
-        return unpack(id, commits, after, last, upto), upto < last
+        last, format_1_upto, history = rows[0][:3]
+        commits = (row[3:] for row in rows if row[3] is not None)
+        events = unpack(id, commits, after, last, upto)
+        for event in events[: max(format_1_upto - after, 0)]:
+            add_code(event)
+        if history:
+            self._restore_history(id, events, history)
+        return events, upto < last
+
+    def _restore_history(self, id: str, events: list[Event], digest: str) -> None:
+        """Put the history back into the root agent's first event, if that is one of these."""
+        for event in events:
+            if isinstance(event, AgentSpawned) and event.agent == ROOT:
+                entries = self._read(lambda: histories.read(self._rows, digest))
+                if entries is None:
+                    raise StoreError(
+                        f"the history that run {id} began with is damaged. Nothing was changed. "
+                        "Restore the store from a backup."
+                    )
+                event.history = entries
+                return
 
     def cached_state(self, id: str, version: str) -> bytes | None:
         """What `cache_state` kept, if it is intact and belongs to this version and this journal."""
@@ -316,6 +342,11 @@ class Store(ABC):
             done += self._sweep_runs(ids[done : done + 100])
             yield True
             yield from self._shrink()
+        parts = self._read(lambda: histories.unused(self._rows))
+        while parts:
+            parts = self._sweep_histories(parts)
+            yield True
+            yield from self._shrink()
         unused = f"SELECT digest, length(data) FROM documents WHERE {_UNUSED} ORDER BY digest"
         documents = self._read(lambda: self._rows(unused))
         done = 0
@@ -347,15 +378,29 @@ class Store(ABC):
 
     def _remove(self, ids: Sequence[str]) -> None:
         rows = [(id,) for id in ids]
-        for table in ("journal", "states", "inbox", "uses"):
+        for table in ("journal", "states", "inbox", "uses", "turns"):
             self._each(f"DELETE FROM {table} WHERE run IN (VALUES (?))", rows)
         self._each("DELETE FROM runs WHERE id IN (VALUES (?))", rows)
+
+    @transaction
+    def _sweep_histories(self, digests: list[str]) -> list[str]:
+        """Delete some of these parts of histories, and return those that are left to look at."""
+        self._lock_documents(alone=True)
+        room = SWEPT_BYTES
+        for count, (left, size) in enumerate(histories.remove(self._rows, digests), 1):
+            room -= size
+            if room <= 0 or count == MOST_IDS:
+                return left
+        return []
 
     @transaction
     def _sweep_documents(self, digests: Sequence[str]) -> None:
         self._lock_documents(alone=True)
         query = f"DELETE FROM documents WHERE digest IN ({_marks(digests)}) AND {_UNUSED}"
         self._rows(query, *digests)
+
+    def make_room(self) -> None:  # noqa: B027
+        """Free the room that deleting needs, in case the disk is full."""
 
     def _shrink(self) -> Iterator[bool]:
         """Give free room back to the disk, in steps like those of `sweep`."""

@@ -5,7 +5,7 @@ import os
 import re
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cache
 from itertools import chain
@@ -15,6 +15,8 @@ from typing import Any, TypeVar
 from tickwork.components.events import FORMAT
 from tickwork.runtime.errors import StoreError
 from tickwork.runtime.log import log
+from tickwork.runtime.store import legacy, spare_room
+from tickwork.runtime.store.rows import Write
 from tickwork.runtime.store.sql import Store, check_format
 
 T = TypeVar("T")
@@ -30,7 +32,8 @@ LOCKED = (
 # event loop is slow to give it back. So a commit reads one row, and writes this many at a time.
 # More would cost memory, since a prepared statement keeps a copy of its last values.
 MOST_ROWS = 64
-VACUUMED_PAGES = 1000  # in one transaction
+VACUUMED_PAGES = 500  # The most pages that one transaction gives back to the disk.
+PAGE_SIZE = 8192  # The row of one step would fill a smaller page by itself.
 
 # The statements that bring a store from each format to the next, starting from an empty file.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
@@ -52,6 +55,35 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             last_commit INTEGER NOT NULL, checksum INTEGER NOT NULL, data BLOB NOT NULL)""",
         "CREATE INDEX uses_by_digest ON uses (digest)",
     ),
+    (
+        "ALTER TABLE runs ADD COLUMN history TEXT",
+        "ALTER TABLE runs ADD COLUMN format_1_upto INTEGER NOT NULL DEFAULT 0",
+        "CREATE INDEX runs_by_history ON runs (history) WHERE history IS NOT NULL",
+        """CREATE TABLE histories (
+            digest TEXT PRIMARY KEY, parent TEXT, checksum INTEGER NOT NULL, data BLOB NOT NULL)""",
+        "CREATE INDEX histories_by_parent ON histories (parent)",
+        """CREATE TABLE turns (
+            number INTEGER PRIMARY KEY AUTOINCREMENT, run TEXT NOT NULL, request TEXT NOT NULL,
+            variant TEXT NOT NULL DEFAULT '', attempt TEXT NOT NULL DEFAULT '',
+            outcome TEXT NOT NULL DEFAULT '', after_seq INTEGER NOT NULL DEFAULT 0,
+            upto_seq INTEGER NOT NULL DEFAULT 0, latest INTEGER NOT NULL DEFAULT 1,
+            delivered INTEGER NOT NULL, sent TEXT, holder TEXT, created REAL NOT NULL DEFAULT 0)""",
+        "CREATE INDEX turns_by_run ON turns (run, latest)",
+        "CREATE INDEX turns_by_request ON turns (request, delivered)",
+        "CREATE INDEX turns_by_outcome ON turns (outcome, latest)",
+        "CREATE INDEX turns_by_outcome_and_variant ON turns (outcome, latest, variant)",
+        # A run that began in format 1 has no prompt edition in its first event.
+        """UPDATE runs SET format_1_upto = seq WHERE seq > 0 AND (
+            SELECT CAST(events AS TEXT) FROM journal WHERE run = id ORDER BY journal.seq LIMIT 1)
+            NOT GLOB '*"edition":[0-9],"run":*'""",
+        # Each open conversation of /v1 gets a row, under the topic that its metadata has.
+        """INSERT INTO turns (run, request, delivered)
+            SELECT id, 'topic ' || topic, 1 FROM (
+                SELECT id, number, CASE WHEN json_valid(CAST(info AS TEXT))
+                    THEN json_extract(CAST(info AS TEXT), '$.metadata.chat') END AS topic
+                FROM runs WHERE seq > 0 AND status IN ('running', 'waiting', 'paused'))
+            WHERE topic IS NOT NULL ORDER BY number""",
+    ),
 )
 
 
@@ -72,6 +104,7 @@ class SqliteStore(Store):
         self.name = str(path or "in memory")
         self.file = os.path.realpath(path) if path else ""
         self._lock: sqlite3.Connection | None = None
+        self._unchecked_bytes = 0  # Committed since the spare room was last looked at.
         with self._explained():
             if path and path.is_dir():
                 raise StoreError(f"{path} is a folder. Name a file, such as {path / 'runs.db'}.")
@@ -91,7 +124,7 @@ class SqliteStore(Store):
         db = self._db
         outdated = self._format() < FORMAT
         if not self._format():  # these can be chosen only in a new file
-            db.execute("PRAGMA page_size = 8192")  # a step's row would fill a smaller page alone
+            db.execute(f"PRAGMA page_size = {PAGE_SIZE}")
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
@@ -100,6 +133,8 @@ class SqliteStore(Store):
         if self._path:
             with suppress(OSError):  # this folder is also how file tools know a store
                 self._lock_path(self._me).parent.mkdir(exist_ok=True)
+        if self._path and self._format() == 2:
+            legacy.remove_recall_index(self.file)
         if outdated:
             with self._transaction():
                 for statements in MIGRATIONS[self._format() :]:
@@ -177,6 +212,19 @@ class SqliteStore(Store):
     def _run_rows(self, query: str, ids: Sequence[str]) -> list[Any]:
         whole = f"SELECT json_group_array(json_array(id, seq, owner)) FROM ({query})"
         return list(json.loads(self._rows(whole, *ids)[0][0]))
+
+    def commit(self, writes: Sequence[Write], documents: Mapping[str, bytes], /) -> list[str]:
+        lost = super().commit(writes, documents)
+        self._unchecked_bytes += PAGE_SIZE + sum(len(write.events) for write in writes)
+        self._unchecked_bytes += sum(map(len, documents.values()))
+        if self._path and self._unchecked_bytes >= spare_room.STEP // 4:
+            self._unchecked_bytes = 0
+            spare_room.keep(self.file)
+        return lost
+
+    def make_room(self) -> None:
+        if self._path and spare_room.release_if_full(self.file):
+            self._try("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _lock_path(self, owner: str) -> Path:
         return Path(f"{self.file}-owners", owner)

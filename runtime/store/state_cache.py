@@ -28,6 +28,7 @@ SOURCES = (
     "blueprints/regions.py",
     "runtime/store/rows.py",
     "runtime/store/legacy.py",
+    "runtime/store/histories.py",
     "runtime/store/state_cache.py",
 )
 

@@ -11,6 +11,7 @@ import pytest
 
 from support.desk import WORK
 from tickwork import events
+from tickwork.runtime.store.legacy import add_code
 from tickwork.runtime.store.rows import decode, decode_command
 
 STOPPED = "its process stopped"
@@ -89,6 +90,8 @@ async def test_a_run_recovers_although_its_reason_was_reworded(desk, path, monke
 )
 def test_an_old_event_gets_its_code(kind, fields, code):
     (event,) = decode(json.dumps([{"type": kind, **fields}]).encode())
+    assert event.code == ""
+    add_code(event)
     assert event.code == code
 
 

@@ -1,5 +1,6 @@
 """`ps` and `prune`: the store's runs as a list."""
 
+import os
 import re
 import sys
 import time
@@ -10,11 +11,13 @@ import click
 import msgspec
 
 from tickwork.components.events import Status
+from tickwork.runtime import home
 from tickwork.runtime.cli import formatting
 from tickwork.runtime.cli.options import json_option
 from tickwork.runtime.cli.stores import user_store
 from tickwork.runtime.cli.terminal import line, note, out, out_json, table
 from tickwork.runtime.results import ENDED, STATUSES, RunInfo
+from tickwork.runtime.store import spare_room
 from tickwork.runtime.store.run_list import newest_first
 from tickwork.runtime.store.sql import Store
 
@@ -32,7 +35,7 @@ status_option = click.option(
 )
 
 
-def plain(info: RunInfo) -> dict[str, Any]:
+def json_fields(info: RunInfo) -> dict[str, Any]:
     fields = msgspec.structs.asdict(info) | {"usage": msgspec.structs.asdict(info.usage)}
     del fields["number"]
     return {"run_id": fields.pop("id"), **fields}
@@ -61,7 +64,7 @@ def ps(statuses: tuple[Status, ...], everything: bool, limit: int | None, as_jso
             infos = sorted(live[:OPEN_SHOWN] + ended[:ENDED_SHOWN], key=lambda one: -one.number)
             more = len(infos) < len(live + ended)
     if as_json:
-        return out_json([plain(info) for info in infos])
+        return out_json([json_fields(info) for info in infos])
     if not infos:
         return note("No such runs." if statuses else "No runs yet. Try `tickwork demo`.")
     now = time.time()
@@ -112,6 +115,9 @@ def prune(
     from tickwork.runtime.cli.worlds import execute, observer_world  # which `ps` does without
 
     age = (0 if runs else 30 * UNITS["d"]) if older_than is None else older_than
+
+    if not dry_run:  # On a full disk, even opening the store can need room.
+        spare_room.release_if_full(os.path.realpath(home.store_path()))
 
     async def work() -> tuple[list[str], list[str]]:
         strange = [name for name in runs if "/" in name]

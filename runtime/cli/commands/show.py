@@ -14,7 +14,7 @@ from tickwork.components.fold import restore
 from tickwork.components.models import Usage
 from tickwork.components.plan import Facts
 from tickwork.runtime.cli import formatting
-from tickwork.runtime.cli.commands.listing import plain
+from tickwork.runtime.cli.commands.listing import json_fields
 from tickwork.runtime.cli.options import json_option
 from tickwork.runtime.cli.outcome import COLOURS, next_steps
 from tickwork.runtime.cli.terminal import line, note, out, out_json, table
@@ -66,7 +66,7 @@ async def _print(run: Run, everything: bool, as_json: bool) -> None:
             for one in agent.tree()
         ]
         more = {"rebuilds": _plain_rebuilds(by_reason), "agents": agents}
-        out_json(plain(info) | result.to_dict() | more)
+        out_json(json_fields(info) | result.to_dict() | more)
         return
     status = statuses[agent.id] if agent.parent else agent.ended or result.status
     _summary(state, info, agent, accounts[agent.id], status, by_reason)

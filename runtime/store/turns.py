@@ -1,0 +1,146 @@
+"""The table by which a chat client's request finds its run. It has a row for each request.
+
+The keys are hashes, which `protocols/turns.py` explains. Every look-up uses an index, so its cost
+does not depend on how many conversations the store has.
+"""
+
+import time
+from typing import Any
+
+import msgspec
+
+from tickwork.runtime.store.sql import Store, transaction
+
+CANDIDATES = 8  # A look-up returns at most this many rows.
+RELEASED_CANDIDATES = 100
+
+
+class TurnRow(msgspec.Struct, frozen=True):
+    """A client's request, and the part of a run that answers it."""
+
+    request: str
+    variant: str = ""
+    attempt: str = ""
+    # The key of the conversation once the client has the reply. It is empty until that is known.
+    outcome: str = ""
+    run: str = ""
+    # The turn's events come after `after_seq`. They end with `upto_seq`, which is 0 until then.
+    after_seq: int = 0
+    upto_seq: int = 0
+    # 1 until another turn follows this one in its run.
+    latest: int = 1
+    # 1 once the client has the reply, or has gone on without it.
+    delivered: int = 0
+    # The text that a client had been sent when its reply broke off, if that is known.
+    sent: str | None = None
+    # The world that the client is connected to.
+    holder: str | None = None
+    created: float = 0.0
+    number: int = 0
+
+
+_FIELDS = TurnRow.__struct_fields__
+_LIVE = "(SELECT seq FROM runs WHERE runs.id = turns.run) > 0"
+
+
+def _select(store: Store, where: str, *values: object, limit: int = CANDIDATES) -> list[TurnRow]:
+    query = f"SELECT {', '.join(_FIELDS)} FROM turns WHERE {where} ORDER BY number DESC"
+    rows = store._read(lambda: store._rows(f"{query} LIMIT {limit:d}", *values))
+    return [TurnRow(*row) for row in rows]
+
+
+def with_request(
+    store: Store, request: str, *, delivered: bool, variant: str | None = None
+) -> list[TurnRow]:
+    """Return the newest turns of a request."""
+    where = "request = ? AND delivered = ?"
+    if variant is None:
+        return _select(store, where, request, int(delivered))
+    return _select(store, f"{where} AND variant = ?", request, int(delivered), variant)
+
+
+def with_outcome(
+    store: Store, outcome: str, *, latest: bool, variant: str | None = None
+) -> list[TurnRow]:
+    """Return the newest turns that led to this key, and whose runs are still stored."""
+    where = f"outcome = ? AND latest = ? AND {_LIVE}"
+    if variant is None:
+        return _select(store, where, outcome, int(latest))
+    return _select(store, f"{where} AND variant = ?", outcome, int(latest), variant)
+
+
+def from_format_2(store: Store, topic: str) -> list[TurnRow]:
+    """Return the rows that the migration to format 3 made for conversations with this topic."""
+    where = "request = ? AND delivered = 1 AND latest = 1"
+    return _select(store, where, f"topic {topic}", limit=RELEASED_CANDIDATES)
+
+
+def run_has_turns(store: Store, run: str) -> bool:
+    return bool(_select(store, "run = ? AND latest = 1", run, limit=1))
+
+
+def is_connected(store: Store, turn: TurnRow) -> bool:
+    """Return whether the turn's client is still connected to a world that is alive."""
+    return store._read(lambda: store._alive(turn.holder))
+
+
+def _lock(store: Store, number: int) -> Any:
+    query = f"SELECT latest, delivered, holder FROM turns WHERE number = ?{store._FOR_UPDATE}"
+    return next(iter(store._rows(query, number)), (0, 1, None))
+
+
+@transaction
+def begin(store: Store, turn: TurnRow, follows: TurnRow | None = None) -> TurnRow | None:
+    """Add a turn that this world holds, as the latest of its run.
+
+    With `follows`, return None unless that turn is still the latest. So only one of several
+    requests continues a run, in whichever processes they are.
+    """
+    if follows:
+        latest, _, _ = _lock(store, follows.number)
+        if not latest:
+            return None
+        store._rows(
+            "UPDATE turns SET outcome = ? WHERE number = ?", follows.outcome, follows.number
+        )
+    _supersede(store, turn.run, turn.after_seq)
+    turn = msgspec.structs.replace(turn, holder=store._owner(), created=time.time())
+    columns = _FIELDS[:-1]
+    marks = ", ".join("?" * len(columns))
+    values = msgspec.structs.astuple(turn)[:-1]
+    store._rows(f"INSERT INTO turns ({', '.join(columns)}) VALUES ({marks})", *values)
+    query = "SELECT max(number) FROM turns WHERE run = ? AND latest = 1"
+    return msgspec.structs.replace(turn, number=store._rows(query, turn.run)[0][0])
+
+
+def _supersede(store: Store, run: str, seq: int) -> None:
+    store._rows(
+        "UPDATE turns SET latest = 0, delivered = 1, sent = NULL, "
+        "upto_seq = CASE upto_seq WHEN 0 THEN ? ELSE upto_seq END WHERE run = ? AND latest = 1",
+        seq,
+        run,
+    )
+
+
+@transaction
+def hold(store: Store, number: int, *, from_anyone: bool = False) -> bool:
+    """Hold a turn whose reply is undelivered, unless its client is still connected."""
+    _, delivered, holder = _lock(store, number)
+    if delivered or (not from_anyone and store._alive(holder)):
+        return False
+    store._rows("UPDATE turns SET holder = ? WHERE number = ?", store._owner(), number)
+    return True
+
+
+@transaction
+def update(store: Store, /, number: int, **columns: object) -> None:
+    assignments = ", ".join(f"{name} = ?" for name in columns)
+    store._rows(f"UPDATE turns SET {assignments} WHERE number = ?", *columns.values(), number)
+
+
+@transaction
+def withdraw(store: Store, turn: TurnRow) -> None:
+    """Delete a turn that never reached its run. The turn before it is the latest again."""
+    store._rows("DELETE FROM turns WHERE number = ?", turn.number)
+    newest = "SELECT max(number) FROM turns WHERE run = ?"
+    store._rows(f"UPDATE turns SET latest = 1 WHERE number = ({newest})", turn.run)
