@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.components.agent import RunState
-from tickwork.components.events import ROOT, Event, Question, Status, StatusChanged
+from tickwork.components.events import ROOT, Event, Question, Status
 from tickwork.components.jobs import TURN, Action, Command
 from tickwork.runtime.core.active_run import HostOptions
 from tickwork.runtime.core.engine import Engine
@@ -23,8 +23,8 @@ from tickwork.runtime.media.file import File, FilesLike, attachments, caption
 from tickwork.runtime.results import INTERRUPTED, Result, RunInfo, T
 from tickwork.runtime.store.rows import files_in
 from tickwork.runtime.threads import in_thread
+from tickwork.runtime.views.chat_messages import messages_of
 from tickwork.runtime.views.inspection import ContextView, context_at
-from tickwork.runtime.views.transcripts import messages_of
 
 
 class Run(Generic[T]):
@@ -77,14 +77,12 @@ class Run(Generic[T]):
             state = await self._runs.state(self.id)
             if state.status != "running":
                 return
-            async with aclosing(streams.read(listener, self.id, after := state.seq)) as batches:
-                async for batch in batches:
-                    for event in batch:
-                        if isinstance(event, StatusChanged) and event.seq > after:
-                            return
-                        yield event
-                    if not batch and await self._runs.status(self.id) != "running":
-                        return
+            events = streams.until_idle(
+                listener, self.id, state.seq, state.seq, lambda: self._runs.status(self.id)
+            )
+            async with aclosing(events):
+                async for event in events:
+                    yield event
 
     async def status(self) -> Status:
         await self._after_turns()

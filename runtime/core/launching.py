@@ -32,7 +32,7 @@ from tickwork.runtime.errors import ConfigError, Conflict, UsageError
 from tickwork.runtime.loading.programs import Program
 from tickwork.runtime.media.file import FilesLike, attachments, caption
 from tickwork.runtime.results import T
-from tickwork.runtime.views.transcripts import read_history
+from tickwork.runtime.views.chat_messages import read_history
 from tickwork.systems.agents.fanout import read_items
 from tickwork.systems.agents.spawn import limits_of
 from tickwork.systems.context.token_budget import FRAME, HEADING, reply_room

@@ -21,7 +21,8 @@ class ReplyStream(Struct):
 
     def on_text(self, text: str) -> None:
         self.pieces.append(text)
-        if self.streams.heard(self.agent.run.id):
+        # The name of an edge is for the runtime, and is no part of the agent's reply.
+        if self.streams.heard(self.agent.run.id) and not self.agent.cursor.choosing:
             self._announce(ev.TextDelta(text))
 
     def on_arguments(self, tool: str, piece: str) -> None:

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 from contextlib import aclosing, contextmanager
 from operator import methodcaller
 
-from tickwork.components.events import Event, StatusChanged
+from tickwork.components.events import Event, Status, StatusChanged
 from tickwork.runtime.errors import UnknownRun
 from tickwork.runtime.results import ENDED
 from tickwork.runtime.store.connection import StoreThread
@@ -135,6 +135,30 @@ class Streams:
                         await listener.woken.wait()
                 except TimeoutError:
                     listener.behind[run or ""] = after
+
+    async def until_idle(
+        self,
+        listener: Listener,
+        run: str,
+        after: int,
+        running_at: int,
+        status: Callable[[], Awaitable[Status]],
+    ) -> AsyncGenerator[Event, None]:
+        """Yield a run's events after the number `after`, until it stops running.
+
+        A stop counts only if it comes after the event `running_at`. A run whose process has died
+        records no stop, so `status` is asked whenever a poll finds nothing new.
+        """
+        async with aclosing(self.read(listener, run, after)) as batches:
+            async for batch in batches:
+                for event in batch:
+                    if event.seq > after or not event.seq:
+                        yield event
+                    stops = isinstance(event, StatusChanged) and event.status != "running"
+                    if stops and event.seq > running_at:
+                        return
+                if not batch and await status() == "paused":
+                    return
 
     async def follow(self, run: str | None, after: int = 0) -> AsyncGenerator[Event, None]:
         """One run's events until it ends, or every run's from now until the world closes."""

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections import deque
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
 import msgspec
@@ -14,9 +14,7 @@ from tickwork.runtime.core.active_run import HostOptions
 from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.run_manager import RunManager, recovery
 from tickwork.runtime.errors import Conflict
-
-# A user interface needs these of other agents too.
-_SHARED = (ev.QuestionAsked, ev.QuestionAnswered, ev.AgentSpawned, ev.AgentEnded, ev.StatusChanged)
+from tickwork.runtime.views.turn_events import TurnView
 
 
 class Turn:
@@ -123,62 +121,3 @@ async def only_reply(turn: Turn) -> str:
 def stop_following(turn: Turn) -> None:
     """Collect no more of its events. The agent still answers the message."""
     turn._task.cancel()
-
-
-class TurnView:
-    """Picks one turn's events out of its run's, and adds those that a user interface would lack.
-
-    Without a turn's id, it follows the agent from the first event that it is given.
-    """
-
-    def __init__(self, agent: str, turn: str = "") -> None:
-        self._agent = agent
-        self._turn = turn
-        self._begun = not turn
-        self._choosing = False
-        self._streamed: list[str] = []
-        self._returned = ""  # by a function stage, since the last model call
-
-    def events_for(self, event: ev.Event) -> Iterator[ev.Event]:
-        bounds = isinstance(event, ev.MessageDelivered | ev.MessageAnswered | ev.TurnEnded)
-        ours = bounds and self._turn in ("", getattr(event, "turn", ""))
-        self._begun = self._begun or ours
-        if not self._begun or (event.agent != self._agent and not isinstance(event, _SHARED)):
-            return
-        match event:
-            case ev.TurnEnded() if not ours:
-                return
-            case ev.Moved():
-                self._choosing = event.choosing
-            case ev.ModelCalled() | ev.CallRetried():
-                self._streamed = []
-                self._returned = ""
-            case ev.OutputSet(replaces=True):
-                self._returned = event.text
-            case ev.TurnEnded() if self._returned and event.text:
-                self._returned = ""
-                yield _beside(event, ev.TextDelta(event.text))
-            case ev.TextDelta() if self._choosing:  # the name of an edge
-                return
-            case ev.TextDelta():
-                self._streamed.append(event.text)
-            case ev.MessageAnswered() if ours:
-                yield _beside(event, ev.TextDelta(event.text))
-            case ev.ModelReplied(entry=entry) if not self._choosing:
-                # No delta reaches another process, and a provider need not send any.
-                sent = "".join(self._streamed)
-                if entry.text != sent and entry.text.startswith(sent):
-                    yield _beside(event, ev.TextDelta(entry.text[len(sent) :]))
-        yield event
-        for call in event.entry.calls if isinstance(event, ev.ModelReplied) else ():
-            arguments = {}
-            with suppress(msgspec.MsgspecError, RecursionError):
-                arguments = msgspec.json.decode(call.arguments)
-            yield _beside(event, ev.ToolCalled(call.id, call.name, arguments))
-
-
-def _beside(stored: ev.Event, added: ev.Event) -> ev.Event:
-    added.run = stored.run
-    added.agent = stored.agent
-    added.at = stored.at
-    return added

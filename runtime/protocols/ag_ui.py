@@ -25,7 +25,7 @@ from tickwork.runtime.protocols.event_stream import send_events, status_of, whil
 from tickwork.runtime.protocols.json_input import json_in
 from tickwork.runtime.protocols.replies import call_id_of
 from tickwork.runtime.run import state_of
-from tickwork.runtime.views.transcripts import message_of
+from tickwork.runtime.views.chat_messages import message_of
 from tickwork.runtime.world import World
 
 T = TypeVar("T")

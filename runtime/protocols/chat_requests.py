@@ -11,7 +11,7 @@ from tickwork.components import events as ev
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.media.file import File, caption
 from tickwork.runtime.protocols.conversation import Message, answer_in
-from tickwork.runtime.protocols.replies import Reply, exchanges
+from tickwork.runtime.protocols.replies import ClientReply, exchanges
 from tickwork.runtime.results import ENDED
 from tickwork.runtime.run import Run
 
@@ -99,7 +99,7 @@ class ChatRequest(BaseModel):
         count = len(self.messages)
         return {"chat": self.topic(), "messages": count, "digest": self.digest(count)}
 
-    async def last_reply(self, run: Run) -> Reply | None:
+    async def last_reply(self, run: Run) -> ClientReply | None:
         """The latest that the client has, if its earlier messages are what was said in that run."""
         info = await run.info()
         count = info.metadata.get("messages")
@@ -147,7 +147,7 @@ class _Round:
                 return bool(asked) and answer_in(self.message.text, asked[0]) == event.value
         return True  # the task, which the digest covers
 
-    def got(self, reply: Reply, in_flight: bool) -> bool:
+    def got(self, reply: ClientReply, in_flight: bool) -> bool:
         text = self.reply.strip()
         if in_flight and not reply.finished:  # the text of that model call is not stored
             return True

@@ -12,12 +12,13 @@ from tickwork.components import events as ev
 from tickwork.components.models import Usage
 from tickwork.runtime.core.launching import Options
 from tickwork.runtime.core.streams import Listener
-from tickwork.runtime.core.turn import TurnView, stop_following
+from tickwork.runtime.core.turn import stop_following
 from tickwork.runtime.errors import Conflict, UnknownRun, UsageError
 from tickwork.runtime.media.file import File
-from tickwork.runtime.protocols.replies import Reply
+from tickwork.runtime.protocols.replies import ClientReply
 from tickwork.runtime.results import ENDED
 from tickwork.runtime.run import Run, state_of
+from tickwork.runtime.views.turn_events import TurnView
 from tickwork.runtime.world import World, streams_of
 from tickwork.systems.commands import read_answer
 
@@ -47,7 +48,7 @@ class Conversation:
     def __init__(self, world: World, id: str, blueprint: Blueprint, options: Options) -> None:
         self.id = id
         self.blueprint = blueprint
-        self.reply = Reply()
+        self.reply = ClientReply()
         self.runs: list[Run] = []  # oldest first
         self._world = world
         self._options = options
@@ -182,19 +183,16 @@ class Conversation:
             return
         view = TurnView(ev.ROOT)
         run = self.run
-        async with aclosing(streams_of(self._world).read(listener, run.id, after)) as batches:
-            async for batch in batches:
-                for event in batch:
-                    for shown in view.events_for(event) if not 0 < event.seq <= after else ():
-                        yield shown
-                    stops = isinstance(event, ev.StatusChanged) and event.status != "running"
-                    if (stops and event.seq > acted) if busy else event.seq == acted:
-                        return
-                if not batch and await run.status() == "paused":  # its process has died
+        events = streams_of(self._world).until_idle(listener, run.id, after, acted, run.status)
+        async with aclosing(events):
+            async for event in events:
+                for shown in view.events_for(event):
+                    yield shown
+                if not busy and event.seq == acted:
                     return
 
     def _reading(self, events: Events) -> Events:
-        reply = self.reply = Reply()
+        reply = self.reply = ClientReply()
 
         async def read() -> Events:
             async with aclosing(events):

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from tickwork.components import events as ev
 from tickwork.components.agent import RunState
 from tickwork.components.fold import apply
-from tickwork.runtime.core.turn import TurnView
+from tickwork.runtime.views.turn_events import TurnView
 
 
 @dataclass
-class Reply:
+class ClientReply:
     """Filled in as its events are read. Other fields than `texts` are set by the last one."""
 
     texts: list[str] = field(default_factory=list)  # one for each model call that wrote any
@@ -101,7 +101,7 @@ class Exchange:
     """A task, a message or an answer, and the reply to it."""
 
     cause: ev.AgentSpawned | ev.MessageSent | ev.QuestionAnswered
-    reply: Reply = field(default_factory=Reply)
+    reply: ClientReply = field(default_factory=ClientReply)
     events: list[ev.Event] = field(default_factory=list)
 
 

@@ -32,7 +32,7 @@ from tickwork.runtime.server.timeline import Record, Timeline
 from tickwork.runtime.server.wire import with_all_fields
 from tickwork.runtime.threads import in_thread
 from tickwork.runtime.tools.files.changes import pending_change
-from tickwork.runtime.views.spending import Accounts, agent_statuses, current_result
+from tickwork.runtime.views.spending import RunSpending, agent_statuses, current_result
 
 STRIDE = 500  # events to apply before yielding to the event loop
 KEPT = 8  # views in the cache
@@ -80,7 +80,7 @@ class RunView:
         self._reading = asyncio.Lock()
         self._dialects: dict[str, Dialect] = {}
         self._timelines: dict[str, Timeline] = defaultdict(lambda: Timeline(self._dialects))
-        self._accounts = Accounts()
+        self._run_spending = RunSpending()
         self._graphs: dict[str, Any] = {}
 
     async def catch_up(self) -> None:
@@ -108,7 +108,7 @@ class RunView:
         agent = self.state.agents.get(event.agent)
         if agent:
             self._timelines[agent.id].follow(agent, event)
-            self._accounts.apply(event)
+            self._run_spending.apply(event)
 
     def outline(self, listed: RunInfo) -> dict[str, Any]:
         detail = detail_of(self.state, listed)
@@ -128,11 +128,13 @@ class RunView:
         started: dict[tuple[str, str], list[Usage]] = defaultdict(list)
         for id, agent in self.state.agents.items():
             blueprint = agent.origin.blueprint
-            account = self._accounts[id]
-            for visit in account.visits:
+            agent_spending = self._run_spending[id]
+            for visit in agent_spending.visits:
                 own[blueprint, visit.stage] += visit.usage
             if agent.parent and agent.parent.origin.blueprint != blueprint:
-                started[agent.parent.origin.blueprint, agent.parent_stage].append(account.total)
+                started[agent.parent.origin.blueprint, agent.parent_stage].append(
+                    agent_spending.total
+                )
         spent: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
         for (blueprint, stage), usage in own.items():
             others = started[blueprint, stage]
@@ -172,7 +174,7 @@ class RunView:
             "blueprint": agent.origin.blueprint,
             "status": status,
             "paused": agent.paused,
-            "path": self._accounts[agent.id].path,
+            "path": self._run_spending[agent.id].path,
             "steps": agent.replies,
             "tokens": agent.usage.input_tokens + agent.usage.output_tokens,
             "cost": agent.usage.cost_usd,

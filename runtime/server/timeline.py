@@ -17,9 +17,10 @@ from tickwork.components.entries import Entry
 from tickwork.components.rendering import pointer
 from tickwork.runtime.providers.apis.dialect import Dialect
 from tickwork.runtime.providers.apis.readback import Readback, Wording, as_stored
-from tickwork.runtime.server.conversation import Conversation
+from tickwork.runtime.server.conversation import line_of
 from tickwork.runtime.server.token_attribution import TokenAttribution
 from tickwork.runtime.server.wire import with_all_fields
+from tickwork.runtime.views import said
 
 Record = dict[str, Any]
 
@@ -37,7 +38,7 @@ class Timeline:
         self._entries: dict[tuple[object, ...], int] = {}
         self._wordings: dict[tuple[int, Wording], int] = {}
         self._readback = Readback(None)
-        self._conversation = Conversation()
+        self._reader = said.Reader()
         self._paragraphs: dict[str, int] = {}
         self._shares = TokenAttribution()
         self._prompt: Prompt | None = None
@@ -93,8 +94,10 @@ class Timeline:
                 ids = tuple(entry.id for entry in event.entries)
                 into = [self._entry(agent, entry, event.region) for entry in event.entries]
                 self._loss(agent, "shortened", event.region, event.reason, ids, event.tokens, into)
-        for line in self._conversation.follow(agent, event):
-            self._add(agent, "line", **line)
+        for item in self._reader.read(event):
+            line = line_of(item)
+            if line:
+                self._add(agent, "line", **line)
 
     def _add(self, agent: Agent, type: str, **fields: Any) -> int:
         self.records.append({"type": type, "step": agent.replies + 1, **fields})

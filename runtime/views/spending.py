@@ -16,8 +16,8 @@ class Visit:
 
 
 @dataclass(slots=True)
-class Account:
-    parent: "Account | None"
+class AgentSpending:
+    parent: "AgentSpending | None"
     visits: list[Visit] = field(default_factory=list)
     total: Usage = field(default_factory=Usage)  # includes what its descendants spent
 
@@ -28,28 +28,28 @@ class Account:
     def spend(self, usage: Usage) -> None:
         if self.visits:
             self.visits[-1].usage += usage
-        account: Account | None = self
-        while account:
-            account.total += usage
-            account = account.parent
+        spending: AgentSpending | None = self
+        while spending:
+            spending.total += usage
+            spending = spending.parent
 
 
-class Accounts(dict[str, Account]):
-    """A run's accounts by agent id. It can start from any event of the run."""
+class RunSpending(dict[str, AgentSpending]):
+    """A run's spending by agent id. It can start from any event of the run."""
 
-    def __missing__(self, id: str) -> Account:
+    def __missing__(self, id: str) -> AgentSpending:
         parent = None if id == ev.ROOT else self[id.rpartition(".")[0] or ev.ROOT]
-        return self.setdefault(id, Account(parent))
+        return self.setdefault(id, AgentSpending(parent))
 
     def apply(self, event: ev.Event) -> None:
-        account = self[event.agent or ev.ROOT]
+        spending = self[event.agent or ev.ROOT]
         match event:
             case ev.StageEntered():
-                account.visits.append(Visit(event.stage))
-            case ev.ModelCalled() if account.visits:
-                account.visits[-1].model = event.model
+                spending.visits.append(Visit(event.stage))
+            case ev.ModelCalled() if spending.visits:
+                spending.visits[-1].model = event.model
             case ev.ModelReplied() | ev.JobFinished() | ev.Billed() if event.usage:
-                account.spend(event.usage)
+                spending.spend(event.usage)
             case ev.Reported():
                 for id, usage in event.spent.items():
                     self[id].spend(usage)

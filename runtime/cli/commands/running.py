@@ -151,7 +151,7 @@ def run_and_report(
             async with progress.following(run.events()):
                 result = await person.attend(run)
                 await progress.reach(result.status)
-                if on_screen and progress.transcript and not as_json and result.data is None:
+                if on_screen and progress.scrollback and not as_json and result.data is None:
                     progress.show_reply(result.output)
             done = result.status == "waiting" and is_done(await state_of(run))
         return result, on_screen and progress.has_shown(result.output), done

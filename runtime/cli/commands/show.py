@@ -23,7 +23,12 @@ from tickwork.runtime.errors import os_errors
 from tickwork.runtime.results import RunInfo
 from tickwork.runtime.run import Run, document_of
 from tickwork.runtime.views.rebuilds import Rebuilds, Tally
-from tickwork.runtime.views.spending import Account, Accounts, agent_statuses, current_result
+from tickwork.runtime.views.spending import (
+    AgentSpending,
+    RunSpending,
+    agent_statuses,
+    current_result,
+)
 
 CHILDREN_SHOWN = 20  # of one agent; those that did not complete come first
 SPENT = ("CALLS", "TOKENS", "COST")
@@ -51,9 +56,9 @@ async def _print(run: Run, everything: bool, as_json: bool) -> None:
     events = await run.history()
     info = await run.info()
     state = restore(run.id, events)
-    accounts = Accounts()
+    run_spending = RunSpending()
     for event in events:
-        accounts.apply(event)
+        run_spending.apply(event)
     agent = state.agents[run.agent]
     result = current_result(state, info)
     statuses = agent_statuses(state, result.status)
@@ -61,7 +66,7 @@ async def _print(run: Run, everything: bool, as_json: bool) -> None:
     by_reason = rebuilds.of(one.id for one in agent.tree())
     if as_json:
         agents = [
-            _plain(one, accounts[one.id], statuses[one.id])
+            _plain(one, run_spending[one.id], statuses[one.id])
             | {"rebuilds": _plain_rebuilds(rebuilds.of([one.id]))}
             for one in agent.tree()
         ]
@@ -69,8 +74,8 @@ async def _print(run: Run, everything: bool, as_json: bool) -> None:
         out_json(json_fields(info) | result.to_dict() | more)
         return
     status = statuses[agent.id] if agent.parent else agent.ended or result.status
-    _summary(state, info, agent, accounts[agent.id], status, by_reason)
-    _details(agent, accounts, statuses, everything)
+    _summary(state, info, agent, run_spending[agent.id], status, by_reason)
+    _details(agent, run_spending, statuses, everything)
     _reasons(by_reason)
     if agent.output:
         out("\noutput" if agent.ended == "complete" else "\noutput so far", bold=True)
@@ -95,7 +100,7 @@ def _plain_rebuilds(by_reason: dict[str, Tally]) -> list[dict[str, Any]]:
     return [{"reason": reason, **asdict(one)} for reason, one in by_reason.items()]
 
 
-def _plain(agent: Agent, account: Account, status: str) -> dict[str, Any]:
+def _plain(agent: Agent, spending: AgentSpending, status: str) -> dict[str, Any]:
     return {
         "id": agent.id,
         "name": agent.name,
@@ -105,9 +110,9 @@ def _plain(agent: Agent, account: Account, status: str) -> dict[str, Any]:
         "steps": agent.replies,
         "stages": [
             {"name": visit.stage, "model": visit.model or None, "usage": asdict(visit.usage)}
-            for visit in account.visits
+            for visit in spending.visits
         ],
-        "usage": asdict(account.total),
+        "usage": asdict(spending.total),
         "output": agent.output,
         "error": agent.error,
     }
@@ -117,7 +122,7 @@ def _summary(
     state: RunState,
     info: RunInfo,
     agent: Agent,
-    account: Account,
+    spending: AgentSpending,
     status: str,
     rebuilds: dict[str, Tally],
 ) -> None:
@@ -129,8 +134,8 @@ def _summary(
         "task": line(agent.origin.task),
         "workdir": state.launch.workdir,
         "started": f"{started}, and has run for {formatting.duration(state.elapsed)}",
-        "spent": formatting.spending(account.total),
-        "prompt": account.total.calls and _rebuilt(rebuilds),
+        "spent": formatting.spending(spending.total),
+        "prompt": spending.total.calls and _rebuilt(rebuilds),
         "metadata": line(", ".join(f"{key}={value}" for key, value in info.metadata.items())),
         "error": agent.error,
     }
@@ -139,8 +144,10 @@ def _summary(
             out(f"{label:10}{text}")
 
 
-def _details(agent: Agent, accounts: Accounts, statuses: dict[str, str], everything: bool) -> None:
-    visits = accounts[agent.id].visits
+def _details(
+    agent: Agent, run_spending: RunSpending, statuses: dict[str, str], everything: bool
+) -> None:
+    visits = run_spending[agent.id].visits
     if visits:
         out()
         rows = [(visit.stage, *_spent(visit.usage), visit.model) for visit in visits]
@@ -148,7 +155,7 @@ def _details(agent: Agent, accounts: Accounts, statuses: dict[str, str], everyth
     if agent.children:
         out()
         header = ("AGENT", "STATUS", *SPENT, "STAGES")
-        table(header, _rows(agent, accounts, statuses, everything), SPENT)
+        table(header, _rows(agent, run_spending, statuses, everything), SPENT)
 
 
 def _spent(usage: Usage) -> tuple[str, str, str]:
@@ -182,22 +189,26 @@ def _rebuilt(by_reason: dict[str, Tally]) -> str:
 
 
 def _rows(
-    agent: Agent, accounts: Accounts, statuses: dict[str, str], everything: bool, indent: str = ""
+    agent: Agent,
+    run_spending: RunSpending,
+    statuses: dict[str, str],
+    everything: bool,
+    indent: str = "",
 ) -> list[tuple[str, ...]]:
-    account = accounts[agent.id]
-    stages = " > ".join(account.path)
+    spending = run_spending[agent.id]
+    stages = " > ".join(spending.path)
     rows: list[tuple[str, ...]] = [
         (
             f"{indent}{agent.id} {line(agent.name, 40)}",
             statuses[agent.id],
-            *_spent(account.total),
+            *_spent(spending.total),
             line(f"{stages}: {agent.error}" if agent.error else stages),
         )
     ]
     ranked = sorted(agent.children, key=lambda child: child.ended == "complete")
     shown = set(ranked if everything else ranked[:CHILDREN_SHOWN])
     for child in filter(shown.__contains__, agent.children):
-        rows += _rows(child, accounts, statuses, everything, indent + "  ")
+        rows += _rows(child, run_spending, statuses, everything, indent + "  ")
     hidden = len(ranked) - len(shown)
     if hidden:
         rows.append((f"{indent}  {hidden:,} more (--all)", *[""] * 5))

@@ -89,7 +89,7 @@ class Dialogue:
                 await self._stop_typing()
                 await self._ask(state, next(iter(state.questions.values()))[1])
             return None
-        steering = self._chat and progress.transcript and _in_foreground()
+        steering = self._chat and progress.scrollback and _in_foreground()
         typing = [self._listen(WORKING)] if steering or self._typing else []
         result = await _first(run.result(), progress.news.wait(), *typing)
         if not isinstance(result, Result) or (result.status == "waiting" and result.questions):
@@ -102,8 +102,8 @@ class Dialogue:
         state = await state_of(run)
         if state.status == "waiting" and not state.questions:
             progress.show_reply(state.root.output if is_done(state) else state.root.said)
-            if progress.transcript:
-                progress.transcript.sum_up()
+            if progress.scrollback:
+                progress.scrollback.sum_up()
                 progress.show([])
             await _first(progress.news.wait(), self._listen(WAITING))
         return None
@@ -160,9 +160,9 @@ class Dialogue:
         if question.agent == ROOT:
             progress.show_reply(state.root.cursor.reply.text)
         change = await in_thread(pending_change, question, state.launch.workdir)
-        if progress.transcript and change:
-            progress.transcript.previewed(question.agent)
-        if question.document and question.kind != "edit" and progress.transcript:
+        if progress.scrollback and change:
+            progress.scrollback.previewed(question.agent)
+        if question.document and question.kind != "edit" and progress.scrollback:
             progress.show_reply(question.document)
             question = replace(question, document=None)
         (keyboard := self._keyboard).drop_typeahead()

@@ -1,4 +1,4 @@
-"""Progress on standard error: a transcript and a live view on a terminal, else plain lines."""
+"""Progress on standard error: a scrollback and a live view on a terminal, else plain lines."""
 
 import asyncio
 import os
@@ -16,7 +16,7 @@ from tickwork.runtime.cli.terminal import Aside, Styled, note, styled, write
 if TYPE_CHECKING:
     from tickwork.runtime.cli.live.keyboard import Keyboard
     from tickwork.runtime.cli.live.screen import Screen
-    from tickwork.runtime.cli.live.transcript import Transcript
+    from tickwork.runtime.cli.live.scrollback import Scrollback
 
 FRAME = 0.125  # seconds
 _STATUS_EVENTS = (ev.StatusChanged, ev.QuestionAsked, ev.QuestionAnswered, ev.AgentEnded)
@@ -28,7 +28,7 @@ class Progress:
     def __init__(self, quiet: bool, title: Callable[[], str] | None = None) -> None:
         self.news = asyncio.Event()  # set when what a run waits for may have changed
         self.keyboard: Keyboard | None = None  # while it is open, the live view is above its prompt
-        self.transcript: Transcript | None = None
+        self.scrollback: Scrollback | None = None
         self._title = title
         self._since = time.time()
         self._trees: dict[str, Tree] = {}
@@ -37,7 +37,6 @@ class Progress:
         self._advanced = asyncio.Event()
         # the latest reply that is on the screen
         self._said = ""
-        self._cut_off = False
         self._held = False
         self._screen: Screen | None = None
         if not quiet and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
@@ -45,9 +44,9 @@ class Progress:
 
             self._screen = screen.Screen()
             if not title:
-                from tickwork.runtime.cli.live import transcript
+                from tickwork.runtime.cli.live import scrollback
 
-                self.transcript = transcript.Transcript(self._screen.width)
+                self.scrollback = scrollback.Scrollback(self._screen.width, self._note_shown)
         self.plain = not (quiet or self._screen)
 
     @asynccontextmanager
@@ -62,8 +61,8 @@ class Progress:
         finally:
             for task in tasks:
                 task.cancel()
-            if self.transcript:
-                self.transcript.close()
+            if self.scrollback:
+                self.scrollback.close()
                 self.show([])
             if self._screen:
                 with suppress(OSError):  # the terminal has hung up
@@ -72,7 +71,7 @@ class Progress:
 
     @contextmanager
     def aside(self) -> Iterator[None]:
-        """Take the live view off the screen and hold the transcript, for a question or a result."""
+        """Take the live view off the screen and hold the scrollback, for a question or a result."""
         held = self._held
         self._held = True
         try:
@@ -86,8 +85,8 @@ class Progress:
             self._held = held
 
     def show(self, lines: Sequence[Styled]) -> None:
-        """Write these lines, after those that the transcript has ready."""
-        ready = self.transcript.take() if self.transcript and not self._held else []
+        """Write these lines, after those that the scrollback has ready."""
+        ready = self.scrollback.take() if self.scrollback and not self._held else []
         if ready or lines:
             with self.aside():
                 write([*ready, *lines])
@@ -100,6 +99,9 @@ class Progress:
             with self.aside():
                 note(text)
 
+    def _note_shown(self, text: str) -> None:
+        self._said = text
+
     def has_shown(self, text: str) -> bool:
         return text.strip() == self._said.strip()
 
@@ -107,9 +109,9 @@ class Progress:
         """Show the agent's words, unless they are the last that were shown."""
         if text.strip() and not self.has_shown(text):
             self._said = text
-            if self.transcript:
-                self.transcript.say(text)
-            self.show([] if self.transcript else [styled(f"\n{text.strip()}")])
+            if self.scrollback:
+                self.scrollback.say(text)
+            self.show([] if self.scrollback else [styled(f"\n{text.strip()}")])
 
     async def reach(self, status: ev.Status) -> None:
         """Let the last lines out. A run whose process died never reports its status."""
@@ -150,12 +152,10 @@ class Progress:
             if isinstance(event, ev.StatusChanged) and event.status != "running":
                 del self._trees[event.run]
         elif event.seq and event.at < self._since:
-            pass
-        elif self.transcript:
-            self.transcript.apply(event, node)
-            if isinstance(event, ev.ModelReplied) and not node.parent and event.entry.text.strip():
-                self._said = (self._said if self._cut_off else "") + event.entry.text
-                self._cut_off = event.stop == "length"
+            if self.scrollback:
+                self.scrollback.skip(event, node)
+        elif self.scrollback:
+            self.scrollback.apply(event, node)
         elif lines and (text := milestone(event, node)):
             if self.keyboard:
                 self.show([styled(text)])
@@ -173,12 +173,12 @@ class Progress:
                 picture = screen.picture(self._title(), roots)
             else:
                 title = (
-                    f"run {next(iter(self._trees))}: {formatting.spending(roots[0].account.total)}"
+                    f"run {next(iter(self._trees))}: {formatting.spending(roots[0].spending.total)}"
                 )
                 if roots[0].active:
                     picture = [styled(), *screen.picture(title, roots)]
                 else:
-                    draft = self.transcript.draft() if self.transcript else []
+                    draft = self.scrollback.draft() if self.scrollback else []
                     picture = screen.status(roots[0], draft, self._status == "running")
             if self.keyboard:
                 self.keyboard.draw(picture)

@@ -79,7 +79,7 @@ class Screen:
                 Text(safe(node.stage)),
                 Text(node.activity),
                 Text(f"{share:.0%}" if node.window else "", "yellow" if share > 0.75 else ""),
-                formatting.tokens(node.account.total),
+                formatting.tokens(node.spending.total),
             )
         clock = formatting.duration(time.monotonic() - self._started)
         return self._lines(Group(Text(f"{safe(title)}, {clock}", "bold"), table))
@@ -89,8 +89,8 @@ class Screen:
         width, height = self._console.size
         now = time.monotonic()
         self._began = self._began if running else now
-        facts = [safe(node.stage), f"{formatting.tokens(node.account.total)} tokens"]
-        cost = node.account.total.cost_usd
+        facts = [safe(node.stage), f"{formatting.tokens(node.spending.total)} tokens"]
+        cost = node.spending.total.cost_usd
         if cost:
             facts.append(formatting.dollars(cost))
         if node.window:

@@ -7,7 +7,7 @@ from tickwork.components import events as ev
 from tickwork.components.entries import ToolCall
 from tickwork.runtime.cli import formatting
 from tickwork.runtime.cli.terminal import line
-from tickwork.runtime.views.spending import Account, Accounts
+from tickwork.runtime.views.spending import AgentSpending, RunSpending
 
 WORKERS_LISTED = 50  # a larger fan-out gets a line for each failure and each twentieth part
 
@@ -16,7 +16,7 @@ WORKERS_LISTED = 50  # a larger fan-out gets a line for each failure and each tw
 class Node:
     id: str
     name: str
-    account: Account
+    spending: AgentSpending
     parent: "Node | None" = None
     fanned: bool = False
     doing: str = ""
@@ -33,7 +33,7 @@ class Node:
 
     @property
     def stage(self) -> str:
-        return self.account.visits[-1].stage if self.account.visits else ""
+        return self.spending.visits[-1].stage if self.spending.visits else ""
 
     @property
     def activity(self) -> str:
@@ -52,20 +52,20 @@ class Tree:
     """It can start from any event of the run."""
 
     def __init__(self) -> None:
-        self._accounts = Accounts()
-        self.root = Node(ev.ROOT, ev.ROOT, self._accounts[ev.ROOT])
+        self._spending = RunSpending()
+        self.root = Node(ev.ROOT, ev.ROOT, self._spending[ev.ROOT])
         self.nodes = {ev.ROOT: self.root}
 
     def node(self, id: str) -> Node:
         if id not in self.nodes:
             parent = self.node(id.rpartition(".")[0] or ev.ROOT)
-            self.nodes[id] = Node(id, id, self._accounts[id], parent)
+            self.nodes[id] = Node(id, id, self._spending[id], parent)
             parent.active[self.nodes[id]] = None
             parent.expected = max(parent.expected, parent.finished + len(parent.active))
         return self.nodes[id]
 
     def apply(self, event: ev.Event) -> Node:
-        self._accounts.apply(event)
+        self._spending.apply(event)
         node = self.node(event.agent or ev.ROOT)
         match event:
             case ev.TextDelta():

@@ -37,9 +37,9 @@ export function transcript(memory) {
   const results = new Map(); // by a call's id: a place for the id of its result
   let waiting = [], drawn = null;
 
-  function reply({ id, text, calls = [] }) {
+  function reply({ id, text, edited, calls = [] }) {
     const lines = calls.map((call, index) => {
-      const slot = {};
+      const slot = (edited && results.get(call)) || {};
       results.set(call, slot);
       return callLine(memory.originals.get(id).calls[index], () => memory.originals.get(slot.id), memory.loadFile);
     });
@@ -52,8 +52,11 @@ export function transcript(memory) {
     if (line.role === "result") {
       if (results.has(line.call)) results.get(line.call).id = line.id;
     } else if (line.role === "assistant") {
-      if (line.edited) replies.get(line.id)?.remove();
-      replies.set(line.id, said.appendChild(reply(line)));
+      const shown = reply(line);
+      const earlier = line.edited && replies.get(line.id);
+      if (earlier) earlier.replaceWith(shown);
+      else said.append(shown);
+      replies.set(line.id, shown);
     } else if (line.role === "output") {
       said.append(h(".reply.output", null, h("h3", null, "Output"), markdown(line.text)));
     } else if (line.role === "user") {

@@ -9,7 +9,7 @@ import pytest
 from tickwork.components import events as ev
 from tickwork.components.entries import Entry
 from tickwork.components.models import Usage
-from tickwork.runtime.cli.live.transcript import Transcript
+from tickwork.runtime.cli.live.scrollback import Scrollback
 from tickwork.runtime.cli.live.tree import Tree
 
 MARKS = ["\n", "\n\n", "\r\n", "\n# ", "\n- ", "\n1. ", "\n> ", "\n```\n", "\n    ", "\n---\n"]
@@ -18,13 +18,13 @@ TABLE = "| w1w | w2w |\n|---|---|\n| w3w | w4w | w5w |\n| `w6w|w7w` | w8w |"
 
 
 def shown(text, dice):
-    transcript, node, lines, at = Transcript(lambda: 120), Tree().root, [], 0
+    scrollback, node, lines, at = Scrollback(lambda: 120, id), Tree().root, [], 0
     while at < len(text):
-        transcript.apply(ev.TextDelta(text[at : (at := at + dice.randint(1, 30))]), node)
-        lines += transcript.take()
-        transcript.draft()
-    transcript.apply(ev.ModelReplied(Entry(1, "assistant", text), Usage()), node)
-    return click.unstyle("\n".join([*lines, *transcript.take()]))
+        scrollback.apply(ev.TextDelta(text[at : (at := at + dice.randint(1, 30))]), node)
+        lines += scrollback.take()
+        scrollback.draft()
+    scrollback.apply(ev.ModelReplied(Entry(1, "assistant", text), Usage()), node)
+    return click.unstyle("\n".join([*lines, *scrollback.take()]))
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -1,7 +1,9 @@
 """A conversation as Chat Completions messages: read from a caller's, and written from a journal."""
 
 import json
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,6 +14,7 @@ from tickwork.components.media import Attachment
 from tickwork.components.text import clean
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.media.file import File, caption
+from tickwork.runtime.views import said
 
 Message = dict[str, Any]
 ROLES = ("user", "assistant", "tool", "system", "developer")
@@ -154,7 +157,7 @@ async def messages_of(
 ) -> list[Message]:
     """All that was said, whole, whatever has left the context window since."""
     messages = []
-    for entry in _said(one for one in events if one.agent == agent):
+    for entry in _entries(event for event in events if event.agent == agent):
         messages.append(message := message_of(entry))
         if entry.files and entry.kind == "user":  # a tool message can hold only text
             files = [replace(file, data=await document(file.digest)) for file in entry.files]
@@ -168,44 +171,35 @@ def _file_part(file: Attachment) -> Message:
     return {"type": "image_url", "image_url": {"url": file.url}}
 
 
-def _said(events: Iterable[ev.Event]) -> Iterator[Entry]:
-    reply: Entry | None = None  # kept back while a result of its calls is missing
-    results: dict[int, Entry] = {}
-    archived = Entry(0, "text", "")
-    choosing = False
-    returned = ""  # by a function stage, which is the reply if no model follows it
-    for event in events:
-        match event:
-            case ev.ModelReplied() if not choosing:
-                reply = event.entry
-                results = {}
-                returned = ""
-            case ev.OutputSet() if event.replaces or returned:
-                returned = event.text
-            case ev.ReplyEdited() if reply:
-                reply = reply.reworded(event.text)
-            case ev.ToolFinished():
-                results[event.index] = event.entry
-            case ev.Archived():
-                archived = event.entry
-            case ev.AgentSpawned():
-                yield from event.history
-                if event.task and not event.task_is_message:
-                    yield Entry(0, "user", event.task, files=event.files)
-            case ev.MessageDelivered():
-                yield archived if archived.id == event.entry.id else event.entry
-            case ev.MessageAnswered():
-                yield from (Entry(0, "user", event.message), Entry(0, "assistant", event.text))
-            case ev.Moved() | ev.RoundClosed() | ev.AgentEnded():
-                choosing = isinstance(event, ev.Moved) and event.choosing
-                if reply and (reply.text or reply.calls) and len(results) == len(reply.calls):
-                    yield from (reply, *(results[index] for index in sorted(results)))
-                reply = None
-                waits = isinstance(event, ev.Moved) and event.step == "listening" and event.target
-                ends = isinstance(event, ev.AgentEnded) and event.status == "complete"
-                if returned and (waits or ends):
-                    yield Entry(0, "assistant", returned)
-                    returned = ""
+def _entries(events: Iterable[ev.Event]) -> Iterator[Entry]:
+    """Yield what was said. A reply is left out while one of its calls has no result."""
+    entries: list[Entry] = []
+    # Where each of the model's replies is in `entries`, by its id.
+    places: dict[int, int] = {}
+    # The results of each reply's calls, by the reply's place.
+    results: dict[int, list[said.ToolResult]] = defaultdict(list)
+    latest_reply = 0
+    reader = said.Reader()
+    for item in chain.from_iterable(map(reader.read, events)):
+        match item:
+            case said.UserMessage(entry):
+                entries.append(entry)
+            case said.HookReply(text) | said.FunctionReply(text):
+                entries.append(Entry(0, "assistant", text))
+            case said.ModelReply(entry):
+                latest_reply = len(entries)
+                places[entry.id] = latest_reply
+                entries.append(entry)
+            case said.ReplyRewritten(entry):
+                entries[places[entry.id]] = entry
+            case said.ToolResult():
+                results[latest_reply].append(item)
+    for place, entry in enumerate(entries):
+        in_call_order = sorted(results.get(place, ()), key=lambda result: result.index)
+        is_blank = entry.kind == "assistant" and not (entry.text or entry.calls)
+        if not is_blank and len(in_call_order) == len(entry.calls):
+            yield entry
+            yield from (result.entry for result in in_call_order)
 
 
 def message_of(entry: Entry) -> Message:

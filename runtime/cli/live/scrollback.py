@@ -13,6 +13,7 @@ from tickwork.runtime.cli.live.tree import Node, milestone
 from tickwork.runtime.cli.terminal import Styled, joined, line, safe, styled
 from tickwork.runtime.tools.base import ToolContext
 from tickwork.runtime.tools.files.changes import FileChange, watchers
+from tickwork.runtime.views import said
 
 OUTPUT_LINES = 5
 DIFF_LINES = 20
@@ -28,11 +29,14 @@ class _Write(NamedTuple):
     lines: list[Styled]  # the start of its diff
 
 
-class Transcript:
+class Scrollback:
     """Only the root agent's words are shown. Of a fan-out's workers, only how they end."""
 
-    def __init__(self, width: Callable[[], int]) -> None:
+    def __init__(self, width: Callable[[], int], on_words: Callable[[str], None]) -> None:
+        """`on_words` is called with the whole text of each reply that is shown."""
+        self._on_words = on_words
         self._width = width
+        self._reader = said.Reader()
         self._lines: list[Styled] = []
         # the reply so far, and how much of it is shown
         self._streamed = ""
@@ -41,7 +45,7 @@ class Transcript:
         self._previewed: set[str] = set()  # agents
         self._writes: dict[tuple[str, str, str], list[_Write]] = {}  # by run, agent and path
         self._changed: dict[str, Counts] = {}
-        self._in_calls = self._interrupted = False
+        self._in_calls = False
         watchers.append(self._on_write)
 
     def take(self) -> list[Styled]:
@@ -74,35 +78,40 @@ class Transcript:
         self._previewed.add(agent)
 
     def apply(self, event: ev.Event, node: Node) -> None:
-        match event:
-            case ev.TextDelta() if not node.parent:
-                self._streamed += event.text
-            case ev.ModelReplied() if not node.parent:
-                text = event.entry.text
-                shown = self._streamed[: self._written]
-                self._streamed = ""
-                self._written = 0
-                self.say(text.removeprefix(shown))
-            case ev.ToolFinished():
-                self._finished(event, node)
-            case ev.StageEntered():
-                if not node.parent and len(node.account.visits) > 1:
-                    self.add([styled(f"── {line(event.stage)} ──", fg="cyan")])
-            case ev.Interrupted() if not node.parent:
-                self._interrupted = True
-            case ev.Moved(step="listening") if self._interrupted and not node.parent:
-                self._interrupted = False
+        if not node.parent:
+            for item in self._reader.read(event):
+                self._show(item)
+        if isinstance(event, ev.ToolFinished):
+            self._finished(event, node)
+        elif not isinstance(event, ev.ToolStarted | ev.StageEntered):
+            news = milestone(event, node)
+            if news:
+                self._call([styled(news, dim=True)])
+
+    def skip(self, event: ev.Event, node: Node) -> None:
+        """Take note of an event from before the command began, without showing it."""
+        if not node.parent:
+            list(self._reader.read(event))
+
+    def _show(self, item: said.Item) -> None:
+        match item:
+            case said.ReplyPiece(text):
+                self._streamed += text
+            case said.PiecesDiscarded():
+                self._drop_draft()
+            case said.ModelReply(entry):
+                self.say(entry.text.removeprefix(self._streamed[: self._written]))
+                self._drop_draft()
+                if entry.text.strip():
+                    self._on_words(self._reader.words)
+            case said.HookReply(text):
+                self.say(text)
+                self._on_words(text)
+            case said.StageChange(stage):
+                self.add([styled(f"── {line(stage)} ──", fg="cyan")])
+            case said.Stopped():
                 self._keep_draft()
                 self.add([styled("Stopped. Say what to do instead.", fg="yellow")])
-            case ev.ToolStarted():
-                pass
-            case _:
-                if not node.parent and isinstance(event, ev.CallRetried | ev.ModelFailed):
-                    self._streamed = ""
-                    self._written = 0
-                news = milestone(event, node)
-                if news:
-                    self._call([styled(news, dim=True)])
 
     def sum_up(self) -> None:
         """List the files that were written since the last time."""
@@ -125,6 +134,9 @@ class Transcript:
 
     def _keep_draft(self) -> None:
         self.say(self._streamed[self._written :])
+        self._drop_draft()
+
+    def _drop_draft(self) -> None:
         self._streamed = ""
         self._written = 0
 
