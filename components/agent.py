@@ -173,6 +173,8 @@ class Agent:
     withheld: str = ""  # a cut-off reply that no `after_inference` hook has seen, so is not stored
     attached: dict[type, object] | None = None  # the components that a host has given it
     jobs: dict[str | int, "Job"] = field(default_factory=dict)
+    # By job key, the failed attempts of each model call that is queued again to be retried.
+    failures: dict[str | int, int] | None = None
 
     @property
     def output(self) -> str:

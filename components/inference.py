@@ -64,7 +64,7 @@ class Reply(Struct):
     service_tier: str = ""  # The tier that served the call, if the provider names it.
 
 
-FaultKind = Literal["outage", "quota", "key", "overflow", "reasoning", "rejected"]
+FaultKind = Literal["outage", "quota", "key", "overflow", "reasoning", "rejected", "retry"]
 
 
 class ProviderError(TickworkError):
@@ -76,6 +76,7 @@ class ProviderError(TickworkError):
     overflow   the window shrinks and the call is made again; `limit` and `sent` are in tokens
     reasoning  stored reasoning state is dropped and the call is made again
     rejected   failover, then a stage error
+    retry      the call is made again if the spending limits allow; only the runtime raises this
     """
 
     def __init__(

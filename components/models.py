@@ -113,13 +113,24 @@ class Meter(Struct, gc=False):
     # The estimated size of the attempt that the provider is working on, or 0 if there is none.
     input_tokens: int = 0
     output_tokens: int = 0
+    # The counts that the provider has sent so far for that attempt, which may be none.
+    reported: Usage = NO_USAGE
     # The provider's own count, once the reply is whole.
     answered: Usage = NO_USAGE
+    # Under a spending limit, a retry needs a new reservation if the attempt before it was billed.
+    limited: bool = False
+    # How many attempts have failed, including those made under earlier reservations.
+    failures: int = 0
 
     def count_attempt(self) -> None:
         """Add the attempt under way, if there is one, to those that gave no reply."""
         if self.input_tokens:
-            usage = Usage(1, self.input_tokens, output_tokens=self.output_tokens)
+            usage = replace(
+                self.reported,
+                calls=1,
+                input_tokens=self.reported.input_tokens or self.input_tokens,
+                output_tokens=max(self.reported.output_tokens, self.output_tokens),
+            )
             self.unanswered += replace(usage, cost_usd=self.model.cost(usage))
         self.end_attempt()
 
@@ -127,3 +138,4 @@ class Meter(Struct, gc=False):
         """Forget the attempt under way, because it was answered or the provider refused it."""
         self.input_tokens = 0
         self.output_tokens = 0
+        self.reported = NO_USAGE

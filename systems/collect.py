@@ -62,6 +62,8 @@ def _land(tick: Tick, agent: Agent, job: Job, outcome: Outcome) -> None:
             output = ToolOutput(clean(outcome.text), failed, cut_off=cut_off)
             model = job.work.model.id if isinstance(job.work, Infer) else ""
             tick.record(agent, ev.JobFinished(str(key), output, outcome.usage, model))
+    elif outcome and outcome.kind == "retry":
+        _retry(tick, job, outcome)
     elif outcome and job.is_turn:
         _recover(tick, agent, outcome)
     elif outcome:
@@ -78,6 +80,16 @@ def _turn(agent: Agent, reply: Reply) -> Entry:
         "assistant", text, tokens, taint=agent.window.taint, calls=calls, reasoning=reply.reasoning
     )
     return entry if len(calls) == len(reply.calls) else without_reasoning(entry)
+
+
+def _retry(tick: Tick, job: Job, error: ProviderError) -> None:
+    """Leave a job without an outcome, so that it is queued again and gets a new reservation."""
+    agent = job.agent
+    if isinstance(job.work, Infer) and job.work.request.meter:
+        agent.failures = agent.failures or {}
+        agent.failures[job.key] = job.work.request.meter.failures
+    if job.is_turn:
+        tick.record(agent, ev.ModelFailed(error.kind, clean(str(error))))
 
 
 def _recover(tick: Tick, agent: Agent, error: ProviderError) -> None:

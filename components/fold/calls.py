@@ -57,9 +57,10 @@ def _failed(agent: Agent, event: ev.ModelFailed) -> None:
     cursor = agent.cursor
     window = agent.window
     end_job(cursor, TURN)
-    cursor.faults = (
-        0 if event.failover or event.kind in ("outage", "quota", "key") else cursor.faults + 1
-    )
+    if event.failover or event.kind in ("outage", "quota", "key"):
+        cursor.faults = 0
+    elif event.kind != "retry":
+        cursor.faults += 1
     cursor.failover += event.failover
     if cursor.call and event.window:
         window.limits[cursor.call.model] = event.window

@@ -64,7 +64,9 @@ class Executor:
 
     def start(self, active: ActiveRun, job: Job) -> None:
         if isinstance(job.work, Infer):
-            job.work.request.meter = Meter(job.work.model)
+            failures = job.agent.failures.pop(job.key, 0) if job.agent.failures else 0
+            limited = job.held is not None
+            job.work.request.meter = Meter(job.work.model, limited=limited, failures=failures)
         context = active.context.copy()  # so that what one job sets, no other sees
         task = self._tasks[job] = self._loop.create_task(self._do(active, job), context=context)
         task.add_done_callback(partial(self._done, job))

@@ -9,6 +9,8 @@ from typing import Any
 from tickwork.components.inference import FaultKind, ProviderError
 from tickwork.runtime.providers.codec import decode, encode
 
+# A gateway gave up waiting for a model that was already at work. The second is Cloudflare's.
+_GATEWAY_TIMEOUTS = (504, 524)
 _QUOTA = (
     r"_spend_limit_reached|credit balance is too low|reached your specified|billing_error"
     r"|insufficient_quota|credit_balance_exhausted|billing_hard_limit_reached"
@@ -58,6 +60,13 @@ class BadToolCall(ProviderError):
         self.written = written
 
 
+class Unfinished(ProviderError):
+    """The provider took up the request, and so bills it, but its reply never came whole."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, "outage")
+
+
 class ProxyLogin(ProviderError):
     """A proxy wants a name and password, or refuses those that it was given."""
 
@@ -74,6 +83,8 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Provi
     except ValueError:
         payload = " ".join(re.sub(r"<[^>]*>", " ", body.decode(errors="replace")).split())
     error = from_payload(payload, status)
+    if status in _GATEWAY_TIMEOUTS and error.kind == "outage":
+        error = Unfinished(str(error))
     advice = headers.get("x-should-retry")
     if advice in ("true", "false") and error.kind in ("outage", "rejected"):
         error.kind = "outage" if advice == "true" else "rejected"

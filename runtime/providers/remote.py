@@ -134,10 +134,9 @@ class Remote:
         on_start: Callable[[], None] | None,
     ) -> Reply:
         dialect, path = found = self._dialect(request.model)
-        reader = dialect.reader(on_text)
+        reader = dialect.reader(request, on_text)
         more = None
         continued = 0
-        reader.on_arguments = request.on_arguments
         while True:
             body, warnings = dialect.body(request, more)
             try:
@@ -177,7 +176,13 @@ class Remote:
         text = "".join([*(f"{t.name}{t.description}{t.schema}" for t in request.tools), *prefix])
         if estimate(text) < MIN_CACHED_TOKENS:
             return None
-        return await self._stagger.enter(hash((request.model, text)))
+        meter = request.meter
+        if meter:
+            meter.input_tokens = 0  # A call that is stopped while it waits has cost nothing.
+        release = await self._stagger.enter(hash((request.model, text)))
+        if meter:
+            meter.input_tokens = request.tokens
+        return release
 
     def _explain(self, model: str, error: ProviderError, secret: Secret | None) -> str:
         endpoint = self.endpoint

@@ -10,6 +10,7 @@ from tickwork.components.inference import ProviderError, Reply, Request
 from tickwork.components.models import Meter, ModelInfo
 from tickwork.components.text import clean, estimate
 from tickwork.runtime.config import Retry
+from tickwork.runtime.providers.errors import Unfinished
 from tickwork.runtime.providers.protocol import OnRetry, OnText, Provider
 from tickwork.runtime.providers.rate_limits import Breaker, RateLimit
 from tickwork.runtime.providers.replies.normalizing import (
@@ -39,33 +40,40 @@ class ModelClient(Struct):
     async def complete(
         self, request: Request, on_text: OnText | None, on_retry: OnRetry | None
     ) -> Reply:
+        """Make attempts until one gives a reply, or until the call must end or be funded again."""
         breaker = self.breaker
         attempts = self.retry.attempts
-        tries = strikes = 0
+        meter = request.meter or Meter(self.info)
+        # A strike is a failure during which no other call to the model succeeded.
+        strikes = meter.failures
         replies = breaker.replies
         while True:
             try:
-                return await self._attempt(request, on_text)
+                return await self._attempt(request, meter, on_text)
             except ProviderError as error:
                 if error.kind != "outage" or (error.retry_after or 0) > MAX_RETRY_AFTER:
                     raise
-                tries += 1
-                strikes += breaker.replies == replies
+                meter.failures += 1
+                if breaker.replies == replies:
+                    strikes += 1
                 replies = breaker.replies
-                if strikes >= attempts or tries > (attempts - 1) * BUSY_FACTOR or breaker.down:
+                used_up = strikes >= attempts or meter.failures > (attempts - 1) * BUSY_FACTOR
+                if used_up or breaker.down:
                     breaker.give_up(self._backoff(attempts))
                     raise
                 reason = str(error)
-                jittered = self._backoff(min(tries, attempts - 1)) * random.uniform(0.5, 1)
-                delay = (error.retry_after or 0) + jittered
+                backoff = self._backoff(min(meter.failures, attempts - 1))
+                delay = (error.retry_after or 0) + backoff * random.uniform(0.5, 1)
             if on_retry:
                 on_retry(reason, delay)
             await asyncio.sleep(delay)
+            if meter.limited and meter.unanswered.calls:
+                raise ProviderError(reason, "retry")
 
     def _backoff(self, tries: int) -> float:
         return min(self.retry.base_ms / 1000 * 2.0 ** min(tries - 1, 32), MAX_BACKOFF)
 
-    async def _attempt(self, request: Request, on_text: OnText | None) -> Reply:
+    async def _attempt(self, request: Request, meter: Meter, on_text: OnText | None) -> Reply:
         breaker = self.breaker
         probe = breaker.open and await breaker.admit()
         try:
@@ -73,7 +81,7 @@ class ModelClient(Struct):
                 await limit.take(1)
             for limit in self.tokens:
                 await limit.take(request.tokens or estimate(request.text))
-            reply = await self._call(request, on_text)
+            reply = await self._call(request, meter, on_text)
         except ProviderError as error:
             if error.kind == "outage":
                 breaker.failed(error, probe)
@@ -90,23 +98,18 @@ class ModelClient(Struct):
             limit.add(reply.usage.output_tokens)
         return reply
 
-    async def _call(self, request: Request, on_text: OnText | None) -> Reply:
+    async def _call(self, request: Request, meter: Meter, on_text: OnText | None) -> Reply:
         calls = self.text_calls and bool(request.tools)
         shown = TextFilter(on_text, calls=calls, thinking=self.starts_thinking) if on_text else None
-        meter = request.meter or Meter(self.info)
         meter.input_tokens = request.tokens
 
         def feed(text: str) -> None:
-            assert shown
             meter.output_tokens += estimate(text)
-            shown.feed(text)
+            if shown:
+                shown.feed(text)
 
         try:
-            try:
-                reply = await self.provider.complete(request, feed if shown else None)
-            except Exception:
-                meter.end_attempt()
-                raise
+            reply = await self.provider.complete(request, feed)
             cut = self.starts_thinking and reply.stop == "length" and CLOSE not in reply.text
             self.starts_thinking = cut or (self.text_calls and opened_by_template(reply.text))
             if self.starts_thinking:
@@ -117,9 +120,14 @@ class ModelClient(Struct):
             if shown:
                 shown.finish(reply.text)
             return reply
-        except ProviderError:
-            raise
         except Exception as error:
+            began = meter.output_tokens or meter.reported.input_tokens
+            if began or isinstance(error, Unfinished | TimeoutError):
+                meter.count_attempt()
+            else:
+                meter.end_attempt()
+            if isinstance(error, ProviderError):
+                raise
             message = clean(f"{request.model}: {type(error).__name__}: {error}")
             transient = isinstance(error, ConnectionError | TimeoutError)
             raise ProviderError(message, "outage" if transient else "rejected") from error

@@ -10,6 +10,7 @@ from tickwork.components.entries import Entry, ToolCall
 from tickwork.components.inference import ProviderError, Request
 from tickwork.components.media import Attachment
 from tickwork.components.models import Usage
+from tickwork.components.text import estimate
 from tickwork.components.tools import ToolSpec
 from tickwork.runtime.providers import errors
 from tickwork.runtime.providers.apis.dialect import (
@@ -36,8 +37,8 @@ _CUT = ("max_tokens", "model_context_window_exceeded", "pause_turn")
 
 
 class MessagesReader(Reader):
-    def __init__(self, on_text: OnText | None) -> None:
-        super().__init__(on_text)
+    def __init__(self, request: Request, on_text: OnText | None) -> None:
+        super().__init__(request, on_text)
         self._open: dict[int, Part] = {}
         self._counts: Json = {}
         self._reason: str | None = None
@@ -53,9 +54,9 @@ class MessagesReader(Reader):
                 if part:
                     self._open[event["index"]] = part
             case "message_start":
-                self._count(event["message"])
+                self._read_usage(event["message"])
             case "message_delta":
-                self._count(event)
+                self._read_usage(event)
                 self._reason = event["delta"].get("stop_reason") or self._reason
             case "message_stop":
                 self._finish(self._reason)
@@ -70,7 +71,7 @@ class MessagesReader(Reader):
             raise errors.from_payload(body)
         for block in body["content"]:
             self._begin(block)
-        self._count(body)
+        self._read_usage(body)
         self._finish(body.get("stop_reason"))
 
     def _begin(self, block: Json) -> Part | None:
@@ -92,23 +93,28 @@ class MessagesReader(Reader):
             case "input_json_delta":
                 self.write(part, delta["partial_json"])
             case "thinking_delta":
+                self.count(estimate(delta["thinking"]))
                 part.extra["thinking"] = part.extra.get("thinking", "") + delta["thinking"]
             case "signature_delta":
                 part.extra["signature"] = part.extra.get("signature", "") + delta["signature"]
 
-    def _count(self, holder: Json) -> None:
-        self._counts |= {key: n for key, n in (holder.get("usage") or {}).items() if n is not None}
-
-    def _finish(self, reason: str | None) -> None:
-        if reason == "schema_enforcement_failed":
-            raise ProviderError("the model's reply did not match the schema", "outage")
+    def _read_usage(self, holder: Json) -> None:
+        given = holder.get("usage") or {}
+        self._counts |= {key: value for key, value in given.items() if value is not None}
         count = self._counts.get
         read = count("cache_read_input_tokens", 0)
         written = count("cache_creation_input_tokens", 0)
         sent = count("input_tokens", 0) + read + written
-        self.usage = Usage(0, sent, read, written, count("output_tokens", 0))
+        self.report(Usage(0, sent, read, written, count("output_tokens", 0)))
         self.service_tier = count("speed", "")
-        self.stop = "length" if reason in _CUT else "refusal" if reason == "refusal" else "end"
+
+    def _finish(self, reason: str | None) -> None:
+        if reason == "schema_enforcement_failed":
+            raise ProviderError("the model's reply did not match the schema", "outage")
+        if reason in _CUT:
+            self.stop = "length"
+        else:
+            self.stop = "refusal" if reason == "refusal" else "end"
         self.closed = True
 
 

@@ -11,6 +11,7 @@ from tickwork.components.entries import Entry, ToolCall
 from tickwork.components.inference import ProviderError, Request
 from tickwork.components.media import Attachment
 from tickwork.components.models import Usage
+from tickwork.components.text import estimate
 from tickwork.components.tools import ToolSpec
 from tickwork.runtime.providers import errors
 from tickwork.runtime.providers.apis.dialect import ALLOWED_TOOLS, Dialect, result_text
@@ -33,8 +34,8 @@ _BAD_CALLS = {
 
 
 class GeminiReader(Reader):
-    def __init__(self, on_text: OnText | None) -> None:
-        super().__init__(on_text)
+    def __init__(self, request: Request, on_text: OnText | None) -> None:
+        super().__init__(request, on_text)
         self._earlier = Usage()  # of the requests that this one continues
 
     def feed(self, event: Json) -> bool:
@@ -42,7 +43,7 @@ class GeminiReader(Reader):
             raise errors.from_payload(event)
         counts = event.get("usageMetadata")
         if counts:
-            self._count(counts)
+            self._read_usage(counts)
         if (event.get("promptFeedback") or {}).get("blockReason"):
             self.stop = "refusal"
         candidate = (event.get("candidates") or [{}])[0]
@@ -57,11 +58,11 @@ class GeminiReader(Reader):
     def whole(self, body: Json) -> None:
         self.feed(body)
 
-    def _count(self, counts: Json) -> None:
+    def _read_usage(self, counts: Json) -> None:
         sent = counts.get("promptTokenCount", 0)
         read = counts.get("cachedContentTokenCount", 0)
         written = counts.get("candidatesTokenCount", 0) + counts.get("thoughtsTokenCount", 0)
-        self.usage = self._earlier + Usage(0, sent, read, 0, written)
+        self.report(self._earlier + Usage(0, sent, read, 0, written))
         tier = counts.get("serviceTier") or _VERTEX_TIERS.get(counts.get("trafficType", ""))
         self.service_tier = tier or self.service_tier
 
@@ -72,6 +73,7 @@ class GeminiReader(Reader):
         if call:
             id = call.get("id") or ""
             arguments = encode(call.get("args") or {}).decode()
+            self.count(estimate(arguments))
             extra |= {"id": True} if id else {}
             self.add(Part("call", [arguments], extra, id, call["name"]))
         elif part.get("thought") or "text" not in part:

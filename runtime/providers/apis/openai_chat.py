@@ -6,6 +6,7 @@ from typing import Any
 from tickwork.components.entries import Entry, ToolCall
 from tickwork.components.inference import ProviderError, Reply, Request
 from tickwork.components.media import Attachment
+from tickwork.components.text import estimate
 from tickwork.components.tools import ToolSpec
 from tickwork.runtime.providers import errors
 from tickwork.runtime.providers.apis.dialect import ALLOWED_TOOLS, result_text
@@ -21,8 +22,8 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 
 
 class ChatReader(Reader):
-    def __init__(self, on_text: OnText | None) -> None:
-        super().__init__(on_text)
+    def __init__(self, request: Request, on_text: OnText | None) -> None:
+        super().__init__(request, on_text)
         self._state = self.add(Part("state")).extra
         self._text = self.add(Part("text"))
         self._calls: dict[int | None, Part] = {}
@@ -39,7 +40,7 @@ class ChatReader(Reader):
                 self._finish(reason, choice)
                 counts = choice.get("usage")
                 if counts and not event.get("usage"):  # as Moonshot does
-                    self.usage = read_usage(counts, "prompt_tokens", "completion_tokens")
+                    self.report(read_usage(counts, "prompt_tokens", "completion_tokens"))
                 progress = True
         return progress
 
@@ -69,7 +70,7 @@ class ChatReader(Reader):
             raise errors.from_payload({"error": why})
         counts = event.get("usage") or (event.get("x_groq") or {}).get("usage")
         if counts:
-            self.usage = read_usage(counts, "prompt_tokens", "completion_tokens")
+            self.report(read_usage(counts, "prompt_tokens", "completion_tokens"))
         self.service_tier = event.get("service_tier") or self.service_tier
         return event.get("choices") or ()
 
@@ -85,6 +86,7 @@ class ChatReader(Reader):
                 for call in value:
                     self._call(call)
             elif key in ("reasoning_content", "reasoning") and isinstance(value, str):
+                self.count(estimate(value))
                 self._state[key] = self._state.get(key, "") + value
             elif key == "reasoning_details":
                 for detail in value:

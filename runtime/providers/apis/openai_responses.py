@@ -20,8 +20,8 @@ MIN_OUTPUT_TOKENS = 16
 class ResponsesReader(Reader):
     """Deltas are only streamed. The reply is built from finished items, which have full state."""
 
-    def __init__(self, on_text: OnText | None) -> None:
-        super().__init__(on_text)
+    def __init__(self, request: Request, on_text: OnText | None) -> None:
+        super().__init__(request, on_text)
         self._items: list[Json] = []
         self._call = ""  # the name of the call that is being streamed
 
@@ -31,6 +31,7 @@ class ResponsesReader(Reader):
                 self.say(Part("text"), event["delta"])
             case "response.output_item.added":
                 self._call = event["item"].get("name") or ""
+                self.count(1)  # The item may be reasoning, of which nothing more is sent.
             case "response.function_call_arguments.delta":
                 self.write(Part("call", name=self._call), event["delta"])
             case "response.output_item.done":
@@ -48,6 +49,7 @@ class ResponsesReader(Reader):
         return True
 
     def whole(self, body: Json) -> None:
+        self.report(read_usage(body.get("usage") or {}, "input_tokens", "output_tokens"))
         if body.get("error"):
             raise errors.from_payload(body)
         status = body.get("status")
@@ -73,7 +75,6 @@ class ResponsesReader(Reader):
                 for content in item["content"]:
                     refused = refused or content["type"] == "refusal"
                     self.say(part, content.get("text") or content.get("refusal") or "")
-        self.usage = read_usage(body.get("usage") or {}, "input_tokens", "output_tokens")
         self.service_tier = body.get("service_tier") or ""
         self.stop = "refusal" if refused else "length" if status == "incomplete" else "end"
         self.closed = True

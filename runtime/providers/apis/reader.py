@@ -7,20 +7,24 @@ edited is sent as edited.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from tickwork.components.entries import Entry, Reasoning, ToolCall
-from tickwork.components.inference import ProviderError, Reply
+from tickwork.components.inference import Reply, Request
 from tickwork.components.models import Usage
 from tickwork.components.text import clean, estimate
 from tickwork.runtime.providers.codec import Json, encode, scrub
+from tickwork.runtime.providers.errors import Unfinished
 from tickwork.runtime.providers.protocol import OnText
 from tickwork.runtime.providers.replies.text_calls import name_in
 
 Kind = Literal["state", "text", "call"]
+
+# An assumed speed, used only to estimate the cost of an attempt that gave no reply.
+THINKING_TOKENS_PER_SECOND = 50
 
 
 class Part(Struct, gc=False):
@@ -40,9 +44,11 @@ class Part(Struct, gc=False):
 class Reader(ABC):
     """Accumulates one reply as it arrives."""
 
-    def __init__(self, on_text: OnText | None) -> None:
+    def __init__(self, request: Request, on_text: OnText | None) -> None:
         self.on_text = on_text
-        self.on_arguments: Callable[[str, str], None] | None = None
+        self._request = request
+        # The tokens that were counted for the current run of keep-alives.
+        self.unseen_tokens = 0
         self.parts: list[Part] = []
         self.usage = Usage()
         self.service_tier = ""
@@ -74,8 +80,28 @@ class Reader(ABC):
     def write(self, part: Part, piece: str) -> None:
         """Take the next piece of a call's arguments."""
         part.pieces.append(piece)
-        if self.on_arguments and piece:
-            self.on_arguments(part.name, clean(piece))
+        if piece:
+            self.count(estimate(piece))
+            if self._request.on_arguments:
+                self._request.on_arguments(part.name, clean(piece))
+
+    def report(self, usage: Usage) -> None:
+        """Take the provider's own token counts, which may be for only a part of the reply."""
+        self.usage = usage
+        if self._request.meter:
+            self._request.meter.reported = usage
+
+    def count(self, tokens: int) -> None:
+        """Meter output other than text, in case the reply ends before the provider counts it."""
+        meter = self._request.meter
+        if meter:
+            meter.output_tokens = min(meter.output_tokens + tokens, self._request.max_output_tokens)
+
+    def keep_alive(self, seconds: float) -> None:
+        """Meter the thinking that the model may have done since the last part of its reply."""
+        tokens = int(seconds * THINKING_TOKENS_PER_SECOND)
+        self.count(tokens - self.unseen_tokens)
+        self.unseen_tokens = tokens
 
     def reject_calls(self, problem: str, written: str = "") -> None:
         """End a reply whose calls the server refused. The model is told, and none of them runs."""
@@ -88,7 +114,7 @@ class Reader(ABC):
 
     def reply(self, origin: str, bound: bool) -> Reply:
         if self.stop is None:
-            raise ProviderError("the reply ended before it was complete", "outage")
+            raise Unfinished("the reply ended before it was complete")
         text = ""
         calls = []
         stateful = False

@@ -91,8 +91,11 @@ class Transport:
         headers = {**self._headers, **headers}
         if sign:
             headers = sign("POST", self._origin + path, headers, body)
+        # A server that does not stream does all of its work before it begins to answer.
+        taken_up = not self._endpoint.stream
         try:
             response = await self._client.send("POST", path, headers, body, self._endpoint.silence)
+            taken_up = response.status < 300
             try:
                 if response.status >= 300:
                     raise await _read_error(response)
@@ -107,7 +110,7 @@ class Transport:
                 await self._client.release(response)
         except OSError as error:
             if not reader.closed:
-                raise self._explain(error) from None
+                raise self._explain(error, taken_up) from None
 
     async def _events(
         self, response: "Response", reader: Reader, on_start: Callable[[], None] | None
@@ -152,9 +155,13 @@ class Transport:
                 response.expire_in(LINGER_SECS)
             elif progress:
                 last_progress = monotonic()
+                reader.unseen_tokens = 0
                 response.expire_in(silence)
-            elif monotonic() - last_progress < silence * KEEP_ALIVE_FACTOR:
-                response.expire_in(silence)
+            else:
+                waited = monotonic() - last_progress
+                reader.keep_alive(waited)
+                if waited < silence * KEEP_ALIVE_FACTOR:
+                    response.expire_in(silence)
 
     async def ask(
         self, path: str, headers: Mapping[str, str], body: Json | None, seconds: float
@@ -181,14 +188,15 @@ class Transport:
     async def aclose(self) -> None:
         await self._client.aclose()
 
-    def _explain(self, error: OSError) -> ProviderError:
+    def _explain(self, error: OSError, taken_up: bool) -> ProviderError:
         endpoint = self._endpoint
         message = f"the connection to {endpoint.address} broke ({error})"
         if isinstance(error, TimeoutError):
             message = f"the reply stalled for longer than silence_secs ({endpoint.silence:g})"
-        elif "alert certificate" in message or "alert unknown ca" in message:
+            return errors.Unfinished(message)
+        if "alert certificate" in message or "alert unknown ca" in message:
             return ProviderError(f"{message}. Check providers.{endpoint.name}.tls_cert_file")
-        return ProviderError(message, "outage")
+        return errors.Unfinished(message) if taken_up else ProviderError(message, "outage")
 
 
 @lru_cache(256)

@@ -54,7 +54,9 @@ async def test_a_thousand_agents_finish_while_three_calls_in_ten_fail():
             ]
             results = await asyncio.gather(*(run.result() for run in runs))
     assert [result.output for result in results] == [f"value of k{n}" for n in range(1000)]
-    assert {(result.status, result.usage.calls) for result in results} == {("complete", 2)}
+    assert {result.status for result in results} == {"complete"}
+    # A failed attempt counts only if the provider had begun it.
+    assert 2000 < sum(result.usage.calls for result in results) < 2000 + len(failed)
     assert len(failed) > 700
 
 
