@@ -23,15 +23,15 @@ if TYPE_CHECKING:
 class Blueprint(Definition):
     """An agent's stages, memory and rules."""
 
-    _callables: Callables = PrivateAttr(default_factory=Callables)
+    _callables: "Callables[Blueprint]" = PrivateAttr(default_factory=Callables)
 
     if TYPE_CHECKING:
 
         def __init__(self, **tables: Unpack[Tables]) -> None: ...
 
     @property
-    def callables(self) -> Callables:
-        """The tools and functions that it was given in Python."""
+    def callables(self) -> "Callables[Blueprint]":
+        """The tools, functions and blueprints that it was given in Python."""
         return self._callables
 
     @classmethod
@@ -66,7 +66,7 @@ class Blueprint(Definition):
         if isinstance(data, cls):
             return data
         source = info.context if isinstance(info.context, Source) else Source()
-        callables = Callables()
+        callables = Callables[Blueprint]()
         blueprint = checks.checked(
             cls, data if source.text else callables.take(data), build, source
         )

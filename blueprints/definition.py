@@ -123,6 +123,11 @@ class Definition(Table):
             self._edges[stage_name, worker] = self._ways_out(stage_name, worker)
         return self._edges[stage_name, worker]
 
+    def can_end_in(self, stage_name: str) -> bool:
+        """Whether the stage is one whose output must fit the run's `output_type`."""
+        leads_on = any(edge.normal for edge in self.edges(stage_name).values())
+        return self.stages[stage_name].allow_complete or not leads_on
+
     @cached_property
     def task_region(self) -> str:
         taken = set()

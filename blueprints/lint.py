@@ -38,6 +38,7 @@ def lint(blueprint: Blueprint, window: int | None = None, *, code: bool = True) 
         *_overridden_routes(blueprint),
         *_budgets(blueprint, window),
         *_tools(blueprint),
+        *_unheeded_refusals(blueprint),
         *((key, f"runs with your rights: {what}") for key, what in scripts.code(blueprint) if code),
     ]
     return sorted((blueprint.problem(*found) for found in findings), key=lambda p: p.line)
@@ -181,9 +182,27 @@ def _budgets(blueprint: Blueprint, window: int | None) -> Iterator[Finding]:
             )
 
 
+def _unheeded_refusals(blueprint: Blueprint) -> Iterator[Finding]:
+    """Find each checkpoint at which the option "No" lets the run go on."""
+    for name, stage in blueprint.stages.items():
+        for index, point in enumerate(stage.interaction_points):
+            handled = {*point.directives, *point.edit_options, *point.abort_options}
+            at = ("stages", name, "interaction_points", index)
+            for key, option in names_in(point, at, "options"):
+                if option.casefold() == "no" and option not in handled and point.style != "confirm":
+                    advice = "if it is a refusal, list it in abort_options or directives"
+                    yield key, f"the run goes on after {option!r}; {advice}"
+
+
 def _tools(blueprint: Blueprint) -> Iterator[Finding]:
     for name, stage in blueprint.stages.items():
         at = ("stages", name)
+        if stage.chooses_agents and stage.available_agents is None:
+            yield (
+                (*at, "available_tools"),
+                "the model may start only this blueprint, not every one that is installed; "
+                "list those that it may start in available_agents",
+            )
         attended = stage.mode in ("chat", "interactive", "interactive_points")
         for key, tool in names_in(stage, at, "available_tools"):
             if tool in _BLOCKING and not (attended or stage.allow_blocking_tools):

@@ -1,6 +1,7 @@
 """Keys that name a stage, a region or a tool, and whether it exists."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from fnmatch import fnmatchcase
 
 from tickwork.blueprints.definition import IMPLIED_BUDGETS, Definition, declared
 from tickwork.blueprints.regions import TOOL_RESULTS
@@ -87,6 +88,25 @@ def _regions_named(blueprint: Definition) -> Iterator[Reference]:
                 yield from names_in(mapping, place, "from_region")
             if inheritance.to_blueprint == blueprint.agent.name:
                 yield from names_in(mapping, place, "to_region")
+
+
+def agents_named(blueprint: Definition) -> Iterator[Reference]:
+    """Yield the names and patterns of the other blueprints that its stages can start."""
+    for name, stage in blueprint.stages.items():
+        yield from names_in(stage, ("stages", name), "worker_agent", "available_agents")
+
+
+def is_pattern(name: str) -> bool:
+    return any(character in name for character in "*?[")
+
+
+def matching(names: Iterable[str], patterns: Collection[str]) -> list[str]:
+    """Return the names that are among the patterns, or that match one as in a shell."""
+    return [
+        name
+        for name in names
+        if name in patterns or any(fnmatchcase(name, pattern) for pattern in patterns)
+    ]
 
 
 def tools_named(blueprint: Definition) -> Iterator[Reference]:

@@ -121,6 +121,11 @@ def _stage(stage: Stage, at: Key) -> Iterator[Breach]:
     if stage.available_global_tools:
         advice = "has no effect: name each tool in available_tools"
         yield Breach((*at, "available_global_tools"), advice, False)
+    if stage.available_agents and not stage.chooses_agents:
+        advice = "has no effect without spawn_agent or fan_out in available_tools"
+        if stage.mode == "fan_out":
+            advice = "has no effect without spawn_agent; a fan-out starts only its own workers"
+        yield Breach((*at, "available_agents"), advice, False)
     connected = tuple(f"{server}__" for server in stage.available_connectors)
     offered = {*stage.available_tools, "submit_output", "fan_out"}
     for key, tool in names_in(stage, at, "required_tools"):
@@ -182,10 +187,12 @@ def _idle_keys(blueprint: Definition, name: str, at: Key) -> Iterator[Breach]:
     for key, region in names_in(stage.context, (*at, "context"), "hide"):
         if region in (CONVERSATION, INSTRUCTIONS, blueprint.task_region):
             yield Breach(key, f"no stage can hide {region!r}")
-    if stage.output and not (
-        stage.owes_output or stage.function or "submit_output" in stage.available_tools
-    ):
-        yield Breach((*at, "output"), "has no effect without require_output = true", False)
+    can_submit = "submit_output" in (*stage.available_tools, *stage.required_tools)
+    if stage.output and not (stage.owes_output or stage.function or can_submit):
+        advice = "has no effect without require_output = true"
+        if blueprint.can_end_in(name):
+            advice += ", unless the run is given an output_type or an output_schema"
+        yield Breach((*at, "output"), advice, False)
     if (
         stage.hooks.on_completion
         and not (stage.allow_complete or stage.allow_as_worker)

@@ -225,6 +225,7 @@ class Stage(Overridable, Shorthand):
     distribute: bool = False
     function: str | None = None
     read_only: bool = False
+    available_agents: tuple[str, ...] | None = None
 
     @field_validator("max_items")
     @classmethod
@@ -234,6 +235,12 @@ class Stage(Overridable, Shorthand):
     @property
     def calls_model(self) -> bool:
         return not (self.function or self.items_from)
+
+    @property
+    def chooses_agents(self) -> bool:
+        """Whether its model has a tool with which it names a blueprint to start."""
+        tools = {*self.available_tools, *self.required_tools}
+        return "spawn_agent" in tools or ("fan_out" in tools and self.mode != "fan_out")
 
     @property
     def owes_output(self) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Required, TypedDict
 
+from tickwork.blueprints.definition import Definition
 from tickwork.blueprints.region_kinds import RegionKind
 from tickwork.blueprints.stages import Condition, Mode
 
@@ -114,6 +115,7 @@ class Stage(Overridable, total=False):
     context: StageContext
     available_tools: Tools
     available_connectors: Sequence[str]
+    available_agents: Sequence[str | Definition]
     available_global_tools: bool
     required_tools: Tools
     allow_blocking_tools: bool
@@ -135,7 +137,7 @@ class Stage(Overridable, total=False):
     allow_complete: bool
     allow_as_worker: bool
     worker_stage: str
-    worker_agent: str
+    worker_agent: str | Definition
     worker_query: str
     split_prompt: str
     merge_stage: str

@@ -25,11 +25,15 @@ class Facts(Struct, frozen=True):
     models: dict[str, tuple[ModelInfo, ...]]  # by stage
     summarizer: ModelInfo | None
     grants: dict[str, Any]  # the user's config, as far as `Grants` goes
-    agents: dict[str, str] = {}  # the blueprints that it may spawn, with their descriptions
+    agents: dict[str, str] = {}  # The description of each of the run's blueprints, by name.
     shell: str = "sh"
     code: dict[str, str] = {}  # the digests of the blueprint's Python files
     servers: dict[str, str] = {}  # the MCP servers that it uses, with their instructions
     warnings: tuple[str, ...] = ()
+    # The name under which `agents` lists this blueprint.
+    own_name: str = ""
+    # True in a run that began before `available_agents` existed, which may start all of `agents`.
+    any_agent: bool = False
 
 
 class Toolset(Struct, frozen=True):

@@ -22,7 +22,6 @@ from tickwork.components.tool_result_routing import ToolResultRouting
 from tickwork.systems.context.updates import BATCH_HINT, SHELL_HINT
 from tickwork.systems.policy.grants import rules_for
 from tickwork.systems.tools.output import content_schema
-from tickwork.systems.tools.transfer import targets
 from tickwork.systems.toolsets import (
     NO_TOOLS,
     OWN_TOOLS,
@@ -40,8 +39,8 @@ NO_INSTRUCTIONS = "Do what the user asks."  # a provider may rely on there being
 
 
 def make_plan(blueprint: Blueprint, facts: Facts, launch: Launch) -> Plan:
-    warnings = dict.fromkeys([*map(str, blueprint.warnings), *facts.warnings])
-    known = OWN_TOOLS | facts.tools  # a host may have a `transfer` of its own
+    warnings = dict.fromkeys([*_blueprint_warnings(blueprint, launch), *facts.warnings])
+    known = OWN_TOOLS | facts.tools
     tools = {
         name: spec for name, spec in known.items() if launch.workdir or spec.needs != "workdir"
     }
@@ -87,10 +86,8 @@ def make_plan(blueprint: Blueprint, facts: Facts, launch: Launch) -> Plan:
             },
         )
         child = roles["child"][name] = complete(draft)
-        if targets(child) and "transfer" in facts.tools:
-            warn(f"stage {name!r} cannot transfer its chat, since your tool is named transfer")
         roles["worker"][name] = replace(child, edges=blueprint.edges(name, worker=True))
-        final = spec.allow_complete or not any(edge.normal for edge in child.edges.values())
+        final = blueprint.can_end_in(name)
         root = replace(child, final=final)
         if final and launch.output_schema is not None:
             update = {"format": "json", "json_schema": launch.output_schema}
@@ -105,6 +102,16 @@ def make_plan(blueprint: Blueprint, facts: Facts, launch: Launch) -> Plan:
     lists = (one for stage in stages.values() for one in (stage.tools, stage.tools_ahead))
     toolsets = {one.digest: one for one in (STAND_IN, *lists)}
     return Plan(blueprint, facts, stages, tools, _compiler(), tuple(warnings), toolsets)
+
+
+def _blueprint_warnings(blueprint: Blueprint, launch: Launch) -> list[str]:
+    """Return the blueprint's warnings, without those that this run's options make untrue."""
+    untrue = set()
+    if launch.output_schema is not None:
+        # A last stage must then submit its output, so its `output` table does have an effect.
+        last_stages = filter(blueprint.can_end_in, blueprint.stages)
+        untrue = {blueprint.problem(("stages", name, "output"), "").key for name in last_stages}
+    return [str(problem) for problem in blueprint.warnings if problem.key not in untrue]
 
 
 def _among(stage: StagePlan, stages: Mapping[str, StagePlan]) -> StagePlan:

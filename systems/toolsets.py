@@ -13,6 +13,7 @@ from tickwork.components.events import Launch
 from tickwork.components.plan import Facts, StagePlan, Toolset
 from tickwork.components.text import estimate
 from tickwork.components.tools import ToolSpec
+from tickwork.systems.agents.spawn import available_agents
 from tickwork.systems.tools import ENGINE_TOOLS
 from tickwork.systems.tools.memory import RECALL
 from tickwork.systems.tools.output import content_schema
@@ -55,7 +56,7 @@ def offered(
             launch.unattended and tools[name].needs == "person" and name not in spec.required_tools
         )
     }
-    menu = "; ".join(f"{name} ({about})" if about else name for name, about in facts.agents.items())
+    menu = _menu(available_agents(spec, facts), facts.agents)
     for name in ("spawn_agent",) if spec.mode == "fan_out" else ("spawn_agent", "fan_out"):
         tool = found.get(name)
         if tool:
@@ -65,11 +66,17 @@ def offered(
         shared = {key: schema[key] for key in _DEFINITIONS if key in schema}
         content = {key: value for key, value in schema.items() if key not in shared}
         found[tool.name] = replace(_with_property(tool, "content", content, shared), strict=True)
-    if "transfer" not in facts.tools:
-        found.pop("transfer", None)
-        found |= {"transfer": transfer_tool(stage)} if targets(stage) else {}
+    found.pop("transfer", None)
+    if targets(stage):
+        found["transfer"] = transfer_tool(stage)
     found |= {tool.name: tool for tool in _memory_tools(stage, found)}
     return toolset([*found.values(), RECALL] if found and context.recall else found.values())
+
+
+def _menu(names: Iterable[str], descriptions: Mapping[str, str]) -> str:
+    """List the blueprints that a model may start, for a tool's description."""
+    entries = [f"{name} ({descriptions[name]})" if descriptions[name] else name for name in names]
+    return "; ".join(entries) or "none"
 
 
 def _memory_tools(stage: StagePlan, tools: Mapping[str, ToolSpec]) -> Iterator[ToolSpec]:

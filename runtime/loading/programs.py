@@ -104,11 +104,12 @@ class Programs:
 
     def sources(self, blueprint: Blueprint) -> Sources:
         def gather() -> tuple[Blueprint, Sources]:
-            register(self._functions, blueprint.callables.functions.values())
-            self._tools |= _by_name(
-                map(as_tool, register(self._given, blueprint.callables.tools.values()))
-            )
-            return blueprint, Sources.gather(blueprint, self.folders)
+            sources = Sources.gather(blueprint, self.folders)
+            for member in sources.loaded.values():
+                register(self._functions, member.callables.functions.values())
+                new_tools = register(self._given, member.callables.tools.values())
+                self._tools |= _by_name(map(as_tool, new_tools))
+            return blueprint, sources
 
         return _remember(self._sources, id(blueprint), gather)[1]
 
@@ -189,6 +190,8 @@ class Programs:
             {file: digest_of((folder / file).read_bytes()) for file in scripts},
             instructions,
             tuple(notes),
+            own_name=name,
+            any_agent=not sources.stored[name].lists_agents,
         )
         plan = make_plan(blueprint, facts, launch)
         _check_own_shell(plan)
@@ -290,8 +293,7 @@ def _by_name(tools: Iterable[Any]) -> dict[str, Tool]:
     for one in tools:
         if not isinstance(one, Tool):
             raise UsageError(f"{one!r} is not a tool. Decorate the function with @tool.")
-        reserved = one.spec.name in OWN_TOOLS and one.spec.name != "transfer"
-        if reserved or found.setdefault(one.spec.name, one) is not one:
+        if one.spec.name in OWN_TOOLS or found.setdefault(one.spec.name, one) is not one:
             raise UsageError(f"a tool named {one.spec.name} exists already. Use @tool(name=...).")
         meant = TOOL_ALIASES.get(one.spec.name)
         if meant:

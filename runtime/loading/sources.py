@@ -1,7 +1,7 @@
 """The blueprints that a run may use, fixed when it starts and stored with it."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,13 +10,19 @@ import msgspec
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.errors import BlueprintError
 from tickwork.blueprints.library import catalog
+from tickwork.blueprints.references import agents_named, is_pattern, matching
 from tickwork.blueprints.source import unknown
 
 
 class Stored(msgspec.Struct, frozen=True):
+    """One blueprint, as it is stored with a run."""
+
     toml: str
     folder: str | None
     description: str = ""
+    # This is false in a run that began before `available_agents` existed. The models of such a run
+    # may still start every blueprint that was stored with it.
+    lists_agents: bool = False
 
 
 def digest_of(document: bytes) -> str:
@@ -24,6 +30,8 @@ def digest_of(document: bytes) -> str:
 
 
 class Sources(msgspec.Struct):
+    """A run's blueprints by name, and the document that stores them."""
+
     document: bytes
     digest: str
     stored: dict[str, Stored]
@@ -36,58 +44,71 @@ class Sources(msgspec.Struct):
 
     @classmethod
     def gather(cls, root: Blueprint, folders: Iterable[Path]) -> "Sources":
-        """The root and its workers' blueprints. If one can spawn by name, all that it can find."""
-        found = {root.agent.name: root}
+        """Find the blueprints that the root can start, and those that they can start in turn."""
         installed = tuple(folders)
-        for blueprint in (queue := [root]):
-            near = (blueprint.folder, blueprint.folder.parent) if blueprint.folder else ()
-            wanted = {
-                s.worker_agent: name for name, s in blueprint.stages.items() if s.worker_agent
-            }
-            if not wanted and not spawns_by_name(blueprint):
-                continue
-            paths = catalog((*near, *installed))
-            for name, stage in wanted.items():
-                if name not in found:
-                    if name not in paths:
-                        key = ("stages", stage, "worker_agent")
-                        raise BlueprintError(
-                            [blueprint.problem(key, unknown("blueprint", name, paths))]
-                        )
-                    queue.append(found.setdefault(name, Blueprint.load(paths[name])))
-            for name in sorted(paths.keys() - found.keys()) if spawns_by_name(blueprint) else ():
-                with suppress(BlueprintError):  # some other TOML file, or a neighbour's mistake
-                    queue.append(found.setdefault(name, Blueprint.load(paths[name])))
-        stored = {
-            name: Stored(
-                one.to_toml(), str(one.folder) if one.folder else None, one.agent.description
-            )
-            for name, one in found.items()
-        }
+        found = {root.agent.name: root}
+        queue = [root]
+        for blueprint in queue:
+            for name, child in _new_children(blueprint, installed, found):
+                found[name] = child
+                queue.append(child)
+        stored = {name: _stored(blueprint) for name, blueprint in found.items()}
         document = msgspec.json.encode(stored)
         return cls(document, digest_of(document), stored, found)
 
-    def with_workers(self, root: str) -> list[str]:
-        """The root's name, and those of the blueprints that it or its workers name as workers."""
-        for name in (names := [root]):
-            workers = (stage.worker_agent for stage in self[name].stages.values())
-            names += [one for one in dict.fromkeys(workers) if one and one not in names]
+    def with_workers(self, root: str, *, available_agents: bool = False) -> list[str]:
+        """List the root, its stages' `worker_agent`s, and theirs in turn.
+
+        With `available_agents`, the blueprints that this key lists are followed too.
+        """
+        names = [root]
+        for name in names:
+            for stage in self[name].stages.values():
+                children = [stage.worker_agent] if stage.worker_agent else []
+                if available_agents:
+                    children += matching(self.stored, stage.available_agents or ())
+                names += [child for child in dict.fromkeys(children) if child not in names]
         return names
 
     def __getitem__(self, name: str) -> Blueprint:
         if name not in self.loaded:
-            self.loaded[name] = Blueprint.from_toml(
-                self.stored[name].toml, self.stored[name].folder
-            )
+            stored = self.stored[name]
+            self.loaded[name] = Blueprint.from_toml(stored.toml, stored.folder)
         return self.loaded[name]
 
 
-def spawns_by_name(blueprint: Blueprint) -> bool:
-    return any(
-        "spawn_agent" in stage.available_tools
-        or (
-            (stage.mode == "fan_out" or "fan_out" in stage.available_tools)
-            and not (stage.worker_stage or stage.worker_agent)
-        )
-        for stage in blueprint.stages.values()
-    )
+def _stored(blueprint: Blueprint) -> Stored:
+    folder = str(blueprint.folder) if blueprint.folder else None
+    return Stored(blueprint.to_toml(), folder, blueprint.agent.description, lists_agents=True)
+
+
+def _new_children(
+    blueprint: Blueprint, installed: Iterable[Path], found: Mapping[str, Blueprint]
+) -> Iterator[tuple[str, Blueprint]]:
+    """Yield each blueprint that this one can start, unless `found` has it by then."""
+    named = list(agents_named(blueprint))
+    searches = any(stage.worker_query for stage in blueprint.stages.values())
+    if not named and not searches:
+        return
+    given = blueprint.callables.blueprints
+    beside = (blueprint.folder, blueprint.folder.parent) if blueprint.folder else ()
+    paths = catalog((*beside, *installed))
+    # A `worker_query` is tried against every blueprint that can be found.
+    patterns = ["*"] if searches else []
+    for key, name in named:
+        if name in found:
+            if name in given and given[name] != found[name]:
+                problem = f"two different blueprints are named {name}. Rename one of them"
+                raise BlueprintError([blueprint.problem(key, problem)])
+        elif name in given:
+            yield name, given[name]
+        elif name in paths:
+            yield name, Blueprint.load(paths[name])
+        elif is_pattern(name) and "available_agents" in key:
+            patterns.append(name)
+        else:
+            raise BlueprintError([blueprint.problem(key, unknown("blueprint", name, paths))])
+    for name in matching(sorted(paths.keys() - found.keys()), patterns):
+        # A pattern may match a TOML file of another kind, or a blueprint with a mistake.
+        with suppress(BlueprintError):
+            yield name, Blueprint.load(paths[name])

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from tickwork.blueprints.references import matching
 from tickwork.components import events as ev
 from tickwork.components import fold
 from tickwork.components.agent import Agent, RunState
@@ -22,7 +23,14 @@ from tickwork.systems.context.region_hooks import hook_context, read_render
 from tickwork.systems.flow import place
 
 _NO_EFFECT: Any = {"agent": {"version", "description"}, "limits": True, "stages": True}
-_NO_EFFECT_IN_STAGE = {"description", "tool_timeout_secs", "max_iterations", "distribute"}
+# `max_iterations` and `available_agents` count only where they would have stopped the run.
+_NO_EFFECT_IN_STAGE = {
+    "description",
+    "tool_timeout_secs",
+    "max_iterations",
+    "distribute",
+    "available_agents",
+}
 
 
 def fold_and_compare(
@@ -39,6 +47,8 @@ def fold_and_compare(
             calls[key] = max(calls[key], agent.cursor.iterations)
         elif edited and isinstance(event, ev.RegionRendered):
             difference = difference or _other_render(run.agents[event.agent], edited, event)
+        elif edited and isinstance(event, ev.AgentSpawned):
+            difference = difference or _refused_child(run.agents[event.agent], edited)
     for name, facts in run.prepared.items() if edited else ():
         agents = [agent for agent in run.agents.values() if agent.origin.blueprint == name]
         used = {stage: calls[name, stage] for agent in agents for stage in agent.visits}
@@ -48,6 +58,23 @@ def fold_and_compare(
             summary = f"blueprint {name!r} differs from the one that was recorded"
             return Difference(agents[0].id if agents else ev.ROOT, 1, summary, text)
     return difference
+
+
+def _refused_child(child: Agent, edited: RecordedPlans) -> Difference | None:
+    """Find out whether an edited `available_agents` leaves out a child that the model started."""
+    parent = child.parent
+    if parent is None or child.origin.worker:
+        return None
+    name = parent.origin.blueprint
+    plan = edited.plan(name, parent.run.prepared[name])
+    stage = plan.blueprint.stages.get(parent.cursor.stage)
+    if stage is None or (child.origin.fanned and stage.mode == "fan_out"):
+        return None
+    started = child.origin.blueprint
+    if stage.available_agents is None or matching([started], stage.available_agents):
+        return None
+    summary = f"{place(parent)} started {started!r}, which its available_agents leaves out"
+    return Difference(parent.id, parent.replies, summary)
 
 
 def _other_render(

@@ -85,9 +85,11 @@ class EditedPlans(RecordedPlans):
         wanted = new.compaction.model_id
         if wanted != old.compaction.model_id and not self.started.launch.model:
             summarizer = _described(wanted, known) if wanted else None
-        agents = {
-            other: self._edited[other].agent.description if other in self._edited else about
-            for other, about in known.agents.items()
+        renamed = {new.agent.name} - known.agents.keys()
+        agents = known.agents | {
+            other: blueprint.agent.description
+            for other, blueprint in self._edited.items()
+            if other not in renamed
         }
         models = {stage: self._models(new, stage, old, known) for stage in new.stages}
         return new, replace(known, tools=tools, models=models, summarizer=summarizer, agents=agents)

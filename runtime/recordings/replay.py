@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
+from typing import Literal
 
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.scripts import python_files
@@ -20,6 +21,8 @@ from tickwork.runtime.results import Result, result_of
 from tickwork.runtime.store.recording_file import Recording
 from tickwork.runtime.tools.modules import load_module
 
+Compared = Literal["requests", "blueprint", "nothing"]
+
 
 @dataclass(frozen=True, slots=True)
 class Replay:
@@ -27,6 +30,9 @@ class Replay:
 
     result: Result
     difference: Difference | None
+    # What was compared with the recording. The requests of another prompt edition cannot be.
+    compared: Compared
+    edition: int
 
 
 def replay(
@@ -36,6 +42,7 @@ def replay(
         raise UsageError(f"{recording.name} holds only some of a distributed fan-out's calls")
     plans = RecordedPlans(recording)
     edited_plans = _edited_plans(plans, edited, folders) if edited else None
+    compared: Compared = "requests"
     if plans.started.edition == PROMPT_EDITION:
         player = _played(plans, plans, {})
         if edited_plans:  # the first pass has worked out what the summaries and seeds were asked
@@ -44,6 +51,7 @@ def replay(
         run = player.run
         difference = player.difference
     else:
+        compared = "blueprint" if edited else "nothing"
         then = run = RunState(plans.started.run)
         with _as_damage(recording, run):
             difference = fold_and_compare(run, plans, edited_plans)
@@ -61,7 +69,7 @@ def replay(
             result.status = "paused"
             result.reason = "the recording ends here"
     result.warnings += recording.warnings
-    return Replay(result, difference)
+    return Replay(result, difference, compared, plans.started.edition)
 
 
 def _edited_plans(plans: RecordedPlans, edited: Blueprint, folders: Iterable[Path]) -> EditedPlans:

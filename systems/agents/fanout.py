@@ -37,10 +37,9 @@ def start(tick: Tick, agent: Agent, items: list[ev.Item], named: str | None = No
         raise ToolError(f"Each item needs an id of its own. Repeated: {_names(repeated)}.")
     name = agent.origin.blueprint if spec.worker_stage else spec.worker_agent or named
     if name is None:
-        raise ToolError(
-            f"Name the workers' blueprint in agent: {', '.join(agent.plan.facts.agents)}."
-        )
-    spawn.admit(tick, agent, name, worker=bool(spec.worker_stage))
+        available = spawn.available_agents(spec, agent.plan.facts)
+        raise ToolError(f"Name the workers' blueprint in agent: {', '.join(available)}.")
+    spawn.admit(tick, agent, name, worker=bool(spec.worker_stage or spec.worker_agent))
     limit = spec.max_items or len(items)
     skipped = tuple(item.id for item in items[limit:])
     if skipped:

@@ -6,10 +6,12 @@ import msgspec
 
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.definition import Mapping
-from tickwork.blueprints.source import unknown
+from tickwork.blueprints.references import matching
+from tickwork.blueprints.stages import Stage
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.jobs import Prepare
+from tickwork.components.plan import Facts
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolError
 from tickwork.systems.context.summaries import summary_size
@@ -32,15 +34,29 @@ def enter(
     tick.mark(agent)
 
 
+def available_agents(stage: Stage, facts: Facts) -> list[str]:
+    """Return the names of the blueprints that the stage's model may choose to start."""
+    if facts.any_agent:
+        return list(facts.agents)
+    if stage.available_agents is None:
+        return [name for name in facts.agents if name in (facts.own_name, stage.worker_agent)]
+    return matching(facts.agents, stage.available_agents)
+
+
 def admit(tick: Tick, parent: Agent, name: str, *, worker: bool = False) -> None:
-    """Check that the parent may start this blueprint, and have its plan made."""
+    """Check that the parent may start this blueprint, and have its plan made.
+
+    `worker` says that the stage's own keys name the blueprint, so the model did not choose it.
+    """
     for depth, above in enumerate(parent.lineage(), 1):
         if depth > (limit := above.plan.blueprint.agent.max_child_depth):
             raise ToolError(
                 f"No agent may start here: max_child_depth is {limit}. Do the work yourself."
             )
-    if not worker and name not in (known := parent.plan.facts.agents):
-        raise ToolError(unknown("blueprint", name, known))
+    available = available_agents(parent.stage.spec, parent.plan.facts)
+    if not worker and name not in available:
+        advice = f"Choose one of: {', '.join(available)}" if available else "Do the work yourself"
+        raise ToolError(f"You cannot start the blueprint {name!r:.100}. {advice}.")
     if name not in parent.run.plans:
         outcome = need(tick, parent, f"prepare:{name}", Prepare(name))
         if outcome.is_error:

@@ -29,6 +29,12 @@ NUDGE = (
     "You have not used any tool in stage {stage}, so nothing has been done yet. Call the tool that "
     "the task needs: {tools}. If it needs none, give your whole answer again."
 )
+# A checkpoint's revisions are counted in `cursor.tries`, under this prefix and its name.
+REVISION = "point:"
+UNAPPROVED = (
+    "The user asked for a revision, so you cannot leave this stage until they approve. Reply with "
+    "the whole revised version."
+)
 OWED = {
     "fan_out": "Call fan_out now, with all the work items. This stage cannot end without that.",
     "submit_output": (
@@ -44,9 +50,15 @@ def end_stage(tick: Tick, agent: Agent) -> None:
     unread = due_messages(agent, opens=False)
     if unread and spec.accepts_messages and spec.mode != "fan_out" and not agent.capped:
         move(tick, agent, "ready")
-    elif target := _requested(tick, agent):
+        return
+    target = _requested(tick, agent)
+    if target and not any(reason.startswith(REVISION) for reason in agent.cursor.tries):
         move(tick, agent, "leaving", target=target)
-    elif cut_short or not (_idle(tick, agent) or _owing(tick, agent) or _unfilled(tick, agent)):
+        return
+    # A `requested` edge skips the checkpoints, so it is closed once a person has refused at one.
+    if target and not agent.capped and send_back(tick, agent, "unapproved", 1, UNAPPROVED):
+        return
+    if cut_short or not (_idle(tick, agent) or _owing(tick, agent) or _unfilled(tick, agent)):
         if spec.requires_children and not all(child.ended for child in agent.children):
             raise Suspended
         if not (spec.acceptance and _rejected(tick, agent, spec.acceptance)):

@@ -5,11 +5,11 @@ from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolError
-from tickwork.systems.context.regions import write
-from tickwork.systems.flow import Halt, StageError, ask, move, notify, place, send_back, warn
-from tickwork.systems.stages.completion import answer_of
+from tickwork.systems.context.regions import remove, write
+from tickwork.systems.flow import Halt, StageError, ask, move, notify
+from tickwork.systems.stages.completion import REVISION, answer_of
 
-MAX_ROUNDS = 4
+DROPPED = "That is dropped. Say what to do instead."
 KINDS: dict[str, ev.QuestionKind] = {
     "free_text": "text",
     "multiple_choice": "choice",
@@ -23,7 +23,7 @@ def review(tick: Tick, agent: Agent) -> None:
     point = points[index]
     document = _document(tick, agent, point)
     asks = not agent.run.launch.unattended or point.unattended == "ask"
-    if asks and _sent_back(tick, agent, point, document):
+    if asks and _held_back(tick, agent, point, document):
         return
     move(tick, agent, "reviewing" if index + 1 < len(points) else "routing", point=index + 1)
 
@@ -50,15 +50,24 @@ def _keep(tick: Tick, agent: Agent, name: str, text: str) -> None:
         raise StageError(f"the document does not fit: {error}") from None
 
 
-def _sent_back(tick: Tick, agent: Agent, point: InteractionPoint, document: str) -> bool:
+def _abort(tick: Tick, agent: Agent, point: InteractionPoint, answer: str) -> None:
+    """Cancel the run or, during a follow-up, drop that work and wait for the next message."""
+    if not (agent.follow_up_stage and agent.old_visits):
+        raise Halt("cancelled", f"the user answered {answer!r} at {point.name!r}")
+    region = point.document_region
+    if region:
+        remove(tick, agent, region, list(agent.window[region].entries), "rejected")
+    text = f"The user answered {answer!r} at {point.name!r}. Do not go on with what you proposed."
+    notify(tick, agent, text, note="person")
+    tick.record(agent, ev.OutputSet(DROPPED, submitted=False, replaces=True))
+    move(tick, agent, "listening", target=agent.follow_up_stage)
+
+
+def _held_back(tick: Tick, agent: Agent, point: InteractionPoint, document: str) -> bool:
+    """Ask the person, act on the answer, and return whether it keeps the run from going on."""
     options = point.options or (("yes", "no") if point.style == "confirm" else ())
     kind = "choice" if point.options and point.style == "confirm" else KINDS[point.style]
     prompt = point.prompt or point.name
-    if agent.cursor.tries.get(f"point:{point.name}", 0) >= MAX_ROUNDS:
-        prompt += (
-            f" (All {MAX_ROUNDS} revisions are used, so there are no more. If you ask for another, "
-            "the run goes on without it.)"
-        )
     answer = ask(
         tick,
         agent,
@@ -69,19 +78,17 @@ def _sent_back(tick: Tick, agent: Agent, point: InteractionPoint, document: str)
         document=document,
         optional=not point.required,
     )
-    declined = kind == "confirm" and answer == "no" and answer not in point.directives
-    if declined or answer in point.abort_options:
-        raise Halt("cancelled", f"the user answered {answer!r} at {point.name!r}")
+    declined = point.style == "confirm" and answer.casefold() == "no"
+    if answer in point.abort_options or (declined and answer not in point.directives):
+        _abort(tick, agent, point, answer)
+        return True
     if answer in point.directives:
         text = f"The user answered {answer!r} at {point.name!r}. {point.directives[answer]}"
-        if send_back(tick, agent, f"point:{point.name}", MAX_ROUNDS, text, note="person"):
-            return True
-        warn(
-            tick,
-            agent,
-            f"{place(agent)} went on unapproved after {MAX_ROUNDS} rounds at {point.name!r}",
-        )
-    elif answer in point.edit_options:
+        notify(tick, agent, text, note="person")
+        # There is no limit on revisions, because going on would take a refusal for consent.
+        move(tick, agent, "ready", tried=f"{REVISION}{point.name}")
+        return True
+    if answer in point.edit_options:
         edited = (
             ask(tick, agent, "edit", "edit", prompt, document=document, optional=True) or document
         )

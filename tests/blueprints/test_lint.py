@@ -130,3 +130,12 @@ def test_the_editor_schema_takes_short_and_long_forms_and_no_unknown_key(everyth
     assert reasons(tomllib.loads(Blueprint.from_toml(everything).to_toml())) == []
     assert reasons(tomllib.loads(everything.replace("max_revisits", "max_visits")))
     assert reasons(tomllib.loads(everything.replace('bash = "ask"', 'bash = "maybe"')))
+
+
+@pytest.mark.parametrize(
+    ("more", "warns"), [("", True), ('abort_options = ["No"]', False), ('style = "confirm"', False)]
+)
+def test_a_no_that_lets_the_run_go_on_is_pointed_out(more, warns):
+    point = f'[[stages.a.interaction_points]]\nname = "ok"\noptions = ["Yes", "No"]\n{more}'
+    found = lint(Blueprint.from_toml(f'[agent]\nname = "a"\n{point}'))
+    assert any("goes on after 'No'" in problem.message for problem in found) == warns

@@ -158,6 +158,7 @@ async def test_sub_agents_replay_with_their_messages_and_their_deaths(tmp_path):
         '[agent]\nname = "aide"\n[stages.s]\navailable_tools = ["edit", "look"]'
     )
     text = """[stages.s]
+        available_agents = ["aide"]
         available_tools = ["spawn_agent", "send_to_agent", "kill_agent", "wait_for_agent"]"""
 
     async def boss(request):

@@ -84,7 +84,7 @@ def schema() -> None:
 @click.option("--graph", is_flag=True, help="Print the stages as a Mermaid flowchart.")
 @json_option
 def validate(blueprint: str, strict: bool, graph: bool, as_json: bool) -> None:
-    """Check BLUEPRINT and its workers' blueprints, warn of likely mistakes, and list its code."""
+    """Check BLUEPRINT and those that it can start, warn of likely mistakes, and list its code."""
     config = home.user_config()
     loaded = None
     errors: list[Problem] = []
@@ -93,7 +93,7 @@ def validate(blueprint: str, strict: bool, graph: bool, as_json: bool) -> None:
     try:
         loaded = Blueprint.load(blueprint, [home.blueprint_folder()])
         sources = Sources.gather(loaded, [home.blueprint_folder()])
-        for name in sources.with_workers(loaded.agent.name):
+        for name in sources.with_workers(loaded.agent.name, available_agents=True):
             one = sources[name]
             window = _window(one, config)
             warnings += (found := lint(one, window, code=False))

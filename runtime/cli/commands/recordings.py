@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from tickwork.blueprints.blueprint import Blueprint
+from tickwork.components.events import PROMPT_EDITION
 from tickwork.runtime import home
 from tickwork.runtime.cli.options import json_option, model_option
 from tickwork.runtime.cli.outcome import EXIT_CODES
@@ -18,6 +19,11 @@ from tickwork.runtime.recordings.replay import replay as play
 from tickwork.runtime.store import recording_file
 
 _DIFF_COLOURS = {"-": "red", "+": "green", "@": "cyan"}
+_VERDICTS = {
+    "requests": "no request differs",
+    "blueprint": "the blueprint's settings, tools and custom regions are as recorded",
+    "nothing": "the recording was only read",
+}
 
 
 @click.command()
@@ -57,7 +63,10 @@ def replay(path: str, blueprint: str | None, as_json: bool) -> None:
     result = played.result
     difference = played.difference
     if as_json:
-        out_json(result.to_dict() | ({"difference": asdict(difference)} if difference else {}))
+        report = result.to_dict() | {"compared": played.compared}
+        if difference:
+            report["difference"] = asdict(difference)
+        out_json(report)
     elif result.output:
         out(result.output.removesuffix("\n"))
     for warning in result.warnings:
@@ -67,8 +76,16 @@ def replay(path: str, blueprint: str | None, as_json: bool) -> None:
         for text in difference.diff.split("\n") if difference.diff else ():
             note(text, fg=_DIFF_COLOURS.get(text[:1]))
     else:
-        why = f" ({detail})" if (detail := result.error or result.reason) else ""
-        note(f"run {result.run_id}: no request differs, and it is {result.status}{why}")
+        detail = result.error or result.reason
+        why = f" ({detail})" if detail else ""
+        note(f"run {result.run_id}: {_VERDICTS[played.compared]}, and it is {result.status}{why}")
+    if played.compared != "requests":
+        note(
+            f"Its requests were not compared, because it was recorded with prompt edition "
+            f"{played.edition} and this release has {PROMPT_EDITION}. To compare them, record the "
+            "run again.",
+            fg="yellow",
+        )
     raise SystemExit(EXIT_CODES.get(result.status, 1))
 
 

@@ -139,6 +139,23 @@ def test_an_installed_blueprint_runs_by_name_and_can_be_recorded(user):
     assert user.json("replay", "r.jsonl")["output"] == "done"
 
 
+@pytest.mark.parametrize(
+    ("old", "edited", "compared"),
+    [(False, False, "requests"), (True, False, "nothing"), (True, True, "blueprint")],
+)
+def test_replay_says_what_it_compared(user, monkeypatch, old, edited, compared):
+    user.serve("done")
+    with monkeypatch.context() as patch:
+        if old:
+            patch.setattr("tickwork.components.events.PROMPT_EDITION", 2)
+        user("run", user.blueprint(), "-t", "x", "--record", "r.jsonl")
+    command = ["replay", "r.jsonl", *["--blueprint", "bp"] * edited]
+    said = user(*command).stderr
+    assert ("no request differs" in said) == (not old)
+    assert ("not compared, because it was recorded with prompt edition 2" in said) == old
+    assert user.json(*command)["compared"] == compared
+
+
 def test_the_demo_needs_no_model_and_says_so(user):
     Path("logs").mkdir()
     Path("logs/a.log").write_text("ERROR disk 1 full\nINFO fine\nERROR disk 2 full\n")

@@ -62,6 +62,7 @@ async def test_a_message_to_a_child_carries_the_senders_taint(tmp_path, level):
     (tmp_path / "lead").mkdir()
     await play(
         "[security]\ntaint_tracking = true\n[stages.lead]\n"
+        'available_agents = ["child"]\n'
         'available_tools = ["payroll", "spawn_agent", "send_to_agent", "wait_for_agent"]',
         lambda request: child(request) if request.tools[0].name == "post" else turn(request),
         folder=tmp_path / "lead",

@@ -113,3 +113,20 @@ async def test_a_reply_in_json_streams_too_and_a_failed_run_just_ends():
         run = await world.spawn(blueprint(STAGE), "Go.", output_type=Count)
         assert [draft async for draft in run.partial()] == []
         assert (await run.result()).status == "failed"
+
+
+@pytest.mark.parametrize("typed", [True, False])
+async def test_a_validator_is_said_to_have_no_effect_only_when_it_does_not_run(typed):
+    checked = []
+
+    def validate(ctx):
+        checked.append(ctx.text)
+
+    played = await play(
+        '[stages.s]\noutput.validator = "validate"',
+        ["{}"],
+        world={"functions": [validate]},
+        output_schema={"type": "object"} if typed else None,
+    )
+    assert checked == ["{}"] * typed
+    assert ["no effect" in warning for warning in played.result.warnings] == [True] * (not typed)

@@ -14,6 +14,7 @@ from tickwork.testing import call
 TOOLS = """available_tools = [
     "spawn_agent", "check_agent", "wait_for_agent", "send_to_agent", "kill_agent", "fan_out",
 ]
+available_agents = ["*"]
 nudge.enabled = false
 """
 LEAD = f"[stages.lead]\n{TOOLS}"
@@ -125,7 +126,7 @@ async def test_an_agent_reaches_only_its_descendants_and_blueprints_known_by_nam
         (tmp_path / "fresh.toml").write_text(CHILD)
         names = ("fresh", "../helper.toml", str(tmp_path / "helper.toml"))
         request = yield [spawn(name=name) for name in names]
-        assert ["unknown blueprint" in text for text in results(request)] == [True] * 3
+        assert ["cannot start the blueprint" in text for text in results(request)] == [True] * 3
         request = yield [spawn(wait=True), spawn(wait=True)]
         yield request.text
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from support.staging import last, offered, results, stages, system, warned
+from support.staging import last, offered, results, stages, system
 from support.worlds import StrictModel, blueprint, play, world_for
 from tickwork.testing import call
 
@@ -75,10 +75,42 @@ async def test_a_stage_that_is_sent_back_owes_its_output_again():
     assert [question.document for question in asked] == ["PLAN-1", "PLAN-2"]
 
 
-async def test_directives_have_four_rounds():
-    result, asked, requests = await attend(APPROVAL, lambda request: "a plan", ["Shorter"] * 5)
-    assert ["no more" in question.prompt for question in asked] == [False] * 4 + [True]
-    assert len(requests) == 6 and warned(result, "unapproved after 4 rounds")
+async def test_no_number_of_revisions_counts_as_approval():
+    result, _, requests = await attend(APPROVAL, lambda request: "a plan", ["Shorter"] * 12)
+    assert [question.prompt for question in result.questions] == ["Go ahead?"]
+    assert (len(requests), result.warnings) == (13, [])
+
+
+async def test_a_requested_edge_is_no_way_around_a_persons_refusal():
+    edges = 'transitions = { build = {}, quick.condition = "requested" }'
+    text = PLAN % (edges, '[stages.quick]\nsystem_prompt = "QUICK"')
+    script = ["PLAN-1", "Next: quick", "Next: quick"]
+    result, _, requests = await attend(text, script, ["Shorter"])
+    assert "until they approve" in last(requests[2])
+    assert (len(requests), len(result.questions)) == (3, 1)
+
+
+async def test_no_is_a_refusal_at_a_confirmation_with_options_of_its_own():
+    point = '{ name = "ok", style = "confirm", options = ["Yes", "No"] }'
+    text = f"[stages.a]\ninteraction_points = [{point}]\n[stages.b]"
+    assert (await attend(text, ["a"], ["No"]))[0].status == "cancelled"
+
+
+async def test_rejecting_a_follow_ups_plan_drops_it_and_the_conversation_goes_on():
+    text = '[agent]\nname = "a"\nfollow_up_stage = "plan"\n' + APPROVAL
+    model = StrictModel(["PLAN-1", "built", "PLAN-2", "PLAN-3"])
+    async with world_for(model) as world:
+        run = await world.spawn(blueprint(text), "The task.", interactive=True)
+        await run.answer((await run.result()).questions[0].id, "Go")
+        await run.result()
+        turn = run.turn("Now the rest.")
+        await run.answer((await run.result()).questions[0].id, "Stop")
+        assert await turn.reply() == "That is dropped. Say what to do instead."
+        await run.send("Only the tests.")
+        assert (await run.result()).questions[0].document == "PLAN-3"
+    assert "Do not go on" in model.requests[3].text
+    assert "PLAN-2" not in system(model.requests[3])
+    assert model.faults == []
 
 
 async def test_the_persons_edit_replaces_the_plan():
