@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from tickwork.blueprints.models import ModelChoice as ModelChoice
+from tickwork.blueprints.models import ModelChoice
 from tickwork.blueprints.policy import Sandbox, Security
 from tickwork.blueprints.regions import CONVERSATION, StageContext
 from tickwork.blueprints.schemas import compile_schema

@@ -58,7 +58,7 @@ class Context(TypedDict, total=False):
 
 class Edge(TypedDict, total=False):
     hint: str
-    when: Table
+    when: Table | str
     condition: Condition
     stuck_after_iterations: int
     stuck_after_tool_calls: int
@@ -74,7 +74,7 @@ class Output(TypedDict, total=False):
     format: str
     instructions: str
     example: str
-    schema: Table
+    schema: Table | str
     validator: Code
 
 

@@ -64,3 +64,12 @@ def test_an_edit_fails_with_a_diff(tmp_path, file, old, new, shown):
 )
 def test_an_edit_that_the_run_never_met_passes(tmp_path, file, old, new):
     assert replay_edited(tmp_path, file, old, new).data == {"price": 14}
+
+
+def test_max_iterations_counts_only_once_the_recorded_calls_reach_it(tmp_path):
+    """The stage `find` made four model calls, apart from its choice of an edge."""
+    stage = "[stages.find]"
+    above = replay_edited(tmp_path / "above", "agent.toml", stage, f"{stage}\nmax_iterations = 5")
+    assert above.status == "complete"
+    with pytest.raises(AssertionError, match="max_iterations"):
+        replay_edited(tmp_path / "at", "agent.toml", stage, f"{stage}\nmax_iterations = 4")

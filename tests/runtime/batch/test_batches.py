@@ -117,6 +117,14 @@ async def test_a_provider_that_stays_away_stops_the_batch_early(impatient, kind,
         assert statuses(await collect(world.map(WORK, rows(200), id="b"))) == {"complete": 200}
 
 
+async def test_a_spent_quota_is_not_waited_out(impatient):
+    model = Service(lambda task: True, "quota")
+    async with world_for(model) as world:
+        results = await collect(world.map(WORK, rows(1)))
+    assert statuses(results) == {"paused": 1}
+    assert model.tried == {"row-0": 1}
+
+
 @pytest.mark.parametrize(("bad", "concurrency"), [([0], 2), ([0], 1), ([2, 3], 1), ([0, 1], 2)])
 async def test_rows_that_always_fail_are_left_paused_while_the_others_finish(
     patient, bad, concurrency

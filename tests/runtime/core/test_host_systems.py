@@ -111,6 +111,30 @@ async def test_a_registered_component_survives_a_restart_with_its_changes(tmp_pa
     assert "Seen [0, 1, 2]." in model.requests[-1].text
 
 
+@pytest.mark.parametrize("found_by", ["query", "get"])
+async def test_a_change_in_place_is_stored_although_nothing_else_happens(tmp_path, found_by):
+    def change(tick):
+        for agent, _ in tick.query(InferenceConfig):
+            if found_by == "get":
+                tick.get(agent, Seen).replies[:] = [7]
+        if found_by == "query":
+            for _, seen in tick.query(Seen):
+                seen.replies[:] = [7]
+
+    restored = []
+
+    def read(tick):
+        restored.extend(list(seen.replies) for _, seen in tick.query(Seen))
+
+    model = StrictModel(lambda request: "Yes.")
+    options = {"store": tmp_path / "s", "components": [Seen]}
+    async with host(model, change, **options) as world:
+        await (await world.spawn(CHAT, id="r", components=[Seen()])).ask("One?")
+    async with host(model, read, **options) as world:
+        await (await world.get("r")).ask("Two?")
+    assert restored[0] == [7]
+
+
 @pytest.mark.parametrize("registered", [[], [Seen]])
 async def test_a_component_keeps_its_state_over_a_pause(registered):
     model = StrictModel(lambda request: "Yes.")

@@ -48,14 +48,25 @@ async def test_a_specialist_answers_the_same_message_before_it_reads_the_next(tm
     assert "Thanks." not in specialist.text and "Anything else" in str(specialist.tools)
 
 
-async def test_stages_cannot_pass_a_message_around_for_ever():
-    def model(request):
-        if request.messages[-1].is_error:
-            return request.messages[-1].text
-        [tool] = [one for one in request.tools if one.name == "transfer"]
-        return call("transfer", to=tool.schema["properties"]["to"]["enum"][0])
+def always_transfer(request):
+    if request.messages[-1].is_error:
+        return request.messages[-1].text
+    [tool] = [one for one in request.tools if one.name == "transfer"]
+    return call("transfer", to=tool.schema["properties"]["to"]["enum"][0])
 
-    assert "Answer the user yourself" in (await play(DESK, model)).result.output
+
+async def test_stages_cannot_pass_a_message_around_for_ever():
+    played = await play(DESK, always_transfer)
+    assert "Answer the user yourself" in played.result.output
+    assert sum(isinstance(event, ev.Transferred) for event in played.events) == 5
+
+
+@pytest.mark.parametrize("revisits", [0, 1])
+async def test_a_chat_is_transferred_to_a_stage_as_often_as_its_max_revisits_allows(revisits):
+    played = await play(DESK + f"max_revisits = {revisits}", always_transfer)
+    entered = [event.stage for event in played.events if isinstance(event, ev.StageEntered)]
+    assert entered.count("billing") == revisits + 1
+    assert "No more transfers to billing" in played.result.output
 
 
 async def test_a_wrong_target_a_second_transfer_and_an_unmet_gate_go_back_to_the_model():
