@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tickwork.blueprints.errors import BlueprintError, Problem
+from tickwork.blueprints.variables import may_be_secret
 
 Key = tuple[str | int, ...]
 Finding = tuple[Key, str]
@@ -63,6 +64,17 @@ def decode(data: bytes) -> str:
 
 def _plain(text: str) -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _without_value(line: str) -> str:
+    """Quote a broken line for a message, up to its value, since a value may be a secret."""
+    start = re.match(r'\[[\w.\-"/\[\]]*$|[\w.-]+(?= *=)', line)
+    if not start or may_be_secret(start[0]):
+        return ""
+    if start[0] == line:
+        return f" in {line!r:.100}"
+    advice = ", which has curly quotes" if re.search("[\u2018\u2019\u201c\u201d]", line) else ""
+    return f" in the value of {start[0][:100]}{advice}"
 
 
 def nearest(name: str, options: Iterable[str]) -> str | None:
@@ -157,9 +169,8 @@ class Source:
         if place:
             line = int(place[1]) if place[1] else self.text.rstrip().count("\n") + 1
             message = message[: place.start()] + (f" ({place[2]})" if place[2] else "")
-            shown = self.text.split("\n")[line - 1 : line]
-            if shown and shown[0].strip():
-                message += f" in {shown[0].strip()!r:.100}"
+            for text in self.text.split("\n")[line - 1 : line]:
+                message += _without_value(text.strip())
         return BlueprintError([Problem(message, file=self.file, line=line)])
 
     @cached_property

@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 from tickwork.blueprints.errors import BlueprintError, Problem
 from tickwork.blueprints.source import Finding, Key, Source, unknown
 from tickwork.blueprints.values import Table
+from tickwork.blueprints.variables import may_be_secret
 
 T = TypeVar("T", bound=Table)
 
@@ -26,6 +27,8 @@ _EXPECTED = {
     "string": "text in quotes",
     "tuple": "a list in [ ]",
 }
+_KINDS: dict[type, str] = {dict: "a table", list: "a list", str: "text", int: "a number"}
+_SECRET_KEY = re.compile(r"^(headers|args|proxy|token_provider)$|(^|_)(env|url|secret)$")
 
 
 def validate(model: type[T], data: Mapping[str, Any], source: Source) -> T:
@@ -55,18 +58,29 @@ def _message(model: type[Table], error: ErrorDetails) -> str:
     value = error["input"]
     if kind == "extra_forbidden":
         return NO_RHAI if key[-1] == "rhai" else unknown("key", key[-1], _keys(model, key[:-1]))
+    secret = _is_secret(key, value)
     if kind == "literal_error":
-        return unknown("value", value, re.findall(r"'(\w[\w-]*)'", error["ctx"]["expected"]))
+        choices = re.findall(r"'(\w[\w-]*)'", error["ctx"]["expected"])
+        if secret:
+            return f"unknown value; choose from: {', '.join(choices)}"
+        return unknown("value", value, choices)
     if kind == "missing":
         return "is missing"
     if kind == "value_error":
         return str(error["ctx"]["error"])
     wanted = _EXPECTED.get(kind.partition("_")[0])
     said = f"expected {wanted}" if wanted else error["msg"].replace("Input should", "must")
-    found = "a table" if isinstance(value, dict) else f"{value!r:.60}"
+    found = f"{value!r:.60}"
+    if secret or isinstance(value, dict):
+        found = _KINDS.get(type(value), "another kind of value")
     if kind in ("int_type", "float_type") and isinstance(value, str):
         said += " without quotes"
     return f"{said}, found {found}"
+
+
+def _is_secret(key: Key, value: object) -> bool:
+    """Whether a message must leave a value out, because of where it is or of how it looks."""
+    return any(_SECRET_KEY.search(str(part)) for part in key) or may_be_secret(f"{value!r:.1000}")
 
 
 def _keys(hint: Any, key: Key) -> list[str]:

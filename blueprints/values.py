@@ -25,7 +25,11 @@ class Table(BaseModel):
     """A TOML table that accepts no unknown key."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, defer_build=True, serialize_by_alias=True
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+        serialize_by_alias=True,
+        hide_input_in_errors=True,
     )
 
     # Keys that a validator turns into fields.

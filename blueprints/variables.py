@@ -10,6 +10,20 @@ SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 SHORTEST_SECRET = 8  # to hide a shorter value would spoil ordinary words
+_SECRET_TEXT = re.compile(
+    r"://|\S@|\w=|\b(?:Bearer|Basic) |\bsk-|(?=[A-Za-z]{0,15}\d)[A-Za-z\d]{16}|[A-Za-z]{24}"
+    r"|[\da-f]{8}-[\da-f]{4}-"
+)
+
+
+def may_be_secret(text: str) -> bool:
+    """Whether a text looks like a key, or like a URL or a setting that could hold a password."""
+    return _SECRET_TEXT.search(text) is not None
+
+
+def is_variable_name(text: str) -> bool:
+    """Whether a text can be shown as a variable's name, and is not the key itself."""
+    return text.isidentifier() and not may_be_secret(text)
 
 
 def variables_in(texts: Iterable[str]) -> set[str]:

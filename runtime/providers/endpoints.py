@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from tickwork.blueprints.variables import expand, variables_in
+from tickwork.blueprints.variables import expand, is_variable_name, variables_in
 from tickwork.runtime.config import Api, ProviderConfig, header_problem
 from tickwork.runtime.errors import ConfigError, missing_extra
 from tickwork.runtime.providers import clouds
@@ -94,7 +94,7 @@ CUSTOM = Preset("openai-chat")
 class Endpoint:
     name: str
     api: Api
-    url: str  # empty for a server that is started on demand
+    url: str = field(repr=False)  # It is empty for a server that is started on demand.
     key: str = field(default="", repr=False)
     key_env: str | None = None
     stream: bool = True
@@ -113,8 +113,9 @@ class Endpoint:
     @property
     def address(self) -> str:
         """The URL without credentials, which is safe to show."""
-        parts = urlsplit(self.url)
-        return self.url and f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        # A password may hold a "/" or a "?", so all that comes before the last "@" is left out.
+        parts = urlsplit(re.sub(r"(?s)//.*@", "//", self.url))
+        return self.url and f"{parts.scheme}://{parts.netloc}{parts.path}"
 
     @property
     def host(self) -> str:
@@ -190,7 +191,7 @@ def _key(name: str, preset: Preset, table: ProviderConfig) -> tuple[str | None, 
             raise ConfigError(f"Cannot read providers.{name}.api_key_file: {cause}.") from None
     else:
         source, key = variable((table.api_key_env,) if table.api_key_env else preset.key_env)
-    if table.api_key_env and not table.api_key_env.isidentifier() and not key:
+    if table.api_key_env and not is_variable_name(table.api_key_env) and not key:
         raise ConfigError(
             f"providers.{name}.api_key_env must be the name of an environment variable, "
             "not the key itself."

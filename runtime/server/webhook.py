@@ -19,6 +19,7 @@ import msgspec
 from standardwebhooks import Webhook as Signer
 
 from tickwork.blueprints.errors import TickworkError
+from tickwork.blueprints.variables import is_variable_name
 from tickwork.runtime.config import Webhook
 from tickwork.runtime.errors import ConfigError, UnknownRun, os_errors
 from tickwork.runtime.log import log
@@ -207,7 +208,8 @@ def _signer(variable: str) -> Signer:
     with suppress(ValueError):
         if len(base64.b64decode(secret.removeprefix("whsec_"), validate=True)) >= 24:
             return Signer(secret)
+    name = variable if is_variable_name(variable) else "that webhook.secret_env names"
     raise ConfigError(
-        f"the webhook needs a secret of at least 24 bytes, as base64, in the variable {variable}. "
+        f"the webhook needs a secret of at least 24 bytes, as base64, in the variable {name}. "
         "`openssl rand -base64 32` makes one."
     )

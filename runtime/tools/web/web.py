@@ -13,6 +13,7 @@ from typing import Any
 
 import httpx
 
+from tickwork.blueprints.variables import is_variable_name
 from tickwork.components.tools import ToolError, ToolOutput
 from tickwork.runtime.config import Web
 from tickwork.runtime.threads import in_thread
@@ -73,7 +74,10 @@ async def web_search(
     key = os.environ.get(web.search_api_key_env, "")
     if web.search == "brave":
         if not key:
-            raise ToolError(f"Web search needs a Brave key in {web.search_api_key_env}.")
+            name = web.search_api_key_env
+            if not is_variable_name(name):
+                name = "the environment variable that web.search_api_key_env names"
+            raise ToolError(f"Web search needs a Brave key in {name}.")
         url = web.search_url or BRAVE_URL
         headers = {"X-Subscription-Token": key.strip()}
         params = {"q": query, "count": str(count), "freshness": freshness and f"p{freshness[0]}"}
