@@ -19,7 +19,7 @@ from tickwork.runtime.core.run_manager import RunManager, recovery
 from tickwork.runtime.core.turn import Turn, only_reply
 from tickwork.runtime.errors import UnknownRun, UsageError
 from tickwork.runtime.loading.sources import Sources
-from tickwork.runtime.media.file import File, FilesLike, attachments, caption
+from tickwork.runtime.media.file import File, FilesLike, attachments, caption, load_files
 from tickwork.runtime.results import INTERRUPTED, Result, RunInfo, T
 from tickwork.runtime.store.rows import files_in
 from tickwork.runtime.threads import in_thread
@@ -145,7 +145,7 @@ class Run(Generic[T]):
 
     async def send(self, text: str, files: FilesLike | None = None) -> None:
         """Give the agent a message, which it reads before its next model call."""
-        message = self._message(text, files)
+        message = self._message(text, await load_files(files))
         await self._after_turns()
         await self._runs.command(self.id, message, self._host)
 
@@ -162,7 +162,7 @@ class Run(Generic[T]):
 
     async def ask(self, text: str, files: FilesLike | None = None) -> str:
         """Send a chat message and return the reply to it, waiting through any approvals."""
-        return await only_reply(self.turn(text, files))
+        return await only_reply(self.turn(text, await load_files(files)))
 
     async def interrupt(self) -> None:
         """Stop the model call and the tools, keep the text so far, and wait for a message."""

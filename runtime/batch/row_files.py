@@ -28,10 +28,10 @@ def files_of(value: Any, folder: Path | None) -> list[File]:
     return files
 
 
-def plain(value: Any) -> Any:
+def as_metadata(value: Any) -> Any:
     """The cell as a run's metadata holds it."""
     if isinstance(value, list | tuple):
-        return [plain(one) for one in value]
+        return [as_metadata(one) for one in value]
     if isinstance(value, File):
         return value.name
     return str(value) if isinstance(value, Path) else value

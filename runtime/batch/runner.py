@@ -22,7 +22,7 @@ from tickwork.blueprints.blueprint import Blueprint
 from tickwork.components.agent import RunState
 from tickwork.components.text import clean
 from tickwork.runtime.batch.outages import Outage, RowRetries, Slots, stalled
-from tickwork.runtime.batch.row_files import files_of, plain
+from tickwork.runtime.batch.row_files import as_metadata, files_of
 from tickwork.runtime.batch.stored_rows import StoredRows
 from tickwork.runtime.batch.task_file import TOO_DEEP, BadRow, Row, too_deep
 from tickwork.runtime.core import launching
@@ -30,7 +30,7 @@ from tickwork.runtime.core.active_run import HostOptions
 from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.run_manager import RunManager
 from tickwork.runtime.errors import Conflict, UsageError
-from tickwork.runtime.media.file import attachments, caption, listed
+from tickwork.runtime.media.file import attachments, caption, load_files
 from tickwork.runtime.placement import CLUSTER
 from tickwork.runtime.results import ENDED, Result
 from tickwork.runtime.run import Run
@@ -161,9 +161,9 @@ class Batch:
         if cell:
             files = await in_thread(files_of, cell, folder)
             if files:
-                options["files"] = [*listed(options.get("files")), *files]
+                options["files"] = [*await load_files(options.get("files")), *files]
                 task = task or caption("", attachments(options["files"]))
-            fields["file"] = plain(cell)
+            fields["file"] = as_metadata(cell)
         if task in (None, "") and not inputs:
             raise UsageError("it has no task")
         options["metadata"] = {**(options.get("metadata") or {}), **fields}

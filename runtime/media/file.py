@@ -1,7 +1,6 @@
 """`File`: an image or a PDF that a caller or a tool gives to a model."""
 
 import base64
-import binascii
 import hashlib
 import re
 from collections.abc import Iterable
@@ -11,6 +10,7 @@ from pathlib import Path
 from tickwork.components.media import PDF, Attachment
 from tickwork.components.text import clean
 from tickwork.runtime.errors import UsageError, os_errors
+from tickwork.runtime.threads import in_thread
 
 MAX_BYTES = 50_000_000
 MAX_NAME = 200
@@ -27,7 +27,7 @@ _TYPES = {
 class File:
     """A PNG, JPEG, GIF or WebP image, or a PDF, from a path or from bytes.
 
-    It is read and checked at once. Its type is known by its bytes, whatever its name.
+    It is read and checked at once, which blocks. Its bytes decide its type, whatever its name.
     """
 
     __slots__ = ("attachment",)
@@ -50,12 +50,13 @@ class File:
         """The file in base64 text, or in a `data:` URL that holds such text."""
         encoded = text.partition(",")[2] if text[:5].lower() == "data:" else text
         try:
-            return cls(base64.b64decode("".join(encoded.split()), validate=True), name)
-        except (binascii.Error, ValueError):
+            data = base64.b64decode("".join(encoded.split()), validate=True)
+        except ValueError:
             raise UsageError(
                 f"{(name or 'a file')[:MAX_NAME]!r} must be given as base64 or as a base64 data: "
                 "URL. Other URLs are not fetched."
             ) from None
+        return cls(data, name)
 
     def __repr__(self) -> str:
         return f"<File {self.name}>"
@@ -80,13 +81,26 @@ FilesLike = Iterable[File | str | PathLike[str]]
 
 
 def listed(files: FilesLike | None) -> list[File]:
-    """A path stands for its file, and one file for a list of it."""
-    given = [files] if isinstance(files, File | str | PathLike | bytes) else files or ()
-    return [one if isinstance(one, File) else File(one) for one in given]
+    """Return the files that a caller gave, each of which may be a path."""
+    return [file if isinstance(file, File) else File(file) for file in _as_list(files)]
+
+
+def _as_list(files: FilesLike | None) -> list[File | str | PathLike[str]]:
+    if isinstance(files, File | str | PathLike | bytes):
+        return [files]
+    return list(files or ())
 
 
 def attachments(files: FilesLike | None) -> tuple[Attachment, ...]:
     return tuple(file.attachment for file in listed(files)) if files else ()
+
+
+async def load_files(files: FilesLike | None) -> list[File]:
+    """Do as `listed` does, but read and check the files in a thread."""
+    given = _as_list(files)
+    if all(isinstance(file, File) for file in given):
+        return listed(given)
+    return await in_thread(listed, given)
 
 
 def caption(text: str, files: Iterable[Attachment]) -> str:

@@ -35,7 +35,7 @@ def _fit_image(file: Attachment, rules: MediaRules) -> Attachment:
     elif edge > rules.hard_edge:
         problem = f"the image is {edge} pixels long, and the limit is {rules.hard_edge}"
     try:
-        if not rules.converts(file) and images.is_plain(file.data, file.media_type):
+        if not rules.converts(file) and images.is_ordinary(file.data, file.media_type):
             return file
         room = rules.room_to_convert(file)
         data, kind, width, height = images.scaled(file.data, rules.edge, room)
@@ -52,7 +52,7 @@ def _fit_pdf(file: Attachment, rules: MediaRules) -> Attachment | str:
         return file if data is file.data else replace(file, data=data, size=len(data))
     problem = why_as_text(file, rules)
     try:
-        text = pdfs.text_of(file.data)
+        text = pdfs.text_of(file)
     except ImportError:
         raise Unfit(f"{problem}. {missing_extra('media', 'Sending its text')}") from None
     if not text:

@@ -8,12 +8,16 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
+
+from tickwork.runtime.media.parser_pool import parse
 
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
 
 MAX_PIXELS = 64_000_000
+SECONDS = 30.0
 DAMAGED = "is damaged or cut short. Save or download it again."
 _JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _ORIENTATION = 0x0112  # the EXIF tag that says how the camera was held
@@ -101,13 +105,32 @@ def _opened(data: bytes) -> Iterator["ImageFile"]:
         raise ValueError(DAMAGED) from None
 
 
-def is_plain(data: bytes, media_type: str) -> bool:
-    """Whether it is one upright picture in a screen's colours. This needs Pillow.
+def is_ordinary(data: bytes, media_type: str) -> bool:
+    """Whether an image is one upright picture in a screen's colours. This needs Pillow.
 
-    It is also decoded, since a provider refuses each request that holds a damaged image.
+    The image is also decoded, since a provider refuses each request that holds a damaged one.
     """
     if media_type == "image/png" and b"acTL" not in data and b"eXIf" not in data:
-        return True  # it has no frames and no orientation, and its checksums were right
+        return True  # It has no frames and no orientation, and its checksums were right.
+    _need_pillow()
+    return parse(_is_ordinary, data, seconds=SECONDS)
+
+
+def scaled(data: bytes, edge: int, most_bytes: int) -> tuple[bytes, str, int, int]:
+    """Return the image within both limits, with its type, width and height. This needs Pillow."""
+    _need_pillow()
+    return parse(_scale, data, edge, most_bytes, seconds=SECONDS)
+
+
+def _need_pillow() -> None:
+    if not find_spec("PIL"):
+        raise ImportError("PIL")
+
+
+# The functions below run in a helper process.
+
+
+def _is_ordinary(data: bytes) -> bool:
     with _opened(data) as image:
         image.draft(None, (1, 1))
         image.load()
@@ -115,8 +138,7 @@ def is_plain(data: bytes, media_type: str) -> bool:
         return upright and image.mode != "CMYK" and not getattr(image, "is_animated", False)
 
 
-def scaled(data: bytes, edge: int, most_bytes: int) -> tuple[bytes, str, int, int]:
-    """The image within both limits, with its type, width and height. This needs Pillow."""
+def _scale(data: bytes, edge: int, most_bytes: int) -> tuple[bytes, str, int, int]:
     from PIL import Image, ImageOps
 
     with _opened(data) as source:

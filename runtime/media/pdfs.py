@@ -4,67 +4,94 @@ A `ValueError` here holds the rest of a sentence that begins with the file's nam
 """
 
 import io
-import logging
+import math
 import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from tickwork.components.media import Attachment
 from tickwork.components.text import clean, estimate
 from tickwork.runtime.media.images import DAMAGED
+from tickwork.runtime.media.parser_pool import TooComplex, parse
 
 if TYPE_CHECKING:
     from pypdf import PdfReader
 
 MAX_PAGES = 1000
-SAMPLED = 4  # pages whose text stands for that of the rest
-MAX_INFLATED = 32_000_000  # bytes of compressed objects that are searched for pages
+SAMPLED_PAGES = 4  # The text of this many pages stands for that of the rest.
+MAX_INFLATED = 32_000_000  # This many bytes of compressed objects are searched for pages.
+SECONDS = 30.0
+SAMPLE_SECONDS = 5.0
+PAGE_SECONDS = 0.25  # Extracting text may take this much longer for each page.
 NO_TEXT = "[This page has no text. It may be blank or a scan.]"
 LOCKED = "is protected by a password, or encrypted. Save or print a copy that is not."
 
-# With no handler at all, logging would print pypdf's remarks on each flaw that it repairs.
-logging.getLogger("pypdf").addHandler(logging.NullHandler())
-
 
 def measure(data: bytes) -> tuple[int, int | None]:
-    """The number of pages, and an estimate of their text's tokens if pypdf is installed."""
+    """Return the number of pages, and an estimate of their text's tokens if one can be made."""
     if b"%%EOF" not in data:
         raise ValueError(DAMAGED)
-    try:
-        with _opened(data) as pdf:
-            pages = len(pdf.pages)
-            chosen = range(0, pages if pages <= MAX_PAGES else 0, -(-pages // SAMPLED) or 1)
-            sample = [estimate(pdf.pages[index].extract_text()) + 8 for index in chosen]
-        tokens = sum(sample) * pages // len(sample) if sample else None
-    except ImportError:
-        pages = _count_pages(data)
-        tokens = None
+    has_parser = find_spec("pypdf") is not None
+    pages = parse(_count_pages if has_parser else _search_for_pages, data, seconds=SECONDS)
     if not pages:
         raise ValueError(DAMAGED)
     if pages > MAX_PAGES:
         raise ValueError(f"has {pages} pages, and the limit for a PDF is {MAX_PAGES}. Split it.")
-    return pages, tokens
+    if has_parser:
+        with suppress(TooComplex):  # A model that takes whole PDFs can still read this one.
+            return pages, parse(_estimate_tokens, data, seconds=SAMPLE_SECONDS)
+    return pages, None
 
 
-def text_of(data: bytes) -> str:
-    """Each page's text under a heading, or nothing if no page has any. This needs pypdf."""
+def text_of(file: Attachment) -> str:
+    """Return each page's text under a heading, or "" if no page has any. This needs pypdf."""
+    if not find_spec("pypdf"):
+        raise ImportError("pypdf")
+    return parse(_extract_text, file.data, seconds=SECONDS + PAGE_SECONDS * file.pages)
+
+
+def unencrypted(data: bytes) -> bytes:
+    """Decrypt a PDF that opens with no password, as many statements do. Claude needs that."""
+    if b"/Encrypt" in data and find_spec("pypdf"):
+        return parse(_decrypt, data, seconds=SECONDS) or data
+    return data
+
+
+# The functions below run in a helper process.
+
+
+def _count_pages(data: bytes) -> int:
+    with _opened(data) as pdf:
+        return len(pdf.pages)
+
+
+def _estimate_tokens(data: bytes) -> int:
+    with _opened(data) as pdf:
+        pages = len(pdf.pages)
+        chosen = range(0, pages, math.ceil(pages / SAMPLED_PAGES))
+        sample = [estimate(pdf.pages[index].extract_text()) + 8 for index in chosen]
+    return sum(sample) * pages // len(sample)
+
+
+def _extract_text(data: bytes) -> str:
     with _opened(data) as pdf:
         pages = [clean(page.extract_text()).strip() for page in pdf.pages]
     sections = (f"[Page {number}]\n{text or NO_TEXT}" for number, text in enumerate(pages, 1))
     return "\n\n".join(sections) if any(pages) else ""
 
 
-def unencrypted(data: bytes) -> bytes:
-    """Many statements are encrypted but open with no password. Claude takes no such PDF."""
-    if b"/Encrypt" in data:
-        with suppress(ImportError), _opened(data) as pdf:
-            if pdf.is_encrypted:
-                from pypdf import PdfWriter
+def _decrypt(data: bytes) -> bytes | None:
+    from pypdf import PdfWriter
 
-                PdfWriter(clone_from=pdf).write(out := io.BytesIO())
-                return out.getvalue()
-    return data
+    with _opened(data) as pdf:
+        if not pdf.is_encrypted:
+            return None
+        decrypted = io.BytesIO()
+        PdfWriter(clone_from=pdf).write(decrypted)
+        return decrypted.getvalue()
 
 
 @contextmanager
@@ -75,12 +102,14 @@ def _opened(data: bytes) -> Iterator["PdfReader"]:
         yield PdfReader(io.BytesIO(data))
     except (errors.FileNotDecryptedError, errors.DependencyError):
         raise ValueError(LOCKED) from None
-    except Exception:  # a damaged file can make the parser raise almost anything
+    except MemoryError:
+        raise TooComplex from None
+    except Exception:  # A damaged file can make the parser raise almost anything.
         raise ValueError(DAMAGED) from None
 
 
-def _count_pages(data: bytes) -> int:
-    """Count page objects, also in compressed streams. An edited file may count a page twice."""
+def _search_for_pages(data: bytes) -> int:
+    """Count page objects without pypdf. In an edited file, a page may be counted twice."""
     if re.search(rb"/Encrypt\s*(\d|<<)", data):
         raise ValueError(LOCKED)
     texts = [data]
@@ -89,7 +118,7 @@ def _count_pages(data: bytes) -> int:
         with suppress(zlib.error):
             stream = data[match.end() : data.find(b"endstream", match.end())]
             texts.append(zlib.decompressobj().decompress(stream, left))
-        left = left - len(texts[-1])
+        left -= len(texts[-1])
         if left <= 0:
             break
     return sum(len(re.findall(rb"/Type\s*/Page\b", text)) for text in texts)

@@ -19,8 +19,8 @@ def noise(seed, edge):
     return out.getvalue()
 
 
-def pdf(*pages):
-    """A PDF with one line of text on each page."""
+def pdf(*pages, strokes=0):
+    """A PDF with one line of text on each page, and a drawing of this many strokes."""
     kids = " ".join(f"{4 + 2 * index} 0 R" for index in range(len(pages)))
     objects = [
         "<< /Type /Catalog /Pages 2 0 R >>",
@@ -28,7 +28,7 @@ def pdf(*pages):
         "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>",
     ]
     for text in pages:
-        drawn = f"BT /F 12 Tf 72 720 Td ({text}) Tj ET"
+        drawn = f"BT /F 12 Tf 72 720 Td ({text}) Tj ET" + " 1 1 m 2 2 l S" * strokes
         objects += [
             f"<< /Type /Page /Parent 2 0 R /MediaBox [0 0 612 792] /Contents {len(objects) + 2} 0 R"
             " /Resources << /Font << /F 3 0 R >> >> >>",

@@ -25,7 +25,7 @@ def pdf_text(file: File) -> str:
     from tickwork.runtime.media.pdfs import text_of
 
     try:
-        text = text_of(file.data)
+        text = text_of(file.attachment)
     except ImportError:
         raise ToolError(missing_extra("media", "Reading a PDF in parts")) from None
     except ValueError as error:

@@ -17,6 +17,7 @@ from tickwork.blueprints.policy import McpServer
 from tickwork.components.text import clean
 from tickwork.components.tools import Answers, ToolError, ToolOutput, ToolSpec
 from tickwork.runtime.errors import ConfigError
+from tickwork.runtime.threads import in_thread
 from tickwork.runtime.tools.base import Tool, ToolContext
 from tickwork.runtime.tools.mcp.elicitation import InputNeeded
 from tickwork.runtime.tools.mcp.link import OPEN_SECONDS, McpSession
@@ -121,7 +122,8 @@ class Connector:
         async def run(arguments: dict[str, Any], context: ToolContext) -> ToolOutput:
             given = {originals.get(key, key): value for key, value in arguments.items()}
             try:
-                return as_output(await self._call(tool.name, repeatable, given, context.answers))
+                result = await self._call(tool.name, repeatable, given, context.answers)
+                return await in_thread(as_output, result)  # It may have files to parse.
             except InputNeeded as asked:
                 # Only a seed, which cannot wait for the user, ever shows this text.
                 text = f"{spec.name} has a question for the user, which cannot be asked here."
