@@ -1,6 +1,6 @@
 """TOML as people save it, and the way back from a key to its line."""
 
-import codecs
+import json
 import re
 import tomllib
 from collections import Counter
@@ -19,14 +19,6 @@ Finding = tuple[Key, str]
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 64
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
 # Closing quotes are optional so that broken text is scanned once, without backtracking.
 _STRING = (
     r'"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"{0,5}'
@@ -43,26 +35,23 @@ _ALSO_SPELT: dict[str | int, str] = {
 }
 
 
-def marked(start: bytes) -> tuple[bytes, str] | None:
-    """The byte-order mark that a file begins with, and the encoding that it stands for."""
-    return next((pair for pair in _MARKS.items() if start.startswith(pair[0])), None)
-
-
 def decode(data: bytes) -> str:
-    """Text with `\\n` line ends, from UTF-8, UTF-16 or UTF-32. Anything else is a ValueError."""
-    unmarked = {0: "utf-16-be", 1: "utf-16-le"}.get(data.find(b"\0", 0, 2), "utf-8")
-    _, encoding = marked(data) or (b"", unmarked)
+    """Return text with `\\n` line ends from UTF-8, UTF-16 or UTF-32, or raise `ValueError`.
+
+    TOML and JSON must be Unicode, so the standard library can tell their encoding with no guessing.
+    """
+    encoding = json.detect_encoding(data)
     try:
-        return _plain(data.decode(encoding))
+        return _normalised(data.decode(encoding))
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(
-            f"byte 0x{data[error.start]:02x} is not {encoding.upper()}; "
+            f"byte 0x{error.object[error.start]:02x} is not {error.encoding.upper()}; "
             f"save the file as UTF-8 (at line {line})"
         ) from None
 
 
-def _plain(text: str) -> str:
+def _normalised(text: str) -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -136,7 +125,7 @@ class Source:
     def parse(self) -> dict[str, Any]:
         try:
             self._limit(len(self.text.encode()))
-            self.text = _plain(self.text)
+            self.text = _normalised(self.text)
             # tomllib takes quadratic time in the parts of one key.
             bare = re.sub(f"{_STRING}|{_COMMENT}", "_", self.text)
             if re.search(rf"\.(?:[\w \t-]++\.){{{MAX_DEPTH}}}", bare):

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tickwork.components.tools import ToolError as ToolError
     from tickwork.runtime.config import Config as Config
     from tickwork.runtime.core.turn import Turn as Turn
+    from tickwork.runtime.encodings import detect_encoding as detect_encoding
     from tickwork.runtime.errors import ConfigError as ConfigError
     from tickwork.runtime.errors import Conflict as Conflict
     from tickwork.runtime.errors import StoreError as StoreError
@@ -39,7 +40,6 @@ if TYPE_CHECKING:
     from tickwork.runtime.tools.base import ToolContext as ToolContext
     from tickwork.runtime.tools.base import tool as tool
     from tickwork.runtime.tools.files.paths import Workspace as Workspace
-    from tickwork.runtime.tools.files.textfiles import detect_encoding as detect_encoding
     from tickwork.runtime.tools.files.textfiles import file_errors as file_errors
     from tickwork.runtime.tools.files.textfiles import open_regular as open_regular
     from tickwork.runtime.tools.modules import load_module as load_module
@@ -70,7 +70,8 @@ _HOMES = {
     "runtime.tools.base": "ToolContext tool",
     "runtime.tools.modules": "load_module",
     "runtime.tools.files.paths": "Workspace",
-    "runtime.tools.files.textfiles": "detect_encoding file_errors open_regular",
+    "runtime.encodings": "detect_encoding",
+    "runtime.tools.files.textfiles": "file_errors open_regular",
     "runtime.world": "World run_sync",
     "sync": "SyncWorld",
 }

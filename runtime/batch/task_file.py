@@ -5,6 +5,7 @@ import json
 import re
 from collections import deque
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
+from functools import cache
 from itertools import chain, count, islice, repeat
 from pathlib import Path
 from typing import Any, TextIO
@@ -115,6 +116,7 @@ class TaskFile:
             yield from rows
 
     def _lines(self, file: TextIO) -> Iterator[str]:
+        warn_once = cache(self._warn)
         for number in count(1):
             line = file.readline(MAX_ROW + 1)
             if not line:
@@ -125,7 +127,7 @@ class TaskFile:
                 while line and not line.endswith("\n"):
                     line = file.readline(MAX_ROW)
                 line = SKIPPED
-            yield line.lstrip("\ufeff")
+            yield text_input.redecoded(line, self._name, warn_once).lstrip("\ufeff")
 
     def _row(self, number: int, cells: Iterable[tuple[str, Any]]) -> Row:
         fields: dict[str, Any] = {}

@@ -1,45 +1,22 @@
 """A file that the user hands over, or standard input, however it was saved."""
 
-import codecs
 import io
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TextIO
 
+from tickwork.runtime.encodings import detect_encoding
 from tickwork.runtime.errors import UsageError, os_errors
-from tickwork.runtime.tools.files.textfiles import sniff
 
 Warn = Callable[[str], object]
 
-
-def _fallback(name: str, warn: Warn) -> str:
-    """An error handler that reads what is not UTF-8 as Excel and Notepad would have meant it."""
-    warnings = [f"{label(name)} is not UTF-8, and is read as Windows-1252"]
-
-    def as_windows(error: UnicodeError) -> tuple[str, int]:
-        assert isinstance(error, UnicodeDecodeError)
-        if warnings:
-            warn(warnings.pop())
-        return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-    codecs.register_error(handler := f"tickwork {name!a}", as_windows)
-    return handler
-
-
-def _encoding(start: bytes) -> tuple[bytes, str]:
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise OSError("Is a workbook, document or archive; save it as CSV or plain text")
-    for zeros, others, encoding in (
-        (start[1:200:2], start[0:200:2], "utf-16-le"),
-        (start[0:200:2], start[1:200:2], "utf-16-be"),
-    ):
-        unmarked = start[:2] not in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        if unmarked and zeros.count(0) > len(zeros) / 2 and 0 not in others:
-            return b"", encoding
-    return sniff(start)
+_SAMPLE = 1 << 22
+_OFFICE_FILES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 
 
 def label(name: str) -> str:
@@ -48,20 +25,35 @@ def label(name: str) -> str:
 
 @contextmanager
 def opened(name: str, warn: Warn) -> Iterator[TextIO]:
-    """A file, a pipe or `-`, as text with `\\n` line ends."""
+    """Open a file, a pipe or `-` as text with `\\n` line ends. Pass what is read to `redecoded`."""
     with ExitStack() as stack:
         with os_errors(label(name)):
-            # Not `sys.stdin` itself: a thread that waits on that would crash the exit.
+            # A thread that waited on `sys.stdin` itself would crash the interpreter's exit.
             source = sys.stdin.fileno() if name == "-" else os.path.expanduser(name)
-            file = stack.enter_context(open(source, "rb", closefd=name != "-"))
-            start = file.peek(4)
-            mark, encoding = _encoding(start)
+            file = stack.enter_context(open(source, "rb", _SAMPLE, closefd=name != "-"))
+            assert isinstance(file, io.BufferedReader)
+            start = file.peek()
+            if start.startswith(_OFFICE_FILES):
+                raise OSError("Is a workbook, document or archive; save it as CSV or plain text")
+            mark, encoding = detect_encoding(start)
             file.read(len(mark))
-        if not start:  # a terminal reports its end only once
+        if not start:  # A terminal reports its end only once.
             yield io.StringIO()
             return
-        errors = _fallback(name, warn) if encoding == "utf-8" else "replace"
+        if not encoding.startswith("utf"):
+            warn(f"{label(name)} is not UTF-8, and is read as {encoding}")
+        errors = "surrogateescape" if encoding == "utf-8" else "replace"
         yield stack.enter_context(io.TextIOWrapper(file, encoding, errors))
+
+
+def redecoded(text: str, name: str, warn: Warn) -> str:
+    """Decode text again if it is not UTF-8, which the start of a pipe may not have shown."""
+    if not _ESCAPED_BYTE.search(text):
+        return text
+    data = text.encode("utf-8", "surrogateescape")
+    _, encoding = detect_encoding(data.replace(b"\0", b""))
+    warn(f"a part of {label(name)} is not valid UTF-8, and is read as {encoding}")
+    return data.decode(encoding, "replace")
 
 
 def parse_json(text: str, name: str) -> Any:

@@ -2,7 +2,7 @@
 
 import io
 
-from tickwork.runtime.batch.text_input import label, opened
+from tickwork.runtime.batch.text_input import label, opened, redecoded
 from tickwork.runtime.cli.terminal import note
 from tickwork.runtime.errors import UsageError
 
@@ -22,6 +22,7 @@ def read(name: str) -> str:
         raise UsageError(
             f"{label(name)} is larger than {MAX_TEXT >> 20} MiB. Let the agent read it as a file."
         )
+    text = redecoded(text, name, warn)
     # Among other line ends a lone CR is content, as in a diff of a progress bar's output.
     return text.lstrip("\ufeff").replace("\r\n" if "\n" in text else "\r", "\n")
 

@@ -17,9 +17,6 @@ MOST_QUOTED = 20
 QUOTE_WIDTH = 300
 MOST_COMPARED = 20_000  # lines, so that a miss in a huge file is still reported quickly
 
-# In Shift-JIS, GBK and Big5, the second byte of a character can look like ASCII.
-_SPLIT_CHARACTER = re.compile("[\udc81-\udcfe](?:[@-~]|[0-9][\udc81-\udcfe])")
-
 
 class Edit(NamedTuple):
     old_str: str
@@ -50,12 +47,12 @@ def edits_in(arguments: Mapping[str, Any]) -> list[Edit]:
     ]
 
 
-def apply_edits(text: str, edits: Sequence[Edit], *, known: bool = True) -> tuple[str, list[int]]:
-    """The new text, and the line in it of each change. `known` says that its encoding is."""
+def apply_edits(text: str, edits: Sequence[Edit]) -> tuple[str, list[int]]:
+    """Return the new text, and the number of the line in it where each change is."""
     lines: list[int] = []
     for number, edit in enumerate(edits, 1):
         try:
-            text, changed = _substitute(text, edit, known=known)
+            text, changed = _substitute(text, edit)
         except ToolError as error:
             if len(edits) == 1:
                 raise
@@ -79,7 +76,7 @@ def listed(lines: Sequence[int]) -> str:
     return f"line{'s' * (len(distinct) > 1)} {', '.join(map(str, distinct[:MOST_LISTED]))}{more}"
 
 
-def _substitute(text: str, edit: Edit, *, known: bool) -> tuple[str, list[int]]:
+def _substitute(text: str, edit: Edit) -> tuple[str, list[int]]:
     """Either line end matches the other."""
     if not edit.old_str:
         raise ToolError("old_str is empty. To create or replace a whole file, use write_file.")
@@ -114,11 +111,6 @@ def _substitute(text: str, edit: Edit, *, known: bool) -> tuple[str, list[int]]:
         return place + shift
 
     for match in re.finditer(re.escape(old), flat):
-        if not known and match.start() and _SPLIT_CHARACTER.match(flat, match.start() - 1):
-            raise ToolError(
-                "old_str may start inside a character of this file's encoding. Start it later, "
-                "or have the file converted to UTF-8 first."
-            )
         pieces += [text[start : in_text(match.start())], new]
         lines.append(line := line + pieces[-2].count("\n"))
         line = line + new.count("\n")

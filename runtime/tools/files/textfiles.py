@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from tickwork.blueprints.source import marked
 from tickwork.components.entries import FileRef
 from tickwork.components.tools import ToolError
+from tickwork.runtime.encodings import detect_encoding
 
-_SAMPLE = 8192
+# This many bytes decide the encoding. No larger file can be edited, so reads and edits agree.
+_SAMPLE = 16 << 20
 
 
 @contextmanager
@@ -29,11 +30,9 @@ def _refuse_store_files(path: Path) -> None:
     """Closing any handle on a file drops all of this process's locks on it, SQLite's included."""
     real = os.path.realpath(path)
     folder = os.path.dirname(real)
-    if (
-        os.path.isdir(real.removesuffix("-wal").removesuffix("-shm") + "-owners")
-        or (folder.endswith("-owners") and os.path.isfile(folder.removesuffix("-owners")))
-        or (folder.endswith("-recall") and os.path.isdir(folder.removesuffix("recall") + "owners"))
-    ):
+    is_database = os.path.isdir(real.removesuffix("-wal").removesuffix("-shm") + "-owners")
+    is_lock = folder.endswith("-owners") and os.path.isfile(folder.removesuffix("-owners"))
+    if is_database or is_lock:
         raise OSError("Is part of Tickwork's run database, which tools may not open")
 
 
@@ -48,31 +47,12 @@ def open_regular(path: Path) -> io.BufferedReader:
     return path.open("rb")
 
 
-def detect_encoding(start: bytes) -> tuple[bytes, str]:
-    """A file's byte-order mark and encoding."""
-    found = marked(start)
-    if found:
-        return found
-    if b"\0" in start[:_SAMPLE]:
-        raise OSError("Is a binary file, not text")
-    return b"", "utf-8"
-
-
-# blueprints import them under these names too
-naming = file_errors
-sniff = detect_encoding
-
-
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    """Line endings are left as they are, and invalid bytes are replaced."""
+    """Open a file in its own encoding. Line ends are kept, and invalid bytes are replaced."""
     with open_regular(path) as file:
-        mark, encoding = detect_encoding(file.peek(_SAMPLE))
-        if not mark:
-            from tickwork.runtime.tools.files.encodings import unmarked_encoding  # slow to import
-
-            encoding = unmarked_encoding(file) or encoding
-        file.read(len(mark))
+        mark, encoding = detect_encoding(file.read(min(path.stat().st_size or _SAMPLE, _SAMPLE)))
+        file.seek(len(mark))
         with io.TextIOWrapper(file, encoding, "replace", newline="\n") as text:
             yield text
 

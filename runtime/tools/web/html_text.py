@@ -5,7 +5,10 @@ from contextlib import suppress
 from urllib.parse import urljoin
 
 from bs4 import BeautifulSoup
+from bs4.dammit import EncodingDetector
 from bs4.element import PageElement, PreformattedString, Tag
+
+from tickwork.runtime.encodings import detect_encoding
 
 _UNSEEN = re.compile(r"script|style|noscript|template|svg|nav|iframe|select")
 _BLOCK = re.compile(r"p|div|br|hr|tr|[uod]l|d[td]|table|title|section|article|blockquote|pre|h\d")
@@ -18,13 +21,8 @@ _MEDIA = ("image/", "audio/", "video/", "font/", "application/pdf", "application
 
 def readable(body: bytes, kind: str, charset: str | None = None, url: str = "") -> str:
     """HTML loses its markup but keeps headings, lists, code and links. Other text is unchanged."""
-    if not charset and (meta := re.search(rb"<meta[^>]+charset=[\"']?([\w-]+)", body[:2048], re.I)):
-        charset = meta[1].decode()
-    try:
-        text = body.decode(charset or "utf-8-sig", "replace")
-    except (LookupError, ValueError):
-        text = body.decode(errors="replace")
-    if kind.startswith(_MEDIA) or "\0" in text[:8192]:
+    text = None if kind.startswith(_MEDIA) else _decode(body, charset)
+    if text is None:
         return f"[{kind or 'binary data'}, {len(body)} bytes, which is not text]"
     if "html" not in (kind or text[:200].lower()):
         return text
@@ -33,6 +31,19 @@ def readable(body: bytes, kind: str, charset: str | None = None, url: str = "") 
     _write(_Page(f"<html>{text}", "html.parser", empty_element_tags=set()), parts, url)
     lines = "\n".join(line.rstrip() for line in "".join(parts).split("\n"))
     return re.sub(r"\n{3,}", "\n\n", lines).strip()
+
+
+def _decode(body: bytes, charset: str | None) -> str | None:
+    """Return a page's text in the encoding that it declares, or None if the page is binary."""
+    try:
+        mark, detected = detect_encoding(body)
+    except OSError:
+        return None
+    declared = charset or EncodingDetector.find_declared_encoding(body, is_html=True)
+    if declared and not mark:
+        with suppress(LookupError, ValueError):
+            return body.decode(declared, "replace")
+    return body[len(mark) :].decode(detected, "replace")
 
 
 class _Page(BeautifulSoup):

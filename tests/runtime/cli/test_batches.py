@@ -8,6 +8,7 @@ import pytest
 from support.model_server import Answer, call
 from tickwork import UsageError
 from tickwork.runtime.batch import task_file as task_files
+from tickwork.runtime.batch import text_input
 
 CSV = 'id,task,lang,Owner\na,"Café, ""now""\nplease",fr,ops\nb,Count,de,dev\n'
 ROWS = [
@@ -188,3 +189,10 @@ def test_a_deeply_nested_answer_does_not_end_the_batch(user):
     Path("t.csv").write_text("task\na\nb\n")
     results = lines(user("run", user.blueprint(), "--tasks", "t.csv")).values()
     assert [(len(row["output"]), row["data"]) for row in results] == [(1200, None)] * 2
+
+
+def test_an_accent_beyond_the_start_of_a_file_is_read_too(user, monkeypatch, capsys):
+    monkeypatch.setattr(text_input, "_SAMPLE", 16)
+    rows = read("task\nA first row that is plain\nCafé, 5 €\nDéjà vu\n".encode("cp1252"))
+    assert [row["task"] for row in rows[1:]] == ["Café, 5 €", "Déjà vu"]
+    assert capsys.readouterr().out.count("is read as cp1252") == 1

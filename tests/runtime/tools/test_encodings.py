@@ -3,7 +3,7 @@
 import pytest
 
 WESTERN = "// Posição do crédito: “5 €”\nn := 1\n"
-DOUBTFUL = {"gbk": "订单状态已支付", "big5": "訂單狀態", "cp1250": "Łódź"}
+SHORT = {"gbk": "订单状态已支付", "big5": "訂單狀態", "cp1250": "Łódź"}
 OTHERS = {
     "gbk": "订单状态、已支付、等待发货",
     "cp1250": "Zamówienie zostało opłacone i czeka na wysyłkę",
@@ -13,6 +13,13 @@ OTHERS = {
     "big5": "讀取設定檔、如果檔案不存在就使用預設的設定。",
     "euc_kr": "주문 상태",
     "cp1251": "Заказ оплачен",
+    "koi8_r": "Заказ оплачен и ожидает отправки",
+    "cp1253": "Παραγγελία που έχει πληρωθεί",
+    "cp1254": "Sipariş ödendi ve gönderilmeyi bekliyor, teşekkürler",
+    "cp1255": "ההזמנה שולמה וממתינה למשלוח",
+    "cp1256": "تم دفع الطلب وهو بانتظار الشحن",
+    "cp874": "ชำระเงินแล้ว รอการจัดส่ง",
+    "euc_jp": "注文は支払い済みです",
 }
 
 
@@ -39,11 +46,7 @@ async def test_an_accented_line_far_into_a_file_is_found_and_edited(call, work):
 @pytest.mark.parametrize(
     ("data", "new", "reason"),
     [
-        *(
-            (f"// {words}\nn := 1\n".encode(encoding), new, "only ASCII")
-            for encoding, words in DOUBTFUL.items()
-            for new in (words, "é", "\ufffd")
-        ),
+        ("// Łódź\nn := 1\n".encode("cp1250"), "Łódź", "has no 'Ł'"),
         (WESTERN.encode("cp1252"), "已", "has no '已'"),
         ("订单状态已支付 1".encode() + b"\xff", "\ufffd", "destroy"),
     ],
@@ -69,7 +72,7 @@ async def test_a_short_utf_8_file_with_a_stray_byte_is_still_utf_8(call, work):
     assert (work / "a").read_bytes() == "thé\n".encode() + b"old \xa9 1999\n"
 
 
-@pytest.mark.parametrize(("encoding", "words"), [*OTHERS.items(), *DOUBTFUL.items()])
+@pytest.mark.parametrize(("encoding", "words"), [*OTHERS.items(), *SHORT.items()])
 async def test_ascii_is_edited_in_any_encoding(call, work, encoding, words):
     (work / "a").write_bytes(f"// {words}\r\nn := 1\r\n".encode(encoding))
     await call("edit_file", path="a", old_str="n := 1", new_str="n := 2\nend")
@@ -78,9 +81,7 @@ async def test_ascii_is_edited_in_any_encoding(call, work, encoding, words):
 
 async def test_an_edit_does_not_split_a_character(call, work):
     (work / "a").write_bytes(data := "// 注文表\n".encode("shift_jis"))  # the last byte is a \
-    assert (
-        "inside a character" in (await call("edit_file", path="a", old_str="\\", new_str="")).text
-    )
+    assert (await call("edit_file", path="a", old_str="\\", new_str="")).is_error
     assert (work / "a").read_bytes() == data
 
 
@@ -95,3 +96,27 @@ async def test_a_new_or_binary_file_gets_the_text_as_given(call, work):
     for path in ("new", "binary"):
         await call("write_file", path=path, content="é\r\nb\n")
         assert (work / path).read_bytes() == "é\r\nb\n".encode()
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("café au lait", "cp1252"),
+        ("Price: £5\n", "cp1252"),
+        ("\x1b[31mERROR\x1b[0m é\n", "utf-8"),
+        ("MZ,Mozambique\n", "utf-8"),
+        ("a short note\n", "utf-16-le"),
+        ("x = compute(y)\n" * 500 + "# 订单状态已支付\n", "gbk"),
+    ],
+    ids=["accent", "pound", "colours", "like a program", "no mark", "one comment"],
+)
+async def test_a_file_with_few_clues_is_read_correctly(call, work, text, encoding):
+    (work / "a").write_bytes(text.encode(encoding))
+    assert (await call("read_file", path="a")).text == text
+
+
+async def test_a_folder_that_is_only_named_like_a_part_of_the_store_can_be_read(call, work):
+    for folder in ("product-owners", "product-recall"):
+        (work / folder).mkdir()
+        (work / folder / "list").write_text("Ada")
+        assert (await call("read_file", path=f"{folder}/list")).text == "Ada"
