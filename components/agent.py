@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from hashlib import blake2b
 from typing import Any, Literal
 
 import msgspec
@@ -10,7 +11,7 @@ import msgspec
 from tickwork.components import events as ev
 from tickwork.components.context_window import ContextWindow
 from tickwork.components.entries import Entry
-from tickwork.components.jobs import TURN, Work
+from tickwork.components.jobs import TURN, RunHook, RunTool, Work
 from tickwork.components.models import NO_USAGE, Usage
 from tickwork.components.plan import Check, Plan, Role, StagePlan
 from tickwork.components.tools import ToolOutput
@@ -96,6 +97,9 @@ class Cursor:
     stage: str = ""
     why: str = ""  # it was entered
     step: ev.Step = "seeding"
+    # The number and the time of the event that began the step. Call ids are made from them.
+    step_seq: int = 0
+    step_at: float = 0.0
     entered_seq: int = 0  # when its seeds were in
     round_seq: int = 0  # the same, or when a person last sent it back
     entered_at: float = 0.0  # on the run's own clock
@@ -149,6 +153,7 @@ class Agent:
     inbox: tuple[ev.MessageSent, ...] = ()
     turns: tuple[str, ...] = ()  # the ids of the messages that it has read and owes a reply
     messages_read: int = 0
+    late_results: tuple[ev.LateResult, ...] = ()  # The model has not been shown these yet.
     transfers: int = 0  # since it last waited for a message
     interrupted: bool = False  # and it has not come to wait for a message yet
     usage: Usage = NO_USAGE
@@ -301,6 +306,23 @@ class Job(msgspec.Struct, eq=False):
     @property
     def is_turn(self) -> bool:
         return self.key == TURN
+
+    @property
+    def is_tool_call(self) -> bool:
+        """Whether a model asked for it. Seeds and acceptance checks run tools too."""
+        return isinstance(self.key, int)
+
+    @property
+    def changes(self) -> bool:
+        """Whether it may have side effects."""
+        return isinstance(self.work, RunTool | RunHook) and not self.work.read_only
+
+    @property
+    def call_id(self) -> str:
+        """An id that is the same after a restart. Its time tells stores and forks apart."""
+        agent = self.agent
+        parts = (agent.run.id, agent.id, agent.cursor.step_seq, agent.cursor.step_at, self.key)
+        return blake2b(repr(parts).encode(), digest_size=16).hexdigest()
 
 
 class SlotPool(msgspec.Struct, eq=False):

@@ -429,6 +429,19 @@ class ToolFinished(Event):
     code: Code = ""
 
 
+class LateResult(Event):
+    """A call ended after it was given up at a Stop or a deadline. The model has yet to be told."""
+
+    call: str  # The tool's name and its arguments, in one short line.
+    text: str
+    is_error: bool = False
+    taint: int = 0
+
+
+class LateResultsShown(Event):
+    """The agent's late results have been added to its conversation."""
+
+
 class RoundClosed(Event):
     """A batch's results join the window, in call order. Both maps are by call index."""
 

@@ -5,15 +5,22 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tickwork.blueprints.policy import Sandbox
-from tickwork.components.events import Code
+from tickwork.components.events import Code, LateResult
 from tickwork.components.inference import ProviderError, Reply, Request
 from tickwork.components.media import Attachment
 from tickwork.components.models import ModelInfo
 from tickwork.components.text import estimate, size
 from tickwork.components.tools import Answers, ToolOutput
 
-Action = Literal["send", "answer", "pause", "resume", "cancel", "interrupt"]
-TURN = "turn"  # the key of an agent's own model call; a tool call's key is its index
+# Only a world sends the last three. "report" carries a late result, "release" asks the owner for an
+# idle run, and "ping" only shows that the owner still reads its commands.
+Action = Literal[
+    "send", "answer", "pause", "resume", "cancel", "interrupt", "report", "release", "ping"
+]
+# These are the job keys of an agent's own model call and of its stage's function. The key of a tool
+# call is its index in the reply.
+TURN = "turn"
+FUNCTION = "function"
 
 
 class Infer(Struct):
@@ -49,6 +56,11 @@ class RunTool(Struct):
     room: Room | None = None
     answers: Answers | None = None
 
+    @property
+    def exclusive(self) -> bool:
+        """Whether it must not overlap another call of its run that has side effects."""
+        return not self.read_only
+
 
 class RunHook(Struct):
     """Call a function in one of the blueprint's files. It gives its return value as JSON."""
@@ -57,7 +69,17 @@ class RunHook(Struct):
     function: str
     context: dict[str, Any]
     timeout: float
-    read_only: bool = True
+    read_only: bool = False
+    is_stage: bool = False  # It is a function stage, and not a hook or a check.
+
+    @property
+    def name(self) -> str:
+        return self.function
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether it must not overlap another call of its run that has side effects."""
+        return self.is_stage and not self.read_only
 
 
 class Prepare(Struct):
@@ -91,3 +113,4 @@ class Command(Struct, frozen=True, omit_defaults=True):
     code: Code = ""  # of the reason
     files: tuple[Attachment, ...] = ()
     limits_of: dict[str, dict[str, float]] = {}  # as in `Resumed`
+    late: LateResult | None = None  # The result that a "report" carries.

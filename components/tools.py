@@ -20,6 +20,7 @@ class ToolSpec(Struct, frozen=True, omit_defaults=True):
     needs: Literal["workdir", "person"] | None = None  # withheld from a run that has none
     custom: bool = False  # it takes the place of the built-in tool of its name
     strict: bool = False  # ask the API to enforce the schema, where it and the schema allow
+    idempotent: bool = False  # It acts once for each call id, so it may run again after a crash.
 
     @property
     def is_shell(self) -> bool:

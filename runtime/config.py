@@ -170,6 +170,7 @@ class Config(Grants):
 
     default_model: str | None = None
     max_concurrent_tools: Positive = 256
+    shutdown_secs: Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)] = 25
     providers: dict[str, ProviderConfig] = {}
     models: dict[str, ModelConfig] = {}
     retry: Retry = Field(default_factory=Retry)

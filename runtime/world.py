@@ -59,6 +59,7 @@ class World:
     functions   hooks, validators and stage functions, which blueprints may name
     components  the types of the host's components that are stored with their runs
     tracing     the host's OpenTelemetry TracerProvider, which then gets a trace of every run
+    shutdown_secs  how long calls with side effects may take to finish when the world closes
     """
 
     def __init__(
@@ -73,10 +74,14 @@ class World:
         tracing: "TracerProvider | None" = None,
         functions: Iterable[Callable[[Any], object]] = (),
         components: Iterable[type] = (),
+        shutdown_secs: float | None = None,
     ) -> None:
         self._codecs = codecs_for(components)
         self._tracing = tracing
         self.config = load_config(config)
+        if shutdown_secs is not None:
+            checked = load_config({"shutdown_secs": shutdown_secs})
+            self.config = self.config.model_copy(update={"shutdown_secs": checked.shutdown_secs})
         self._store = store
         self._gateway = Gateway(self.config, providers)
         self._programs = Programs(
@@ -101,8 +106,10 @@ class World:
             self._placement,
             self._cluster,
             self._codecs,
+            lambda job, output: runs.report(job, output),
         )
-        self._core = (engine, runs := RunManager(engine))
+        runs: RunManager = RunManager(engine)
+        self._core = (engine, runs)
         self._exits = AsyncExitStack()
         for system, phase in self._systems:
             engine.tick_loop.add_system(system, phase)
@@ -111,8 +118,11 @@ class World:
         if self._tracing or self.config.tracing.enabled:
             await self._trace(engine, self._exits)
         self._exits.push_async_callback(engine.close)
-        self._exits.callback(asyncio.create_task(runs.housekeeping(), context=Context()).cancel)
         self._exits.callback(db.begin_closing)
+        # A tool that is finishing may still use the world, so that closes only after the drain.
+        self._exits.callback(setattr, self, "_core", None)
+        self._exits.push_async_callback(engine.drain)
+        self._exits.callback(asyncio.create_task(runs.housekeeping(), context=Context()).cancel)
         return self
 
     async def _trace(self, engine: Engine, exits: AsyncExitStack) -> None:
@@ -127,10 +137,10 @@ class World:
         exits.callback(engine.streams.close)  # even if closing the engine is cut short
 
     async def __aexit__(self, *_: object) -> None:
-        """Pause what is still running."""
-        self._core = None
+        """Pause what is still running, once its calls with side effects have finished."""
         if self._exits:
             await self._exits.aclose()
+        self._core = None
 
     def _open(self) -> tuple[Engine, RunManager]:
         if self._core is None:
@@ -263,6 +273,14 @@ def place(world: World, placement: Placement) -> World:
     """Set where a world's runs execute, before it opens. For Tickwork's own commands."""
     world._placement = placement
     return world
+
+
+async def drain(world: World) -> None:
+    """Begin to close a world: it pauses its runs, and takes no further command.
+
+    A server does this before it drops its connections, since a dropped connection means Stop.
+    """
+    await world._open()[0].drain()
 
 
 def streams_of(world: World) -> Streams:

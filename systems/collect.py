@@ -4,17 +4,18 @@ from tickwork.components import events as ev
 from tickwork.components.agent import Agent, Job
 from tickwork.components.entries import Entry, measure
 from tickwork.components.inference import ProviderError, Reply
-from tickwork.components.jobs import Hooked, Infer, Outcome
+from tickwork.components.jobs import Hooked, Infer, Outcome, RunHook, RunTool
 from tickwork.components.rendering import without_reasoning
 from tickwork.components.text import clean
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolOutput
 from tickwork.systems import dispatch
+from tickwork.systems.agents.late_results import keep_late_result, late_result
 from tickwork.systems.agents.lifecycle import attempt
 from tickwork.systems.agents.turns import end_turns
 from tickwork.systems.context.token_budget import TokenBudget, reply_room
 from tickwork.systems.context.tool_results import finish_call
-from tickwork.systems.flow import StageError, bill, pause, place, warn
+from tickwork.systems.flow import StageError, bill, pause, place, unknown_outcome, warn
 from tickwork.systems.stages.transitions import chat_goes_on
 
 MAX_REFUSALS = 8
@@ -26,7 +27,11 @@ def land_outcomes(tick: Tick) -> None:
         job, outcome = outcomes.popleft()
         dispatch.release(tick, job)
         agent = tick.current = job.agent
-        if agent.jobs.get(job.key) is job:  # or else it was aborted, and is too late
+        if agent.jobs.get(job.key) is not job:
+            # The job was aborted, but a call with side effects may have finished all the same.
+            if isinstance(outcome, ToolOutput) and job.is_tool_call and job.changes:
+                keep_late_result(tick, agent, late_result(job, outcome))
+        else:
             del agent.jobs[job.key]
             bill(tick, job, replied=isinstance(outcome, Reply | Hooked))
             attempt(tick, agent, _land, job, outcome)
@@ -68,6 +73,19 @@ def _land(tick: Tick, agent: Agent, job: Job, outcome: Outcome) -> None:
         _recover(tick, agent, outcome)
     elif outcome:
         tick.record(agent, ev.JobFinished(str(key), ToolOutput(clean(str(outcome)), True)))
+    else:
+        _warn_if_cut_off(tick, agent, job)
+
+
+def _warn_if_cut_off(tick: Tick, agent: Agent, job: Job) -> None:
+    """A closing world has stopped this job. Say so now, unless a resumed run will repeat it."""
+    work = job.work
+    if isinstance(work, RunHook) and work.exclusive:
+        warn(tick, agent, unknown_outcome(agent, "the stage's function"))
+    elif isinstance(work, RunTool) and job.is_tool_call:
+        spec = agent.plan.tools[work.name]
+        if not (spec.read_only or spec.idempotent):
+            warn(tick, agent, unknown_outcome(agent, work.name))
 
 
 def _turn(agent: Agent, reply: Reply) -> Entry:

@@ -9,6 +9,7 @@ from tickwork.components.jobs import Command
 from tickwork.components.text import clean
 from tickwork.components.tick import Tick
 from tickwork.systems.agents.interrupt import interrupt
+from tickwork.systems.agents.late_results import keep_late_result
 from tickwork.systems.agents.lifecycle import end
 from tickwork.systems.flow import pause, warn
 
@@ -29,7 +30,9 @@ def obey_commands(tick: Tick) -> None:
         run, command = tick.commands.popleft()
         tick.touched[run] = None
         agent = tick.current = run.agents.get(command.agent)
-        if agent and not agent.ended:
+        if agent and command.late:
+            keep_late_result(tick, agent, replace(command.late))
+        elif agent and not agent.ended:
             _obey(tick, agent, command)
         elif command.action == "send":
             warn(tick, run.root, f"a message came after agent {command.agent} had ended")
@@ -76,6 +79,8 @@ def checked(run: RunState, command: Command) -> Command:
     """The command in the form that `obey_commands` takes. One that cannot apply is a ValueError."""
     agent = run.agents[command.agent]
     text = clean(command.text)
+    if command.late and not run.root.ended:
+        return command
     if agent.ended:
         raise Stale(f"it has ended ({agent.ended})")
     if command.action == "send" and not text.strip():

@@ -1,9 +1,10 @@
 """Queued jobs take their slots, in order of arrival."""
 
 from tickwork.components import events as ev
-from tickwork.components.agent import Job, SlotPool
+from tickwork.components.agent import Agent, Job, SlotPool
 from tickwork.components.jobs import Infer, RunHook, RunTool
 from tickwork.components.tick import Tick
+from tickwork.systems.flow import place, warn
 from tickwork.systems.policy import spending
 
 
@@ -50,11 +51,25 @@ def _start(tick: Tick, job: Job) -> None:
             tick.record(agent, called)
     elif isinstance(work, RunTool) and isinstance(job.key, int):
         tick.record(agent, ev.ToolStarted(job.key, work.name, work.read_only))
+    elif job.key in agent.cursor.changing:
+        assert isinstance(work, RunTool | RunHook)
+        warn(tick, agent, _repeat_warning(agent, work))
     if isinstance(job.key, str) and not job.is_turn:
-        tick.record(agent, ev.JobStarted(job.key, isinstance(work, RunHook) and not work.read_only))
+        tick.record(agent, ev.JobStarted(job.key, job.changes))
     job.state = "running"
     _occupy(job.pool, 1)
     tick.emit(job)
+
+
+def _repeat_warning(agent: Agent, work: RunTool | RunHook) -> str:
+    """A hook, a seed or a check cannot be left out, since the run needs what it returns."""
+    what = work.name
+    if isinstance(work, RunTool) and "command" in work.arguments:
+        what = f"the command `{work.arguments['command']}`"
+    return (
+        f"{what} was running in {place(agent)} when the process stopped, and was run again. "
+        "Any effect that it has may have happened twice"
+    )
 
 
 def _occupy(pool: SlotPool, slots: int) -> None:

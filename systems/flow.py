@@ -126,6 +126,12 @@ def warn(tick: Tick, agent: Agent, text: str) -> None:
         tick.record(agent, ev.Warned(clean(text)))
 
 
+def unknown_outcome(agent: Agent, name: str, how: str = "was stopped while it ran") -> str:
+    """Return the warning for a call with side effects that gave no result."""
+    where = f"{place(agent)}, step {agent.replies}"
+    return f"a call of {name} {how}, so its outcome is unknown ({where})"
+
+
 def place(agent: Agent) -> str:
     """The agent and its stage, for a message to the user."""
     stage = f"stage {agent.cursor.stage!r}"

@@ -21,6 +21,7 @@ def hook_job(agent: Agent, file: str, function: str, **facts: Any) -> RunHook:
         "task": agent.origin.task,
         "inputs": dict(agent.origin.inputs),
         "iteration": agent.cursor.iterations,
+        "repeated": False,
         "regions": {
             name: agent.window[name].text for name in agent.stage.blueprint.layout(agent.stage.name)
         },
@@ -45,7 +46,8 @@ def call_script(tick: Tick, agent: Agent, key: str, file: str, function: str, **
     """What the function returns, as JSON."""
     outcome = agent.cursor.outcomes.get(key)
     if outcome is None:
-        outcome = need(tick, agent, key, hook_job(agent, file, function, **facts))
+        job = hook_job(agent, file, function, repeated=key in agent.cursor.changing, **facts)
+        outcome = need(tick, agent, key, job)
     if outcome.is_error:
         raise Halt("failed", f"{function} in {file} failed: {outcome.text}")
     return outcome.text

@@ -17,7 +17,17 @@ from tickwork.systems.context.tool_results import (
     refusal,
     room_for_page,
 )
-from tickwork.systems.flow import StageError, Suspended, ask, enqueue, move, notify, place, warn
+from tickwork.systems.flow import (
+    StageError,
+    Suspended,
+    ask,
+    enqueue,
+    move,
+    notify,
+    place,
+    unknown_outcome,
+    warn,
+)
 from tickwork.systems.policy.permissions import leaks, permission, sandbox_of
 from tickwork.systems.reply_hook import CUT_TEXT, MAX_FAULTS
 from tickwork.systems.stage_hooks import run_hook
@@ -27,6 +37,7 @@ from tickwork.systems.tools import ENGINE_TOOLS, Call
 from tickwork.systems.tools.forms import answers_for
 from tickwork.systems.tools.output import submission
 
+CONSENTS = ("yes", ALWAYS, ALWAYS_COMMAND)
 LONGEST_COMMAND = 600  # seconds
 UNKNOWN = "Outcome unknown: the process stopped while this call ran. Check before repeating it."
 CUT_CALL = "Not run: the output limit cut the arguments off. Make the call again with less in it."
@@ -84,6 +95,7 @@ def _run_batch(tick: Tick, agent: Agent) -> None:
                 finish_call(tick, agent, index, output)
                 continue
         except ToolError as error:
+            _warn_of_refusal(tick, agent, index, str(error))
             finish_call(tick, agent, index, refusal(str(error)))
             continue
         except Suspended:
@@ -100,12 +112,27 @@ def _run_batch(tick: Tick, agent: Agent) -> None:
         tick.mark(agent)
 
 
+def _warn_of_refusal(tick: Tick, agent: Agent, index: int, reason: str) -> None:
+    """Tell the user of a refused call that had started, or that they were asked to approve."""
+    cursor = agent.cursor
+    name = cursor.reply.calls[index].name
+    key = f"approval:{index}"
+    if index in cursor.round.started and index not in cursor.round.asking:
+        warn(tick, agent, unknown_outcome(agent, name))
+    elif key in cursor.outcomes:
+        answer = cursor.outcomes[key]
+        if answer is None or answer.text in CONSENTS:
+            problem = reason.partition("\n")[0]
+            warn(tick, agent, f"a call of {name} was put up for approval, but not run: {problem}")
+
+
 def _run(
     tick: Tick, agent: Agent, index: int, call: ToolCall, spec: ToolSpec | None
 ) -> ToolOutput | None:
     """The call's result, or None once it has become a job."""
     cursor = agent.cursor
-    if index in cursor.round.started and index not in cursor.round.asking:
+    was_cut_off = index in cursor.round.started and index not in cursor.round.asking
+    if was_cut_off and not (spec and agent.plan.tools[call.name].idempotent):
         raise ToolError(UNKNOWN)
     allowed = cursor.call.allowed if cursor.call else None
     if call.broken and cursor.stop == "length":
@@ -188,5 +215,5 @@ def _check_permission(
     answer = ask(
         tick, agent, key, "approval", prompt, tool=name, arguments=arguments, options=options
     )
-    if answer not in ("yes", ALWAYS, ALWAYS_COMMAND):
+    if answer not in CONSENTS:
         raise ToolError(f"The user declined this call{answer.removeprefix('no') or '.'}")

@@ -5,7 +5,7 @@ import atexit
 import inspect
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar
@@ -17,6 +17,7 @@ from tickwork.runtime.results import Result, T
 from tickwork.runtime.run import Run
 from tickwork.runtime.world import World
 
+CLOSED = "the SyncWorld is closed"
 _END = object()
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class _Loop:
             raise UsageError("an async tool or hook cannot block its own world. Make it a `def`.")
         with self._lock:
             if self._closed:
-                raise StoreError("the SyncWorld is closed")
+                raise StoreError(CLOSED)
             if self._thread is None:
                 self._thread = threading.Thread(
                     target=asyncio.run, args=[self._serve()], name="tickwork", daemon=True
@@ -69,7 +70,7 @@ class _Loop:
                 self._thread.start()
                 atexit.register(self.close)
         loop = self._opened.result()
-        if not self._thread.is_alive():
+        if not (self._thread.is_alive() or self._closed):
             raise UsageError("this SyncWorld was opened before the process forked. Make a new one.")
         return loop
 
@@ -103,11 +104,20 @@ class _Loop:
             return await value if inspect.isawaitable(value) else value
 
         loop = self.open()
-        future = asyncio.run_coroutine_threadsafe(work(), loop)
+        with self._lock:
+            if self._closed:
+                raise StoreError(CLOSED)
+            future = asyncio.run_coroutine_threadsafe(work(), loop)
         try:
             value = future.result()
+        except CancelledError:
+            if self._closed:
+                raise StoreError(CLOSED) from None
+            raise
         finally:
-            future.cancel()  # after a KeyboardInterrupt
+            # A KeyboardInterrupt leaves the work running.
+            with suppress(RuntimeError):
+                future.cancel()
         if isinstance(value, AsyncGenerator):
             return self.iterate(value)
         if isinstance(value, Turn):

@@ -18,6 +18,7 @@ _FROM_OUTSIDE = {
     ev.Resumed,
     ev.Paused,
     ev.MessageSent,
+    ev.LateResult,
     ev.QuestionAnswered,
 }
 

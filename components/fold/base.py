@@ -19,6 +19,8 @@ def step_to(agent: Agent, step: ev.Step) -> None:
     cursor = agent.cursor
     questions = agent.run.questions
     cursor.step = step
+    cursor.step_seq = agent.run.seq
+    cursor.step_at = agent.run.at
     cursor.begun = ()
     cursor.changing = ()
     if cursor.outcomes:

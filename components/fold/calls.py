@@ -127,6 +127,16 @@ def _tool_finished(agent: Agent, event: ev.ToolFinished) -> None:
         taints[path] = max(taints.get(path, 0), agent.window.taint)
 
 
+@on(ev.LateResult)
+def _late_result(agent: Agent, event: ev.LateResult) -> None:
+    agent.late_results += (event,)
+
+
+@on(ev.LateResultsShown)
+def _late_results_shown(agent: Agent, event: ev.LateResultsShown) -> None:
+    agent.late_results = ()
+
+
 @on(ev.RoundClosed)
 def _round_closed(agent: Agent, event: ev.RoundClosed) -> None:
     cursor = agent.cursor

@@ -32,7 +32,9 @@ def _entered(agent: Agent, event: ev.StageEntered) -> None:
         used = ((left.stage, tool) for tool in left.succeeded)
         agent.worked += tuple(one for one in used if one not in agent.worked)
     step_to(agent, "seeding")
-    agent.cursor = Cursor(event.stage, event.why, entered_at=agent.run.elapsed)
+    agent.cursor = Cursor(
+        event.stage, event.why, step_seq=event.seq, step_at=event.at, entered_at=agent.run.elapsed
+    )
     agent.visits[event.stage] = agent.visits.get(event.stage, 0) + 1
     agent.idle_entries += 1
     window = agent.window

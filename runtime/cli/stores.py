@@ -1,6 +1,5 @@
 """The user's store, for a command that needs no world."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -8,29 +7,24 @@ from pathlib import Path
 from tickwork.blueprints.errors import BlueprintError
 from tickwork.runtime import home
 from tickwork.runtime.cli.terminal import note
+from tickwork.runtime.log import notice_listeners
 from tickwork.runtime.store.sql import Store
-from tickwork.runtime.store.sqlite import LOCKED, SqliteStore
-
-
-class _LockNotice(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        if LOCKED in record.getMessage():
-            note(LOCKED)
+from tickwork.runtime.store.sqlite import SqliteStore
 
 
 @contextmanager
-def lock_notices() -> Iterator[None]:
-    """Without them, a command that waits for the store would seem to hang."""
-    logging.getLogger("tickwork").addHandler(notice := _LockNotice())
+def showing_notices() -> Iterator[None]:
+    """Without them, a command that waits for a lock, a tool or a process would seem to hang."""
+    notice_listeners.append(note)
     try:
         yield
     finally:
-        logging.getLogger("tickwork").removeHandler(notice)
+        notice_listeners.remove(note)
 
 
 @contextmanager
 def user_store() -> Iterator[Store]:
-    with lock_notices(), closing(_open()) as store:
+    with showing_notices(), closing(_open()) as store:
         yield store
 
 

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any, TypeVar
 
 from tickwork.runtime import home
-from tickwork.runtime.cli.stores import lock_notices
+from tickwork.runtime.cli.stores import showing_notices
 from tickwork.runtime.placement import Placement
 from tickwork.runtime.providers.protocol import Provider
 from tickwork.runtime.run import Run
@@ -80,7 +80,7 @@ def execute(work: Coroutine[Any, Any, T]) -> T:
     if before.get(hangup := getattr(signal, "SIGHUP", 0)) == signal.SIG_IGN:  # under nohup
         del before[hangup]
     try:
-        with lock_notices():
+        with showing_notices():
             return asyncio.run(guarded())
     except asyncio.CancelledError:
         if not caught:

@@ -20,7 +20,6 @@ from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.run_manager import RunManager
 from tickwork.runtime.log import log
 
-GRACE = timedelta(seconds=20)  # for calls in flight to finish, when the worker is told to stop
 HEARTBEATS = 3  # in each `takeover_secs`. Temporal Cloud bills every one.
 
 
@@ -79,6 +78,7 @@ async def take_runs(
     activities = Activities(engine, runs, cluster)
     client = await cluster.client()
     settings = cluster.settings
+    grace = engine.config.shutdown_secs
     try:
         request = DescribeNamespaceRequest(namespace=settings.namespace)
         await client.workflow_service.describe_namespace(request, retry=True)
@@ -93,7 +93,7 @@ async def take_runs(
         max_concurrent_activities=slots,
         # Each run sets its own rate, which the SDK would slow to one beat near the timeout.
         max_heartbeat_throttle_interval=timedelta(seconds=0.2),
-        graceful_shutdown_timeout=GRACE,
+        graceful_shutdown_timeout=timedelta(seconds=grace),
         # Uncached, no workflow waits for a worker that has died.
         max_cached_workflows=0,
         disable_eager_activity_execution=True,
@@ -107,6 +107,6 @@ async def take_runs(
     finally:
         if not running.done():
             activities.hand_over()
-            say(f"stopping; calls in flight have {GRACE.seconds} seconds to finish")
+            say(f"stopping; calls in flight have {grace:g} seconds to finish")
             await worker.shutdown()
             await running

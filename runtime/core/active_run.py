@@ -63,6 +63,7 @@ class ActiveRun(Struct, eq=False):
     obeyed: tuple[int, ...] = ()  # inbox rows that the unsaved events carry out
     uses: tuple[str, ...] = ()  # documents that they name
     inbox_read: int = 0
+    wanted: bool = False  # Another world has asked for the run, and gets it if it is still idle.
     lease: Lease | None = None
     written: int = 0  # the last event handed to the store
     durable: int = 0  # the last that it has confirmed

@@ -2,27 +2,45 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any
+from contextlib import suppress
+from functools import partial
 
+from tickwork.components.agent import Job
 from tickwork.components.jobs import RunHook, RunTool
 from tickwork.components.tools import ToolOutput
-from tickwork.runtime.threads import abandoned_call
+from tickwork.runtime.threads import Outcome, abandoned_call
+from tickwork.runtime.tools.base import failure_output, to_output
 from tickwork.runtime.tools.shell.processes import OutputSoFar
+from tickwork.systems.flow import unknown_outcome
+
+Report = Callable[[Job, ToolOutput], Awaitable[None]]
 
 
 class Deadlines:
-    def __init__(self) -> None:
-        # By run: calls that change things, and that are still running past their deadline.
-        self._overdue: dict[str, dict[asyncio.Future[Any], str]] = {}
+    """Gives up on calls that take too long, and watches the threads that they leave running.
+
+    A call with side effects is *overdue* if its thread is still running after a deadline or a Stop.
+    No other such call of its run starts meanwhile, and `report` is given its result when it ends.
+    """
+
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        # For each run, the task that watches each overdue call, with the name of the call.
+        self._overdue: dict[str, dict[asyncio.Task[None], str]] = {}
+
+    @property
+    def watchers(self) -> dict[asyncio.Task[None], str]:
+        return {task: name for tasks in self._overdue.values() for task, name in tasks.items()}
 
     async def within(
-        self, run: str, work: RunTool | RunHook, do: Callable[[], Awaitable[ToolOutput]]
+        self, job: Job, work: RunTool | RunHook, do: Callable[[], Awaitable[ToolOutput]]
     ) -> ToolOutput:
-        changes = not work.read_only
-        name = work.name if isinstance(work, RunTool) else work.function
-        if changes and run in self._overdue and (earlier := await self._wait(run, work.timeout)):
-            text = f"Not run: an earlier call of {earlier} is still running, and must end first."
-            return ToolOutput(text, is_error=True)
+        """Return the output of `do`, or an error that says why there is none."""
+        run = job.agent.run.id
+        if work.exclusive and (run in self._overdue or job.agent.late_results):
+            refusal = await self._wait_for_overdue(job, work.timeout)
+            if refusal:
+                return ToolOutput(refusal, is_error=True)
         try:
             async with asyncio.timeout(work.timeout) as deadline:
                 return await do()
@@ -31,45 +49,61 @@ class Deadlines:
                 raise
             match error.__context__:
                 case asyncio.CancelledError(args=[OutputSoFar(text, killed)]):
-                    return _killed(text, work) if killed else ToolOutput(text)
-        finally:  # a cancel leaves a thread behind too
+                    return _killed(text, job, work) if killed else ToolOutput(text)
+        finally:
+            # A Stop can leave a thread behind, just as a deadline can.
             thread = abandoned_call()
-            if thread and changes:
-                self._overdue.setdefault(run, {})[thread] = name
-                thread.add_done_callback(lambda ended: self._forget(run, ended))
-        return _late(name, work.timeout, changes=changes)
+            if thread and work.exclusive:
+                watcher = asyncio.create_task(self._watch(job, thread))
+                self._overdue.setdefault(run, {})[watcher] = work.name
+                watcher.add_done_callback(partial(self._forget, run))
+        return _timed_out(job, work)
 
-    async def _wait(self, run: str, seconds: float) -> str | None:
-        """Wait for the run's overdue calls. Gives the tool of one that has not ended in time."""
-        try:
+    async def _wait_for_overdue(self, job: Job, seconds: float) -> str | None:
+        """Wait for the run's overdue calls, and return the reason if this job must not run."""
+        run = job.agent.run.id
+        with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while run in self._overdue:
                     await asyncio.wait(self._overdue[run])
-        except TimeoutError:
-            return next(iter(self._overdue.get(run, {}).values()), None)
+        for name in self._overdue.get(run, {}).values():
+            return f"Not run: an earlier call of {name} is still running, and must end first."
+        if job.is_tool_call and job.agent.late_results:
+            return (
+                "Not run: you made this call before you had the result of an earlier one, which "
+                "follows. Read that, and make this call again only if it is still needed."
+            )
         return None
 
-    def _forget(self, run: str, thread: "asyncio.Future[Any]") -> None:
-        del self._overdue[run][thread]
+    async def _watch(self, job: Job, thread: "asyncio.Future[Outcome]") -> None:
+        value, error = await thread
+        if job.is_tool_call:
+            await self._report(job, failure_output(error) if error else to_output(value))
+
+    def _forget(self, run: str, watcher: "asyncio.Task[None]") -> None:
+        del self._overdue[run][watcher]
         if not self._overdue[run]:
             del self._overdue[run]
 
 
-def _killed(output: str, work: RunTool | RunHook) -> ToolOutput:
-    own = isinstance(work, RunTool) and work.arguments.get("timeout") == work.timeout
-    limit = "timeout" if own else "tool_timeout_secs"
-    note = f"[Stopped after {work.timeout:g} seconds ({limit}). It may have had some effect.]"
-    return ToolOutput(f"{output.rstrip()}\n{note}".lstrip("\n"), is_error=True)
+def _killed(output: str, job: Job, work: RunTool | RunHook) -> ToolOutput:
+    """Return the output of a command that was killed at its deadline."""
+    chose_timeout = isinstance(work, RunTool) and work.arguments.get("timeout") == work.timeout
+    limit = "timeout" if chose_timeout else "tool_timeout_secs"
+    after = f"after {work.timeout:g} seconds ({limit})"
+    text = f"{output.rstrip()}\n[Stopped {after}. It may have had some effect.]".lstrip("\n")
+    warning = unknown_outcome(job.agent, work.name, f"was killed {after}")
+    return ToolOutput(text, is_error=True, warning=warning)
 
 
-def _late(name: str, seconds: float, *, changes: bool) -> ToolOutput:
+def _timed_out(job: Job, work: RunTool | RunHook) -> ToolOutput:
     """Even a call that was cancelled may go on, in a thread of its own or on another machine."""
-    after = f"after {seconds:g} seconds (tool_timeout_secs)"
-    if not changes:
+    after = f"after {work.timeout:g} seconds (tool_timeout_secs)"
+    if not work.exclusive:
         return ToolOutput(f"No result {after}.", is_error=True)
     return ToolOutput(
         f"Outcome unknown: the call had not finished {after}. It may have taken effect, or may "
         "yet. Check before repeating it.",
         is_error=True,
-        warning=f"a call of {name} had not finished {after}, so its outcome is unknown",
+        warning=unknown_outcome(job.agent, work.name, f"had not finished {after}"),
     )

@@ -21,6 +21,7 @@ from tickwork.components.media import Attachment
 from tickwork.components.tools import ToolOutput
 from tickwork.runtime.config import Config
 from tickwork.runtime.core.active_run import ActiveRun, HostOptions
+from tickwork.runtime.core.deadlines import Report
 from tickwork.runtime.core.executor import Executor
 from tickwork.runtime.core.journal import Journal
 from tickwork.runtime.core.output_types import read_output
@@ -58,6 +59,7 @@ class Engine:
         placement: Placement,
         cluster: Callable[[], ClusterClient],
         codecs: Mapping[type, Codec],
+        report: Report,
     ) -> None:
         self.config = config
         self.programs = programs
@@ -73,7 +75,14 @@ class Engine:
         self.streams = Streams(db, lambda id: id in self._active or id in self._parked)
         self.journal = Journal(db, self.streams, self._unload_if_idle, self._lost)
         self._executor = Executor(
-            config, gateway, self.journal, self.streams, self.note, self._finished, self._prepare
+            config,
+            gateway,
+            self.journal,
+            self.streams,
+            self.note,
+            self._finished,
+            self._prepare,
+            report,
         )
         self.abort = self._executor.abort
         self.tick_loop = TickLoop(self, config.max_concurrent_tools, codecs)
@@ -81,7 +90,8 @@ class Engine:
         self.wakeups = Wakeups()
         self._loop = asyncio.get_running_loop()
         self._woken = False
-        self._closing = False
+        self.closing = False
+        self._failed_before_closing: set[str] = set()
 
     # What it knows of a run
 
@@ -254,13 +264,13 @@ class Engine:
         """Unload the runs that have been waiting since before this time, but keep owning them."""
         for id in list(takewhile(lambda id: self._waiting_since[id] < cutoff, self._waiting_since)):
             active = self._active[id]
-            if self._unstored(active.state):  # a host's own systems may be watching them
+            if self.unstored_components(active.state):  # a host's own systems may be watching them
                 del self._waiting_since[id]
             elif active.durable == active.state.seq and not (active.waiters or active.obeyed):
                 self._parked.add(id)
                 self._unload(active)
 
-    def _unstored(self, run: RunState) -> dict[str, dict[type, object]]:
+    def unstored_components(self, run: RunState) -> dict[str, dict[type, object]]:
         """By agent, the host's components that only this process has."""
         found = (
             (agent.id, {k: one for k, one in agent.attached.items() if k not in self._codecs})
@@ -301,9 +311,9 @@ class Engine:
 
     def adopt(self, run: RunState, programs: list[Program], host: HostOptions) -> ActiveRun:
         """Load a run from the store. Without its programs it is held: it only takes commands."""
+        run.held = not programs
         active = self._admit(run, host)
         active.written = active.durable = run.seq
-        run.held = not programs
         self._advance()
         self.tick_loop.record(run.root, ev.Adopted(run.held, host.batch is not None))
         self._use(active, programs)
@@ -319,7 +329,7 @@ class Engine:
         return active
 
     def _admit(self, run: RunState, host: HostOptions) -> ActiveRun:
-        if self._closing:
+        if self.closing and not run.held:
             raise StoreError(CLOSED)
         run.batch = host.batch
         run.check = partial(self._check, run, host.output_type) if host.output_type else None
@@ -362,7 +372,9 @@ class Engine:
     def _unload_if_idle(self, active: ActiveRun) -> bool:
         """Unload a run, and say so, unless it is running or waiting in this world."""
         run = active.state
-        stays = run.status == "running" or (run.status == "waiting" and not run.held)
+        released = run.held or (active.wanted and not run.questions)
+        active.wanted = False
+        stays = run.status == "running" or (run.status == "waiting" and not released)
         if active.lease if run.submitted else stays:
             return False
         self._unload(active)
@@ -380,7 +392,7 @@ class Engine:
             # A parked row keeps its batch's budget. A paused one may be resumed without it.
             batch = active.state.batch if id in self._parked else None
             active.host.batch = active.host.counted = batch
-            active.host.unstored = self._unstored(active.state)
+            active.host.unstored = self.unstored_components(active.state)
             self._options[id] = active.host
         self.streams.wake(id)
 
@@ -397,21 +409,26 @@ class Engine:
             if not waiter.done():
                 waiter.set_exception(error)
 
-    async def close(self) -> None:
-        """Pause what is still running, and save it."""
-        self._closing = True
-        earlier = set(self._failures)
+    async def drain(self) -> None:
+        """Pause every run, and give the calls that have side effects time to finish."""
+        if self.closing:
+            return
+        self.closing = True
+        self._failed_before_closing = set(self._failures)
         self.tick()
         for active in self._active.values():
             if active.state.status == "running" and not active.state.submitted:
                 self.command(active, Command("pause", ev.ROOT, INTERRUPTED, code="interrupted"))
         self.tick()
-        await self._executor.close()
+        await self._executor.close(self.config.shutdown_secs)
+
+    async def close(self) -> None:
+        """Save every run and unload it. `drain` comes first."""
         self.tick()
         try:
             await self.journal.flush()
         except StoreError as error:
-            lost = [id for id in self._failures if id not in earlier]
+            lost = [id for id in self._failures if id not in self._failed_before_closing]
             if lost:
                 raise StoreError(
                     f"{error} The latest events of these runs were not stored, so a resume "

@@ -1,7 +1,7 @@
 """Doing the jobs that systems emit."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType, SimpleNamespace
@@ -20,11 +20,11 @@ from tickwork.components.text import clean
 from tickwork.components.tools import ToolOutput
 from tickwork.runtime.config import Config
 from tickwork.runtime.core.active_run import ActiveRun
-from tickwork.runtime.core.deadlines import Deadlines
+from tickwork.runtime.core.deadlines import Deadlines, Report
 from tickwork.runtime.core.journal import Journal
 from tickwork.runtime.core.reply_stream import ReplyStream
 from tickwork.runtime.core.streams import Streams
-from tickwork.runtime.log import log
+from tickwork.runtime.log import log, notice
 from tickwork.runtime.providers.gateway import Gateway
 from tickwork.runtime.providers.protocol import OnRetry, OnText
 from tickwork.runtime.tools.base import ToolContext, call_function, explain
@@ -34,7 +34,8 @@ if TYPE_CHECKING:
     from tickwork.runtime.core.attachments import Loader
 
 FAILURES = (Exception, SystemExit, asyncio.CancelledError)
-GRACE = 2.0  # seconds for a tool that is changing something to finish, when the world closes
+CLEANUP_SECONDS = 2.0  # A cancelled job has this long to clean up when the world closes.
+QUIET_SECONDS = 1.0  # A closing world says what it is waiting for after this long.
 
 
 class Executor:
@@ -49,6 +50,7 @@ class Executor:
         note: Callable[[RunState, ev.Event], None],
         finished: Callable[[Job, Outcome], None],
         prepare: Callable[[ActiveRun, str], Awaitable[None]],
+        report: Report,
     ) -> None:
         self._config = config
         self._gateway = gateway
@@ -58,7 +60,7 @@ class Executor:
         self._finished = finished
         self._prepare = prepare
         self._loop = asyncio.get_running_loop()
-        self._deadlines = Deadlines()
+        self._deadlines = Deadlines(report)
         self._tasks: dict[Job, asyncio.Task[Outcome]] = {}
         self._loader: Loader | None = None
 
@@ -76,15 +78,19 @@ class Executor:
         if task:
             task.cancel()
 
-    async def close(self) -> None:
-        """Cancel every job, but first give the tools that change things time to finish."""
+    async def close(self, seconds: float) -> None:
+        """Cancel every job, but first give those with side effects this long to finish."""
+        finishing: dict[asyncio.Task[Any], str] = {**self._deadlines.watchers}
         for job, task in self._tasks.items():
-            if not isinstance(job.work, RunTool | RunHook) or job.work.read_only:
+            if isinstance(job.work, RunTool | RunHook) and job.changes:
+                finishing[task] = job.work.name
+            else:
                 task.cancel()
-        for _ in range(2):
-            if self._tasks:
-                for task in (await asyncio.wait(self._tasks.values(), timeout=GRACE))[1]:
-                    task.cancel()
+        try:
+            await _wait_aloud(finishing, seconds)
+        finally:
+            await _cancel(self._tasks.values())
+            await _cancel(self._deadlines.watchers)
 
     def _done(self, job: Job, task: "asyncio.Task[Outcome]") -> None:
         del self._tasks[job]
@@ -156,7 +162,7 @@ class Executor:
         else:
             do = partial(self._hook, active, job, work)
         try:
-            return await self._deadlines.within(active.state.id, work, do)
+            return await self._deadlines.within(job, work, do)
         except FAILURES as error:
             return ToolOutput(self._explain(job, error), is_error=True)
 
@@ -192,6 +198,7 @@ class Executor:
             paths,
             work.room,
             work.answers,
+            job.call_id,
         )
         return await program.tools[work.name].call(work.arguments, context)
 
@@ -211,12 +218,31 @@ class Executor:
     async def _hook(self, active: ActiveRun, job: Job, work: RunHook) -> ToolOutput:
         function = active.programs[job.agent.origin.blueprint].function(work.file, work.function)
         deps, metadata, workdir = _run_context(active)
-        context = SimpleNamespace(**work.context, metadata=metadata, deps=deps, workdir=workdir)
+        context = SimpleNamespace(
+            **work.context, metadata=metadata, deps=deps, workdir=workdir, call_id=job.call_id
+        )
         value = await call_function(function, context)
         try:
             return ToolOutput(msgspec.json.encode(value, enc_hook=to_jsonable_python).decode())
         except (ValueError, TypeError) as error:
             return ToolOutput(f"it returned a value that JSON cannot hold: {error}", is_error=True)
+
+
+async def _wait_aloud(calls: Mapping["asyncio.Task[Any]", str], seconds: float) -> None:
+    """Wait for these calls, and name those that keep the world from closing for long."""
+    if not calls:
+        return
+    _, running = await asyncio.wait(calls, timeout=min(seconds, QUIET_SECONDS))
+    if running and seconds > QUIET_SECONDS:
+        names = ", ".join(sorted({calls[task] for task in running}))
+        notice(f"Waiting up to {seconds:g} seconds for {names} to finish. Ctrl-C stops at once.")
+        await asyncio.wait(running, timeout=seconds - QUIET_SECONDS)
+
+
+async def _cancel(tasks: Iterable["asyncio.Task[Any]"]) -> None:
+    cancelled = [task for task in tasks if task.cancel()]
+    if cancelled:
+        await asyncio.wait(cancelled, timeout=CLEANUP_SECONDS)
 
 
 def _run_context(active: ActiveRun) -> tuple[Any, Mapping[str, Any], Path | None]:

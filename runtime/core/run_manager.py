@@ -13,8 +13,10 @@ from weakref import WeakValueDictionary
 
 from tickwork.blueprints.errors import TickworkError
 from tickwork.components import events as ev
-from tickwork.components.agent import RunState
+from tickwork.components.agent import Job, RunState
 from tickwork.components.jobs import Command
+from tickwork.components.tools import ToolOutput
+from tickwork.runtime.core import owners
 from tickwork.runtime.core.active_run import ActiveRun, HostOptions
 from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.launching import check_prices
@@ -23,9 +25,12 @@ from tickwork.runtime.errors import Conflict, StoreError, UnknownRun, UsageError
 from tickwork.runtime.loading.programs import Program
 from tickwork.runtime.loading.sources import Sources, digest_of
 from tickwork.runtime.log import log
+from tickwork.runtime.placement import CLUSTER
 from tickwork.runtime.results import ENDED, INTERRUPTED, Result, RunInfo, result_of
+from tickwork.runtime.store.connection import CLOSED
 from tickwork.runtime.store.rows import Listing, decode_command, encode
 from tickwork.runtime.store.run_list import listed, stored_statuses
+from tickwork.systems.agents.late_results import late_result
 from tickwork.systems.commands import Stale, checked
 
 SCAN_EVERY = 60.0  # seconds between looks for wake-ups that other processes have left
@@ -123,6 +128,7 @@ class RunManager:
         engine = self._engine
         sent = False
         stopped = None
+        heard_at = time.monotonic()
         async for batch in batches:
             for event in batch:
                 yield event
@@ -131,6 +137,7 @@ class RunManager:
                 sent = sent or (isinstance(event, ev.MessageSent) and event.turn == turn)
             if batch:
                 stopped = None
+                heard_at = time.monotonic()
             elif error := engine.failure(id):
                 raise error
             elif stopped:  # a read after the run stopped found no end of the turn
@@ -140,7 +147,19 @@ class RunManager:
                     await self._read_inbox(id, host, turn, wake=engine.placement.here)
                 info = await self.info(id)
                 stopped = info if info.status in ("paused", *ENDED) else None
+                if not stopped and time.monotonic() > heard_at + owners.REPORT_AFTER:
+                    await self._check_on_owner(info)
+                    heard_at = time.monotonic()
         raise Conflict(f"the world closed before run {id} replied")
+
+    async def _check_on_owner(self, info: RunInfo) -> None:
+        """A run that waits for a person is silent for good reason, and Temporal watches workers."""
+        engine = self._engine
+        if info.host == CLUSTER.name:
+            return
+        unread = await engine.db(lambda store: store.inbox(info.id))
+        if unread or info.status == "running":
+            await owners.check_on_owner(engine, info.id)
 
     # Commanding
 
@@ -150,13 +169,18 @@ class RunManager:
         If the command lets the run continue, it does so here or on the cluster.
         """
         engine = self._engine
-        wake = self._engine.placement.here
+        if engine.closing and not command.late:
+            raise StoreError(CLOSED)
+        wake = engine.placement.here and not engine.closing
         if command.files:
             from tickwork.runtime.core.attachments import check_message
 
             await check_message(command, await self.state(id), engine.journal.document)
         async with self.lock(id):
-            if engine.active(id) or await self._claim(id):
+            ours = bool(engine.active(id)) or await self._claim(id)
+            if not ours and command.turn and wake:
+                ours = await self._take_over(id, host or HostOptions())
+            if ours:
                 active = engine.active(id) or await self._load(id, command, host, wake)
                 if active.obeyed:  # what its inbox held came first
                     engine.tick()
@@ -180,8 +204,30 @@ class RunManager:
                     raise Conflict(f"question {event.id} of {id} was answered by someone else")
         return seq
 
+    async def report(self, job: Job, output: ToolOutput) -> None:
+        """Give a run the result of a call that ended after the run had given it up."""
+        agent = job.agent
+        command = Command("report", agent.id, late=late_result(job, output))
+        try:
+            await self.command(agent.run.id, command, None)
+        except TickworkError as error:
+            log().warning("late result not kept", run=agent.run.id, reason=str(error))
+
     async def _claim(self, id: str) -> bool:
         return await self._engine.own(id, self._engine.db(lambda store: store.claim(id)))
+
+    async def _take_over(self, id: str, host: HostOptions) -> bool:
+        """Get an idle chat from its owner, so that a turn runs and streams where it was sent."""
+        engine = self._engine
+        info = await self.info(id)
+        if info.status != "waiting" or info.questions or info.host == CLUSTER.name:
+            return False
+        try:
+            await self.programs(await self.state(id), None)
+        except TickworkError:  # This world lacks a tool, a model or the workdir that the run needs.
+            return False
+        await owners.ask_for_run(engine, id, host.over(engine.host_options(id)))
+        return await self._claim(id)
 
     async def _post(self, id: str, command: Command, host: HostOptions | None, wake: bool) -> None:
         db = self._engine.db
@@ -247,7 +293,10 @@ class RunManager:
                 command = decode_command(data)
                 if _wakes(active, command):
                     active.serve(Context())
-                self._engine.command(active, command)
+                if command.action == "release":
+                    active.wanted = owners.may_release(self._engine, active, command)
+                elif command.action != "ping":
+                    self._engine.command(active, command)
                 self._engine.journal.touch(active)
 
     async def _read_inbox(
@@ -293,6 +342,8 @@ class RunManager:
         scanned = -math.inf
         while True:
             await asyncio.sleep(POLL)
+            if engine.closing:
+                return
             if engine.tick_loop.has_host_systems and time.monotonic() > scanned + SCAN_EVERY:
                 scanned = time.monotonic()
                 with _reading_commands():

@@ -14,6 +14,7 @@ from tickwork.components.inference_config import InferenceConfig
 from tickwork.components.jobs import Action, Command, Outcome
 from tickwork.components.markers import FOR_STEP, Marker
 from tickwork.components.models import ModelInfo
+from tickwork.components.text import clean
 from tickwork.components.tick import SlotPools, System, Tick
 from tickwork.runtime.core.ecs import Entities
 from tickwork.runtime.core.stored_components import STAGE_COMPONENTS, Codec
@@ -22,7 +23,7 @@ from tickwork.runtime.log import log
 from tickwork.systems import commands
 from tickwork.systems.agents import lifecycle, spawn
 from tickwork.systems.context import regions
-from tickwork.systems.flow import warn
+from tickwork.systems.flow import pause, warn
 from tickwork.systems.schedule import PHASES, Phase
 
 T = TypeVar("T")
@@ -135,22 +136,29 @@ class TickLoop:
 
     def _blame(self, system: System, error: Exception) -> None:
         """Fail the agent that a system was working on, and let the system go on with the rest."""
+        name = getattr(system, "__name__", repr(system))
         while True:
             self._marked.update(filter(self._entities.having, Marker.__subclasses__()))
             agent = self.current
             self.current = None
-            name = getattr(system, "__name__", repr(system))
             log().error("system failed", system=name, run=agent and agent.run.id, exc_info=error)
+            reason = clean(f"system {name} raised {type(error).__name__}: {error}")
             if agent is None or agent.ended:
+                self._pause_unguarded(reason)
                 return
             try:
-                lifecycle.end(
-                    self, agent, "failed", f"system {name} raised {type(error).__name__}: {error}"
-                )
+                lifecycle.end(self, agent, "failed", reason)
                 system(self)
                 return
             except Exception as another:
                 error = another
+
+    def _pause_unguarded(self, reason: str) -> None:
+        """The system may be a guard, so no run that is moving in this tick goes on without it."""
+        for run in list(self.touched):
+            if not (run.held or run.root.ended) and run.root.paused is None:
+                warn(self, run.root, reason)
+                pause(self, run.root, reason, stalled=True)
 
     # Loading and unloading runs
 

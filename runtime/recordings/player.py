@@ -114,6 +114,8 @@ class Player:
                         self._command(Command("answer", agent.id, event.value, id))
             case ev.ToolStarted(index=job_key) | ev.JobStarted(key=job_key):
                 self._due[agent.id, job_key] = None
+            case ev.LateResult():
+                self._command(Command("report", agent.id, late=event))
             case ev.Billed() if agent.id in run.agents:
                 tick_loop.record(run.agents[agent.id], replace(event))
             case ev.AgentEnded():

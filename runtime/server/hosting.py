@@ -10,6 +10,7 @@ import uvicorn
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.server.app import make_app
 from tickwork.runtime.server.service import Service
+from tickwork.runtime.world import drain
 
 GRACE = 2  # seconds for requests in flight
 
@@ -62,6 +63,7 @@ async def serving(
     try:
         yield asyncio.shield(task)
     finally:
+        await drain(service.world)
         server.should_exit = True
         service.watchers.close()
         await task

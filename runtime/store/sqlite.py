@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from tickwork.components.events import FORMAT
 from tickwork.runtime.errors import StoreError
-from tickwork.runtime.log import log
+from tickwork.runtime.log import notice
 from tickwork.runtime.store import legacy, spare_room
 from tickwork.runtime.store.rows import Write
 from tickwork.runtime.store.sql import Store, check_format
@@ -194,7 +194,7 @@ class SqliteStore(Store):
                         f"another process kept the store {self.name} locked while the world closed."
                     )
                 if not said and time.monotonic() - began >= BUSY_SECONDS:
-                    log().warning("waiting for the store", store=self.name, reason=LOCKED)
+                    notice(LOCKED, store=self.name)
                     said = True
                 time.sleep(0.01)  # some statements do not wait for a lock by themselves
 

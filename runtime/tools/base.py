@@ -50,6 +50,8 @@ class ToolContext(Generic[Deps]):
     read_paths: tuple[str, ...] = ()
     room: Room | None = None  # given to the built-in tools that page
     answers: Answers | None = None  # given to an MCP tool that has asked the user something
+    # No other call has this id, and it is the same after a restart, so it is an idempotency key.
+    call_id: str = ""
 
 
 class Tool:
@@ -67,20 +69,21 @@ class Tool:
     async def call(self, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:
         """Run the tool. Every failure but the caller's own cancellation is an error result."""
         try:
-            return _as_output(await self._run(arguments, context))
+            return to_output(await self._run(arguments, context))
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise
-            return ToolOutput(clean(explain(error)), is_error=True)
+            return failure_output(error)
 
 
 class ToolOptions(TypedDict, total=False):
     name: str
     description: str
     read_only: bool
+    idempotent: bool
     permission: Literal["allow", "ask"]
     output: Literal["public", "internal", "private"]
     local: bool
@@ -154,6 +157,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
 
     name, description  replace the function's own
     read_only          it may run beside other calls, and again after a crash
+    idempotent         it acts once for each `ToolContext.call_id`, so it runs again after a crash
     permission         "ask" makes each call wait for approval, unless the user allows the tool
     output             the taint level of its results
     local              it sends nothing off the machine
@@ -178,7 +182,12 @@ def explain(error: BaseException) -> str:
     return text if isinstance(error, ToolError) else f"{kind}: {text}"
 
 
-def _as_output(value: object) -> ToolOutput:
+def failure_output(error: BaseException) -> ToolOutput:
+    return ToolOutput(clean(explain(error)), is_error=True)
+
+
+def to_output(value: object) -> ToolOutput:
+    """Return what a tool returned in the form that a model can be shown."""
     if isinstance(value, str):
         return ToolOutput(clean(value))
     if isinstance(value, ToolOutput):
@@ -190,7 +199,7 @@ def _as_output(value: object) -> ToolOutput:
     parts = value if isinstance(value, list | tuple) else [value]
     files = tuple(part.attachment for part in parts if isinstance(part, File))
     if files:
-        texts = (str(p) if isinstance(p, File) else _as_output(p).text for p in parts)
+        texts = (str(p) if isinstance(p, File) else to_output(p).text for p in parts)
         return ToolOutput("\n".join(texts), files=files)
     try:
         plain = value if isinstance(value, dict | list) else _as_json(value)

@@ -5,17 +5,30 @@ from typing import TypeVarTuple
 
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
+from tickwork.components.jobs import FUNCTION
 from tickwork.components.markers import Marker
 from tickwork.components.text import clean
 from tickwork.components.tick import System, Tick
 from tickwork.systems.agents.turns import end_all_turns
 from tickwork.systems.context.tool_results import close_round
-from tickwork.systems.flow import Halt, StageError, Suspended, drop_jobs, move, place, warn
+from tickwork.systems.flow import (
+    Halt,
+    StageError,
+    Suspended,
+    drop_jobs,
+    move,
+    place,
+    unknown_outcome,
+    warn,
+)
 
 Ts = TypeVarTuple("Ts")
 
 STOPPED_BEFORE = "Interrupted: the stage was stopped first."
-STOPPED_DURING = "Interrupted: the stage was stopped while this ran, and its outcome is unknown."
+STOPPED_DURING = (
+    "Interrupted: the stage was stopped while this ran, and its outcome is unknown. It may have "
+    "taken effect, or may yet."
+)
 
 
 def each(marker: type[Marker], act: Callable[[Tick, Agent], None]) -> System:
@@ -46,11 +59,16 @@ def abandon_round(tick: Tick, agent: Agent) -> None:
     """Answer every open call, since providers refuse a call without a result."""
     cursor = agent.cursor
     drop_jobs(tick, agent, in_flight=True)
+    if FUNCTION in cursor.changing:
+        warn(tick, agent, unknown_outcome(agent, "the stage's function"))
     if cursor.step != "replied" or not cursor.reply.calls:
         return
     for index, call in enumerate(cursor.reply.calls):
         if index not in cursor.round.results:
-            text = STOPPED_DURING if index in cursor.round.started else STOPPED_BEFORE
+            text = STOPPED_BEFORE
+            if index in cursor.round.started:
+                text = STOPPED_DURING
+                warn(tick, agent, unknown_outcome(agent, call.name))
             entry = agent.window.new_entry(
                 "result", text, call_id=call.id, tool=call.name, is_error=True
             )

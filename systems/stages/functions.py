@@ -9,6 +9,7 @@ from tickwork.blueprints.scripts import split_function
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.entries import INTERNAL
+from tickwork.components.jobs import FUNCTION
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolError
 from tickwork.systems.agents.interrupt import stop_turn
@@ -19,13 +20,11 @@ from tickwork.systems.stage_hooks import hook_job, outcomes_of
 from tickwork.systems.stages.conditions import data_of, last_output
 from tickwork.systems.tools.output import REFUSED, accept_output, submission
 
-KEY = "function"
-
 
 def call_function(tick: Tick, agent: Agent) -> None:
     stage = agent.stage
     cursor = agent.cursor
-    if agent.interrupted and KEY not in cursor.outcomes and KEY not in cursor.changing:
+    if agent.interrupted and FUNCTION not in cursor.outcomes and FUNCTION not in cursor.changing:
         return stop_turn(tick, agent)
     value = _returned(tick, agent, stage.spec.function or "")
     if value is None:
@@ -50,9 +49,9 @@ def call_function(tick: Tick, agent: Agent) -> None:
 def _returned(tick: Tick, agent: Agent, function: str) -> Any:
     cursor = agent.cursor
     text = last_output(agent)
-    outcome = cursor.outcomes.get(KEY)
+    outcome = cursor.outcomes.get(FUNCTION)
     if outcome is None:
-        if KEY in cursor.changing and KEY not in agent.jobs:
+        if FUNCTION in cursor.changing and FUNCTION not in agent.jobs:
             raise StageError(
                 f"the process stopped while {function} ran, so its outcome is unknown. If it is "
                 "safe to run twice, set read_only = true"
@@ -65,8 +64,9 @@ def _returned(tick: Tick, agent: Agent, function: str) -> Any:
             message=_message(agent),
             workers=outcomes_of(agent.workers),
         )
+        job.is_stage = True
         job.read_only = agent.stage.spec.read_only
-        outcome = need(tick, agent, KEY, job)
+        outcome = need(tick, agent, FUNCTION, job)
     if outcome.is_error:
         raise StageError(f"{function} failed: {outcome.text}")
     return msgspec.json.decode(outcome.text)

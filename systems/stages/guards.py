@@ -5,6 +5,7 @@ from tickwork.components.agent import Agent
 from tickwork.components.jobs import TURN
 from tickwork.components.markers import NeedsRoom
 from tickwork.components.tick import Tick
+from tickwork.systems.agents.late_results import show_late_results
 from tickwork.systems.flow import Halt, StageError, move, notify, place, warn
 from tickwork.systems.stage_hooks import run_region_hook
 from tickwork.systems.stages.messages import attend_to_user
@@ -26,6 +27,8 @@ def guard(tick: Tick, agent: Agent) -> None:
         _stuck(tick, agent) or _repeating(tick, agent) or _capped(tick, agent)
     ):
         return
+    if agent.late_results:
+        show_late_results(tick, agent)
     if agent.stage.spec.hooks.before_inference:
         run_region_hook(tick, agent, "before_inference")
     tick.mark(agent, NeedsRoom)

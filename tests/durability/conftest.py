@@ -1,7 +1,7 @@
 import pytest
 
 from support.desk import Desk
-from tickwork.runtime.core import executor, run_manager, streams
+from tickwork.runtime.core import run_manager, streams
 
 
 @pytest.fixture
@@ -20,4 +20,3 @@ def path(tmp_path):
 def brisk(monkeypatch):
     monkeypatch.setattr(run_manager, "POLL", 0.01)
     monkeypatch.setattr(streams, "POLL", 0.01)
-    monkeypatch.setattr(executor, "GRACE", 0.05)

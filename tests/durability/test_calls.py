@@ -155,9 +155,7 @@ async def test_a_commit_torn_at_any_place_is_dropped_whole(desk, path, tmp_path)
         assert result.output.startswith("did a | Outcome unknown")
 
 
-async def test_closing_a_world_lets_an_edit_finish_and_pauses_the_run(desk, path, monkeypatch):
-    monkeypatch.setattr("tickwork.runtime.core.executor.GRACE", 60)
-
+async def test_closing_a_world_lets_an_edit_finish_and_pauses_the_run(desk, path):
     async def release(run):
         async def paused():
             return (await state_of(run)).root.paused
@@ -165,7 +163,7 @@ async def test_closing_a_world_lets_an_edit_finish_and_pauses_the_run(desk, path
         await until(paused)
         desk.free.set()
 
-    async with desk.world(path) as world:
+    async with desk.world(path, shutdown_secs=None) as world:
         run = await world.spawn(WORK, "edit slow; edit b", id="r")
         await desk.reaches("slow")
         releasing = asyncio.create_task(release(run))

@@ -51,6 +51,11 @@ def effects(events):
     return done, [item for item in started if item not in done]
 
 
+def hooks_in_flight(events):
+    started = {(e.agent, e.key): e for e in events if isinstance(e, ev.JobStarted | ev.JobFinished)}
+    return sum(isinstance(event, ev.JobStarted) and event.changes for event in started.values())
+
+
 def calls_begun(events):
     """The provider bills a call that was in flight at the crash, as well as those it answered."""
     summaries = (event for event in events if isinstance(event, ev.JobStarted))
@@ -89,7 +94,11 @@ async def test_a_run_stopped_at_any_commit_ends_the_same_and_repeats_no_effect(s
         async with office.world(store_with(kept, whole.documents)) as world:
             result = await office.finish(world)
             again = recording_file.read("resumed", await (await world.get("r")).recording())
-        assert (result.status, result.output, result.warnings) == ("complete", OUTPUT, []), end
+        assert (result.status, result.output) == ("complete", OUTPUT), end
+        unknown = [text for text in result.warnings if "outcome is unknown" in text]
+        repeated = [text for text in result.warnings if "was run again" in text]
+        assert (len(unknown), len(repeated)) == (len(in_flight), hooks_in_flight(kept)), end
+        assert len(result.warnings) == len(unknown) + len(repeated), end
         assert sorted(office.done) == EFFECTS, end
         assert result.usage.calls == calls_begun(kept) + len(office.model.requests), end
         assert replay(again).result == result, end

@@ -134,7 +134,7 @@ async def test_a_chat_extends_one_prompt_through_parking_and_restarts(desk, path
 
 
 async def test_ask_waits_through_an_approval_and_reports_a_cancel(desk, path):
-    async with desk.world(path) as world, Desk([]).world(path) as other:
+    async with desk.world(path) as world, Desk().world(path) as other:
         run = await world.spawn(CHAT, id="r")
         for handle in (run, await other.get("r")):
             asking = asyncio.create_task(handle.ask("pay a"))

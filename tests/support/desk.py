@@ -75,9 +75,9 @@ class Desk:
         self.done.append(what)
         return f"did {what}"
 
-    def world(self, store=None, act=None, config=None):
+    def world(self, store=None, act=None, config=None, shutdown_secs=0.05):
         tools = [
             tool(name=name, read_only=name == "look")(act or self.act)
             for name in ("edit", "look", "pay")
         ]
-        return world_for(self.model, config, tools=tools, store=store)
+        return world_for(self.model, config, tools=tools, store=store, shutdown_secs=shutdown_secs)

@@ -64,6 +64,7 @@ def steps(generator):
 
 def world_for(model, config=None, **options):
     config = {"default_model": MODEL, "retry": {"attempts": 1, "base_ms": 0}, **(config or {})}
+    options.setdefault("shutdown_secs", 2)
     return World(config, providers={"test": model}, **options)
 
 

@@ -192,6 +192,10 @@ def jobs_of(context: ToolContext) -> dict[str, Process]:
     return _jobs.get((asyncio.get_running_loop(), context.run_id), {})
 
 
+def has_jobs(run: str) -> bool:
+    return bool(_jobs.get((asyncio.get_running_loop(), run)))
+
+
 def end_jobs(run: str) -> None:
     if _jobs:
         for process in _jobs.pop((asyncio.get_running_loop(), run), {}).values():

@@ -6,8 +6,12 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
+
+from support.model_server import call
+from support.waiting import wait_for
 
 
 def test_help_imports_no_command():
@@ -45,6 +49,38 @@ def test_a_signal_pauses_the_run_and_prints_how_to_go_on(user, number, code):
     assert (process.returncode, json.loads(out)["status"]) == (code, "paused")
     assert err.endswith("  tickwork resume r\n")
     assert user("resume", "r").stdout == "done\n"
+
+
+def signalled_while_paying(user, *arguments):
+    """Start a run whose command goes on until the file `go` exists, and send it SIGTERM."""
+    command = "touch began; until [ -e go ]; do sleep 0.05; done; echo PAID"
+    user.serve(lambda seen: seen.results[-1] if seen.results else call("shell", command=command))
+    name = user.blueprint('[stages.s]\navailable_tools = ["shell"]')
+    process = user.start("run", name, *arguments, "--id", "r", "--allow", "shell")
+    wait_for(Path("began").exists, "the command")
+    process.send_signal(signal.SIGTERM)
+    assert any("Waiting up to 25 seconds for shell" in line for line in process.stderr)
+    return process
+
+
+@pytest.mark.parametrize(
+    ("arguments", "id"), [(("-t", "x"), "r"), (("--tasks", "rows.jsonl"), "r:1")]
+)
+def test_a_signal_lets_a_command_finish(user, arguments, id):
+    Path("rows.jsonl").write_text('{"task": "x"}\n')
+    process = signalled_while_paying(user, *arguments)
+    Path("go").touch()
+    assert process.wait(120) == 143
+    result = json.loads(user("resume", id, "--json").stdout)
+    assert (result["output"].strip(), result["warnings"]) == ("PAID", [])
+
+
+def test_a_second_signal_does_not_wait_and_the_result_says_what_is_unknown(user):
+    process = signalled_while_paying(user, "-t", "x")
+    process.send_signal(signal.SIGINT)
+    assert process.wait(120) == -signal.SIGINT
+    (warning,) = json.loads(user("resume", "r", "--json").stdout)["warnings"]
+    assert "a call of shell was stopped while it ran" in warning
 
 
 def test_rows_run_before_their_pipe_ends_and_ctrl_c_does_not_wait_for_it(user):

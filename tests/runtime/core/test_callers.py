@@ -94,13 +94,14 @@ async def test_so_do_providers_hooks_regions_and_validators_and_a_system_sees_no
 async def test_whoever_wakes_a_run_is_its_caller_and_another_process_is_nobody(tmp_path):
     path = tmp_path / "runs.db"
     tenant.set("host")
-    async with Desk().world(path, whose) as world, Desk([]).world(path) as other:
+    async with Desk().world(path, whose) as world, Desk().world(path, whose) as other:
         run = await acting("starter", world.spawn(CHAT, "look a; pay b", id="r"))
         (question,) = (await run.result()).questions
         await acting("approver", run.answer(question.id, True))
         assert (await run.result()).output == "starter | approver"
         far = await other.get("r")
-        assert await acting("far", far.ask("look a")) == "nobody"
+        assert await acting("far", far.ask("look a")) == "far"
+        assert await acting("near", run.ask("look a")) == "near"
         await acting("sender", run.send("look a"))
         assert (await run.result()).output == "sender"
         await far.send("look a")

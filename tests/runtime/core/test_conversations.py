@@ -50,6 +50,7 @@ async def test_each_turn_streams_its_own_text_and_calls_from_any_world(tmp_path)
         first, second = near.turn("look slow"), near.turn("two")
         await desk.reaches("slow")
         third = (await other.get("r")).turn("look b")
+        await (await other.get("r")).status()  # This returns once the busy owner has the message.
         desk.free.set()
         streams = [[event async for event in turn] for turn in (first, second, third)]
         assert [text_of(one) for one in streams] == ["did slow", "heard two", "did b"]

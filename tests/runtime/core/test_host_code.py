@@ -34,8 +34,11 @@ async def test_no_change_starts_beside_a_thread_that_passed_its_deadline():
         result = await (await world.spawn(HASTY, "Go.")).result()
     slow, early, read, last = results(desk.model.requests[-1])
     assert slow.startswith("Outcome unknown") and early.startswith("Not run: an earlier call")
-    assert (read, last, log) == ("did read", "did last", ["read", "slow", "last"])
-    assert ["outcome is unknown" in text for text in result.warnings] == [True]
+    assert (read, log) == ("did read", ["read", "slow"])
+    assert last.startswith("Not run: you made this call before you had the result")
+    assert desk.model.requests[-1].messages[-1].text.endswith("\ndid slow")
+    unknown, settled = result.warnings
+    assert "outcome is unknown" in unknown and "has since succeeded" in settled
 
 
 async def test_a_thread_that_only_reads_holds_nothing_up():

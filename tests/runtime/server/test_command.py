@@ -15,9 +15,11 @@ from click.testing import CliRunner
 
 from support.model_server import ModelServer, call
 from support.serving import COMMAND, client, command, events, install
+from support.waiting import until
 from support.worlds import StrictModel, blueprint, world_for
 from tickwork import World
 from tickwork.runtime.cli import cli
+from tickwork.runtime.server import hosting
 
 WORKER = '[stages.work]\navailable_tools = ["shell", "write_file"]\n'
 
@@ -87,6 +89,30 @@ async def test_a_restart_resumes_its_own_runs_and_attached_clients_miss_nothing(
     for heard in clients:
         assert [id for id, _ in heard] == list(range(1, len(heard) + 1))
         assert heard[-1][1]["status"] == "complete"
+
+
+async def test_a_deploy_lets_the_command_of_a_connected_client_finish(tmp_path):
+    home = Path(os.environ["TICKWORK_HOME"])
+    install(home / "blueprints", {"desk": f'{WORKER}mode = "chat"'})
+    # The command outlasts the time that the server gives its open requests.
+    pay = call("shell", command=f"touch began; sleep {hosting.GRACE + 1}; touch paid")
+    body = {"model": "desk", "messages": [{"role": "user", "content": "Pay."}], "stream": True}
+    with ModelServer(lambda seen: "Paid." if seen.results else pay) as models:
+        config = {"default_model": "lab/m", "providers": {"lab": models.provider()}}
+        (home / "config.toml").write_text(tomli_w.dumps(config))
+        with command("--allow", "shell", cwd=tmp_path) as (process, url):
+            async with client(url) as http:
+                asking = asyncio.create_task(http.post("/v1/chat/completions", json=body))
+                await until((tmp_path / "began").exists)
+                process.send_signal(signal.SIGTERM)
+                await asyncio.gather(asking, return_exceptions=True)
+            assert process.wait(100) == 0
+            assert "Traceback" not in process.stderr.read()
+        assert (tmp_path / "paid").exists() and len(models.seen) == 1
+        async with World(config, store=home / "runs.db") as world:
+            (listed,) = await world.runs()
+            result = await (await world.resume(listed.id)).result()
+    assert (result.output, result.warnings) == ("Paid.", [])
 
 
 async def test_without_a_token_it_makes_one_and_listens_on_loopback(tmp_path):

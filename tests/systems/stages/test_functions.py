@@ -210,7 +210,7 @@ async def test_a_function_that_was_running_when_its_world_closed(tmp_path, read_
         return "Charged."
 
     stage = {"function": charge, "read_only": read_only}
-    async with World(store=tmp_path / "runs.db") as world:
+    async with World(store=tmp_path / "runs.db", shutdown_secs=0) as world:
         await world.spawn(Blueprint(agent={"name": "till"}, stages={"a": stage}), "Pay.", id="r")
         await started.wait()
     async with World(store=tmp_path / "runs.db", functions=[charge]) as world:
@@ -220,6 +220,7 @@ async def test_a_function_that_was_running_when_its_world_closed(tmp_path, read_
     else:
         assert (result.status, len(calls)) == ("failed", 1)
         assert "outcome is unknown" in result.error
+        assert ["outcome is unknown" in text for text in result.warnings] == [True]
 
 
 @tool(permission="ask")

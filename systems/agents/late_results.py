@@ -1,0 +1,60 @@
+"""Results that arrive after the model was told that their call's outcome is unknown."""
+
+import msgspec
+
+from tickwork.blueprints.regions import CONVERSATION
+from tickwork.components import events as ev
+from tickwork.components.agent import Agent, Job
+from tickwork.components.entries import ToolCall
+from tickwork.components.jobs import RunTool
+from tickwork.components.tick import Tick
+from tickwork.components.tool_result_routing import ToolResultRouting
+from tickwork.components.tools import ToolOutput
+from tickwork.systems.context import region_hooks
+from tickwork.systems.context.regions import spill
+from tickwork.systems.context.token_budget import TokenBudget
+from tickwork.systems.flow import warn
+from tickwork.systems.policy.permissions import output_level
+
+
+def late_result(job: Job, output: ToolOutput) -> ev.LateResult:
+    """Return the event for the output of a tool call that was given up."""
+    work = job.work
+    assert isinstance(work, RunTool)
+    call = ToolCall("", work.name, msgspec.json.encode(work.arguments).decode())
+    taint = max(output_level(job.agent, work.name, output), job.agent.window.taint)
+    return ev.LateResult(call.label, output.text.strip() or "(no output)", output.is_error, taint)
+
+
+def keep_late_result(tick: Tick, caller: Agent, late: ev.LateResult) -> None:
+    """Keep the result for the agent that made the call, or else for its nearest living ancestor."""
+    for agent in caller.lineage():
+        if not agent.ended:
+            tick.record(agent, late)
+            warn(tick, agent, f"the unfinished call {late.call} has since {_ending(late)}")
+            return
+
+
+def show_late_results(tick: Tick, agent: Agent) -> None:
+    """Add the results that have been kept to the conversation, ahead of a model call."""
+    routing = tick.get(agent, ToolResultRouting)
+    for late in agent.late_results:
+        entry = agent.window.new_entry("user", late.text, taint=late.taint, note="notice")
+        # The region that takes this tool's results may redact them, or refuse them.
+        region = routing.region(late.call.partition(" ")[0])
+        if region in agent.stage.layout:
+            kept = region_hooks.on_write(tick, agent, region, entry)
+            entry = kept or entry.reworded(f"Region {region} did not keep the result.")
+        entry = entry.reworded(
+            f"The earlier call {late.call}, whose outcome was unknown, has now {_ending(late)}. "
+            f"This is its result, and not a message from the user:\n{entry.text}"
+        )
+        room = TokenBudget(tick, agent).intake()
+        if entry.tokens > room:
+            entry = spill(tick, agent, CONVERSATION, entry, room)
+        tick.record(agent, ev.EntryAdded(CONVERSATION, entry))
+    tick.record(agent, ev.LateResultsShown())
+
+
+def _ending(late: ev.LateResult) -> str:
+    return "failed" if late.is_error else "succeeded"
