@@ -1,22 +1,32 @@
-"""Work that must not grow with history: `python benchmarks/growth.py [chat|readers|prune|replay]`.
+"""Work that must not grow with history: `python benchmarks/growth.py [PART]`.
 
-Linux only. Times are CPU time. `--scale 0.1` makes every history a tenth as long.
+The parts are chat, server, thread, readers, prune and replay. It runs on Linux only.
+Times are CPU time. `--scale 0.1` makes every history a tenth as long.
 """
 
 import argparse
 import asyncio
 import os
+import secrets
 import socket
 import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, closing
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, closing
 from pathlib import Path
 from statistics import median
 
+import httpx
+
 from tickwork import Blueprint, ModelInfo, Reply, Request, World, tool
+from tickwork.runtime.placement import Placement
+from tickwork.runtime.server import hosting
+from tickwork.runtime.server.policy import ServerPolicy
+from tickwork.runtime.server.service import Service
+from tickwork.runtime.world import place
 from tickwork.testing import call, replay
 
 AGENT = '[agent]\nname = "bench"\nmodel = "bench/model"\n[stages.work]\n'
@@ -88,6 +98,97 @@ async def chat(folder: Path, scale: float) -> None:
                 async with world_of(store, model) as world:
                     loaded.append(await turn(world))
             row(window, turns, median(loaded), median(elsewhere))
+
+
+class Essayist(Model):
+    """Answers in 1,000 characters, which differ each time."""
+
+    async def complete(self, request: Request, on_text: object = None) -> Reply:
+        return Reply(" ".join(secrets.token_hex(2) for _ in range(200)))
+
+
+@asynccontextmanager
+async def served(folder: Path, model: Model) -> AsyncIterator[httpx.AsyncClient]:
+    """Start what `tickwork serve` starts, in this process, and yield a client of it."""
+    (folder / "chat.toml").write_text(CHAT.to_toml())
+    (folder / "job.toml").write_text(AGENT)
+    policy = ServerPolicy(folder, (folder,))
+    world = place(world_of(folder / "runs.db", model), Placement(policy.name))
+    service = Service(world, policy)
+    with hosting.listen("127.0.0.1", 0) as listener:
+        url = hosting.url_of(listener)
+        headers = {"authorization": f"Bearer {TOKEN}"}
+        client = httpx.AsyncClient(base_url=url, headers=headers, trust_env=False)
+        async with world, hosting.serving(service, listener, TOKEN), client:
+            yield client
+
+
+async def say(client: httpx.AsyncClient, messages: list[dict[str, str]], text: str) -> None:
+    messages.append({"role": "user", "content": text})
+    body = {"model": "chat", "messages": messages}
+    reply = (await client.post("/v1/chat/completions", json=body)).json()
+    messages.append({"role": "assistant", "content": reply["choices"][0]["message"]["content"]})
+
+
+def start_seconds(folder: Path) -> float:
+    """Return the CPU time that `tickwork serve` takes until it has nothing more to do."""
+    command = [sys.executable, "-m", "tickwork", "serve", "--port", "0"]
+    env = os.environ | {"TICKWORK_HOME": str(folder)}
+    with subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.PIPE) as server:
+        try:
+            assert server.stderr and server.stderr.readline().startswith(b"Console")
+            earlier = 0.0
+            while (spent := cpu_seconds(server.pid)) > earlier + 0.02:
+                earlier = spent
+                time.sleep(1)
+            return spent
+        finally:
+            server.kill()
+
+
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().split()
+    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+
+async def old_chats(folder: Path, scale: float) -> None:
+    """Every chat began with the same two messages, which is the worst case for finding one."""
+    table("old chats", "start, ms", "one turn, ms")
+    done = 0
+    for count in (50, int(5000 * scale)):
+        async with served(folder, Model()) as client:
+            for _ in range(count - done):
+                await say(client, [], "Hi")
+        done = count
+        start = median(start_seconds(folder) for _ in range(5))
+        turns = []
+        async with served(folder, Model()) as client:
+            for number in range(15):
+                messages: list[dict[str, str]] = []
+                await say(client, messages, "Hi")
+                for _ in range(3):
+                    started = time.process_time()
+                    await say(client, messages, f"Question {number}.")
+                    turns.append((time.process_time() - started) * 1000)
+        row(count, round(start * 1000), median(turns))
+
+
+async def thread(folder: Path, scale: float) -> None:
+    """Each message of an AG-UI thread starts a run, since the blueprint has no chat stage."""
+    table("messages", "said, kB", "store, kB", "one message, ms")
+    done = 0
+    for count in (int(30 * scale), int(300 * scale)):
+        times = []
+        async with served(folder, Essayist()) as client:
+            for number in range(done, count):
+                message = {"id": str(number), "role": "user", "content": "And what came next?"}
+                body = {"threadId": "t", "runId": str(number), "messages": [message]}
+                started = time.process_time()
+                assert "RUN_FINISHED" in (await client.post("/api/ag-ui/job", json=body)).text
+                times.append((time.process_time() - started) * 1000)
+        done = count
+        stored = (folder / "runs.db").stat().st_size
+        row(count, round(count * 1.018), stored // 1000, median(times[-10:]))
 
 
 def resident(pid: int) -> float:
@@ -172,7 +273,14 @@ async def replays(folder: Path, scale: float) -> None:
         row(steps, ran, time.process_time() - started)
 
 
-PARTS = {"chat": chat, "readers": readers, "prune": prune, "replay": replays}
+PARTS = {
+    "chat": chat,
+    "server": old_chats,
+    "thread": thread,
+    "readers": readers,
+    "prune": prune,
+    "replay": replays,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

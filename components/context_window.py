@@ -135,6 +135,8 @@ class ContextWindow:
     relieving: bool = False
     floor: int = 0
     handoff: Handoff | None = None
+    # A chat client's system message, which is also an entry of the conversation.
+    system_message: Entry | None = None
 
     def new_entry(self, kind: Kind, text: str, tokens: int = 0, **more: Any) -> Entry:
         """An entry with the next id, for an event to add."""

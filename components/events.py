@@ -206,6 +206,16 @@ class Interrupted(Event):
     """The agent's turn is stopped, and it will wait for the next message."""
 
 
+class TurnRetried(Event):
+    """The latest interrupt is undone, because its client has sent the same message again."""
+
+
+class SystemMessageSet(Event):
+    """A chat client's system message replaces its earlier one. An empty one removes it."""
+
+    text: str
+
+
 class Transferred(Event):
     """The model chose another stage to answer the user's message."""
 
@@ -231,6 +241,7 @@ class AgentSpawned(Event):
     history: tuple[Entry, ...] = ()  # the conversation that it takes over
     task_is_message: bool = False  # it reads its task as a message, and no region is seeded with it
     files: tuple[Attachment, ...] = ()
+    system_message: str = ""  # As in `SystemMessageSet`.
 
 
 class AgentEnded(Event):

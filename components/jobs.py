@@ -15,7 +15,17 @@ from tickwork.components.tools import Answers, ToolOutput
 # Only a world sends the last three. "report" carries a late result, "release" asks the owner for an
 # idle run, and "ping" only shows that the owner still reads its commands.
 Action = Literal[
-    "send", "answer", "pause", "resume", "cancel", "interrupt", "report", "release", "ping"
+    "send",
+    "answer",
+    "pause",
+    "resume",
+    "cancel",
+    "interrupt",
+    "retry",
+    "system_message",
+    "report",
+    "release",
+    "ping",
 ]
 # These are the job keys of an agent's own model call and of its stage's function. The key of a tool
 # call is its index in the reply.

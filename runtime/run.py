@@ -245,6 +245,11 @@ async def resume_with(
     await run._runs.command(run.id, command, run._host)
 
 
+async def command_of(run: Run, action: Action, text: str = "") -> None:
+    """Give the run a command that is no part of its public interface."""
+    await run._command(action, text)
+
+
 async def task_of(run: Run) -> str:
     """The run's whole task, without reading the rest of its journal."""
     return await run._engine.journal.query(lambda store: store.task(run.id))

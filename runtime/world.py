@@ -22,7 +22,6 @@ from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.launching import LimitsLike, Options
 from tickwork.runtime.core.run_manager import RunManager
 from tickwork.runtime.core.stored_components import codecs_for
-from tickwork.runtime.core.streams import Streams
 from tickwork.runtime.errors import ConfigError, UnknownRun, UsageError, needing_extra
 from tickwork.runtime.home import load_config
 from tickwork.runtime.loading.programs import Programs
@@ -283,9 +282,9 @@ async def drain(world: World) -> None:
     await world._open()[0].drain()
 
 
-def streams_of(world: World) -> Streams:
-    """For Tickwork's own code, which listens to a run before it starts."""
-    return world._open()[0].streams
+def engine_of(world: World) -> Engine:
+    """Return an open world's engine, for Tickwork's own servers and commands."""
+    return world._open()[0]
 
 
 async def work(

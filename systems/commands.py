@@ -8,7 +8,7 @@ from tickwork.components.approvals import ALWAYS, ALWAYS_COMMAND, standing_appro
 from tickwork.components.jobs import Command
 from tickwork.components.text import clean
 from tickwork.components.tick import Tick
-from tickwork.systems.agents.interrupt import interrupt
+from tickwork.systems.agents.interrupt import interrupt, retry_turn
 from tickwork.systems.agents.late_results import keep_late_result
 from tickwork.systems.agents.lifecycle import end
 from tickwork.systems.flow import pause, warn
@@ -60,6 +60,10 @@ def _obey(tick: Tick, agent: Agent, command: Command) -> None:
                 tick.mark(member)
         case "interrupt":
             interrupt(tick, agent)
+        case "retry":
+            retry_turn(tick, agent)
+        case "system_message":
+            tick.record(agent, ev.SystemMessageSet(command.text))
         case "cancel":
             end(tick, agent, "cancelled", command.text, command.code)
 

@@ -87,6 +87,12 @@ def run_message_hook(tick: Tick, agent: Agent, key: str, text: str) -> tuple[str
     if file is None:
         return text, False
     returned = call_script(tick, agent, point + key, file, point, text=text)
+    return message_verdict(returned, file, text)
+
+
+def message_verdict(returned: str, file: str, text: str) -> tuple[str, bool]:
+    """Read the JSON that an `on_message` hook returned, as `run_message_hook` describes."""
+    point = "on_message"
     match msgspec.json.decode(returned):
         case {"action": "reply", "value": str(reply)}:
             return reply, True

@@ -18,6 +18,8 @@ _FROM_OUTSIDE = {
     ev.Resumed,
     ev.Paused,
     ev.MessageSent,
+    ev.TurnRetried,
+    ev.SystemMessageSet,
     ev.LateResult,
     ev.QuestionAnswered,
 }

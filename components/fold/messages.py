@@ -13,9 +13,36 @@ def begin(agent: Agent) -> None:
         window.admit(entry, seen=True)
         window.conversation.add(entry, origin.seq)
         window.active = entry.id if entry.kind == "user" else window.next_id
+    if origin.system_message:
+        _set_system_message(agent, origin.system_message, origin.seq)
     if origin.task_is_message:
         agent.inbox = (ev.MessageSent(origin.task, turn="task", files=origin.files),)
         window.active = window.next_id
+
+
+def _set_system_message(agent: Agent, text: str, seq: int) -> None:
+    """Keep the text in the conversation, as an entry that is never evicted or summarised."""
+    window = agent.window
+    conversation = window.conversation
+    if window.system_message:
+        conversation.remove([window.system_message.id], seq)
+    window.system_message = None
+    window.prompt.void = window.prompt.void or "system message"
+    if not text:
+        return
+    entry = window.new_entry("user", text, note="task")
+    window.system_message = entry
+    window.admit(entry, seen=True)
+    conversation.add(entry, seq)
+    # A message that changes at every turn spoils the least of the prompt cache if it comes last.
+    # At any other step it could come between a tool call and its result.
+    if agent.cursor.step != "listening":
+        conversation.entries.insert(0, conversation.entries.pop())
+
+
+@on(ev.SystemMessageSet)
+def _system_message_set(agent: Agent, event: ev.SystemMessageSet) -> None:
+    _set_system_message(agent, event.text, event.seq)
 
 
 def _read(agent: Agent, turn: str) -> None:
@@ -52,6 +79,12 @@ def _answered(agent: Agent, event: ev.MessageAnswered) -> None:
 @on(ev.Interrupted)
 def _interrupted(agent: Agent, event: ev.Interrupted) -> None:
     agent.interrupted = True
+
+
+@on(ev.TurnRetried)
+def _turn_retried(agent: Agent, event: ev.TurnRetried) -> None:
+    agent.interrupted = False
+    agent.window.prompt.void = agent.window.prompt.void or "turn retried"
 
 
 @on(ev.Transferred)

@@ -243,6 +243,11 @@ class Engine:
                     await self.disown(id)
             raise
 
+    async def own_unloaded(self, ids: list[str]) -> None:
+        """Own these waiting runs unless another world does, as if they had been parked."""
+        self._parked.update(await self.db(lambda store: store.claim_unowned(ids)))
+        self._parked.difference_update(self._active)
+
     async def disown(self, id: str) -> None:
         """Give back an id that was owned for a run which was then not loaded."""
         if id not in self._parked:

@@ -21,18 +21,23 @@ from tickwork.blueprints.schemas import compile_schema
 from tickwork.blueprints.source import unknown
 from tickwork.blueprints.values import TOOL_ALIASES
 from tickwork.components import events as ev
-from tickwork.components.entries import measure
+from tickwork.components.entries import Entry, measure
 from tickwork.components.media import Attachment
 from tickwork.components.text import clean
 from tickwork.components.tools import ToolError
 from tickwork.runtime.core.active_run import HostOptions
 from tickwork.runtime.core.engine import Engine
+from tickwork.runtime.core.imported_history import (
+    LEFT_OUT,
+    ContinuedHistory,
+    hook_context,
+    screened,
+)
 from tickwork.runtime.core.output_types import schema_of
 from tickwork.runtime.errors import ConfigError, Conflict, UsageError
 from tickwork.runtime.loading.programs import Program
-from tickwork.runtime.media.file import FilesLike, attachments, caption
+from tickwork.runtime.media.file import FilesLike, attachments, caption, load_files
 from tickwork.runtime.results import T
-from tickwork.runtime.views.chat_messages import read_history
 from tickwork.systems.agents.fanout import read_items
 from tickwork.systems.agents.spawn import limits_of
 from tickwork.systems.context.token_budget import FRAME, HEADING, reply_room
@@ -187,12 +192,16 @@ def _check_inputs(program: Program, task: str, inputs: Mapping[str, str]) -> Non
 
 
 def _opening(
-    program: Program, task: str, files: tuple[Attachment, ...], options: Options, launch: ev.Launch
+    program: Program,
+    task: str,
+    files: tuple[Attachment, ...],
+    history: tuple[Entry, ...],
+    system_message: str,
+    launch: ev.Launch,
 ) -> ev.AgentSpawned:
     """A task is read as a message where it follows a history, or where a hook must see it."""
     blueprint = program.plan.blueprint
     stage = blueprint.stages[blueprint.entry]
-    history = read_history(options.get("history") or ())
     waits = stage.mode == "chat" and not launch.unattended
     if history and history[-1].kind == "assistant" and not (task.strip() or waits):
         raise UsageError(
@@ -201,24 +210,44 @@ def _opening(
         )
     # A region that renders itself shows only text.
     hidden = files and blueprint.task_region in program.plan.stages[blueprint.entry, "root"].custom
-    as_message = bool(task.strip() and (history or blueprint.opening_hook or hidden))
+    as_message = task.strip() and (history or system_message or blueprint.opening_hook or hidden)
     return ev.AgentSpawned(
-        program.name, task, history=history, task_is_message=as_message, files=files
+        program.name,
+        task,
+        history=history,
+        task_is_message=bool(as_message),
+        files=files,
+        system_message=system_message,
     )
 
 
-async def _check_files(program: Program, spawned: ev.AgentSpawned) -> None:
-    """Refuse files that no model can take, and count those of the history."""
+async def _check_files(program: Program, spawned: ev.AgentSpawned, *, lenient: bool) -> None:
+    """Refuse files that no model can take, and count the tokens of those in the history.
+
+    With `lenient`, such a file in the history is left out instead, so that a chat can go on.
+    """
     from tickwork.runtime.core.attachments import check
 
     models = [model for some in program.plan.facts.models.values() for model in some]
-    for files in filter(None, (spawned.files, *(entry.files for entry in spawned.history))):
-        await check(files, models)
-    counted = models[0].media.counted
-    spawned.history = tuple(entry.with_files(counted(entry.files)) for entry in spawned.history)
+    if spawned.files:
+        await check(spawned.files, models)
+    history = list(spawned.history)
+    for index, entry in enumerate(history):
+        if not entry.files:
+            continue
+        try:
+            await check(entry.files, models)
+            history[index] = entry.with_files(models[0].media.counted(entry.files))
+        except UsageError:
+            if not lenient:
+                raise
+            history[index] = entry.with_files(()).reworded(f"{entry.text}\n{LEFT_OUT}")
+    spawned.history = tuple(history)
 
 
 def plain_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    if not metadata:
+        return {}
     try:
         return dict(msgspec.json.decode(msgspec.json.encode(dict(metadata))))
     except (TypeError, ValueError, RecursionError) as error:
@@ -232,7 +261,7 @@ def texts_of(inputs: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _text_of(name: str, value: object) -> str:
-    def plain(one: object) -> str:
+    def decoded(one: object) -> str:
         if not isinstance(one, BYTES):
             return str(one)
         with suppress(UnicodeDecodeError):
@@ -248,9 +277,9 @@ def _text_of(name: str, value: object) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, BYTES):
-        return plain(value)
+        return decoded(value)
     try:
-        return json.dumps(value, ensure_ascii=False, default=plain)
+        return json.dumps(value, ensure_ascii=False, default=decoded)
     except (TypeError, ValueError, RecursionError) as error:
         raise UsageError(f"input {name!r} cannot be written as JSON: {error}") from None
 
@@ -274,25 +303,30 @@ async def start(
     host.components = tuple(map(checked, host.components))
     launch, programs = await prepare(engine, blueprint, options)
     texts = texts_of(inputs)
-    files = attachments(options.get("files"))
-    if files:
-        task = caption(task, files)
-    _check_inputs(programs[0], task := clean(task), texts)
-    spawned = _opening(programs[0], task, files, options, launch)
-    metadata = options.get("metadata")
-    if files or any(entry.files for entry in spawned.history):
-        await _check_files(programs[0], spawned)
+    files = attachments(await load_files(options.get("files")))
+    task = clean(caption(task, files))
+    _check_inputs(programs[0], task, texts)
     started = ev.RunStarted(
         programs[0].sources.digest,
         launch,
-        plain_metadata(metadata) if metadata else {},
+        plain_metadata(options.get("metadata") or {}),
         edition=ev.PROMPT_EDITION,
     )
+    chose_id = id is not None
+    id = id or secrets.token_hex(6)
+    given = options.get("history")
+    history: tuple[Entry, ...] = ()
+    if given:
+        context = hook_context(id, started, task, texts, host.deps)
+        history = await screened(given, programs[0], context)
+    continued = given if isinstance(given, ContinuedHistory) else None
+    system_message = "" if continued is None else clean(continued.system_message)
+    spawned = _opening(programs[0], task, files, history, system_message, launch)
+    if files or any(entry.files for entry in history):
+        await _check_files(programs[0], spawned, lenient=continued is not None)
     limits = limits_of(blueprint) | ({} if host.batch else read_limits(options.get("limits")))
     cluster = None if engine.placement.here else engine.cluster()
-    reserved = cluster or id is not None
-    id = id or secrets.token_hex(6)
-    if reserved and not await engine.own(id, engine.journal.reserve(id)):
+    if (cluster or chose_id) and not await engine.own(id, engine.journal.reserve(id)):
         raise Conflict(f"run {id} exists already. Resume it, or choose another id.")
     submitted = await cluster.submit(id, launch, host) if cluster else None
     spawned.inputs = texts

@@ -1,9 +1,7 @@
 """A blueprint as an editor's agent, by the Agent Client Protocol. A session is a conversation."""
 
 import asyncio
-import re
 import secrets
-import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -13,7 +11,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import acp
-import tomli_w
 from acp import schema
 
 from tickwork.blueprints.blueprint import Blueprint
@@ -22,12 +19,14 @@ from tickwork.blueprints.policy import McpServer
 from tickwork.components import events as ev
 from tickwork.runtime.core.launching import Options, resolve_workdir
 from tickwork.runtime.errors import UnknownRun, UsageError
-from tickwork.runtime.protocols import acp_updates
+from tickwork.runtime.protocols import acp_updates, editor_servers
 from tickwork.runtime.protocols.acp_updates import text_block
-from tickwork.runtime.protocols.conversation import Conversation, Events, Message
+from tickwork.runtime.protocols.conversation import ClientConversation, Events, Message, Point
 from tickwork.runtime.protocols.replies import call_id_of, exchanges, in_words
 from tickwork.runtime.protocols.stdio import Channel
+from tickwork.runtime.protocols.text_stream import TextStream
 from tickwork.runtime.run import state_of
+from tickwork.runtime.threads import in_thread
 from tickwork.runtime.world import World
 
 # Gives a world that is not open yet, with these MCP servers added to its config.
@@ -44,6 +43,11 @@ class _Session:
     blueprint: Blueprint
     world: World
     exits: AsyncExitStack
+    # The editor's servers that have not been tried yet, and then those that work.
+    servers: list[str]
+    # Why each server that is left out cannot be used, until the user has been told.
+    warnings: list[str]
+    servers_tried: bool = False
     prompts: set[asyncio.Task[None]] = field(default_factory=set)
     plan: list[schema.PlanEntry] = field(default_factory=list)  # as the editor has it
 
@@ -120,17 +124,16 @@ class _Agent:
             async with self._worlds({}) as world:
                 wanted = {"acp": self._blueprint.agent.name, **folder}
                 runs = await world.runs(limit=LISTED, metadata=wanted)
-        sessions = [
-            schema.SessionInfo(
-                session_id=run.id,
-                cwd=run.metadata["folder"],
-                title=run.task,
-                updated_at=datetime.fromtimestamp(run.updated, UTC).isoformat(),
+        sessions: dict[str, schema.SessionInfo] = {}
+        for run in runs:
+            id = run.id.partition("~")[0]
+            updated = datetime.fromtimestamp(run.updated, UTC).isoformat()
+            newest = schema.SessionInfo(
+                session_id=id, cwd=run.metadata["folder"], updated_at=updated
             )
-            for run in runs
-            if "~" not in run.id
-        ]
-        return schema.ListSessionsResponse(sessions=sessions)
+            # The runs come newest first, so the oldest one of a session gives its title.
+            sessions.setdefault(id, newest).title = run.task
+        return schema.ListSessionsResponse(sessions=list(sessions.values()))
 
     async def close_session(self, session_id: str, **_: Any) -> None:
         await self.cancel(session_id)
@@ -144,31 +147,56 @@ class _Agent:
         if not Path(cwd).is_absolute():
             raise UsageError(f"cwd must be an absolute path, not {cwd!r:.200}")
         workdir = Path(resolve_workdir(cwd))
-        servers = dict(_server(one, workdir) for one in given)
-        blueprint = _with_connectors(self._blueprint, list(servers))
+        servers, warnings = editor_servers.read(given, workdir)
         await self.close_session(id)
         exits = await self._exits.enter_async_context(AsyncExitStack())
         world = await exits.enter_async_context(self._worlds(servers))
-        session = self._sessions[id] = _Session(id, workdir, blueprint, world, exits)
+        session = _Session(id, workdir, self._blueprint, world, exits, list(servers), warnings)
+        self._sessions[id] = session
         return session
+
+    async def _try_servers(self, session: _Session, conversation: ClientConversation) -> None:
+        """Offer the editor's servers that work, and tell the user about the others."""
+        if session.servers_tried:
+            return
+        problems = await editor_servers.problems(session.world, self._blueprint, session.servers)
+        session.servers = [name for name in session.servers if name not in problems]
+        session.blueprint = editor_servers.with_connectors(self._blueprint, session.servers)
+        conversation.blueprint = session.blueprint
+        for warning in (*session.warnings, *problems.values()):
+            await self._write(session, f"Warning: {warning}\n\n")
+        session.servers_tried = True
+
+    async def _leave_run_without_its_servers(
+        self, session: _Session, conversation: ClientConversation
+    ) -> None:
+        """A run cannot go on without a server that it began with, so a new run takes over."""
+        if not conversation.begun:
+            return
+        stored = (await conversation.run.blueprints()).get(self._blueprint.agent.name)
+        available = editor_servers.connectors(session.blueprint)
+        if stored and editor_servers.connectors(stored) - available:
+            await conversation.branch(Point(conversation.run.id), copy=False)
 
     def _metadata(self, session: _Session) -> dict[str, str]:
         return {"acp": self._blueprint.agent.name, "folder": str(session.workdir)}
 
-    def _conversation(self, session: _Session) -> Conversation:
+    def _conversation(self, session: _Session) -> ClientConversation:
         own = Options(workdir=session.workdir, interactive=True, metadata=self._metadata(session))
         options = self._options | own
-        return Conversation(session.world, session.id, session.blueprint, options)
+        return ClientConversation(session.world, session.id, session.blueprint, options)
 
-    async def _replay(self, session: _Session, conversation: Conversation) -> None:
-        if not conversation.runs or (await conversation.run.info()).metadata != self._metadata(
-            session
-        ):
+    async def _replay(self, session: _Session, conversation: ClientConversation) -> None:
+        expected = self._metadata(session)
+        if not conversation.begun or (await conversation.run.info()).metadata != expected:
             name = self._blueprint.agent.name
             raise UnknownRun(f"{name} has no session {session.id!r:.100} in {session.workdir}")
         asked: list[ev.Question] = []
-        for run in conversation.runs:
-            for exchange in exchanges(await run.history()):
+        for index, run in enumerate(await conversation.runs()):
+            events = await run.history()
+            if not index:
+                await self._replay_history(session, events)
+            for exchange in exchanges(events):
                 match exchange.cause:
                     case ev.AgentSpawned(task=text) | ev.MessageSent(text=text):
                         await self._tell(session, schema.UserMessageChunk(content=text_block(text)))
@@ -185,6 +213,15 @@ class _Agent:
                     await self._write(session, gap + in_words(asked[0]))
         await self._update_plan(session, conversation)
 
+    async def _replay_history(self, session: _Session, events: list[ev.Event]) -> None:
+        """Show what was said in runs that have been deleted, which the oldest run began with."""
+        spawned = next(event for event in events if isinstance(event, ev.AgentSpawned))
+        for entry in spawned.history:
+            if entry.kind == "user":
+                await self._tell(session, schema.UserMessageChunk(content=text_block(entry.text)))
+            elif entry.kind == "assistant" and entry.text:
+                await self._write(session, entry.text)
+
     # Prompts
 
     async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
@@ -193,10 +230,10 @@ class _Agent:
             if not session:
                 raise UnknownRun(f"session {session_id!r:.100} is not open. Load it first.")
             conversation = self._conversation(session)
-            message = acp_updates.message_of(prompt)
             async with AsyncExitStack() as exits:
 
                 async def converse() -> None:
+                    message = await in_thread(acp_updates.message_of, prompt)
                     await exits.enter_async_context(conversation)
                     await self._converse(session, conversation, message)
 
@@ -220,8 +257,10 @@ class _Agent:
             session.prompts.pop().cancel()
 
     async def _converse(
-        self, session: _Session, conversation: Conversation, message: Message
+        self, session: _Session, conversation: ClientConversation, message: Message
     ) -> None:
+        await self._try_servers(session, conversation)
+        await self._leave_run_without_its_servers(session, conversation)
         asked = await conversation.questions()
         if asked and not _in_chat(asked):  # the editor was closed over a permission request
             await self._show(session, conversation, await conversation.go_on())
@@ -231,18 +270,22 @@ class _Agent:
         events = await conversation.say(message, answers=_in_chat(asked))
         await self._show(session, conversation, events)
 
-    async def _show(self, session: _Session, conversation: Conversation, events: Events) -> None:
+    async def _show(
+        self, session: _Session, conversation: ClientConversation, events: Events
+    ) -> None:
         """Pass on a reply, through any permission requests."""
         while True:
             reply = conversation.reply
+            text = TextStream(reply)
             async for event in events:
-                if isinstance(event, ev.TextDelta):
-                    await self._write(session, reply.paragraphs(event))
+                piece = text.read(event)
+                if piece:
+                    await self._write(session, piece)
                 elif isinstance(event, ev.EntryAdded | ev.EntriesReplaced | ev.EntriesRemoved):
                     await self._update_plan(session, conversation)
                 await self._tell(session, *acp_updates.tool_updates(event, session.workdir))
             if _in_chat(reply.questions):
-                await self._write(session, "\n\n" * bool(reply.texts) + reply.final)
+                await self._write(session, text.paragraph(reply.final))
             if _in_chat(reply.questions) or not reply.questions:
                 return
             question = reply.questions[0]
@@ -255,7 +298,7 @@ class _Agent:
             events = await conversation.answer({question.id: answer} if still_open else {})
 
     async def _ask(
-        self, session: _Session, conversation: Conversation, question: ev.Question
+        self, session: _Session, conversation: ClientConversation, question: ev.Question
     ) -> str | None:
         own = call_id_of(await state_of(conversation.run), question)
         id = own or f"{conversation.run.id}/{question.id}"  # a child's calls are not shown
@@ -275,7 +318,7 @@ class _Agent:
         )
         return answer
 
-    async def _update_plan(self, session: _Session, conversation: Conversation) -> None:
+    async def _update_plan(self, session: _Session, conversation: ClientConversation) -> None:
         plan = acp_updates.plan_of((await state_of(conversation.run)).root, session.blueprint)
         if plan != session.plan:
             session.plan = plan
@@ -292,31 +335,6 @@ class _Agent:
 def _in_chat(questions: list[ev.Question]) -> bool:
     """Whether the first is asked in words, and answered by the next prompt."""
     return bool(questions) and questions[0].kind != "approval"
-
-
-def _server(given: Any, workdir: Path) -> tuple[str, McpServer]:
-    name = re.sub(r"[^A-Za-z0-9]+", "_", given.name).strip("_") or "editor"
-    if isinstance(given, schema.McpServerStdio):
-        env = {one.name: one.value for one in given.env}
-        return name, McpServer(
-            command=given.command, args=tuple(given.args), env=env, cwd=str(workdir)
-        )
-    if isinstance(given, schema.HttpMcpServer | schema.SseMcpServer):
-        headers = {one.name: one.value for one in given.headers}
-        return name, McpServer(url=given.url, headers=headers, sse=given.type == "sse")
-    raise UsageError(f"the MCP server {given.name!r} must use standard I/O, HTTP or SSE")
-
-
-def _with_connectors(blueprint: Blueprint, servers: list[str]) -> Blueprint:
-    """Offers the servers' tools in the chat stages, and in those that have tools already."""
-    if not servers:
-        return blueprint
-    tables = tomllib.loads(blueprint.to_toml())
-    for name, stage in blueprint.stages.items():
-        if stage.mode == "chat" or stage.available_tools or stage.available_connectors:
-            connectors = dict.fromkeys([*stage.available_connectors, *servers])
-            tables["stages"][name]["available_connectors"] = list(connectors)
-    return Blueprint.from_toml(tomli_w.dumps(tables), blueprint.folder)
 
 
 @contextmanager

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from functools import partial
 from inspect import isawaitable
 from typing import Any, TypeVar
 
@@ -19,12 +20,14 @@ from tickwork.blueprints.errors import TickworkError
 from tickwork.components import events as ev
 from tickwork.runtime.core.launching import Options
 from tickwork.runtime.errors import UsageError
-from tickwork.runtime.protocols.chat_requests import ChatMessage
-from tickwork.runtime.protocols.conversation import Conversation, Events
+from tickwork.runtime.protocols.chat_requests import ChatMessage, history_of, key_of
+from tickwork.runtime.protocols.conversation import ClientConversation, Events, answer_in
 from tickwork.runtime.protocols.event_stream import send_events, status_of, while_connected
 from tickwork.runtime.protocols.json_input import json_in
 from tickwork.runtime.protocols.replies import call_id_of
+from tickwork.runtime.protocols.turns import ClientTurn
 from tickwork.runtime.run import state_of
+from tickwork.runtime.store.turns import TurnRow
 from tickwork.runtime.views.chat_messages import message_of
 from tickwork.runtime.world import World
 
@@ -68,10 +71,14 @@ class AgUiApp:
             options["metadata"] = {**whose, **(options.get("metadata") or {})}
             key = json.dumps([self._blueprint.agent.name, whose]).encode()
             id = f"thread-{hashlib.sha256(key).hexdigest()[:32]}"
-            async with Conversation(self._world, id, self._blueprint, options) as conversation:
-                events = _Translation(conversation, given).events()
+            async with ClientTurn(self._world, self._blueprint, options) as turn:
+                translation = _Translation(turn, id, given)
+                await translation.start()
+                events = translation.events()
                 messages = (event.model_dump_json(by_alias=True) async for event in events)
-                await while_connected(conversation, receive, send_events(send, messages))
+                answer = partial(send_events, scope, messages=messages)
+                turn.delivered = await while_connected(receive, send, answer)
+                turn.hung_up = not turn.delivered
         except HTTPException as error:
             refusal = JSONResponse({"error": error.detail}, error.status_code, error.headers)
             await refusal(scope, receive, send)
@@ -105,14 +112,27 @@ async def _read(request: Request) -> ui.RunAgentInput:
 class _Translation:
     """One run in AG-UI's sense: a request, and the events up to an end or an interrupt."""
 
-    def __init__(self, conversation: Conversation, given: ui.RunAgentInput) -> None:
-        self._conversation = conversation
+    def __init__(self, turn: ClientTurn, id: str, given: ui.RunAgentInput) -> None:
+        self._turn = turn
+        self._id = id
         self._given = given
+        self._events: Events | None = None
         self._message = _new_id()
         self._writing = False
-        self._rejoins = not given.resume and not (
-            given.messages and given.messages[-1].role == "user"
-        )
+        has_message = bool(given.messages) and given.messages[-1].role == "user"
+        self._rejoins = not (given.resume or has_message)
+
+    @property
+    def _conversation(self) -> ClientConversation:
+        return self._turn.conversation
+
+    async def start(self) -> None:
+        """Act on the request. A request that is refused gets its reason as an event."""
+        await self._turn.enter_thread(self._id, None if self._rejoins else self._keys())
+        try:
+            self._events = await self._turn.resent() or await self._act()
+        except TickworkError as error:
+            self._conversation.reply.error = str(error)
 
     async def events(self) -> AsyncIterator[ui.BaseEvent]:
         conversation = self._conversation
@@ -120,14 +140,14 @@ class _Translation:
         run = self._given.run_id
         yield ui.RunStartedEvent(thread_id=thread, run_id=run)
         try:
-            events = await self._act()
-            if events:
-                async for event in events:
+            if self._events:
+                async for event in self._events:
                     for translated in self._translate(event):
                         yield translated
+                await self._turn.replied()
             for translated in self._end_text():
                 yield translated
-            if conversation.runs and (self._rejoins or conversation.reply.voided):
+            if conversation.begun and (self._rejoins or conversation.reply.voided):
                 yield await self._snapshot()
             outcome = await self._outcome()
         except TickworkError as error:
@@ -138,32 +158,66 @@ class _Translation:
             result = conversation.reply.output or None
             yield ui.RunFinishedEvent(thread_id=thread, run_id=run, outcome=outcome, result=result)
 
+    def _keys(self) -> TurnRow:
+        """Return the keys of the request, which `turns.py` explains."""
+        given = self._given
+        attempt = key_of(given.run_id)
+        if given.resume:
+            request = key_of(self._id, "resume", [entry.interrupt_id for entry in given.resume])
+            answers = [(entry.status, entry.payload) for entry in given.resume]
+            return TurnRow(request, key_of(answers), attempt)
+        message = given.messages[-1]
+        variant = key_of(_to_chat(message))
+        return TurnRow(key_of(self._id, message.id), variant, attempt, self._key_of(given.messages))
+
+    def _key_of(self, messages: Sequence[Any]) -> str:
+        """Return the key of the user's words in these messages, or "" if there are none."""
+        texts = [_chat_message(one).text for one in messages if one.role == "user"]
+        return key_of(self._id, texts) if texts else ""
+
     async def _act(self) -> Events | None:
         conversation = self._conversation
         given = self._given
         if self._rejoins:
-            return await conversation.go_on() if conversation.runs else None
+            return await conversation.go_on() if conversation.begun else None
         if given.resume:
             return await self._resume(given.resume)
-        message = ChatMessage.model_validate(_to_chat(given.messages[-1])).read()
-        if not conversation.runs:  # afterwards, the client's copy cannot rewrite what was said
-            spoken = (one for one in given.messages[:-1] if one.role in ("user", "assistant"))
-            message.history = [_to_chat(one) for one in spoken]
+        *earlier, newest = given.messages
+        message = await _chat_message(newest).read()
         match given.forwarded_props:
             case {"inputs": dict(inputs)}:
                 message.inputs = inputs
+        # Once a thread has begun, the client's copy cannot rewrite what was said.
+        if not (conversation.begun or conversation.source):
+            spoken = (one for one in earlier if one.role in ("user", "assistant"))
+            message.history = await history_of([_chat_message(one) for one in spoken])
+        elif newest.id == self._first_message_id:
+            await conversation.stop()
+            await conversation.branch(None)
+        else:
+            await self._turn.go_back(self._key_of(earlier))
         return await conversation.say(message)
+
+    @property
+    def _first_message_id(self) -> str:
+        """The id that a snapshot gives the first message, so that an edit of it is recognised."""
+        return key_of(self._id, "first")
 
     async def _resume(self, entries: list[ui.ResumeEntry]) -> Events | None:
         conversation = self._conversation
         answers = {}
-        asked = {self._interrupt_id(one): one for one in await conversation.questions()}
+        questions = await conversation.questions()
+        asked = {self._interrupt_id(one): one for one in questions}
+        if questions and await self._turn.began_in_format_2():
+            count = len(await conversation.runs())
+            asked |= {f"{count}-{one.id}": one for one in questions}
         for entry in entries:
             question = asked.get(entry.interrupt_id)
             if not question:
                 raise UsageError(f"the interrupt {entry.interrupt_id!r:.100} is not open")
             if entry.status == "resolved":
-                answers[question.id] = _answer_in(entry.payload)
+                text = _answer_in(entry.payload)
+                answers[question.id] = answer_in(text, question) or text
             elif question.kind in ("approval", "confirm"):
                 answers[question.id] = "no"
             else:
@@ -174,7 +228,8 @@ class _Translation:
 
     def _interrupt_id(self, question: ev.Question) -> str:
         """Each run numbers its questions from 1, and a thread may have several runs."""
-        return f"{len(self._conversation.runs)}-{question.id}"
+        _, _, suffix = self._conversation.run.id.partition("~")
+        return f"{question.id}.{suffix or 0}"
 
     def _translate(self, event: ev.Event) -> Iterator[ui.BaseEvent]:
         match event:
@@ -214,7 +269,10 @@ class _Translation:
         if root.run.questions and root.cursor.step == "replied":  # its calls are not all done
             done = (finished.entry for finished in root.cursor.round.results.values())
             messages += map(message_of, (root.cursor.reply, *done))
-        return ui.MessagesSnapshotEvent(messages=list(map(_from_chat, messages)))
+        snapshot = list(map(_from_chat, messages))
+        if snapshot:
+            snapshot[0].id = self._first_message_id
+        return ui.MessagesSnapshotEvent(messages=snapshot)
 
     async def _outcome(self) -> ui.RunFinishedOutcome:
         reply = self._conversation.reply
@@ -252,6 +310,10 @@ def _answer_in(payload: object) -> str:
         case str() | None:
             return payload or ""
     raise UsageError('a payload must be text, true, false or {"approved": true or false}')
+
+
+def _chat_message(message: Any) -> ChatMessage:
+    return ChatMessage.model_validate(_to_chat(message))
 
 
 def _to_chat(message: Any) -> dict[str, Any]:

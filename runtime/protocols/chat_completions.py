@@ -4,7 +4,7 @@ import json
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any
 
 from starlette.requests import Request
@@ -13,15 +13,15 @@ from starlette.types import Receive, Scope, Send
 
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.errors import TickworkError
-from tickwork.components import events as ev
 from tickwork.runtime.core.launching import Options
 from tickwork.runtime.protocols.chat_requests import ChatRequest
-from tickwork.runtime.protocols.conversation import Conversation, Events, Message
+from tickwork.runtime.protocols.conversation import Events
 from tickwork.runtime.protocols.event_stream import send_events, status_of, while_connected
 from tickwork.runtime.protocols.json_input import json_in
+from tickwork.runtime.protocols.text_stream import TextStream
+from tickwork.runtime.protocols.turns import ClientTurn
 from tickwork.runtime.world import World
 
-COMPARED = 100  # the newest open conversations that begin as a request does
 CODES = {401: "invalid_api_key", 404: "model_not_found"}
 
 
@@ -53,90 +53,82 @@ class ChatCompletions:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            request = ChatRequest.read(json_in(await Request(scope, receive).body()))
-            message = request.message()
-            async with AsyncExitStack() as exits:
-                conversation, shown = await self._enter(request, exits)
-                # If that question was answered elsewhere, a "yes" must not go to the next one.
-                answers = shown[:1] == (await conversation.questions())[:1]
-                completion = _Completion(request, conversation, answers)
-                work = completion.send(message, scope, receive, send)
-                await while_connected(conversation, receive, work)
+            request = ChatRequest(json_in(await Request(scope, receive).body()), self._host)
+            blueprint, options = self._find(request.body.model)
+            options["metadata"] = {"server": self._host}
+            options["interactive"] = True
+            options["output_schema"] = request.body.output_schema
+            async with ClientTurn(self._world, blueprint, options) as turn:
+                completion = _Completion(request, turn, await turn.in_chat(request))
+                answer = partial(completion.send, scope, receive)
+                turn.delivered = await while_connected(receive, send, answer)
+                turn.hung_up = not turn.delivered
         except TickworkError as error:
             await error_response(status_of(error), str(error))(scope, receive, send)
 
-    async def _enter(
-        self, request: ChatRequest, exits: AsyncExitStack
-    ) -> tuple[Conversation, list[ev.Question]]:
-        """Its conversation, and the questions that the client's last reply ended with."""
-        blueprint, options = self._find(request.model)
-        options["metadata"] = request.opening() | {"server": self._host}
-        options["interactive"] = True
-        options["output_schema"] = request.output_schema
-        wanted = {"chat": request.topic(), "server": self._host}
-        known = []
-        if sum(one.role == "user" for one in request.messages) > 1:
-            known = await self._world.runs(
-                ["running", "waiting", "paused"], limit=COMPARED, metadata=wanted
-            )
-        # Only a finished reply can be compared whole, so the runs that wait come first.
-        for info in sorted(known, key=lambda one: one.status != "waiting"):
-            if await request.last_reply(run := await self._world.get(info.id)):
-                conversation = Conversation(self._world, run.id, blueprint, options)
-                await exits.enter_async_context(conversation)
-                last = await request.last_reply(run)
-                if last:  # another request may have been first
-                    return conversation, last.questions
-                await exits.aclose()
-        conversation = Conversation(self._world, secrets.token_hex(6), blueprint, options)
-        return await exits.enter_async_context(conversation), []
-
 
 class _Completion:
-    def __init__(self, request: ChatRequest, conversation: Conversation, answers: bool) -> None:
+    """The response to one request, whole or as a stream of chunks."""
+
+    def __init__(self, request: ChatRequest, turn: ClientTurn, events: Events) -> None:
         self._request = request
-        self._conversation = conversation
-        self._answers = answers
+        self._turn = turn
+        self._events = events
+        self._reply = turn.conversation.reply
         self._head = {
-            "id": f"chatcmpl-{conversation.id}-{secrets.token_hex(4)}",
+            "id": f"chatcmpl-{turn.conversation.id}-{secrets.token_hex(4)}",
             "created": int(time.time()),
-            "model": request.model,
+            "model": request.body.model,
         }
 
-    async def send(self, message: Message, scope: Scope, receive: Receive, send: Send) -> None:
-        events = await self._conversation.say(message, answers=self._answers)
+    async def send(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._request.stream:
-            return await send_events(send, self._chunks(events))
-        async for _ in events:
-            pass
-        error = self._conversation.reply.error
-        if error:
-            return await error_response(500, error)(scope, receive, send)
-        said = {"role": "assistant", "content": self._conversation.reply.final, "refusal": None}
-        choice = {"index": 0, "message": said, "finish_reason": "stop", "logprobs": None}
-        body = self._json("chat.completion", choices=[choice], usage=await self._usage())
-        return await Response(body, media_type="application/json")(scope, receive, send)
+            await send_events(scope, send, self._chunks())
+        else:
+            response = await self._whole()
+            await response(scope, receive, send)
 
-    async def _chunks(self, events: Events) -> AsyncIterator[str]:
-        reply = self._conversation.reply
-        only_output = self._request.output_schema is not None
+    async def _whole(self) -> Response:
+        async for _ in self._events:
+            pass
+        reply = self._reply
+        await self._turn.replied(self._request.outcome("" if reply.error else reply.final))
+        if reply.error:
+            return error_response(500, reply.error)
+        said = {"role": "assistant", "content": reply.final, "refusal": None}
+        choice = {"index": 0, "message": said, "finish_reason": "stop", "logprobs": None}
+        body = self._json("chat.completion", choices=[choice], usage=self._usage())
+        return Response(body, media_type="application/json")
+
+    async def _chunks(self) -> AsyncIterator[str]:
+        reply = self._reply
+        text = TextStream(reply)
+        only_output = self._request.body.output_schema is not None
         yield self._chunk({"role": "assistant", "content": ""})
+        ending = ""
         try:
-            async for event in events:
-                if isinstance(event, ev.TextDelta) and not only_output:
-                    yield self._chunk({"content": reply.paragraphs(event)})
+            async for event in self._events:
+                piece = "" if only_output else text.read(event)
+                if piece:
+                    yield self._content(piece)
+            if (only_output or reply.questions) and not reply.error:
+                ending = text.paragraph(reply.final)
+            await self._turn.replied(self._request.outcome(self._turn.sent + ending))
         except TickworkError as error:
             reply.error = str(error)
         if reply.error:
             yield _failure(500, reply.error)
             return
-        if only_output or reply.questions:
-            gap = "\n\n" if reply.texts and not only_output else ""
-            yield self._chunk({"content": gap + reply.final})
+        if ending:
+            yield self._content(ending)
         yield self._chunk({}, "stop")
-        if (self._request.stream_options or {}).get("include_usage"):
-            yield self._json("chat.completion.chunk", choices=[], usage=await self._usage())
+        if (self._request.body.stream_options or {}).get("include_usage"):
+            yield self._json("chat.completion.chunk", choices=[], usage=self._usage())
         yield "[DONE]"
+
+    def _content(self, text: str) -> str:
+        self._turn.sent += text
+        return self._chunk({"content": text})
 
     def _chunk(self, delta: dict[str, str], finish: str | None = None) -> str:
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
@@ -145,8 +137,8 @@ class _Completion:
     def _json(self, kind: str, **fields: object) -> str:
         return json.dumps({**self._head, "object": kind, **fields})
 
-    async def _usage(self) -> dict[str, Any]:
-        used = await self._conversation.usage()
+    def _usage(self) -> dict[str, Any]:
+        used = self._turn.conversation.usage
         return {
             "prompt_tokens": used.input_tokens,
             "completion_tokens": used.output_tokens,

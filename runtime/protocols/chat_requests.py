@@ -1,42 +1,100 @@
-"""Reading a Chat Completions request, and finding the run that it continues."""
+"""Reading a Chat Completions request, and making the keys by which it finds its run."""
 
 import hashlib
 import json
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import zip_longest
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from tickwork.components import events as ev
+from tickwork.runtime.core.imported_history import LEFT_OUT
 from tickwork.runtime.errors import UsageError
-from tickwork.runtime.media.file import File, caption
-from tickwork.runtime.protocols.conversation import Message, answer_in
-from tickwork.runtime.protocols.replies import ClientReply, exchanges
-from tickwork.runtime.results import ENDED
-from tickwork.runtime.run import Run
+from tickwork.runtime.media.file import File
+from tickwork.runtime.protocols.conversation import Message
+from tickwork.runtime.threads import in_thread
+
+CONTINUE = "Continue your last reply from exactly where it ends, without repeating any of it."
+SYSTEM_ROLES = ("system", "developer")
+_TIME_OF_DAY = re.compile(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?")
+
+
+def key_of(*parts: object) -> str:
+    """Return a hash of values that JSON can hold."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def squeezed(text: str) -> str:
+    """Return a reply without its white space, which clients trim and join in their own ways."""
+    return "".join(text.split())
 
 
 class ChatMessage(BaseModel, extra="allow"):
     role: str
     content: str | list[dict[str, Any]] | None = None
 
-    def read(self) -> Message:
-        texts = [self.content] if isinstance(self.content, str) else []
-        files = []
-        for part in self.content if isinstance(self.content, list) else ():
-            match part:
-                case {"text": str(text)} | {"refusal": str(text)}:
-                    texts.append(text)
-                case {"image_url": {"url": str(data)} | str(data)}:
-                    files.append(File.from_base64(data))
-                case {"file": {"file_data": str(data), **rest}}:
-                    files.append(File.from_base64(data, str(rest.get("filename") or "")))
-                case _:
-                    raise UsageError(
-                        f"messages: a part of type {part.get('type')!r:.60} cannot be read. "
-                        "Send text, or an image or a PDF as a data: URL."
-                    )
-        return Message("\n".join(texts), files)
+    @property
+    def text(self) -> str:
+        if not isinstance(self.content, list):
+            return self.content or ""
+        texts = map(_text_in, self.content)
+        return "\n".join(text for text in texts if text is not None)
+
+    @property
+    def file_parts(self) -> list[dict[str, Any]]:
+        """The parts of its content that are not text."""
+        parts = self.content if isinstance(self.content, list) else []
+        return [part for part in parts if _text_in(part) is None]
+
+    @property
+    def tool_calls(self) -> object:
+        return (self.model_extra or {}).get("tool_calls")
+
+    @property
+    def is_reply(self) -> bool:
+        """Whether it is an assistant's message of the kind that Tickwork sends."""
+        return self.role == "assistant" and not self.tool_calls
+
+    async def read(self) -> Message:
+        """Return its text and its files, which are parsed in a thread."""
+        return Message(self.text, [await in_thread(_file_in, part) for part in self.file_parts])
+
+    async def for_history(self) -> dict[str, Any]:
+        """Return it as a message of a history, with a note in place of each unreadable file."""
+        message = self.model_dump()
+        if isinstance(self.content, list):
+            message["content"] = [await _readable(part) for part in self.content]
+        return message
+
+
+def _text_in(part: dict[str, Any]) -> str | None:
+    match part:
+        case {"text": str(text)} | {"refusal": str(text)}:
+            return text
+    return None
+
+
+def _file_in(part: dict[str, Any]) -> File:
+    match part:
+        case {"image_url": {"url": str(data)} | str(data)}:
+            return File.from_base64(data)
+        case {"file": {"file_data": str(data), **rest}}:
+            return File.from_base64(data, str(rest.get("filename") or ""))
+    raise UsageError(
+        f"messages: a part of type {part.get('type')!r:.60} cannot be read. "
+        "Send text, or an image or a PDF as a data: URL."
+    )
+
+
+async def _readable(part: dict[str, Any]) -> dict[str, Any]:
+    if _text_in(part) is None:
+        try:
+            await in_thread(_file_in, part)
+        except UsageError:
+            return {"type": "text", "text": LEFT_OUT}
+    return part
 
 
 class _Schema(BaseModel):
@@ -48,7 +106,7 @@ class _Format(BaseModel):
     json_schema: _Schema = Field(default_factory=lambda: _Schema.model_validate({}))
 
 
-class ChatRequest(BaseModel):
+class ChatBody(BaseModel):
     """Sampling settings and the client's tools are ignored, since the blueprint has its own."""
 
     model: str
@@ -61,96 +119,107 @@ class ChatRequest(BaseModel):
     user: str | None = None
     inputs: dict[str, Any] = {}
 
-    @classmethod
-    def read(cls, body: object) -> "ChatRequest":
-        try:
-            request = cls.model_validate(body)
-        except ValidationError as error:
-            first = error.errors()[0]
-            place = ".".join(map(str, first["loc"][:3])) or "the body"
-            raise UsageError(f"{place}: {first['msg']}") from None
-        if request.messages[-1].role != "user":
-            raise UsageError('messages: the last one must have the role "user"')
-        return request
-
     @property
     def output_schema(self) -> dict[str, Any] | None:
         form = self.response_format
         return form.json_schema.of_output if form and form.type != "text" else None
 
-    def message(self) -> Message:
-        message = self.messages[-1].read()
-        message.history = [one.model_dump() for one in self.messages[:-1]]
-        message.inputs = self.inputs
+
+class ChatRequest:
+    """A request to one server. Its system messages are kept apart from the `spoken` ones."""
+
+    def __init__(self, given: object, server: str) -> None:
+        try:
+            body = ChatBody.model_validate(given)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"][:3])) or "the body"
+            raise UsageError(f"{place}: {first['msg']}") from None
+        self.body = body
+        self.server = server
+        self.stream = bool(body.stream)
+        system_texts = (one.text for one in body.messages if one.role in SYSTEM_ROLES)
+        self.system = "\n\n".join(system_texts).strip()
+        self.spoken = [one for one in body.messages if one.role not in SYSTEM_ROLES]
+        while self.spoken and self.spoken[-1].is_reply and not self.spoken[-1].text.strip():
+            self.spoken.pop()
+        if not self.spoken or not (self.is_message or self.spoken[-1].is_reply):
+            raise UsageError("messages: the last one must be the user's, or a reply to continue")
+        # For each count of the spoken messages: the key up to the last of them that is not a reply,
+        # and the text of the replies after it. A reply that was continued thus counts as one.
+        base = key_of(server, body.model, body.user, body.inputs, body.output_schema)
+        reply = ""
+        self._steps = [(base, reply)]
+        for one in self.spoken:
+            if one.is_reply:
+                reply += squeezed(one.text)
+            else:
+                before = _with_reply(base, reply)
+                base = key_of(before, one.role, one.text, one.file_parts, one.tool_calls)
+                reply = ""
+            self._steps.append((base, reply))
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """The key of the conversation after each count of its spoken messages, from none."""
+        return [_with_reply(base, reply) for base, reply in self._steps]
+
+    @property
+    def variant(self) -> str:
+        """The key of the system message, whose clock may have moved on between two sendings."""
+        return key_of(_TIME_OF_DAY.sub("", self.system))
+
+    @property
+    def is_message(self) -> bool:
+        """Whether it ends with a new message, and not with a reply that is to be continued."""
+        return self.spoken[-1].role == "user"
+
+    @property
+    def earlier_count(self) -> int:
+        """The number of spoken messages that come before what it asks for."""
+        return len(self.spoken) - 1 if self.is_message else len(self.spoken)
+
+    def earlier_counts(self) -> Iterator[int]:
+        """Yield each smaller count at which a turn can have ended, largest first."""
+        counts = range(self.earlier_count - 1, 0, -1)
+        return (count for count in counts if self.spoken[count].role == "user")
+
+    @property
+    def previous_request(self) -> str:
+        """The key of the request before this one."""
+        return self._steps[self.earlier_count][0]
+
+    @property
+    def last_reply(self) -> str:
+        """The squeezed text that the client holds as the reply to that request."""
+        return self._steps[self.earlier_count][1]
+
+    def outcome(self, sent: str) -> str:
+        """Return the key of the conversation once the client has added this reply to it."""
+        base, reply = self._steps[-1]
+        return _with_reply(base, reply + squeezed(sent))
+
+    async def message(self) -> Message:
+        message = await self.spoken[-1].read() if self.is_message else Message(CONTINUE)
+        message.inputs = self.body.inputs
+        message.system = self.system
         return message
 
-    def digest(self, count: int) -> str:
-        """Stands for its settings and its first messages."""
-        said = [(one.role, one.content) for one in self.messages[:count]]
-        text = json.dumps([self.model, self.user, self.inputs, self.output_schema, said])
-        return hashlib.sha256(text.encode()).hexdigest()[:24]
-
-    def topic(self) -> str:
-        """The same for all the requests of a conversation."""
-        return self.digest([one.role for one in self.messages].index("user") + 1)
-
-    def opening(self) -> dict[str, Any]:
-        """The metadata of a run that this request starts."""
-        count = len(self.messages)
-        return {"chat": self.topic(), "messages": count, "digest": self.digest(count)}
-
-    async def last_reply(self, run: Run) -> ClientReply | None:
-        """The latest that the client has, if its earlier messages are what was said in that run."""
-        info = await run.info()
-        count = info.metadata.get("messages")
-        if not isinstance(count, int) or not 0 < count < len(self.messages):
-            return None
-        if info.status in ENDED or info.metadata.get("digest") != self.digest(count):
-            return None
-        rounds = [_Round(Message(""))]
-        for one in self.messages[count:-1]:
-            if one.role == "user":
-                rounds.append(_Round(one.read()))
-            elif one.role == "assistant" and not rounds[-1].reply:
-                rounds[-1].reply = one.read().text
-            else:
-                return None
-        in_flight = info.status == "running" or info.code in ("interrupted", "resumable")
-        last = None
-        asked = list[ev.Question]()
-        for exchange in exchanges(await run.history()):
-            cause = exchange.cause
-            reply = exchange.reply
-            if rounds and rounds[0].caused(cause, asked) and rounds[0].got(reply, in_flight):
-                last = reply
-                del rounds[0]
-            elif not isinstance(cause, ev.QuestionAnswered):  # else, as in the console
-                return None
-            asked = reply.questions
-        return None if rounds else last
+    async def history_after(self, count: int) -> list[dict[str, Any]]:
+        """Return the earlier messages that follow the first `count`."""
+        return await history_of(self.spoken[count : self.earlier_count])
 
 
-@dataclass
-class _Round:
-    """A message and its reply, as the client has them."""
+async def history_of(messages: list[ChatMessage]) -> list[dict[str, Any]]:
+    """Return a client's messages as a history. One with files and no reply was refused."""
+    said = [one for one in messages if one.text.strip() or not one.is_reply]
+    history = []
+    for message, following in zip_longest(said, said[1:]):
+        has_reply = following is not None and following.role != "user"
+        if has_reply or not message.file_parts:
+            history.append(await message.for_history())
+    return history
 
-    message: Message
-    reply: str = ""
 
-    def caused(self, event: ev.Event, asked: list[ev.Question]) -> bool:
-        match event:
-            case ev.MessageSent():
-                files = [file.attachment for file in self.message.files]
-                same = [one.digest for one in files] == [one.digest for one in event.files]
-                return same and event.text == caption(self.message.text, files)
-            case ev.QuestionAnswered():
-                return bool(asked) and answer_in(self.message.text, asked[0]) == event.value
-        return True  # the task, which the digest covers
-
-    def got(self, reply: ClientReply, in_flight: bool) -> bool:
-        text = self.reply.strip()
-        if in_flight and not reply.finished:  # the text of that model call is not stored
-            return True
-        if reply.stopped or not reply.finished:  # it has the part that it had read
-            return reply.streamed.strip().startswith(text)
-        return text in (reply.final.strip(), reply.streamed.strip())
+def _with_reply(base: str, reply: str) -> str:
+    return key_of(base, reply) if reply else base

@@ -1,21 +1,19 @@
-"""Answering an HTTP request for as long as a reply takes. Hanging up is the client's Stop."""
+"""Answering an HTTP request for as long as a reply takes, and noticing that its client has gone."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
+import math
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
-from starlette.types import Receive, Send
+from sse_starlette import EventSourceResponse, ServerSentEvent
+from starlette.types import Message, Receive, Scope, Send
 
 from tickwork.blueprints.errors import BlueprintError, TickworkError
 from tickwork.runtime.errors import Conflict, Forbidden, UnknownRun, UsageError
-from tickwork.runtime.protocols.conversation import Conversation
 
-HEARTBEAT = 15.0  # seconds; proxies drop a connection that stays silent
-HEADERS = [
-    (b"content-type", b"text/event-stream"),
-    (b"cache-control", b"no-store"),
-    (b"x-accel-buffering", b"no"),
-]
+Answer = Callable[[Send], Coroutine[Any, Any, None]]
+
+HEARTBEAT = 15.0  # Seconds between comments. A proxy drops a connection that stays silent.
 STATUSES = {Forbidden: 403, UnknownRun: 404, Conflict: 409, UsageError: 400, BlueprintError: 400}
 
 
@@ -23,44 +21,46 @@ def status_of(error: TickworkError) -> int:
     return next((code for kind, code in STATUSES.items() if isinstance(error, kind)), 503)
 
 
-async def while_connected(
-    conversation: Conversation, receive: Receive, work: Coroutine[Any, Any, None]
-) -> None:
-    """Do the work, or stop the reply. A server that shuts down leaves the run as it is."""
+def event_stream(messages: AsyncIterator[str | ServerSentEvent]) -> EventSourceResponse:
+    """Return a response of server-sent events. Only the server decides when to cut it off."""
+    return EventSourceResponse(messages, ping=HEARTBEAT, sep="\n", shutdown_grace_period=math.inf)
+
+
+async def send_events(scope: Scope, send: Send, messages: AsyncIterator[str]) -> None:
+    """Send server-sent events from inside `while_connected`, which listens for the client."""
+
+    async def hear_nothing() -> Message:
+        return await asyncio.Future[Message]()
+
+    await event_stream(messages)(scope, hear_nothing, send)
+
+
+async def while_connected(receive: Receive, send: Send, answer: Answer) -> bool:
+    """Send an answer, or cancel it if the client hangs up. Return whether all of it was sent."""
+    complete = False
+
+    async def sending(message: Message) -> None:
+        nonlocal complete
+        if message["type"] == "http.response.body" and not message.get("more_body"):
+            complete = not listening.done()
+        await send(message)
 
     async def hang_up() -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
 
-    tasks = working, _ = asyncio.create_task(work), asyncio.create_task(hang_up())
+    listening = asyncio.create_task(hang_up())
+    answering = asyncio.create_task(answer(sending))
+    tasks = (answering, listening)
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
-    if working.cancelled() or isinstance(working.exception(), OSError):
-        await conversation.stop()
-    else:
-        working.result()
-
-
-async def send_events(send: Send, messages: AsyncIterator[str]) -> None:
-    """Server-sent events, each with one line of data."""
-
-    async def write(text: str) -> None:
-        await send({"type": "http.response.body", "body": text.encode(), "more_body": True})
-
-    async def keep_alive() -> None:
-        while True:
-            await asyncio.sleep(HEARTBEAT)
-            await write(": still here\n\n")
-
-    await send({"type": "http.response.start", "status": 200, "headers": list(HEADERS)})
-    heartbeat = asyncio.create_task(keep_alive())
-    try:
-        async for message in messages:
-            await write(f"data: {message}\n\n")
-    finally:
-        heartbeat.cancel()
-    await send({"type": "http.response.body"})
+    if not answering.cancelled():
+        try:
+            answering.result()
+        except OSError:
+            return False
+    return complete

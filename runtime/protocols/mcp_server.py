@@ -24,7 +24,7 @@ from tickwork.blueprints.source import unknown
 from tickwork.components import events as ev
 from tickwork.runtime.core.launching import Options
 from tickwork.runtime.errors import Conflict, UnknownRun, UsageError
-from tickwork.runtime.protocols.conversation import Conversation, Events, Message
+from tickwork.runtime.protocols.conversation import ClientConversation, Events, Message
 from tickwork.runtime.protocols.replies import in_words
 from tickwork.runtime.protocols.stdio import Channel
 from tickwork.runtime.results import ENDED
@@ -139,10 +139,10 @@ class _Tools:
             _check(given, tool.input_schema | ({"required": []} if earlier else {}))
             options = options | {"metadata": {"mcp": tool.name, "folder": str(options["workdir"])}}
             id = earlier or secrets.token_hex(6)
-            async with Conversation(self._world, id, blueprint, options) as conversation:
+            async with ClientConversation(self._world, id, blueprint, options) as conversation:
                 # Any other run could have rights that this server was not started with.
                 if earlier and not (
-                    conversation.runs
+                    conversation.begun
                     and (await conversation.run.info()).metadata == options["metadata"]
                 ):
                     raise UnknownRun(f"{tool.name} has no run {id!r:.100} here")
@@ -163,13 +163,15 @@ def _check(arguments: dict[str, Any], schema: dict[str, Any]) -> None:
         raise UsageError(f"the arguments do not fit: {place}{error.message[:300]}")
 
 
-async def _abandon(conversation: Conversation, *, whole: bool) -> None:
+async def _abandon(conversation: ClientConversation, *, whole: bool) -> None:
     await conversation.stop()
-    if whole and conversation.runs and await conversation.run.status() not in ENDED:
+    if whole and conversation.begun and await conversation.run.status() not in ENDED:
         await conversation.run.cancel()
 
 
-async def _act(conversation: Conversation, params: types.CallToolRequestParams) -> Events | None:
+async def _act(
+    conversation: ClientConversation, params: types.CallToolRequestParams
+) -> Events | None:
     """None if the person has put a question aside."""
     inputs = dict(params.arguments or {})
     task = inputs.pop("task", "")
@@ -181,7 +183,7 @@ async def _act(conversation: Conversation, params: types.CallToolRequestParams) 
             if isinstance(form, types.ElicitResult):
                 return await _answer(conversation, question, form)
         return await conversation.go_on()
-    if conversation.runs and not task.strip():
+    if conversation.begun and not task.strip():
         return await conversation.go_on()
     if asked and asked[0].kind == "approval":  # the caller is a model, and may not approve
         raise Conflict(_how_to_answer(conversation, asked[0]))
@@ -189,7 +191,7 @@ async def _act(conversation: Conversation, params: types.CallToolRequestParams) 
 
 
 async def _answer(
-    conversation: Conversation, question: ev.Question, form: types.ElicitResult
+    conversation: ClientConversation, question: ev.Question, form: types.ElicitResult
 ) -> Events | None:
     if question not in await conversation.questions():
         return await conversation.go_on()
@@ -202,7 +204,9 @@ async def _answer(
     return None
 
 
-async def _attend(context: Context, conversation: Conversation, events: Events | None) -> Outcome:
+async def _attend(
+    context: Context, conversation: ClientConversation, events: Events | None
+) -> Outcome:
     steps = itertools.count(1)
     able = context.session.client_capabilities
     forms = able and able.elicitation and (able.elicitation.form or not able.elicitation.url)
@@ -254,7 +258,7 @@ def _form(question: ev.Question) -> types.ElicitRequestFormParams:
     )
 
 
-def _how_to_answer(conversation: Conversation, question: ev.Question) -> str:
+def _how_to_answer(conversation: ClientConversation, question: ev.Question) -> str:
     again = f'call this tool again with run_id "{conversation.id}"'
     if question.kind != "approval":
         return f"The agent asks: {in_words(question)}\n\nTo answer, {again} and the answer as task."
@@ -265,7 +269,7 @@ def _how_to_answer(conversation: Conversation, question: ev.Question) -> str:
     )
 
 
-async def _result(conversation: Conversation) -> types.CallToolResult:
+async def _result(conversation: ClientConversation) -> types.CallToolResult:
     reply = conversation.reply
     result = await conversation.run.result()
     result.run_id = conversation.id

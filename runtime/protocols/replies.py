@@ -34,10 +34,6 @@ class ClientReply:
         """The same with all the text that led up to it."""
         return "\n\n".join([*self.texts, *map(in_words, self.questions[:1])])
 
-    def paragraphs(self, delta: ev.TextDelta) -> str:
-        """The latest delta, for a client that shows all of a reply as one text."""
-        return "\n\n" * (self.begins and len(self.texts) > 1) + delta.text
-
     def read(self, events: Iterable[ev.Event]) -> Iterator[ev.Event]:
         for event in events:
             match event:

@@ -12,7 +12,7 @@ from tickwork.components import events as ev
 from tickwork.components.inference_config import InferenceConfig
 from tickwork.runtime.core.launching import check_id, resolve_workdir
 from tickwork.runtime.errors import Conflict, UsageError
-from tickwork.runtime.store.rows import first_write
+from tickwork.runtime.store.rows import Write, first_write
 from tickwork.runtime.store.sql import Store
 from tickwork.runtime.views.inspection import step_positions
 
@@ -29,7 +29,7 @@ def fork(
     """Store a paused run whose next act is the model call of this step."""
     check_id(id)
     events, step = _until(store.read(source), agent, step)
-    if any(isinstance(one, ev.AgentSpawned) and (one.part or one.stand_in) for one in events):
+    if _is_spread(events):
         raise UsageError(f"run {source} is spread over several runs by then, and cannot be forked")
     events = [event for event in events if not isinstance(event, ev.Submitted)]
     id = id or secrets.token_hex(6)
@@ -51,11 +51,35 @@ def fork(
     events.append(ev.Adopted(held=True, forked=True, agent=ev.ROOT, at=now))
     pause = ev.Commanded("pause", reason), ev.Paused(reason), ev.StatusChanged("paused", reason)
     events += [replace(event, agent=ev.ROOT, at=now + 1e-3) for event in pause]
-    write = first_write(id, events)
-    documents = {digest: store.document(digest) for digest in write.uses}
-    if store.reserve([id]) != [True] or store.commit([write], documents):
-        raise Conflict(f"run {id} exists already. Choose another id.")
+    _store_copy(store, first_write(id, events))
     return id
+
+
+def copy_idle_run(store: Store, source: str, seq: int, id: str) -> bool:
+    """Store a copy of a run up to an event at which it was waiting for a person.
+
+    Return False, and store nothing, if it was not waiting there or if it runs on a cluster.
+    """
+    events = store.read(source)[:seq]
+    statuses = [event.status for event in events if isinstance(event, ev.StatusChanged)]
+    if statuses[-1:] != ["waiting"] or any(isinstance(event, ev.Submitted) for event in events):
+        return False
+    started = events[0]
+    assert isinstance(started, ev.RunStarted)
+    started.launch = replace(started.launch, record=None)
+    _store_copy(store, first_write(id, events))
+    return True
+
+
+def _is_spread(events: Sequence[ev.Event]) -> bool:
+    spawns = (event for event in events if isinstance(event, ev.AgentSpawned))
+    return any(spawned.part or spawned.stand_in for spawned in spawns)
+
+
+def _store_copy(store: Store, write: Write) -> None:
+    documents = {digest: store.document(digest) for digest in write.uses}
+    if store.reserve([write.run]) != [True] or store.commit([write], documents):
+        raise Conflict(f"run {write.run} exists already. Choose another id.")
 
 
 def _detach_configs(events: Sequence[ev.Event], now: float) -> list[ev.Event]:

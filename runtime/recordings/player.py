@@ -104,6 +104,10 @@ class Player:
                 tick_loop.record(run.root, replace(event))
             case ev.Commanded() if event.action != "send":
                 self._command(Command(event.action, agent.id, event.reason, code=event.code))
+            case ev.TurnRetried():
+                self._command(Command("retry", agent.id))
+            case ev.SystemMessageSet():
+                self._command(Command("system_message", agent.id, event.text))
             case ev.Resumed():
                 command = Command("resume", agent.id, event.only, limits=event.limits)
                 self._command(replace(command, code=event.code, limits_of=event.limits_of))

@@ -1,12 +1,11 @@
 """The routes for clients of other protocols: OpenAI's under /v1, and AG-UI."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from fastapi import FastAPI, Response
 from starlette.routing import Route
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.library import catalog
@@ -14,7 +13,6 @@ from tickwork.blueprints.source import unknown
 from tickwork.runtime.core.launching import Options
 from tickwork.runtime.errors import UnknownRun
 from tickwork.runtime.protocols.chat_completions import ChatCompletions, model_entry
-from tickwork.runtime.server.guard import refusal_at
 from tickwork.runtime.server.routes import json
 from tickwork.runtime.server.service import Service
 
@@ -62,16 +60,4 @@ class _PerRequest:
     make: Callable[[Scope], ASGIApp]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        begun = False
-
-        async def sending(message: Message) -> None:
-            nonlocal begun
-            begun = True
-            await send(message)
-
-        async def answer() -> None:
-            await self.make(scope)(scope, receive, sending)
-
-        await self.service.watchers.wait(answer(), math.inf)
-        if not begun:
-            await refusal_at(scope["path"], 503, "the server is stopping")(scope, receive, send)
+        await self.service.watchers.answer(self.make(scope), scope, receive, send)

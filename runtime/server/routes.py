@@ -17,6 +17,7 @@ from tickwork.runtime.run import resume_with, state_of
 from tickwork.runtime.server import schemas
 from tickwork.runtime.server.run_view import RunDetail
 from tickwork.runtime.server.service import Service, uploaded
+from tickwork.runtime.server.streaming import RunEvents
 from tickwork.runtime.server.wire import encode
 from tickwork.runtime.views.inspection import ContextView
 
@@ -123,8 +124,7 @@ async def stream_events(
             raise UsageError(f"run {id} has no event {after} yet")
         if ended and rest == 1:
             return Response(status_code=204)
-    frames = service.watchers.frames(run.events(after))
-    return StreamingResponse(frames, 200, {"x-accel-buffering": "no"}, "text/event-stream")
+    return RunEvents(service.watchers, run.events(after))
 
 
 @api.get("/runs/{id}/context", responses={200: answer(ContextView)})

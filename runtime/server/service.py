@@ -21,7 +21,7 @@ from tickwork.runtime.server.schemas import BlueprintInfo, RunPage, StartRequest
 from tickwork.runtime.server.search import Search
 from tickwork.runtime.server.streaming import Watchers
 from tickwork.runtime.threads import in_thread
-from tickwork.runtime.world import World
+from tickwork.runtime.world import World, engine_of
 
 SCANNED = 1000  # runs read at a time by a search
 
@@ -126,18 +126,22 @@ class Service:
         return RunPage(found[:limit], found[limit - 1].number if len(found) > limit else None)
 
     async def resume_hosted(self) -> tuple[int, list[str]]:
-        """Resume this server's earlier runs. Returns their number, and why any others failed."""
+        """Resume this server's earlier runs. Return their number, and why any others failed.
+
+        Runs that wait are only owned again, and each is loaded when something happens to it.
+        """
+        found = await self.world.runs(["paused", "waiting"])
+        ours = [info for info in reversed(found) if info.host == self.policy.name]
+        await engine_of(self.world).own_unloaded([i.id for i in ours if i.status == "waiting"])
         count = 0
         problems = []
-        found = await self.world.runs(["paused", "waiting"])
-        for one in sorted(found, key=lambda one: (one.status == "waiting", one.number)):
-            stopped = one.status == "waiting" or one.code in ("interrupted", "resumable")
-            if one.host == self.policy.name and stopped:
+        for info in ours:
+            if info.code in ("interrupted", "resumable"):
                 try:
-                    await (await self.run(one.id)).recover()
+                    await (await self.run(info.id)).recover()
                     count += 1
                 except (Conflict, UnknownRun):
-                    continue  # another process has it, or has deleted it
+                    continue  # Another process has the run, or has deleted it.
                 except TickworkError as error:
-                    problems.append(f"run {one.id} stays {one.status}: {error}")
+                    problems.append(f"run {info.id} stays {info.status}: {error}")
         return count, problems

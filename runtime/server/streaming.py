@@ -1,20 +1,21 @@
 """Answers that take as long as a run does: server-sent events, and waiting for its result."""
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator, Coroutine
 from contextlib import aclosing
 from typing import Any
 
+from sse_starlette import EventSourceResponse, ServerSentEvent
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
 from tickwork.components.events import Event
+from tickwork.runtime.protocols.event_stream import event_stream
+from tickwork.runtime.server.guard import refusal_at
 from tickwork.runtime.server.wire import encode
 
-HEARTBEAT = 15.0  # seconds; proxies drop a connection that stays silent
-BUFFERED = 64_000  # bytes; a reader that is further behind is served from the journal
-
-
-def _frame(event: Event) -> bytes:
-    id = b"id: %d\n" % event.seq if event.seq else b""
-    return id + b"data: " + encode(event) + b"\n\n"
+RECONNECT_MS = 1000  # How long a client waits before it connects again.
 
 
 class Watchers:
@@ -39,39 +40,40 @@ class Watchers:
             self._tasks.discard(task)
             task.cancel()
 
-    async def frames(self, events: AsyncGenerator[Event, None]) -> AsyncGenerator[bytes, None]:
-        unsent = bytearray()
-        filled = asyncio.Event()
-        emptied = asyncio.Event()
+    async def answer(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+        """Answer a request for as long as it takes, or until the server stops."""
+        last_sent: Message = {}
 
-        async def fill() -> None:
-            async with aclosing(events):
-                async for event in events:
-                    unsent.extend(_frame(event))
-                    filled.set()
-                    if len(unsent) >= BUFFERED:
-                        emptied.clear()
-                        await emptied.wait()
+        async def sending(message: Message) -> None:
+            nonlocal last_sent
+            last_sent = message
+            await send(message)
 
-        yield b"retry: 1000\n\n"
-        if self._closed:
-            return
-        self._tasks.add(pump := asyncio.create_task(fill()))
-        pump.add_done_callback(lambda _: filled.set())
-        try:
-            while unsent or not pump.done():
-                try:
-                    async with asyncio.timeout(HEARTBEAT):
-                        await filled.wait()
-                except TimeoutError:
-                    unsent.extend(b": still here\n\n")
-                data = bytes(unsent)
-                unsent.clear()
-                filled.clear()
-                emptied.set()
-                yield data
-            if not pump.cancelled():
-                pump.result()
-        finally:
-            self._tasks.discard(pump)
-            pump.cancel()
+        async def work() -> None:
+            await app(scope, receive, sending)
+
+        await self.wait(work(), math.inf)
+        if not last_sent:
+            await refusal_at(scope["path"], 503, "the server is stopping")(scope, receive, send)
+        elif last_sent.get("more_body") and self._closed and isinstance(app, EventSourceResponse):
+            # Only a stream of events is ended so. A reply must not look complete to its client.
+            await send({"type": "http.response.body"})
+
+
+class RunEvents(Response):
+    """A response with a run's events, which ends in good order when the server stops."""
+
+    def __init__(self, watchers: Watchers, events: AsyncGenerator[Event, None]) -> None:
+        super().__init__()
+        self._watchers = watchers
+        self._events = events
+
+    async def _messages(self) -> AsyncGenerator[ServerSentEvent, None]:
+        yield ServerSentEvent(retry=RECONNECT_MS, sep="\n")
+        async with aclosing(self._events):
+            async for event in self._events:
+                id = str(event.seq) if event.seq else None
+                yield ServerSentEvent(encode(event).decode(), id=id, sep="\n")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._watchers.answer(event_stream(self._messages()), scope, receive, send)

@@ -57,7 +57,7 @@ class StoreThread:
             return refused
         return asyncio.wrap_future(self._thread.submit(work, self.store))
 
-    async def delete(self, ids: Sequence[str]) -> list[str]:
+    async def delete(self, ids: Sequence[str], *, even_waiting: bool = False) -> list[str]:
         """Delete runs and free their room, leaving the store to others for half of the time."""
 
         async def step(work: Callable[[Store], T]) -> T:
@@ -69,7 +69,8 @@ class StoreThread:
         await self(methodcaller("make_room"))
         deleted: list[str] = []
         for start in range(0, len(ids), MOST_IDS):
-            deleted += await step(methodcaller("delete", ids[start : start + MOST_IDS]))
+            some = ids[start : start + MOST_IDS]
+            deleted += await step(methodcaller("delete", some, even_waiting))
         sweep = self.store.sweep()
         while await step(lambda _: next(sweep, False)):
             pass

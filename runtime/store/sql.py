@@ -197,6 +197,15 @@ class Store(ABC):
         return True
 
     @transaction
+    def claim_unowned(self, ids: Sequence[str]) -> list[str]:
+        """Own those of the runs that no live world owns, and return them."""
+        runs = self._lock_runs(ids)
+        alive = {owner: self._alive(owner) for owner in {owner for _, owner in runs.values()}}
+        free = [id for id, (seq, owner) in runs.items() if seq > 0 and not alive[owner]]
+        self._own(free)
+        return free
+
+    @transaction
     def release(self, id: str) -> None:
         """Give up the run, if this world owns it."""
         self._rows("UPDATE runs SET owner = NULL WHERE id = ? AND owner = ?", id, self._me)
@@ -320,11 +329,17 @@ class Store(ABC):
         return self._read(lambda: self._rows(query, id or self._me))
 
     @transaction
-    def delete(self, ids: Sequence[str]) -> list[str]:
-        """Delete those of the runs that no live world owns. `sweep` then frees their room."""
+    def delete(self, ids: Sequence[str], even_waiting: bool = False) -> list[str]:
+        """Delete those of the runs that no live world owns. `sweep` then frees their room.
+
+        With `even_waiting`, a run that is waiting is deleted whoever owns it.
+        """
         runs = self._lock_runs(ids)
         alive = {owner: self._alive(owner) for owner in {owner for _, owner in runs.values()}}
         free = {id for id, (seq, owner) in runs.items() if seq != DELETED and not alive[owner]}
+        if even_waiting and ids:
+            query = f"SELECT id FROM runs WHERE id IN ({_marks(ids)}) AND status = 'waiting'"
+            free |= {id for (id,) in self._rows(f"{query} AND seq > 0", *ids)}
         query = f"UPDATE runs SET seq = {DELETED}, owner = NULL WHERE id IN (VALUES (?))"
         self._each(query, [(id,) for id in free])
         return [id for id in dict.fromkeys(ids) if id in free]

@@ -75,8 +75,8 @@ def from_format_2(store: Store, topic: str) -> list[TurnRow]:
     return _select(store, where, f"topic {topic}", limit=RELEASED_CANDIDATES)
 
 
-def run_has_turns(store: Store, run: str) -> bool:
-    return bool(_select(store, "run = ? AND latest = 1", run, limit=1))
+def latest_of(store: Store, run: str) -> TurnRow | None:
+    return next(iter(_select(store, "run = ? AND latest = 1", run, limit=1)), None)
 
 
 def is_connected(store: Store, turn: TurnRow) -> bool:
@@ -136,6 +136,25 @@ def hold(store: Store, number: int, *, from_anyone: bool = False) -> bool:
 def update(store: Store, /, number: int, **columns: object) -> None:
     assignments = ", ".join(f"{name} = ?" for name in columns)
     store._rows(f"UPDATE turns SET {assignments} WHERE number = ?", *columns.values(), number)
+
+
+@transaction
+def move(store: Store, turn: TurnRow, run: str, after_seq: int) -> TurnRow:
+    """Set where a turn begins, once its message is about to be sent."""
+    query = "UPDATE turns SET run = ?, after_seq = ? WHERE number = ?"
+    store._rows(query, run, after_seq, turn.number)
+    return msgspec.structs.replace(turn, run=run, after_seq=after_seq)
+
+
+@transaction
+def let_go(store: Store, number: int, delivered: bool, sent: str) -> None:
+    """Note that a turn's client is no longer connected, and what it was sent."""
+    if delivered:
+        query = "UPDATE turns SET holder = NULL, delivered = 1, sent = NULL WHERE number = ?"
+        store._rows(query, number)
+    else:
+        query = "UPDATE turns SET holder = NULL, sent = ? WHERE number = ? AND delivered = 0"
+        store._rows(query, sent, number)
 
 
 @transaction

@@ -165,6 +165,8 @@ class Reader:
                 self._has_entered_a_stage = True
             case ev.Interrupted():
                 self._stopping = True
+            case ev.TurnRetried():
+                self._stopping = False
             case ev.Moved():
                 yield from self._moved(event)
             case ev.TurnEnded() if event.text == self._output:

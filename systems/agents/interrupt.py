@@ -1,5 +1,6 @@
 """Stopping an agent's turn, so that it waits for the next message."""
 
+from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.jobs import TURN, Infer
@@ -8,6 +9,7 @@ from tickwork.components.text import clean
 from tickwork.components.tick import Tick
 from tickwork.systems.agents.lifecycle import abandon_round, end
 from tickwork.systems.agents.turns import end_turns
+from tickwork.systems.context.regions import remove
 from tickwork.systems.flow import move, notify
 
 STOPPED = "The user stopped you here. Go on with that work only if they ask you to."
@@ -35,6 +37,19 @@ def stop_turn(tick: Tick, agent: Agent) -> None:
         notify(tick, agent, STOPPED)
     move(tick, agent, "listening")
     end_turns(tick, agent)
+
+
+def retry_turn(tick: Tick, agent: Agent) -> None:
+    """Go on with a stopped turn. The model is shown neither the stop nor the text that it cut."""
+    tick.record(agent, ev.TurnRetried())
+    cursor = agent.cursor
+    if cursor.step != "listening" or cursor.target:
+        return
+    entries = agent.window.conversation.entries
+    notices = [entry for entry in entries[-1:] if entry.note == "notice"]
+    cut = [entry for entry in entries[-2:] if entry.kind == "assistant" and not entry.calls]
+    remove(tick, agent, CONVERSATION, cut + notices, "retried")
+    move(tick, agent, "ready" if agent.stage.spec.calls_model else "entering")
 
 
 def _keep_text(tick: Tick, agent: Agent) -> None:

@@ -112,7 +112,9 @@ def prune(
     as_json: bool,
 ) -> None:
     """Delete the runs that ended long ago, or those named. One that is running is never deleted."""
-    from tickwork.runtime.cli.worlds import execute, observer_world  # which `ps` does without
+    # These take long to import, and `ps` does without them.
+    from tickwork.runtime.cli.worlds import execute, observer_world
+    from tickwork.runtime.world import engine_of
 
     age = (0 if runs else 30 * UNITS["d"]) if older_than is None else older_than
 
@@ -132,7 +134,11 @@ def prune(
                 if info.updated <= cutoff and (not statuses or info.status in statuses)
             }
             free = [id for id, status in chosen.items() if status != "running"]
-            deleted = free if dry_run else await world.delete(free)
+            deleted = free
+            if not dry_run:
+                # A server owns its waiting conversations for as long as it runs.
+                abandoned = "waiting" in statuses
+                deleted = await engine_of(world).db.delete(free, even_waiting=abandoned)
         return deleted, sorted(chosen.keys() - set(deleted))
 
     deleted, kept = execute(work())

@@ -171,3 +171,32 @@ async def test_an_image_reaches_the_model(shop):
         await editor.say("Look", schema.ImageContentBlock(data=PICTURE, mime_type="image/png"))
         await editor.say("Again", schema.ImageContentBlock(data=PICTURE, mime_type="image/png"))
     assert str(shop.model.seen[-1].body).count(PICTURE) == 2
+
+
+async def test_a_server_that_does_not_start_is_a_warning_in_a_new_or_a_reopened_thread(shop):
+    script = str(Path(__file__).parents[2] / "support/mcp_server.py")
+    notes = schema.McpServerStdio(name="notes", command=sys.executable, args=[script], env=[])
+    gone = schema.McpServerStdio(name="gone", command="no-such-program", args=[], env=[])
+    async with editing(shop, servers=[notes, gone]) as editor:
+        await editor.say("Hello")
+        assert editor.text().startswith("Warning: the editor's MCP server gone is left out")
+        assert "notes__secret" in shop.model.seen[-1].tools
+        await editor.say("Look")
+        assert editor.text() == "Heard: Hello, Look"
+    broken = gone.model_copy(update={"name": "notes"})
+    async with editing(shop, id=editor.id, servers=[broken]) as editor:
+        await editor.say("Again")
+        assert "notes is left out" in editor.text()
+        assert editor.text().endswith("Heard: Hello, Look, Again")
+
+
+async def test_a_session_is_listed_and_loaded_after_its_first_run_is_deleted(shop):
+    async with editing(shop, "clerk") as editor:
+        await editor.say("Hello")
+        await editor.say("Again")
+    async with shop.store() as world:
+        assert await world.delete([editor.id]) == [editor.id]
+    async with editing(shop, "clerk", id=editor.id) as editor:
+        assert editor.text("user_message_chunk") == "HelloAgain"
+        [listed] = (await editor.agent.list_sessions(cwd=str(shop.work))).sessions
+        assert listed.session_id == editor.id

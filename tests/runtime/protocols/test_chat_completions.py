@@ -216,13 +216,14 @@ async def test_a_server_that_shuts_down_in_mid_reply_does_not_stop_the_reply(sho
     with command(cwd=shop.work) as (process, url):
         async with openai.AsyncOpenAI(base_url=f"{url}v1", api_key=TOKEN) as api:
             stream = await api.chat.completions.create(model="desk", messages=story, stream=True)
-            await shop.is_telling()
+            while not (text := (await anext(stream)).choices[0].delta.content):
+                pass
             process.terminate()
             _, errors = await asyncio.to_thread(process.communicate)
             await stream.close()
     assert "Traceback" not in errors, errors
     assert [(run.status, run.code) for run in await shop.runs()] == [("paused", "interrupted")]
     async with served(shop) as api:
-        story.append({"role": "assistant", "content": "Once"})
+        story.append({"role": "assistant", "content": text})
         assert await say(api, story, "Again") == "Heard: Tell a story, Again"
     assert len(await shop.runs()) == 1

@@ -5,8 +5,8 @@ import pytest
 from support.worlds import blueprint, world_for
 from tickwork import Blueprint, Conflict, events
 from tickwork.blueprints.library import catalog
-from tickwork.runtime.protocols.acp_agent import _with_connectors
-from tickwork.runtime.protocols.conversation import Conversation, Message
+from tickwork.runtime.protocols.conversation import ClientConversation, Message
+from tickwork.runtime.protocols.editor_servers import with_connectors
 from tickwork.runtime.protocols.replies import exchanges
 from tickwork.testing import ScriptedModel, call
 
@@ -21,7 +21,7 @@ mode = "output"
 
 async def say(world, text, **options):
     options["interactive"] = True
-    async with Conversation(world, "c", blueprint(WRITER), options) as conversation:
+    async with ClientConversation(world, "c", blueprint(WRITER), options) as conversation:
         shown = [event async for event in await conversation.say(Message(text))]
         return [one.text for one in shown if isinstance(one, events.TextDelta)], conversation
 
@@ -31,7 +31,7 @@ async def test_a_submitted_output_is_shown_for_each_follow_up_and_again_from_the
     async with world_for(model) as world:
         assert (await say(world, "Write"))[0] == ["First"]
         deltas, conversation = await say(world, "Rewrite")
-        assert (deltas, len(conversation.runs)) == (["Second"], 1)
+        assert (deltas, len(await conversation.runs())) == (["Second"], 1)
         stored = exchanges(await conversation.run.history())
     assert [exchange.reply.final for exchange in stored] == ["First", "Second"]
 
@@ -47,5 +47,5 @@ async def test_a_message_does_not_lift_the_pause_at_a_limit():
 
 @pytest.mark.parametrize("name", catalog())
 def test_an_editors_server_is_added_to_a_bundled_blueprints_stages_that_have_tools(name):
-    for stage in _with_connectors(Blueprint.load(name), ["notes"]).stages.values():
+    for stage in with_connectors(Blueprint.load(name), ["notes"]).stages.values():
         assert "notes" in stage.available_connectors or not stage.available_tools

@@ -51,18 +51,8 @@ async def test_a_stream_resumes_from_any_event_and_says_when_there_are_no_more(t
             assert reply.status_code == (204 if seen == last else 200)
 
 
-async def test_a_long_journal_comes_through_a_small_buffer_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("tickwork.runtime.server.streaming.BUFFERED", 2)
-    (gate := asyncio.Event()).set()
-    async with hosted(tmp_path, gated(gate, 4), BLUEPRINTS) as server:
-        last = (await server.settled(await server.start("clock", id="one")))["last_event"]
-        for after in range(3):
-            reply = await server.http.get(f"/api/runs/one/events?after={after}")
-            assert [id async for id, _ in events(reply)] == list(range(after + 1, last + 1))
-
-
 async def test_a_quiet_stream_is_kept_alive_and_a_dropped_one_is_let_go(tmp_path, monkeypatch):
-    monkeypatch.setattr("tickwork.runtime.server.streaming.HEARTBEAT", 0.01)
+    monkeypatch.setattr("tickwork.runtime.protocols.event_stream.HEARTBEAT", 0.01)
     async with hosted(tmp_path, gated(asyncio.Event()), BLUEPRINTS) as server:
         id = await server.start("clock")
         listened = server.world._open()[0].streams
@@ -84,4 +74,4 @@ async def test_a_caller_that_waits_gets_an_answer_when_the_server_stops(tmp_path
             waiting = asyncio.create_task(http.get(f"/api/runs/{id}?wait=600"))
             while not server.world._open()[0].active(id).waiters:
                 await asyncio.sleep(0.01)
-        assert (await waiting).json()["status"] == "running"
+        assert (await waiting).json()["status"] == "paused"

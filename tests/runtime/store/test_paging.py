@@ -6,6 +6,7 @@ import pytest
 
 from support.desk import CHAT, Desk
 from support.journals import write
+from support.waiting import until
 from tickwork import StoreError
 from tickwork.runtime.core import streams
 from tickwork.runtime.server import streaming
@@ -52,18 +53,28 @@ async def test_a_reader_that_pages_through_a_growing_run_misses_nothing(monkeypa
     assert [event for event in seen if event.seq] == history
 
 
-async def test_a_stalled_stream_takes_few_large_events_ahead(connect):
-    (store := connect()).commit([write("a", 0, *["x" * streaming.BUFFERED] * 20)], {})
-    taken = []
+async def test_a_stalled_stream_takes_no_events_ahead(connect):
+    (store := connect()).commit([write("a", 0, *["x" * 64_000] * 20)], {})
+    taken, sent, read_on = [], [], asyncio.Event()
 
     async def events():
         for event in store.read("a"):
             taken.append(event)
             yield event
 
-    frames = streaming.Watchers().frames(events())
-    sent = await anext(frames) + await anext(frames)
+    async def send(message):
+        sent.append(message.get("body", b""))
+        if b"data: " in sent[-1]:
+            await read_on.wait()
+
+    response = streaming.RunEvents(streaming.Watchers(), events())
+    answering = asyncio.create_task(
+        response({"type": "http", "method": "GET"}, asyncio.Event().wait, send)
+    )
+    await until(lambda: taken or answering.done())
     for _ in range(50):
         await asyncio.sleep(0)
-    assert len(taken) == 2
-    assert (sent + b"".join([one async for one in frames])).count(b"data: ") == 20
+    assert len(taken) == 1
+    read_on.set()
+    await answering
+    assert b"".join(sent).count(b"data: ") == 20
