@@ -137,7 +137,7 @@ def _recover(tick: Tick, agent: Agent, error: ProviderError) -> None:
 
 def _key_expired(agent: Agent, error: ProviderError) -> bool:
     """Whether a key was refused after the run had done work, which a new key could continue."""
-    return error.kind == "key" and any(one.usage.calls for one in agent.run.agents.values())
+    return error.kind == "key" and any(member.replies for member in agent.run.agents.values())
 
 
 def _real_window(budget: TokenBudget, error: ProviderError, estimate: int) -> tuple[int, float]:

@@ -105,6 +105,7 @@ class RowRetries:
     def __init__(self, outage: Outage, calls: int, *, new: bool) -> None:
         self._outage = outage
         self._calls = calls
+        self._replies = 0
         self._new = new
         self._started = monotonic()
         self._since = math.inf
@@ -119,11 +120,14 @@ class RowRetries:
     async def delay(self, run: RunState) -> float | None:
         """Seconds until a stalled row should try again. None: leave it paused."""
         outage = self._outage
-        if run.usage.calls > self._calls and self._tries:  # the provider was back for a while
+        # Failed attempts count in the usage too, so only a new reply shows that the provider is back.
+        replies = sum(agent.replies for agent in run.agents.values())
+        if replies > self._replies and self._tries:
             outage.end()
             self._tries = 0
             self._alone = 0
             self._since = math.inf
+        self._replies = replies
         self._calls = run.usage.calls
         self._since = min(self._since, monotonic())
         self._alone += outage.got_through > self._since
