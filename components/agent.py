@@ -26,18 +26,20 @@ class Budget:
     limits: dict[str, float]
     spent: Usage = NO_USAGE
     agents: int = 0
-    held_tokens: int = 0  # the worst case of the calls in flight
+    held_tokens: int = 0  # These hold the worst case of the calls in flight.
     held_cost: float = 0.0
     in_flight: int = 0
-    exhausted: bool = False  # it has paused a run
+    exhausted: bool = False  # True once a limit of this budget has paused a run.
 
 
 @dataclass(slots=True, eq=False)
 class FanOut:
+    """A fan-out that has started and has not been merged yet."""
+
     started: ev.FanOutStarted
-    workers: list["Agent"] = field(default_factory=list)  # in item order
+    workers: list["Agent"] = field(default_factory=list)  # These are in the items' order.
     running: int = 0
-    failed: "Agent | None" = None  # the first to fail
+    failed: "Agent | None" = None  # This is the first worker that failed.
 
 
 @dataclass(slots=True, eq=False)
@@ -57,7 +59,7 @@ class Shard:
         return self.status in ("running", "waiting", "paused")
 
     def wake(self) -> None:
-        """It has been sent a command, and will report again."""
+        """Mark the shard as running, since it has been sent a command and will report again."""
         if self.open:
             self.status = "running"
 
@@ -66,18 +68,23 @@ class Shard:
 class Round:
     """The tool calls of the latest reply, by index, until all their results are in the window."""
 
-    started: tuple[int, ...] = ()  # those that change something
+    started: tuple[int, ...] = ()  # These calls have side effects, and have started.
     results: dict[int, ev.ToolFinished] = field(default_factory=dict)
-    asked: tuple[ev.ToolAsked, ...] = ()  # every request for the user's input so far
-    asking: tuple[int, ...] = ()  # those that have not started again since their latest request
-    spawned: tuple["Agent", ...] = ()  # the children that they made
-    concluded: bool = False  # one of them ends the stage
+    # These are all the requests for the user's input in this round.
+    asked: tuple[ev.ToolAsked, ...] = ()
+    # These calls have asked the user something, and have not started again since.
+    asking: tuple[int, ...] = ()
+    spawned: tuple["Agent", ...] = ()  # These are the children that the calls started.
+    concluded: bool = False  # True if one of the calls ends the stage.
 
 
 @dataclass(slots=True, eq=False)
 class Repetition:
-    rounds: dict[int, int] = field(default_factory=dict)  # counts of the latest few, by their hash
-    repeats: int = 0  # the count of the latest
+    """Counts that show whether the model is repeating itself."""
+
+    # How often each of the latest few rounds occurred, by a hash of its calls and results.
+    rounds: dict[int, int] = field(default_factory=dict)
+    repeats: int = 0  # How often the latest round has occurred.
     read_streak: int = 0
 
 
@@ -85,9 +92,11 @@ class Repetition:
 class Attempts:
     """Rounds of editing a file and then seeing a command fail."""
 
-    edited: set[str] = field(default_factory=set)  # since the last failure
-    failing: set[tuple[str, str]] = field(default_factory=set)  # tools, with their arguments
-    rounds: dict[str, int] = field(default_factory=dict)  # by file
+    # These files were edited since a command last failed.
+    edited: set[str] = field(default_factory=set)
+    # Each pair is the tool and the arguments of a call that has failed.
+    failing: set[tuple[str, str]] = field(default_factory=set)
+    rounds: dict[str, int] = field(default_factory=dict)  # How many such rounds each file has had.
 
 
 @dataclass(slots=True, eq=False)
@@ -95,14 +104,15 @@ class Cursor:
     """How far an agent has come in one visit to a stage."""
 
     stage: str = ""
-    why: str = ""  # it was entered
+    why: str = ""  # Why the stage was entered.
     step: ev.Step = "seeding"
     # The number and the time of the event that began the step. Call ids are made from them.
     step_seq: int = 0
     step_at: float = 0.0
-    entered_seq: int = 0  # when its seeds were in
-    round_seq: int = 0  # the same, or when a person last sent it back
-    entered_at: float = 0.0  # on the run's own clock
+    entered_seq: int = 0  # The number of the event at which the stage's seeds were in place.
+    # The same as `entered_seq`, until a person sends the work back to be redone.
+    round_seq: int = 0
+    entered_at: float = 0.0  # The run's elapsed time when the stage was entered.
     iterations: int = 0
     failover: int = 0
     tries: dict[str, int] = field(default_factory=dict)
@@ -111,7 +121,7 @@ class Cursor:
     call: ev.ModelCalled | None = None
     reply: Entry = NO_REPLY
     stop: str = "end"
-    withheld: int = 0  # tokens that `Agent.withheld` adds to the next request
+    withheld: int = 0  # How many tokens `Agent.withheld` adds to the next request.
     round: Round = field(default_factory=Round)
     fan: FanOut | None = None
     submitted: bool = False
@@ -120,25 +130,26 @@ class Cursor:
     begun: tuple[str, ...] = ()
     # Those of the begun jobs that may have side effects.
     changing: tuple[str, ...] = ()
-    transfer: str | None = None  # the stage to leave for once the round is closed
+    transfer: str | None = None  # The agent leaves for this stage once the round is closed.
     choosing: bool = False
     point: int = 0
     target: str | None = None
     reason: str | None = None
     tool_calls: int = 0
-    succeeded: tuple[str, ...] = ()  # the tools that have worked
-    edits: dict[str, int] = field(default_factory=dict)  # replies that wrote each file
+    succeeded: tuple[str, ...] = ()  # These tools have had a successful call.
+    edits: dict[str, int] = field(default_factory=dict)  # How many replies have written each file.
     attempts: Attempts | None = None
     repetition: Repetition = field(default_factory=Repetition)
-    faults: int = 0  # replies in a row that were cut off or broken, and calls that were refused
+    # How many consecutive replies were cut off or broken, or were refused by the provider.
+    faults: int = 0
 
 
 @dataclass(slots=True, eq=False)
 class Agent:
-    """One agent. All but the last group of fields is a fold over its events."""
+    """One agent. Every field before `stage` is rebuilt by folding the agent's events."""
 
     run: "RunState"
-    id: str  # "main", then "1", "2", "1.1" and so on
+    id: str  # The root is "main", its children are "1" and "2", and theirs are "1.1" and so on.
     parent: "Agent | None"
     origin: ev.AgentSpawned
     budgets: tuple[Budget, ...]
@@ -146,37 +157,43 @@ class Agent:
     window: ContextWindow = field(default_factory=ContextWindow)
     cursor: Cursor = field(default_factory=Cursor)
     visits: dict[str, int] = field(default_factory=dict)
-    old_visits: dict[str, int] | None = None  # those before the latest follow-up
-    worked: tuple[tuple[str, str], ...] = ()  # stages left since then, with each tool that worked
+    # These are the counts of visits from before the latest follow-up.
+    old_visits: dict[str, int] | None = None
+    # Each pair is a stage that was left since the latest follow-up, and a tool that worked in it.
+    worked: tuple[tuple[str, str], ...] = ()
     children: list["Agent"] = field(default_factory=list)
-    workers: Sequence["Agent"] = ()  # those of its latest fan-out that has ended
+    workers: Sequence["Agent"] = ()  # These are the workers of the latest fan-out that has ended.
     inbox: tuple[ev.MessageSent, ...] = ()
-    turns: tuple[str, ...] = ()  # the ids of the messages that it has read and owes a reply
+    # These are the ids of the messages that the agent has read and still owes a reply.
+    turns: tuple[str, ...] = ()
     messages_read: int = 0
     late_results: tuple[ev.LateResult, ...] = ()  # The model has not been shown these yet.
-    transfers: int = 0  # since it last waited for a message
-    interrupted: bool = False  # and it has not come to wait for a message yet
+    transfers: int = 0  # How many transfers there were since the agent last waited for a message.
+    interrupted: bool = False  # True from an interrupt until the agent waits for a message.
     usage: Usage = NO_USAGE
     replies: int = 0
-    idle_entries: int = 0  # stages entered since it last did anything
+    idle_entries: int = 0  # How many stages the agent has entered since it last did any work.
     said: str = ""
     submission: str | None = None
-    said_last: bool = False  # `said` is newer than the submission
-    components: dict[str, str] | None = None  # those that a host stores, as JSON, by name
+    said_last: bool = False  # True if `said` is newer than the submission.
+    # The host's stored components are kept here as JSON, by the name of their class.
+    components: dict[str, str] | None = None
     wake_at: float = 0.0
     paused: str | None = None
     pause_code: ev.Code = ""
-    stalled: bool = False  # it is paused because its provider is unavailable
+    # True if the pause was caused by a failure that may pass, such as a provider's outage.
+    stalled: bool = False
     ended: ev.Ending | None = None
     error: str | None = None
     end_code: ev.Code = ""
-    queued: bool = False  # it waits for its turn in a shard
+    queued: bool = False  # True while a worker waits for its turn in a shard.
 
     stage: StagePlan = field(init=False)
     entity: int = 0
     marker: type | None = None
-    withheld: str = ""  # a cut-off reply that no `after_inference` hook has seen, so is not stored
-    attached: dict[type, object] | None = None  # the components that a host has given it
+    # A cut-off reply is kept here, unstored, until the `after_inference` hook has seen it.
+    withheld: str = ""
+    attached: dict[type, object] | None = None  # The host has given the agent these components.
     jobs: dict[str | int, "Job"] = field(default_factory=dict)
     # By job key, the failed attempts of each model call that is queued again to be retried.
     failures: dict[str | int, int] | None = None
@@ -203,19 +220,19 @@ class Agent:
 
     @property
     def chats(self) -> bool:
-        """Whether a reply leaves it waiting for a person's next message."""
+        """Whether the agent waits for a person's next message after each reply."""
         return self.stage.spec.mode == "chat" and not (self.parent or self.run.launch.unattended)
 
     @property
     def follow_up_stage(self) -> str | None:
-        """Where a person's next message takes it, if it waits for one instead of ending."""
+        """The stage that a person's next message leads to, or None if the agent ends instead."""
         launch = self.run.launch
         waits = launch.interactive and not (self.parent or launch.unattended)
         return self.stage.blueprint.agent.follow_up_stage if waits else None
 
     @property
     def succeeded(self) -> set[str]:
-        """The tools that have worked in this stage, on this visit or an earlier one."""
+        """Return the tools that have worked in this stage, on this visit or an earlier one."""
         earlier = (tool for stage, tool in self.worked if stage == self.cursor.stage)
         return {*earlier, *self.cursor.succeeded}
 
@@ -231,11 +248,11 @@ class Agent:
         return agent.paused is not None or self.run.held or self.origin.part > 0
 
     def lineage(self) -> list["Agent"]:
-        """This agent, its parent, and so on up to the root."""
+        """Return this agent, its parent, and so on up to the root."""
         return [self, *self.parent.lineage()] if self.parent else [self]
 
     def tree(self) -> Iterator["Agent"]:
-        """This agent and its descendants, parents first."""
+        """Return this agent and its descendants, parents first."""
         yield self
         for child in self.children:
             yield from child.tree()
@@ -243,13 +260,14 @@ class Agent:
 
 @dataclass(slots=True, eq=False)
 class RunState:
-    """One run. All but the last group of fields is a fold over its events."""
+    """One run. Every field before `plans` is rebuilt by folding the run's events."""
 
     id: str
     seq: int = 0
     at: float = 0.0
     started: float = 0.0
-    elapsed: float = 0.0  # seconds spent running, rather than waiting or paused
+    # How many seconds the run has spent running, as opposed to waiting or paused.
+    elapsed: float = 0.0
     sources: str = ""
     launch: ev.Launch = field(default_factory=ev.Launch)
     metadata: dict[str, Any] = field(default_factory=dict)
@@ -261,20 +279,21 @@ class RunState:
     warnings: dict[str, None] = field(default_factory=dict)
     asked: int = 0
     questions: dict[str, tuple[str, ev.Question]] = field(default_factory=dict)
-    approved: tuple[str, ...] = ()  # tools that a person allowed for the rest of the run
+    approved: tuple[str, ...] = ()  # A person has allowed these tools for the rest of the run.
     file_taints: dict[str, int] = field(default_factory=dict)
-    barrier: int = 0  # no job may start before the journal is durable up to here
+    barrier: int = 0  # No job may start before the journal is durable up to here.
     submitted: ev.Submitted | None = None
     shards: dict[int, Shard] = field(default_factory=dict)
     relayed: int = 0
-    limits_of: dict[str, dict[str, float]] = field(default_factory=dict)  # as resumes set them
-    waking: frozenset[str] = frozenset()  # the agents that have a `wake_at`
+    # Resumes have set these limits, by their owner. See `Resumed.limits_of`.
+    limits_of: dict[str, dict[str, float]] = field(default_factory=dict)
+    waking: frozenset[str] = frozenset()  # These agents have a `wake_at`.
 
     plans: dict[str, Plan] = field(default_factory=dict)
     batch: Budget | None = None
-    check: Check | None = None  # the caller's own test of the final output
-    held: bool = False  # loaded to be changed, and not to go on
-    busy: int = 0  # jobs queued or in flight
+    check: Check | None = None  # The caller's own test of the final output.
+    held: bool = False  # True if the run was loaded only to take a command, and must not go on.
+    busy: int = 0  # How many jobs are queued or in flight.
 
     @property
     def root(self) -> Agent:
@@ -282,7 +301,7 @@ class RunState:
 
     @property
     def wake_at(self) -> float:
-        """The next time at which a host wants a tick for one of its agents, or 0."""
+        """Return the next time at which a host wants a tick for one of its agents, or 0."""
         if not self.waking:
             return 0.0
         waking = (self.agents[id] for id in self.waking)
@@ -294,14 +313,17 @@ class RunState:
 
 
 class Job(msgspec.Struct, eq=False):
+    """Work that an agent needs done outside the tick, such as a model call or a tool call."""
+
     agent: Agent
     key: str | int
     work: Work
     pool: "SlotPool"
     arrival: int
     state: Literal["queued", "running", "dropped"] = "queued"
-    held: tuple[int, float, list[Budget]] | None = None  # tokens and dollars reserved, and where
-    streamed: list[str] | None = None  # the pieces of a reply's text that listeners may have seen
+    # These are the tokens and dollars reserved for the call, and the budgets that hold them.
+    held: tuple[int, float, list[Budget]] | None = None
+    streamed: list[str] | None = None  # Listeners may have seen these pieces of the reply's text.
 
     @property
     def is_turn(self) -> bool:
@@ -309,17 +331,17 @@ class Job(msgspec.Struct, eq=False):
 
     @property
     def is_tool_call(self) -> bool:
-        """Whether a model asked for it. Seeds and acceptance checks run tools too."""
+        """Whether a model asked for this job. Seeds and acceptance checks run tools too."""
         return isinstance(self.key, int)
 
     @property
     def changes(self) -> bool:
-        """Whether it may have side effects."""
+        """Whether the job may have side effects."""
         return isinstance(self.work, RunTool | RunHook) and not self.work.read_only
 
     @property
     def call_id(self) -> str:
-        """An id that is the same after a restart. Its time tells stores and forks apart."""
+        """An id that is the same after a restart. The step's time tells stores and forks apart."""
         agent = self.agent
         parts = (agent.run.id, agent.id, agent.cursor.step_seq, agent.cursor.step_at, self.key)
         return blake2b(repr(parts).encode(), digest_size=16).hexdigest()

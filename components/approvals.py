@@ -10,7 +10,7 @@ ALWAYS_COMMAND = "always-command"
 
 
 def standing_approval(question: Question, answer: str) -> str | None:
-    """What this answer allows for the rest of the run: a tool, or one command of it."""
+    """Return what this answer allows for the rest of the run: a tool, or one command of it."""
     if question.kind != "approval" or not question.tool:
         return None
     if answer == ALWAYS_COMMAND:

@@ -28,13 +28,14 @@ class ToolCall(Struct, frozen=True, omit_defaults=True, gc=False):
 
     id: str
     name: str
-    arguments: str  # always the JSON text of an object, so it is safe to send back
-    broken: bool = False  # it must not run; "{}" stands in for arguments that were not such JSON
-    problem: str = ""  # what to tell the model about a broken call, where more is known
+    arguments: str  # This is always the JSON text of an object, so it is safe to send back.
+    # A broken call must not run. If its arguments were not a JSON object, "{}" replaces them.
+    broken: bool = False
+    problem: str = ""  # The model is told this about a broken call, if more is known.
 
     @property
     def label(self) -> str:
-        """The call in one short line."""
+        """Return the call in one short line."""
         line = f"{self.name} {' '.join(self.arguments[: 2 * LABEL_LENGTH].split())}"
         return line if len(line) <= LABEL_LENGTH else f"{line[:LABEL_LENGTH]}..."
 
@@ -42,13 +43,15 @@ class ToolCall(Struct, frozen=True, omit_defaults=True, gc=False):
 class Reasoning(Struct, frozen=True, omit_defaults=True, gc=False):
     """A provider's own record of an assistant turn, opaque to everything but its adapter."""
 
-    origin: str  # the model, as "provider/name"; the state is valid nowhere else
+    origin: str  # The record is valid only for this model, which is given as "provider/name".
     data: Any
-    tokens: int = 0  # what it adds to a request
-    bound: bool = False  # void once anything before it in the prompt changes
+    tokens: int = 0  # The record adds this many tokens to a request.
+    bound: bool = False  # A bound record is void once anything before it in the prompt changes.
 
 
 class FileRef(Struct, frozen=True, gc=False):
+    """A file's path, and the hash of its contents when it was read or written."""
+
     path: str
     hash: str
 
@@ -59,24 +62,25 @@ class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
     id: int
     kind: Kind
     text: str
-    tokens: int = 0  # the uncalibrated estimate
+    tokens: int = 0  # This is the uncalibrated estimate.
     key: str | None = None
     taint: int = PUBLIC
     note: Note | None = None
     file: FileRef | None = None
-    calls: tuple[ToolCall, ...] = ()  # of an assistant turn
-    reasoning: Reasoning | None = None  # of an assistant turn
-    call_id: str = ""  # of a result
-    tool: str = ""  # of a result
-    is_error: bool = False  # of a result
-    source: str = ""  # the call that gave a result which is shown apart from that call
-    first: int = 0  # the id of the first entry that a summary covers
-    tools: tuple[str, ...] = ()  # those that may be called after a stage's announcement
-    files: tuple[Attachment, ...] = ()  # images and PDFs, which `tokens` includes
+    calls: tuple[ToolCall, ...] = ()  # Only an assistant turn has `calls` and `reasoning`.
+    reasoning: Reasoning | None = None
+    call_id: str = ""  # Only a result has `call_id`, `tool` and `is_error`.
+    tool: str = ""
+    is_error: bool = False
+    source: str = ""  # A result that is shown apart from its call names that call here.
+    first: int = 0  # A summary covers the entries from this id on.
+    # The announcement of a stage lists the tools that may be called from then on.
+    tools: tuple[str, ...] = ()
+    files: tuple[Attachment, ...] = ()  # These images and PDFs are included in `tokens`.
 
     @property
     def handle(self) -> str:
-        """The name under which `recall` finds the entry's whole text."""
+        """Return the name under which `recall` finds the entry's whole text."""
         return f"h{self.id}"
 
     @property
@@ -84,16 +88,16 @@ class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
         return sum(file.tokens for file in self.files)
 
     def with_files(self, files: tuple[Attachment, ...]) -> "Entry":
-        """The same entry with other files, or with none."""
+        """Return the same entry with other files, or with none."""
         tokens = self.tokens - self.file_tokens + sum(file.tokens for file in files)
         return replace(self, files=files, tokens=tokens)
 
     def reworded(self, text: str, **changes: Any) -> "Entry":
-        """The same entry with another text."""
+        """Return the same entry with another text."""
         tokens = self.tokens - estimate(self.text) + estimate(text)
         return replace(self, text=text, tokens=max(tokens, ENTRY_OVERHEAD), **changes)
 
 
 def measure(text: str) -> int:
-    """The uncalibrated tokens of an entry that holds this text."""
+    """Return the uncalibrated tokens of an entry that holds this text."""
     return estimate(text) + ENTRY_OVERHEAD

@@ -15,7 +15,7 @@ class Block(Struct, frozen=True, gc=False):
     """A part of the system prompt."""
 
     text: str
-    cache: bool = False  # a cache breakpoint follows it; at most three blocks have one
+    cache: bool = False  # A cache breakpoint follows it; at most three blocks have one.
 
 
 class Request(Struct):
@@ -25,19 +25,21 @@ class Request(Struct):
     directly after its turn and in order, and only a turn with calls has blank text.
     """
 
-    model: str  # "provider/name"
+    model: str  # The model is given as "provider/name".
     system: tuple[Block, ...]
     messages: tuple[Entry, ...]
     max_output_tokens: int
     tools: tuple[ToolSpec, ...] = ()
-    allowed: tuple[str, ...] | None = None  # the tools that may be called now; None is all
+    # Only these tools may be called now. None allows them all.
+    allowed: tuple[str, ...] | None = None
     parameters: Mapping[str, Any] = {}
     timeout: float | None = None
-    tokens: int = 0  # the calibrated estimate of its size
+    tokens: int = 0  # This is the calibrated estimate of the request's size.
     # The adapter's scratch space. Requests that share one have the same model, system and tools,
     # and each one's messages extend the last one's. None marks a request that nothing will follow.
     memo: dict[str, Any] | None = None
-    shared: bool = False  # siblings send the same text up to the first breakpoint, at the same time
+    # True if siblings send the same text up to the first breakpoint, at the same time.
+    shared: bool = False
     # If given, it takes a tool's name and each piece of its arguments, as a call streams.
     on_arguments: Callable[[str, str], None] | None = None
     # The runtime attaches this when the call starts. A provider has no need of it.
@@ -45,7 +47,7 @@ class Request(Struct):
 
     @property
     def text(self) -> str:
-        """Everything that the model reads except the tool definitions, as plain text."""
+        """Return everything that the model reads except the tool definitions, as plain text."""
         parts = [block.text for block in self.system]
         for entry in self.messages:
             parts += [entry.text, *(f"{call.name} {call.arguments}" for call in entry.calls)]
@@ -58,7 +60,8 @@ class Reply(Struct):
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
     reasoning: Reasoning | None = None
-    usage: Usage = Usage()  # the token counts; the runtime fills in `calls` and the cost
+    # A provider gives the token counts, and the runtime fills in `calls` and the cost.
+    usage: Usage = Usage()
     stop: Literal["end", "length", "refusal"] = "end"
     warnings: tuple[str, ...] = ()
     service_tier: str = ""  # The tier that served the call, if the provider names it.

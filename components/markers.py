@@ -8,59 +8,59 @@ class Marker:
 
 
 class Seeding(Marker):
-    """It has entered a stage whose regions are not filled yet."""
+    """The agent has entered a stage whose regions are not filled yet."""
 
 
 class Entering(Marker):
-    """Its stage is set up, and has not begun."""
+    """The agent's stage is set up, and has not begun."""
 
 
 class Splitting(Marker):
-    """It runs a fan-out whose items need no model."""
+    """The agent runs a fan-out whose items need no model."""
 
 
 class Calling(Marker):
-    """Its stage is a function that has not returned yet."""
+    """The agent's stage is a function that has not returned yet."""
 
 
 class Ready(Marker):
-    """Its next step is a model call."""
+    """The agent's next step is a model call."""
 
 
 class NeedsRoom(Marker):
-    """The guards have passed it, and its window has not been measured."""
+    """The guards have passed the agent, and its window has not been measured."""
 
 
 class NeedsRequest(Marker):
-    """Its window fits."""
+    """The agent's window fits, so its request can be assembled."""
 
 
 class Replied(Marker):
-    """It has a reply to act on, and perhaps tool calls to make."""
+    """The agent has a reply to act on, and perhaps tool calls to make."""
 
 
 class Listening(Marker):
-    """Its chat stage waits for a message."""
+    """The agent waits for a message."""
 
 
 class Ending(Marker):
-    """Its stage's work looks done, and has not been checked."""
+    """The work of the agent's stage looks done, and has not been checked."""
 
 
 class Reviewing(Marker):
-    """It is at an interaction point."""
+    """The agent is at an interaction point."""
 
 
 class Routing(Marker):
-    """Its stage is done, and no edge is chosen."""
+    """The agent's stage is done, and no edge has been chosen."""
 
 
 class Leaving(Marker):
-    """It has an edge to follow, or has come to its end."""
+    """The agent has an edge to follow, or has come to its end."""
 
 
 class Failing(Marker):
-    """Its stage has an error."""
+    """The agent's stage has an error."""
 
 
 FOR_STEP: dict[Step, type[Marker]] = {

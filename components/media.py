@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 PDF = "application/pdf"
 IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-LABEL_TOKENS = 24  # of the line that names a file, and of the markers around it
-PAGE_TEXT_TOKENS = 700  # assumed for each page of a PDF whose text could not be sampled
+LABEL_TOKENS = 24  # The line that names a file and the markers around it take this many tokens.
+# A page of a PDF whose text could not be sampled is assumed to take this many tokens.
+PAGE_TEXT_TOKENS = 700
 
 
 class Attachment(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -24,9 +25,11 @@ class Attachment(Struct, frozen=True, omit_defaults=True, gc=False):
     width: int = 0
     height: int = 0
     pages: int = 0
-    text_tokens: int | None = None  # of a PDF, estimated from some of its pages
-    tokens: int = 0  # its part of its entry's tokens
-    data: bytes = b""  # only on its way to the store or to a provider, and never in an event
+    # A PDF's text takes about this many tokens, judging by some of its pages.
+    text_tokens: int | None = None
+    tokens: int = 0  # The file adds this many tokens to its entry.
+    # The bytes are here only on their way to the store or a provider, and never in an event.
+    data: bytes = b""
 
     def __repr__(self) -> str:
         return f"<Attachment {self.name} {self.digest[:12]}>"
@@ -60,14 +63,16 @@ class MediaRules(Struct, frozen=True, omit_defaults=True):
 
     types: tuple[str, ...] = (*IMAGES, PDF)
     formula: Literal["unknown", "patches", "tiles", "gemini-tiles", "flat"] = "unknown"
-    unit: int = 0  # the edge of a patch in pixels, or the tokens of a tile or of a flat image
-    most: int = 0  # the most patches, or what an image costs besides its tiles
-    multiplier: float = 1.0  # tokens for each patch
-    page_tokens: int = 1500  # of the picture of a PDF's page
-    edge: int = 2048  # a longer image is scaled down
-    hard_edge: int = 8000  # without scaling, a longer image cannot be sent
+    # This is the edge of a patch in pixels, or the tokens of a tile or of a flat image.
+    unit: int = 0
+    most: int = 0  # This is the most patches, or the tokens that an image costs besides its tiles.
+    multiplier: float = 1.0  # Each patch takes this many tokens.
+    page_tokens: int = 1500  # The picture of a PDF's page takes this many tokens.
+    edge: int = 2048  # A longer image is scaled down.
+    hard_edge: int = 8000  # Without scaling, a longer image cannot be sent.
     image_bytes: int = 3_750_000
-    converted_bytes: int = 1_500_000  # the most for a converted image, or 0 if none can be made
+    # A converted image has at most this many bytes. It is 0 if no image can be converted.
+    converted_bytes: int = 1_500_000
     # For all the files of one request:
     total_bytes: int = 12_000_000
     count: int = 100
@@ -104,15 +109,18 @@ class MediaRules(Struct, frozen=True, omit_defaults=True):
                 return self.unit * cells(1, max(min(width, height) // 1.5, 256))
             case "gemini-tiles" | "flat":
                 return self.unit
-        return max(cells(1, 28), 1024)  # many open models give every image a fixed share
+        return max(cells(1, 28), 1024)  # Many open models give every image a fixed share.
 
     def converts(self, image: Attachment) -> bool:
-        """Whether its type or its size keeps the image from being sent as it is."""
+        """Whether the image's type or size keeps it from being sent as it is."""
         large = image.size > self.image_bytes or max(image.width, image.height) > self.edge
         return large or image.media_type not in self.types
 
     def room_to_convert(self, image: Attachment) -> int:
-        """The most bytes that it may then have. A photo shrinks, but a screenshot often grows."""
+        """Return the most bytes that the converted image may have.
+
+        A photo shrinks, but a screenshot often grows.
+        """
         raw = 4 * image.width * image.height + 2000
         return min(max(3 * image.size, 500_000), raw, self.converted_bytes or self.image_bytes)
 
@@ -124,7 +132,10 @@ class MediaRules(Struct, frozen=True, omit_defaults=True):
         return min(file.size, self.image_bytes)
 
     def load(self, files: Iterable[Attachment]) -> float:
-        """How much of one request's allowance these files use. Over 1, they cannot all be sent."""
+        """Return the share of one request's allowance that these files use.
+
+        Above 1, they cannot all be sent.
+        """
         sent = [f for f in files if (self.sends_whole(f) if f.is_pdf else self.sees)]
         size = sum(map(self._sent_bytes, sent))
         pages = sum(file.pages for file in sent)

@@ -63,14 +63,15 @@ def requested_tier(parameters: Mapping[str, Any]) -> str:
 class ModelInfo(Struct, frozen=True, omit_defaults=True):
     """What is known about a model."""
 
-    id: str  # "provider/name"
+    id: str  # The id has the form "provider/name".
     context_window: int
     max_output_tokens: int | None = None
-    prices: tuple[Prices, ...] = ()  # by rising `above`; empty where unknown
+    # The prices are in order of `above`, and are empty if they are unknown.
+    prices: tuple[Prices, ...] = ()
     max_concurrent: int | None = None
     provider_max_concurrent: int | None = None
     warnings: tuple[str, ...] = ()
-    api: str = ""  # the wire format of its requests; empty for a host's own provider
+    api: str = ""  # Requests use this wire format. It is empty for a host's own provider.
     media: MediaRules = MediaRules()
     # If there are no service tiers, `prices` holds for all of them.
     service_tiers: tuple[ServiceTier, ...] = ()
@@ -87,7 +88,7 @@ class ModelInfo(Struct, frozen=True, omit_defaults=True):
         return next(tiers, None)
 
     def cost(self, usage: Usage) -> float | None:
-        """The price of one call."""
+        """Return the price of one call."""
         if not self.prices or (prices := self.prices_at(usage.input_tokens)) is None:
             return None
         # Some servers count the same tokens as both written and read.

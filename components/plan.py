@@ -15,20 +15,21 @@ from tickwork.components.tool_result_routing import ToolResultRouting
 from tickwork.components.tools import ToolSpec
 
 Role = Literal["root", "child", "worker"]
-Check = Callable[[Any], list[str]]  # gives the reasons why a value is wrong
+Check = Callable[[Any], list[str]]  # A check returns the reasons why a value is wrong.
 
 
 class Facts(Struct, frozen=True):
     """All that a plan takes from outside its blueprint. A recording carries it."""
 
     tools: dict[str, ToolSpec]
-    models: dict[str, tuple[ModelInfo, ...]]  # by stage
+    models: dict[str, tuple[ModelInfo, ...]]  # These are the models of each stage.
     summarizer: ModelInfo | None
-    grants: dict[str, Any]  # the user's config, as far as `Grants` goes
+    grants: dict[str, Any]  # This is the part of the user's config that `Grants` describes.
     agents: dict[str, str] = {}  # The description of each of the run's blueprints, by name.
     shell: str = "sh"
-    code: dict[str, str] = {}  # the digests of the blueprint's Python files
-    servers: dict[str, str] = {}  # the MCP servers that it uses, with their instructions
+    code: dict[str, str] = {}  # These are the digests of the blueprint's Python files.
+    # These are the instructions of each MCP server that the blueprint uses.
+    servers: dict[str, str] = {}
     warnings: tuple[str, ...] = ()
     # The name under which `agents` lists this blueprint.
     own_name: str = ""
@@ -37,6 +38,8 @@ class Facts(Struct, frozen=True):
 
 
 class Toolset(Struct, frozen=True):
+    """The tools that a request lists, with their size in tokens and their digest."""
+
     specs: tuple[ToolSpec, ...]
     by_name: Mapping[str, ToolSpec]
     tokens: int
@@ -46,7 +49,8 @@ class Toolset(Struct, frozen=True):
 class Rules(Struct, frozen=True):
     """What one stage lets its agent, and that agent's children, do."""
 
-    permissions: Mapping[str, str]  # only where they differ from the tool's own default
+    # A tool is listed only if its permission differs from its own default.
+    permissions: Mapping[str, str]
     safe_commands: tuple[str, ...]
     safe_tools: tuple[str, ...]
     sandbox: Sandbox | None
@@ -56,11 +60,13 @@ class Rules(Struct, frozen=True):
 
 
 class StagePlan(Struct, frozen=True):
+    """One stage, with everything that its agents need worked out in advance."""
+
     name: str
     spec: Stage
     blueprint: Blueprint
     layout: Mapping[str, RegionSpec]
-    custom: tuple[str, ...]  # its custom regions
+    custom: tuple[str, ...]  # These are the names of the stage's custom regions.
     instructions: str
     inference: InferenceConfig
     routing: ToolResultRouting
@@ -70,18 +76,22 @@ class StagePlan(Struct, frozen=True):
     nudge: Nudge
     output: Output
     owes_output: bool
-    final: bool  # its output can be the run's
-    tools_ahead: Toolset  # its tools, and those of the stages that could follow
-    about: Mapping[str, str]  # what the prompt says under the heading of each region
+    final: bool  # True if the stage's output can be the run's.
+    tools_ahead: Toolset  # These are the stage's tools, and those of the stages that could follow.
+    about: Mapping[str, str]  # The prompt says this under the heading of each region.
 
 
 class Plan(Struct, frozen=True):
-    """Built once, and shared by every agent that runs the blueprint with the same options."""
+    """A blueprint that is ready to run.
+
+    Every agent that runs it with the same options shares one plan.
+    """
 
     blueprint: Blueprint
     facts: Facts
     stages: Mapping[tuple[str, Role], StagePlan]
     tools: Mapping[str, ToolSpec]
-    check: Callable[[dict[str, Any]], Check]  # compiles a JSON Schema once
+    check: Callable[[dict[str, Any]], Check]  # This compiles each JSON Schema once.
     warnings: tuple[str, ...]
-    toolsets: Mapping[str, Toolset]  # every list of tools that a request may have, by digest
+    # Every list of tools that a request may have is here, by its digest.
+    toolsets: Mapping[str, Toolset]

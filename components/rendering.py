@@ -18,7 +18,7 @@ from tickwork.components.text import ENTRY_OVERHEAD
 
 
 def notice(text: str) -> Entry:
-    """A user turn that stands in the prompt and in no region."""
+    """Return a user turn that stands in the prompt and in no region."""
     return Entry(0, "user", text, measure(text), note="notice")
 
 
@@ -29,7 +29,7 @@ UPDATE_TOKENS = measure(ADDS)
 
 # Agents of one blueprint render the same instructions, and need only one copy of them.
 _shared = lru_cache(maxsize=128)(Block)
-MAX_SHARED = 32_768  # characters
+MAX_SHARED = 32_768  # A block with more characters than this is not shared.
 
 
 def body(entries: Sequence[Entry], form: str = "plain") -> str:
@@ -53,7 +53,7 @@ def heading(name: str, about: str) -> str:
 
 
 def _render(region: Region, section: Section, entries: Sequence[Entry]) -> tuple[str, int]:
-    """A block's text, and its tokens together with those of any messages that go with it."""
+    """Return a block's text, and its tokens together with those of any messages that go with it."""
     top = heading(section.region, section.about)
     if section.form == "rendered" and region.rendered:
         return top + region.rendered.text, measure(top) + region.rendered_tokens
@@ -67,14 +67,15 @@ def _files_of(region: str, entries: Sequence[Entry]) -> list[Entry]:
 
 
 def pointer(result: Entry, region: str) -> Entry:
-    """What stands in a round for a result that a region owns."""
+    """Return what stands in a round for a result that a region owns."""
     result = result.with_files(()) if result.files else result
     if not result.source:
         text = f"[In region {region} while it has room, and kept as {result.handle}.]"
         tokens = measure(text) + ENTRY_OVERHEAD
         return replace(result, text=text, tokens=tokens, file=None, key=None, note=None)
     text = f"[This result is shown above, as {result.handle} in region {region}.]"
-    tokens = measure(text) + 3 * ENTRY_OVERHEAD  # enough for whichever text a snapshot gives it
+    # The count allows for whichever text a snapshot later gives the pointer.
+    tokens = measure(text) + 3 * ENTRY_OVERHEAD
     return replace(result, text=text, tokens=tokens, file=None, key=region, note="routed")
 
 
@@ -83,7 +84,7 @@ def gone(handle: str, recall: bool) -> str:
 
 
 def _conversation(window: ContextWindow, recall: bool) -> list[Entry]:
-    """The conversation, in which each pointer says whether its result is still in its region."""
+    """Return the conversation, with each pointer saying whether its region still has the result."""
     talk = window.conversation.entries.copy()
     held = dict[str, set[int]]()
     for index, entry in enumerate(talk):
@@ -144,7 +145,7 @@ def extend(window: ContextWindow, sections: tuple[Section, ...]) -> None:
     index = max(stages, default=None)
     if index and rules:
         sections = tuple(section for section in sections if section is not rules)
-        old = prompt.messages[index]  # the announcement of a stage carries its instructions
+        old = prompt.messages[index]  # The announcement of a stage carries its instructions.
         text = rules.lead if rules.lead_only else window[INSTRUCTIONS].text
         new = prompt.messages[index] = old.reworded(f"{old.text}\n\n{text}")
         prompt.tokens += new.tokens - old.tokens

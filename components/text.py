@@ -2,7 +2,7 @@
 
 import string
 
-ENTRY_OVERHEAD = 4  # role markers and separators
+ENTRY_OVERHEAD = 4  # An entry's role markers and separators take this many tokens.
 _PROSE = (string.ascii_letters + " ").encode()
 
 
@@ -22,15 +22,15 @@ def clean(text: str) -> str:
 
 
 def size(text: str) -> int:
-    """The length in UTF-8 bytes."""
+    """Return the length in UTF-8 bytes."""
     return len(text) if text.isascii() else len(text.encode())
 
 
 def head(text: str, limit: int) -> str:
-    """At most `limit` bytes from the start, cut between characters."""
+    """Return at most `limit` bytes from the start, cut between characters."""
     return text[:limit].encode()[:limit].decode(errors="ignore")
 
 
 def tail(text: str, limit: int) -> str:
-    """At most `limit` bytes from the end, cut between characters."""
+    """Return at most `limit` bytes from the end, cut between characters."""
     return text[-limit:].encode()[-limit:].decode(errors="ignore") if limit > 0 else ""

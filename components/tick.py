@@ -15,32 +15,36 @@ T = TypeVar("T")
 
 
 class SlotPools(Struct):
+    """The slots that limit how many jobs run at once, and the jobs that wait for them."""
+
     tools: SlotPool
     by_name: dict[str, SlotPool] = {}
     arrivals: int = 0
-    waiting: dict[SlotPool, None] = {}  # those with a queue
-    unfunded: dict[Budget, deque[Job]] = {}  # by the budget they wait on
+    waiting: dict[SlotPool, None] = {}  # These pools have jobs in their queues.
+    unfunded: dict[Budget, deque[Job]] = {}  # These jobs wait for room in a budget.
 
 
 class Tick(Protocol):
+    """The world as a system sees it during one tick."""
+
     now: float
     commands: deque[tuple[RunState, Command]]
     outcomes: deque[tuple[Job, Outcome]]
     pools: SlotPools
-    touched: dict[RunState, None]  # runs whose status may have changed
-    current: Agent | None  # the agent that an exception would fail
+    touched: dict[RunState, None]  # The status of these runs may have changed.
+    current: Agent | None  # An exception in a system would fail this agent.
 
     def query(self, kind: type[T]) -> Iterator[tuple[Agent, T]]:
-        """Every live agent that has a component of this type, with that component."""
+        """Yield every live agent that has a component of this type, with that component."""
 
     def waiting(self, marker: type[Marker]) -> bool:
         """Whether some agent may have this marker. If not, `take` has nothing to give."""
 
     def take(self, marker: type[Marker]) -> Iterator[Agent]:
-        """Every agent that has this marker and may act. Each loses the marker."""
+        """Yield every agent that has this marker and may act, and take the marker from it."""
 
     def get(self, agent: Agent, kind: type[T]) -> T:
-        """One of the agent's components."""
+        """Return one of the agent's components."""
 
     def attach(self, agent: Agent, component: object) -> None:
         """Give the agent a component, in place of any of the same type."""
@@ -67,7 +71,7 @@ class Tick(Protocol):
         """Stop a job that is in flight."""
 
     def region_hook(self, agent: Agent, region: str, point: str) -> Callable[[Any], Any] | None:
-        """A hook of a custom region, if it has that one."""
+        """Return this hook of a custom region, or None if the region lacks it."""
 
     def write(
         self, agent: Agent, region: str, text: str, *, key: str | None = None, replace: bool = False

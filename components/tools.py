@@ -10,21 +10,27 @@ from tickwork.components.media import Attachment
 
 
 class ToolSpec(Struct, frozen=True, omit_defaults=True):
+    """What the model and the systems know about a tool."""
+
     name: str
     description: str
     schema: dict[str, Any]  # JSON Schema of the arguments
-    read_only: bool = False  # safe to run beside other calls, and again after a crash
-    permission: Literal["allow", "ask"] = "allow"  # unless the user or the blueprint says otherwise
-    output: int = INTERNAL  # the taint level of its results
-    local: bool = False  # known not to send data off the machine
-    needs: Literal["workdir", "person"] | None = None  # withheld from a run that has none
-    custom: bool = False  # it takes the place of the built-in tool of its name
-    strict: bool = False  # ask the API to enforce the schema, where it and the schema allow
+    # A read-only tool is safe to run beside other calls, and again after a crash.
+    read_only: bool = False
+    # This permission applies unless the user or the blueprint sets another.
+    permission: Literal["allow", "ask"] = "allow"
+    output: int = INTERNAL  # The tool's results have this taint level.
+    local: bool = False  # True if the tool is known not to send data off the machine.
+    # The tool is withheld from a run that lacks this.
+    needs: Literal["workdir", "person"] | None = None
+    custom: bool = False  # True if the tool takes the place of the built-in tool of its name.
+    # True to have the API enforce the schema, where the API and the schema allow that.
+    strict: bool = False
     idempotent: bool = False  # It acts once for each call id, so it may run again after a crash.
 
     @property
     def is_shell(self) -> bool:
-        """Whether what is known of commands and sandboxes holds for it."""
+        """Whether this is the built-in shell, to which safe commands and sandboxes apply."""
         return self.name == "shell" and not self.custom
 
 
@@ -32,7 +38,7 @@ class Form(Struct, frozen=True, omit_defaults=True):
     """What a tool asks of the user: a value for each property, or else only their consent."""
 
     message: str
-    properties: dict[str, dict[str, Any]] = {}  # the JSON Schema of each
+    properties: dict[str, dict[str, Any]] = {}  # Each property has a JSON Schema.
     required: tuple[str, ...] = ()
 
 
@@ -40,25 +46,31 @@ class InputRequest(Struct, frozen=True, omit_defaults=True):
     """A call cannot finish until the user has filled in or declined these forms."""
 
     forms: dict[str, Form]
-    state: str | None = None  # the tool gets it back with the answers
+    state: str | None = None  # The tool gets this back with the answers.
 
 
 class Answers(Struct, frozen=True):
-    values: dict[str, dict[str, Any] | None]  # by form; None if it was declined
+    """What the user filled in for an `InputRequest`."""
+
+    # These are the values of each form, or None for a form that was declined.
+    values: dict[str, dict[str, Any] | None]
     state: str | None
 
 
 class ToolOutput(Struct, frozen=True, omit_defaults=True):
+    """The outcome of a tool, a hook or a summary."""
+
     text: str
     is_error: bool = False
-    file: FileRef | None = None  # the one file that was read or written
-    content: str | None = None  # that file's new text, after a write
-    taint: int | None = None  # where the level depends on the call
-    warning: str | None = None  # for the user, not the model
-    cut_off: bool = False  # a summary that reached its output limit
-    asks: InputRequest | None = None  # the call is to be made again, with the answers
+    file: FileRef | None = None  # This is the one file that was read or written.
+    content: str | None = None  # After a write, this is the file's new text.
+    taint: int | None = None  # A tool sets this if the taint level depends on the call.
+    warning: str | None = None  # This goes to the user, and not to the model.
+    cut_off: bool = False  # True for a summary that reached its output limit.
+    # If this is set, the call is made again with the user's answers.
+    asks: InputRequest | None = None
     files: tuple[Attachment, ...] = ()
 
 
 class ToolError(TickworkError):
-    """Raised in a tool, its message becomes the call's error result."""
+    """An error that a tool raises, so that its message becomes the call's error result."""

@@ -40,7 +40,10 @@ class Capacity(Table):
 
 
 class ProviderConfig(Capacity):
-    preset: Annotated[PresetName, AnyCase] | None = None  # by default, the one of the same name
+    """One table under `[providers]`."""
+
+    # By default, a provider uses the preset of its own name.
+    preset: Annotated[PresetName, AnyCase] | None = None
     api: Annotated[Api, AnyCase] | None = None
     base_url: str | None = None
     api_key_env: str | None = None
@@ -49,14 +52,14 @@ class ProviderConfig(Capacity):
     headers: dict[str, str] = Field(default={}, repr=False)
     region: str | None = None
     project: str | None = None
-    proxy: str | None = Field(default=None, repr=False)  # it may hold a password
+    proxy: str | None = Field(default=None, repr=False)  # The URL may hold a password.
     tls_ca_file: str | None = None
     tls_cert_file: str | None = None
     tls_key_file: str | None = None
-    http_client: Any = None  # "httpx", or a host's own `httpx.AsyncClient`
+    http_client: Any = None  # This is "httpx", or a host's own `httpx.AsyncClient`.
     cache_ttl: Annotated[Literal["5m", "1h"], AnyCase] = "5m"
     stream: bool = True
-    text_tool_calls: bool | None = None  # by default, for all but the hosted presets
+    text_tool_calls: bool | None = None  # By default, this is on for all but the hosted presets.
     silence_secs: Amount | None = None
 
     @field_validator("headers")
@@ -90,7 +93,7 @@ class ProviderConfig(Capacity):
 
 
 def header_problem(name: str) -> str | None:
-    """Why a user may not set a header of this name."""
+    """Return why a user may not set a header of this name."""
     if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
         return "a header's name may have only letters, digits and marks such as - and _"
     if name.lower() in ("content-length", "transfer-encoding"):
@@ -103,26 +106,33 @@ class ModelConfig(Capacity):
 
 
 class Retry(Table):
+    """The `[retry]` table, which says how often and how soon a failed model call is made again."""
+
     attempts: Positive = 6
     base_ms: Count = 1000
 
 
 class Web(Table):
+    """The `[web]` table, which configures `web_fetch` and `web_search`."""
+
     allow_private: bool = False
-    allow_hosts: tuple[str, ...] = ()  # local or private ones, as "name" or "name:port"
+    # These local or private hosts may be fetched. Each is "name" or "name:port".
+    allow_hosts: tuple[str, ...] = ()
     search: Annotated[Literal["searxng", "brave"], AnyCase] = "searxng"
     search_url: str | None = None
     search_api_key_env: str = "BRAVE_API_KEY"
 
 
 class Cluster(Table):
-    store: str = Field(repr=False)  # it may hold a password
+    """The `[cluster]` table, which says how to reach PostgreSQL and Temporal."""
+
+    store: str = Field(repr=False)  # The URL may hold a password.
     address: str = "localhost:7233"
     namespace: str = "default"
     task_queue: Annotated[str, Field(min_length=1)] = "tickwork"
     slots: Positive = 100
     takeover_secs: Annotated[Amount, Field(ge=1, le=3600)] = 10
-    tls: bool | None = None  # by default, whether any key below is set
+    tls: bool | None = None  # By default, TLS is on if any key below is set.
     tls_ca_file: str | None = None
     tls_cert_file: str | None = None
     tls_key_file: str | None = None
@@ -141,9 +151,11 @@ class Cluster(Table):
 
 
 class Tracing(Table):
+    """The `[tracing]` table."""
+
     enabled: bool = False
-    endpoint: str | None = None  # of an OTLP/HTTP receiver
-    content: bool = False  # prompts, replies, tool arguments and results
+    endpoint: str | None = None  # This is the URL of an OTLP/HTTP receiver.
+    content: bool = False  # True to include prompts, replies, tool arguments and results.
 
     @field_validator("endpoint")
     @classmethod
@@ -154,7 +166,9 @@ class Tracing(Table):
 
 
 class Webhook(Table):
-    url: str = Field(repr=False)  # it may hold a password
+    """The `[webhook]` table."""
+
+    url: str = Field(repr=False)  # The URL may hold a password.
     secret_env: str = "TICKWORK_WEBHOOK_SECRET"
 
     @field_validator("url")

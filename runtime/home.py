@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Any
 from tickwork.blueprints.errors import BlueprintError
 from tickwork.runtime.errors import ConfigError
 
-if TYPE_CHECKING:  # finding the store must not import pydantic
+if TYPE_CHECKING:  # Finding the store must not import pydantic.
     from tickwork.runtime.config import Config, ProviderConfig
 
 
 def home() -> Path:
-    """`$TICKWORK_HOME`, else the platform's folder for application data. It may not exist yet."""
+    """Return `$TICKWORK_HOME`, or else the platform's folder for application data.
+
+    The folder may not exist yet.
+    """
     chosen = os.environ.get("TICKWORK_HOME")
     if chosen:
         return Path(chosen).expanduser()
@@ -31,7 +34,10 @@ def store_path() -> Path:
 
 
 def store_location(config: "Config") -> str | Path:
-    """The cluster's store if there is one. Its URL may hold a password: show `store_name`."""
+    """Return the cluster's store if there is one, or else the user's file.
+
+    A URL may hold a password, so show `store_name` instead.
+    """
     return config.cluster.store if config.cluster else store_path()
 
 
@@ -44,7 +50,7 @@ def blueprint_folder() -> Path:
 
 
 def load_config(config: "str | os.PathLike[str] | Mapping[str, Any] | Config | None") -> "Config":
-    """A configuration from a file or a dict. None gives the defaults, and reads nothing."""
+    """Return a configuration from a file or a dict. None gives the defaults, and reads nothing."""
     from tickwork.blueprints.mcp_file import read_mcp_file
     from tickwork.blueprints.source import Source
     from tickwork.blueprints.validation import validate
@@ -78,7 +84,7 @@ def load_config(config: "str | os.PathLike[str] | Mapping[str, Any] | Config | N
 
 
 def _rooted(table: "ProviderConfig", folder: Path) -> "ProviderConfig":
-    """A relative path starts from the config's folder, wherever a command is run."""
+    """Make the table's paths start from the config's folder, wherever a command is run."""
     files = {key: value for key, value in table if key.endswith("_file") and value}
     return table.model_copy(
         update={key: str(folder / os.path.expanduser(file)) for key, file in files.items()}
@@ -86,6 +92,6 @@ def _rooted(table: "ProviderConfig", folder: Path) -> "ProviderConfig":
 
 
 def user_config() -> "Config":
-    """The user's `config.toml`, or the defaults if there is none."""
+    """Return the user's `config.toml`, or the defaults if there is none."""
     path = config_path()
     return load_config(path if path.exists() else None)

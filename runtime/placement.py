@@ -4,7 +4,9 @@ from msgspec import Struct
 
 
 class Placement(Struct, frozen=True):
-    name: str = ""  # stored with each new run, as `RunInfo.host`
+    """Where a world's runs execute."""
+
+    name: str = ""  # This is stored with each new run, as `RunInfo.host`.
     here: bool = True  # False: a command is only recorded, and a new run goes to the cluster
 
 

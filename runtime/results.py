@@ -14,11 +14,11 @@ from tickwork.runtime.placement import CLUSTER
 if TYPE_CHECKING:
     from tickwork.components.agent import RunState
 
-T = TypeVar("T", default=Any)  # a run's `output_type`
+T = TypeVar("T", default=Any)  # This is a run's `output_type`.
 
 STATUSES: tuple[Status, ...] = get_args(Status)
 ENDED: tuple[Ending, ...] = get_args(Ending)
-LISTED = 200  # characters of a task that a RunInfo holds
+LISTED = 200  # A `RunInfo` holds this many characters of a task.
 INTERRUPTED = "its process stopped"
 
 
@@ -33,19 +33,20 @@ class Result(Struct, Generic[T], kw_only=True):
     error: str | None = None
     warnings: list[str] = []
     usage: Usage = Usage()
-    reason: str | None = None  # why it is paused or waiting
+    reason: str | None = None  # Why the run is paused or waiting.
     questions: list[Question] = []
-    children: list[dict[str, str]] = []  # the outputs so far of a run that has not ended
-    id: str | None = None  # its row, in a batch
+    # A run that has not ended lists its children's outputs so far.
+    children: list[dict[str, str]] = []
+    id: str | None = None  # In a batch, this is the id of the run's row.
 
     def to_dict(self) -> dict[str, Any]:
-        """The object that `--json` prints."""
+        """Return the object that `--json` prints."""
         from pydantic_core import to_jsonable_python
 
         fields = msgspec.structs.asdict(self)
         fields["usage"] = msgspec.structs.asdict(self.usage)
         fields["questions"] = [msgspec.structs.asdict(one) for one in self.questions]
-        with suppress(ValueError):  # only plain JSON can be nested too deeply for this
+        with suppress(ValueError):  # Only plain JSON can be nested too deeply for this.
             fields["data"] = to_jsonable_python(self.data, by_alias=False)
         if self.status in ENDED:
             del fields["reason"], fields["questions"], fields["children"]
@@ -59,22 +60,22 @@ class RunInfo(Struct, kw_only=True):
     id: str
     blueprint: str
     status: Status
-    reason: str | None = None  # what it waits for, or its error
+    reason: str | None = None  # This is what the run waits for, or its error.
     host: str = ""
     stage: str = ""
-    task: str = ""  # its first 200 characters
+    task: str = ""  # This holds the first 200 characters of the task.
     started: float = 0.0
     updated: float = 0.0
     agents: int = 1
     questions: int = 0
-    parent: str = ""  # the run that it is a shard of, whose usage includes its own
-    parts: int = 0  # unfinished runs that its distributed fan-outs are spread over
+    parent: str = ""  # A shard belongs to this run, whose usage includes the shard's.
+    parts: int = 0  # The run's distributed fan-outs have this many unfinished shards.
     usage: Usage = Usage()
     metadata: dict[str, Any] = {}
-    number: int = 0  # for paging: `World.runs(before=number)`
-    code: Code = ""  # the reason in a form that a program can compare, where it has one
-    wake_at: float = 0.0  # when a host's system has asked for a tick, if it has
-    failed: int = 0  # agents below the root that failed or got stuck
+    number: int = 0  # Pass this as `World.runs(before=number)` to get the next page.
+    code: Code = ""  # This is the reason in a form that a program can compare, if it has one.
+    wake_at: float = 0.0  # A host's system has asked for a tick at this time. It is 0 if none has.
+    failed: int = 0  # This many agents below the root have failed or got stuck.
 
 
 def result_of(run: "RunState") -> Result:

@@ -65,7 +65,10 @@ async def call_function(function: Callable[..., Any], /, *args: Any, **keywords:
 
 
 def abandoned_call() -> "asyncio.Future[Outcome] | None":
-    """The end of a function that this task gave up in `call_function`, and that may still run."""
+    """Return the future of a function that this task gave up in `call_function`, if there is one.
+
+    Its thread may still be running.
+    """
     task = asyncio.current_task() if _abandoned else None
     return _abandoned.pop(task, None) if task else None
 
@@ -75,7 +78,8 @@ def _serve(inbox: Inbox) -> None:
         try:
             _work(inbox, *inbox.get(timeout=IDLE_SECONDS))
         except Empty:
-            with suppress(ValueError):  # claimed at the last moment, so a job is on its way
+            # If the thread was claimed at the last moment, a job is on its way.
+            with suppress(ValueError):
                 _idle.remove(inbox)
                 return
 
@@ -87,7 +91,7 @@ def _work(inbox: Inbox, job: Callable[[], Any], future: "asyncio.Future[Outcome]
     except BaseException as error:
         outcome = None, error
     _idle.append(inbox)
-    with suppress(RuntimeError):  # the loop has closed
+    with suppress(RuntimeError):  # The loop has closed.
         future.get_loop().call_soon_threadsafe(_settle, future, outcome)
 
 

@@ -27,7 +27,7 @@ def assemble(tick: Tick, agent: Agent) -> None:
     prompt = window.prompt
     changed = prompt.pending or prompt.void or prompt.model != budget.model.id
     if changed and budget.usage() > budget.room:
-        return tick.mark(agent, NeedsRoom)  # a host has acted since the window was measured
+        return tick.mark(agent, NeedsRoom)  # A host has acted since the window was measured.
     stale = max(prompt.tokens - budget.live(), 0) if prompt.dirty else 0
     old = working_set.surplus(agent, budget)
     surplus = total(old) - working_set.STUB_TOKENS * len(old) if old else 0
@@ -64,7 +64,7 @@ def assemble(tick: Tick, agent: Agent) -> None:
 
 
 def _allowed(agent: Agent, listed: Toolset) -> tuple[str, ...] | None:
-    """The tools that may be called now, or None if that is all of those in the request."""
+    """Return the tools that may be called now, or None if that is all of those in the request."""
     own = agent.stage.tools
     if not listed.specs:
         return None
@@ -97,7 +97,7 @@ def _snapshot_tools(agent: Agent, budget: TokenBudget) -> Toolset:
 
 
 def _task_region(agent: Agent) -> str:
-    """The region whose task opens the messages, unless its own hook renders it."""
+    """Return the region whose task opens the messages, unless its own hook renders it."""
     name = agent.stage.blueprint.task_region
     talk = agent.window.conversation.entries
     said = talk and talk[0].kind == "user" and talk[0].text == agent.origin.task
@@ -105,7 +105,10 @@ def _task_region(agent: Agent) -> str:
 
 
 def _drop_broken_rounds(tick: Tick, agent: Agent) -> None:
-    """No built-in system separates a call from its result, but a host's own may."""
+    """Remove calls without results, and results without calls.
+
+    Only a host's own system can separate the two.
+    """
     for first, *rest in list(units(agent, CONVERSATION)):
         answered = [call.id for call in first.calls] == [result.call_id for result in rest]
         if first.kind == "result" or not answered:
@@ -114,7 +117,7 @@ def _drop_broken_rounds(tick: Tick, agent: Agent) -> None:
 
 
 def _why_snapshot(agent: Agent, budget: TokenBudget) -> str | None:
-    """Why the next request cannot, or should not, extend the last."""
+    """Return why the next request cannot, or should not, extend the last."""
     prompt = agent.window.prompt
     stage = agent.stage
     context = stage.blueprint.context
@@ -166,11 +169,12 @@ def _section(agent: Agent, name: str) -> ev.Section:
 
 
 def _rank(agent: Agent, name: str, spec: RegionSpec) -> tuple[int, int]:
-    """A block's cache tier, and its place within that."""
+    """Return a block's cache tier, and its place within that."""
     if name == INSTRUCTIONS:
         return STABLE, 1
     if name == agent.stage.blueprint.task_region and _has_siblings(agent):
-        return UNTIL_CHANGED, -2  # so that the first tier is the same for all of them
+        # The task stays out of the first tier, which is then the same for all siblings.
+        return UNTIL_CHANGED, -2
     if spec.volatility == "grows":
         return UNTIL_CHANGED, -1
     return STABLE if spec.volatility == "stable" or spec.persistent else spec.rules.cache_tier, 0

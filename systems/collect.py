@@ -141,7 +141,7 @@ def _key_expired(agent: Agent, error: ProviderError) -> bool:
 
 
 def _real_window(budget: TokenBudget, error: ProviderError, estimate: int) -> tuple[int, float]:
-    """A window and a factor under which the refused request no longer fits."""
+    """Return a window and a factor under which the refused request no longer fits."""
     factor = max(error.sent / estimate, budget.factor) if error.sent else budget.factor
     size = min(error.limit or budget.size, budget.size)
     refused = estimate * factor

@@ -62,7 +62,10 @@ def _start(tick: Tick, job: Job) -> None:
 
 
 def _repeat_warning(agent: Agent, work: RunTool | RunHook) -> str:
-    """A hook, a seed or a check cannot be left out, since the run needs what it returns."""
+    """Return the warning for a hook, seed or check that a crash has made run twice.
+
+    Such a job cannot be left out, because the run needs what it returns.
+    """
     what = work.name
     if isinstance(work, RunTool) and "command" in work.arguments:
         what = f"the command `{work.arguments['command']}`"

@@ -53,7 +53,7 @@ def enqueue(tick: Tick, agent: Agent, key: str | int, work: Work) -> None:
 
 
 def poll(tick: Tick, agent: Agent, key: str, work: Work) -> ToolOutput | None:
-    """The job's outcome, if this step has it. Otherwise the job is started, once."""
+    """Return the job's outcome if this step has it. Otherwise start the job, once."""
     outcome = agent.cursor.outcomes.get(key)
     if outcome is None and key not in agent.jobs:
         enqueue(tick, agent, key, work)
@@ -68,7 +68,7 @@ def need(tick: Tick, agent: Agent, key: str, work: Work) -> ToolOutput:
 
 
 def ask(tick: Tick, agent: Agent, key: str, kind: ev.QuestionKind, prompt: str, **more: Any) -> str:
-    """A person's answer."""
+    """Return a person's answer. Until there is one, ask the question once and raise Suspended."""
     outcomes = agent.cursor.outcomes
     if key not in outcomes:
         question = ev.Question(f"q{agent.run.asked + 1}", agent.id, kind, prompt, **more)
@@ -133,7 +133,7 @@ def unknown_outcome(agent: Agent, name: str, how: str = "was stopped while it ra
 
 
 def place(agent: Agent) -> str:
-    """The agent and its stage, for a message to the user."""
+    """Return the agent and its stage, for a message to the user."""
     stage = f"stage {agent.cursor.stage!r}"
     return f"{stage} of agent {agent.id} ({agent.name})" if agent.parent else stage
 

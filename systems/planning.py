@@ -32,10 +32,11 @@ from tickwork.systems.toolsets import (
 
 T = TypeVar("T", bound=Table)
 
-# "grows" puts it after the first cache breakpoint, up to which sibling agents share their prompt.
+# A region that "grows" comes after the first cache breakpoint, up to which sibling agents share
+# their prompt.
 ENVIRONMENT_REGION = RegionSpec(kind="pinned", volatility="grows")
 UNTIL_NEXT_STAGE = "You are in stage {stage}. These hold until a message begins another stage."
-NO_INSTRUCTIONS = "Do what the user asks."  # a provider may rely on there being a system block
+NO_INSTRUCTIONS = "Do what the user asks."  # A provider may rely on there being a system block.
 
 
 def make_plan(blueprint: Blueprint, facts: Facts, launch: Launch) -> Plan:
@@ -115,7 +116,7 @@ def _blueprint_warnings(blueprint: Blueprint, launch: Launch) -> list[str]:
 
 
 def _among(stage: StagePlan, stages: Mapping[str, StagePlan]) -> StagePlan:
-    """The stage, with what its prompt needs so that a later stage can be appended to it."""
+    """Return the stage, with what its prompt needs so that a later stage can be appended to it."""
     if not stage.edges:
         return replace(stage, tools_ahead=stage.tools)
     ahead = with_later_tools(stage, stages)
@@ -127,7 +128,7 @@ def _among(stage: StagePlan, stages: Mapping[str, StagePlan]) -> StagePlan:
 
 
 def _discover(blueprint: Blueprint, stage: str, facts: Facts) -> str:
-    """The first other blueprint whose name, or else description, holds the stage's query."""
+    """Return the first other blueprint whose name, or else description, holds the stage's query."""
     query = (blueprint.stages[stage].worker_query or "").casefold()
     others = {name: about for name, about in facts.agents.items() if name != blueprint.agent.name}
     for name, text in (*((name, name) for name in others), *others.items()):
@@ -138,13 +139,14 @@ def _discover(blueprint: Blueprint, stage: str, facts: Facts) -> str:
 
 
 def _compiler() -> Callable[[dict[str, Any]], Check]:
-    compiled: dict[int, Check] = {}  # the plan keeps each schema alive, so its id stays its own
+    compiled: dict[int, Check] = {}  # The plan keeps each schema alive, so its id stays its own.
 
     def check(schema: dict[str, Any]) -> Check:
         if id(schema) not in compiled:
             try:
                 compiled[id(schema)] = compile_schema(schema)
-            except ValueError:  # an outside tool's broken schema; the tool checks for itself
+            except ValueError:
+                # An outside tool has a broken schema, and must check its arguments itself.
                 compiled[id(schema)] = lambda value: []
         return compiled[id(schema)]
 
@@ -152,7 +154,7 @@ def _compiler() -> Callable[[dict[str, Any]], Check]:
 
 
 def _merged(base: T, *tables: T | None) -> T:
-    """Each table's own keys over those of the one before."""
+    """Return `base` with the keys of each table laid over it in turn."""
     for table in filter(None, tables):
         base = base.model_copy(update={key: getattr(table, key) for key in table.model_fields_set})
     return base

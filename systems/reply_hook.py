@@ -26,7 +26,10 @@ NO_CHOICE = "(none of the names)"
 
 
 def screen(agent: Agent, work: Infer, file: str) -> None:
-    """Say what the reply of this call must pass. The choice of an edge is not for the hook."""
+    """Attach the hook or the choices that screen this call's reply.
+
+    The hook does not see the choice of an edge.
+    """
     cursor = agent.cursor
     request = work.request
     if cursor.choosing:
@@ -38,11 +41,11 @@ def screen(agent: Agent, work: Infer, file: str) -> None:
     if cursor.withheld and agent.withheld:
         work.begun = agent.withheld
         request.messages += (Entry(0, "assistant", work.begun), Entry(0, "user", CUT_TEXT))
-        request.memo = None  # which is only for messages that stay in the prompt
+        request.memo = None  # The memo is only for messages that stay in the prompt.
 
 
 def withhold(work: Infer, reply: Reply) -> Reply | Hooked:
-    """The whole reply for the hook, or an outcome with no text if the rest is still to come."""
+    """Return the whole reply for the hook, or an outcome with no text if more is to come."""
     reply = _reworded(reply, work.begun + reply.text)
     if not (work.continues and reply.stop == "length" and reply.text.strip()) or reply.calls:
         return reply
@@ -55,7 +58,7 @@ def only_choice(reply: Reply, choices: tuple[str, ...]) -> Reply:
 
 
 def hooked(reply: Reply, verdict: ToolOutput) -> Hooked:
-    """A reply keeps its text only if the hook allows it."""
+    """Apply the hook's verdict. The reply keeps its text only if the hook allows it."""
     match False if verdict.is_error else msgspec.json.decode(verdict.text):
         case None | True | {"action": "allow"}:
             return Hooked(reply, ALLOWED)
@@ -66,5 +69,5 @@ def hooked(reply: Reply, verdict: ToolOutput) -> Hooked:
 
 
 def _reworded(reply: Reply, text: str) -> Reply:
-    """A provider's record of the turn goes too, since it may hold the old text."""
+    """Return the reply with another text, and without reasoning, which may hold the old text."""
     return reply if text == reply.text else replace(reply, text=text, reasoning=None)

@@ -29,7 +29,7 @@ def coerce(arguments: dict[str, Any], schema: Schema) -> dict[str, Any]:
 
 
 def outline(schema: Schema, root: Schema | None = None, depth: int = 0) -> str:
-    """The form of a value, such as {"city": <string>, "goods": [<string>, ...]}."""
+    """Return the form of a value, such as {"city": <string>, "goods": [<string>, ...]}."""
     root = schema if root is None else root
     first = next(iter(_options([schema], root)), {})
     if depth < 3 and (properties := first.get("properties")):
@@ -67,7 +67,7 @@ def _coerce(value: Any, schemas: list[Any], root: Schema, depth: int) -> Any:
 
 
 def _options(schemas: list[Any], root: Schema, depth: int = 0) -> list[Schema]:
-    """The alternatives that these schemas offer, with references and unions opened."""
+    """Return the alternatives that these schemas offer, with references and unions opened."""
     found: list[Schema] = []
     for schema in schemas if depth < _MAX_DEPTH // 4 else ():
         if not isinstance(schema, dict):

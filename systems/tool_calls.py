@@ -38,7 +38,7 @@ from tickwork.systems.tools.forms import answers_for
 from tickwork.systems.tools.output import submission
 
 CONSENTS = ("yes", ALWAYS, ALWAYS_COMMAND)
-LONGEST_COMMAND = 600  # seconds
+LONGEST_COMMAND = 600  # A command may ask for a timeout of at most this many seconds.
 UNKNOWN = "Outcome unknown: the process stopped while this call ran. Check before repeating it."
 CUT_CALL = "Not run: the output limit cut the arguments off. Make the call again with less in it."
 NO_TOOLS = "No tool can be called now, so answer in text."
@@ -49,7 +49,7 @@ _read_arguments = msgspec.json.Decoder(dict[str, Any]).decode
 
 def act_on_reply(tick: Tick, agent: Agent) -> None:
     cursor = agent.cursor
-    if agent.stage.spec.hooks.after_inference:  # only a reply stored with no verdict needs a job
+    if agent.stage.spec.hooks.after_inference:  # Only a reply stored with no verdict needs a job.
         text = run_hook(tick, agent, "after_inference", str, text=cursor.reply.text)
         if text is not None and (text := text if text.strip() else "") != cursor.reply.text:
             tick.record(agent, ev.ReplyEdited(text))
@@ -59,7 +59,7 @@ def act_on_reply(tick: Tick, agent: Agent) -> None:
         warn(tick, agent, "the model refused to answer a message")
     if cursor.reply.calls:
         hopeless = cursor.faults > MAX_FAULTS and any(call.broken for call in cursor.reply.calls)
-        if hopeless and not chat_goes_on(agent):  # a chat's guards end only its turn
+        if hopeless and not chat_goes_on(agent):  # A chat's guards end only its turn.
             raise StageError(
                 f"{cursor.faults} replies in a row had tool calls that were cut off. Raise "
                 "max_output_tokens, or ask for smaller steps"
@@ -69,7 +69,8 @@ def act_on_reply(tick: Tick, agent: Agent) -> None:
             )
         _run_batch(tick, agent)
     elif cursor.stop == "length" and cursor.faults <= MAX_FAULTS:
-        if not cursor.withheld:  # or else the notice goes with the text, outside the window
+        # For a withheld reply, the notice goes with its text, outside the window.
+        if not cursor.withheld:
             notify(tick, agent, CUT_TEXT if cursor.reply.text else CUT_THOUGHT)
         move(tick, agent, "ready")
     else:
@@ -79,7 +80,11 @@ def act_on_reply(tick: Tick, agent: Agent) -> None:
 
 
 def _run_batch(tick: Tick, agent: Agent) -> None:
-    """Read-only calls run together. Any other waits for those before it, and holds up the rest."""
+    """Start the reply's tool calls, and close the round once they all have results.
+
+    Read-only calls run together. Any other call waits for those before it, and holds up those after
+    it.
+    """
     cursor = agent.cursor
     tools = agent.stage.tools.by_name
     busy = False
@@ -129,7 +134,7 @@ def _warn_of_refusal(tick: Tick, agent: Agent, index: int, reason: str) -> None:
 def _run(
     tick: Tick, agent: Agent, index: int, call: ToolCall, spec: ToolSpec | None
 ) -> ToolOutput | None:
-    """The call's result, or None once it has become a job."""
+    """Check a call and return its result, or return None once it has become a job."""
     cursor = agent.cursor
     was_cut_off = index in cursor.round.started and index not in cursor.round.asking
     if was_cut_off and not (spec and agent.plan.tools[call.name].idempotent):
@@ -148,7 +153,8 @@ def _run(
         arguments = _read_arguments(call.arguments)
     except (msgspec.MsgspecError, RecursionError) as error:
         raise ToolError(f"The arguments cannot be read: {error}") from None
-    spec = agent.plan.tools[call.name]  # the stage's own copy says more, only to guide the model
+    # The stage's own copy of the tool says more, but only to guide the model.
+    spec = agent.plan.tools[call.name]
     if call.name == "submit_output":
         arguments = submission(agent, arguments)
     if agent.plan.check(spec.schema)(arguments):
@@ -173,7 +179,10 @@ def _run(
 
 
 def _timeout(agent: Agent, spec: ToolSpec, arguments: dict[str, Any]) -> float:
-    """A command may name its own, but never a longer one than the stage has set."""
+    """Return the call's timeout.
+
+    A command may name its own, but not a longer one than the stage has set.
+    """
     stage = agent.stage.spec
     if not (spec.is_shell and (asked := arguments.get("timeout"))):
         return stage.tool_timeout_secs
@@ -199,7 +208,8 @@ def _check_permission(
     if verdict == "deny":
         warn(tick, agent, f"a call of {name} was refused, since tool_permissions denies it")
         raise ToolError(f"{name} is denied in this run.")
-    if spec.is_shell and arguments.get("job"):  # it reads or stops a job, and runs nothing
+    # The call reads or stops a background job, and runs nothing.
+    if spec.is_shell and arguments.get("job"):
         return
     tainted = leaks(agent, spec)
     if verdict == "allow" and not tainted and key not in agent.cursor.outcomes:

@@ -97,7 +97,7 @@ class _Loop:
                 raise self._failure
 
     def call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        """Call it on the loop, in this thread's context, and wait for what it gives."""
+        """Call a function on the loop, in this thread's context, and wait for its result."""
 
         async def work() -> Any:
             value = function(*arguments, **keywords)

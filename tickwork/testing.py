@@ -23,7 +23,7 @@ Policy = Callable[[Request], Answer | Awaitable[Answer]]
 
 
 def call(tool: str, /, **arguments: Any) -> ToolCall:
-    """A tool call for a script."""
+    """Return a tool call for a script."""
     return ToolCall("", tool, json.dumps(arguments, ensure_ascii=False))
 
 

@@ -144,7 +144,7 @@ def _round_closed(agent: Agent, event: ev.RoundClosed) -> None:
     seen: list[str] = []
     for index, call in enumerate(cursor.reply.calls):
         result = cursor.round.results[index].entry
-        if call.name != "check_agent":  # polling is no loop
+        if call.name != "check_agent":  # Polling is no loop.
             seen += call.name, call.arguments, result.text, *(one.digest for one in result.files)
         if index in event.previews:
             result = result.reworded(event.previews[index])
@@ -186,7 +186,8 @@ def _count_edits(cursor: Cursor) -> None:
             for path in sorted(attempts.edited):
                 attempts.rounds[path] = attempts.rounds.get(path, 0) + 1
             attempts.edited.clear()
-        elif (call.name, call.arguments) in attempts.failing:  # it passes now, which is progress
+        elif (call.name, call.arguments) in attempts.failing:
+            # A call that used to fail passes now, which is progress.
             attempts = Attempts()
     for path in sorted(written):
         cursor.edits[path] = cursor.edits.get(path, 0) + 1

@@ -34,7 +34,7 @@ def spawned(run: RunState, event: ev.AgentSpawned) -> None:
 
 
 def limits_owner(agent: Agent) -> str | None:
-    """Its key in `Resumed.limits_of`, or None if it has no limits of its own."""
+    """Return the agent's key in `Resumed.limits_of`, or None if it has no limits of its own."""
     if not agent.parent:
         return ""
     return agent.origin.blueprint if agent.origin.limits else None

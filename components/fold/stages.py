@@ -25,7 +25,7 @@ def _ended(agent: Agent, event: ev.AgentEnded) -> None:
 @on(ev.StageEntered)
 def _entered(agent: Agent, event: ev.StageEntered) -> None:
     left = agent.cursor
-    if left.step == "listening":  # a follow-up is new work
+    if left.step == "listening":  # A follow-up is new work.
         agent.old_visits = dict(agent.visits)
         agent.worked = ()
     else:
@@ -40,7 +40,7 @@ def _entered(agent: Agent, event: ev.StageEntered) -> None:
     window = agent.window
     prompt = agent.window.prompt
     for name in window.hidden:
-        if name not in event.hidden:  # the model must be shown it again
+        if name not in event.hidden:  # The model must be shown it again.
             prompt.pending[name] = [RENDER, *(entry.id for entry in window[name].entries)]
     window.hidden = event.hidden
     window.floor = 0
@@ -56,18 +56,18 @@ def _entered(agent: Agent, event: ev.StageEntered) -> None:
 def _moved(agent: Agent, event: ev.Moved) -> None:
     cursor = agent.cursor
     agent.queued = event.code == "queued"
-    if event.step == "seeding":  # its turn has come, in a shard
+    if event.step == "seeding":  # A queued worker's turn has come in its shard.
         cursor.entered_at = agent.run.elapsed
     elif cursor.step == "entering":
         cursor.entered_seq = cursor.round_seq = event.seq
-    elif cursor.step == "reviewing" and event.step == "ready":  # a person wants the work redone
+    elif cursor.step == "reviewing" and event.step == "ready":  # A person wants the work redone.
         cursor.round_seq = event.seq
         cursor.iterations = 0
         cursor.submitted = False
         cursor.repetition.rounds = {}
         cursor.repetition.repeats = 0
     if event.step == "listening":
-        if agent.interrupted:  # the stage's work is not done
+        if agent.interrupted:  # The stage's work is not done.
             cursor.fan = None
             cursor.submitted = False
             cursor.withheld = 0

@@ -12,26 +12,32 @@ from tickwork.runtime.log import log
 from tickwork.runtime.results import Result
 from tickwork.runtime.run import Run
 
-LEAST_PATIENCE = 20.0  # seconds
-PATIENCE_IN_DELAYS = 900  # of `retry.base_ms`, which makes 15 minutes by default
-LAST_ROWS_SHARE = 1 / 15  # of that, for rows that no later row is left to be compared with
-OWN_FAULT = 3  # tries that fail although later rows get through
+LEAST_PATIENCE = 20.0  # Rows wait for their provider for at least this many seconds.
+# Rows wait for this many times `retry.base_ms`, which makes 15 minutes by default.
+PATIENCE_IN_DELAYS = 900
+# The last rows wait only this share of that time, since no later row can show who is at fault.
+LAST_ROWS_SHARE = 1 / 15
+# A row is at fault itself once this many of its tries fail while later rows get through.
+OWN_FAULT = 3
 
 
 def stalled(run: RunState) -> bool:
-    """Whether a provider is why the run is paused, and neither a person nor a limit."""
+    """Whether the run is paused by a failure that may pass, and not by a person or a limit."""
     paused = [one for one in run.agents.values() if one.paused is not None and not one.ended]
     return run.status == "paused" and bool(paused) and all(one.stalled for one in paused)
 
 
 async def final_result(run: Run) -> Result:
-    """The result of a row on a cluster. One that is paused in a worker's slot will go on."""
+    """Return the result of a row on a cluster.
+
+    A row that is paused in a worker's slot will go on, so wait for it.
+    """
     seen = None
     while (result := await run.result()).status == "paused":
         rows = await run._engine.db(lambda store: store.listings(id=run.id))
         if any(row.owned for row in rows):
             await asyncio.sleep(POLL)
-        elif rows == seen:  # nothing changed while the result was read
+        elif rows == seen:  # Nothing changed while the result was read.
             break
         seen = rows
     return result
@@ -45,10 +51,12 @@ class Outage:
         self.engine = engine
         self.base = max(base, 0.05)
         self.patience = max(LEAST_PATIENCE, PATIENCE_IN_DELAYS * base)
-        self.all_started = self.any_complete = False  # of a batch's rows
-        self.got_through = -math.inf  # when the newest row to get through had started
-        self.given_up = 0  # new rows left paused, since one last got through
-        self._first = self._latest = -math.inf  # when rows stalled
+        # These two say whether every row of a batch has started, and whether any has completed.
+        self.all_started = self.any_complete = False
+        self.got_through = -math.inf  # The newest row that got through had started at this time.
+        self.given_up = 0  # This many new rows have been left paused since one last got through.
+        # These are the times at which the first and the latest row stalled.
+        self._first = self._latest = -math.inf
 
     def end(self) -> None:
         self._latest = -math.inf
@@ -79,8 +87,9 @@ class Slots:
         self._outage = outage
         self._size = size
         self._probes = 0
-        self._free = asyncio.Semaphore(size - 1)  # a row starts, and then waits for the next's slot
-        self.held: set[str] = set()  # the rows that have stalled
+        # A row starts first, and then waits for the next row's slot.
+        self._free = asyncio.Semaphore(size - 1)
+        self.held: set[str] = set()  # These rows have stalled.
 
     async def acquire(self) -> None:
         await self._free.acquire()
@@ -112,15 +121,15 @@ class RowRetries:
         self._tries = self._alone = 0
 
     def passed(self, calls: int) -> None:
-        """The row has stopped, and not for its provider."""
+        """Note that the row has stopped for some other reason than its provider."""
         if calls > self._calls:
             self._outage.end()
             self._outage.got_through = max(self._outage.got_through, self._started)
 
     async def delay(self, run: RunState) -> float | None:
-        """Seconds until a stalled row should try again. None: leave it paused."""
+        """Return the seconds until a stalled row should try again, or None to leave it paused."""
         outage = self._outage
-        # Failed attempts count in the usage too, so only a new reply shows that the provider is back.
+        # Failed attempts count in the usage too, so only a reply shows that the provider is back.
         replies = sum(agent.replies for agent in run.agents.values())
         if replies > self._replies and self._tries:
             outage.end()
@@ -140,7 +149,7 @@ class RowRetries:
         return None
 
     async def _may_pass(self, run: RunState) -> bool:
-        """Waiting does not fix a spent quota, or a chat's wrong key."""
+        """Whether the row's failure may pass. Waiting does not fix a spent quota or a wrong key."""
         events = await self._outage.engine.journal.history(run.id)
         kinds = [event.kind for event in events if isinstance(event, ev.ModelFailed)]
         return kinds[-1:] == ["outage"]

@@ -38,7 +38,8 @@ from tickwork.runtime.threads import in_thread
 
 Rows = Iterable[Row] | AsyncIterable[Row]
 FAILED = ("failed", "stuck")
-LEAST_GIVEN_UP = 8  # new rows in a row that an outage leaves paused, before no more are started
+# Start no more rows after this many consecutive new ones have been left paused by an outage.
+LEAST_GIVEN_UP = 8
 
 
 async def _each(rows: Rows) -> AsyncIterator[Row]:
@@ -51,7 +52,7 @@ async def _each(rows: Rows) -> AsyncIterator[Row]:
 
 
 def _identify(row: Row, number: int) -> tuple[Row, str]:
-    """The row, or what is wrong with it, and its id."""
+    """Return the row, or what is wrong with it, and its id."""
     given = row.get("id") if isinstance(row, Mapping) else getattr(row, "id", None)
     if isinstance(row, Mapping) and too_deep(row):
         row = BadRow(row.get("_row", number), TOO_DEEP)
@@ -64,6 +65,8 @@ def _identify(row: Row, number: int) -> tuple[Row, str]:
 
 @dataclass
 class Batch:
+    """One pass over a batch's rows."""
+
     engine: Engine
     runs: RunManager
     blueprint: Blueprint
@@ -141,7 +144,7 @@ class Batch:
                 )
             if row_id in ids:
                 raise UsageError(f"an earlier row has the id {row_id!r} too")
-            if self.id:  # only then does a row's id name its run
+            if self.id:  # A row's id names its run only if the batch has an id.
                 ids.add(row_id)
             result = await self._run(fields, self._run_id(row_id))
         except UsageError as error:
@@ -173,7 +176,7 @@ class Batch:
             id = await launching.start(
                 self.engine, self.blueprint, task or "", inputs, id, options, host
             )
-        except Conflict:  # an earlier pass over the same rows began it
+        except Conflict:  # An earlier pass over the same rows began this run.
             info = await self.runs.info(id := id or "")
             if host.account and host.batch:
                 await self.engine.cluster().enrol(id, host.account, host.batch.limits)
@@ -200,14 +203,14 @@ class Batch:
                 await Run(self.engine, self.runs, id, host).resume()
         if self.engine.placement.here:
             result = await self._outcome(id, retries)
-        else:  # handed over, which is all that was asked
+        else:  # The row has been handed to the cluster, which is all that was asked.
             result = Result(run_id=id, status=(await self.runs.info(id)).status)
         if warning:
             result.warnings.append(warning)
         return result
 
     async def _outcome(self, id: str, retries: RowRetries) -> Result:
-        """The row's result. If its provider is down, wait for it and try again."""
+        """Return the row's result. If its provider is down, wait for it and try again."""
         while True:
             run = Run(self.engine, self.runs, id, replace(self.host, counted=self.host.batch))
             result = await run.result()
@@ -218,11 +221,11 @@ class Batch:
                 return result
             self._slots.hold(id)
             await asyncio.sleep(delay)
-            with suppress(Conflict):  # someone else has resumed or cancelled it
+            with suppress(Conflict):  # Someone else may have resumed or cancelled the run.
                 await run.recover()
 
     async def _warn(self, run: RunState) -> str | None:
-        """A stored row keeps what it was started with, which the caller may not expect."""
+        """Warn if a stored row was started with other settings than this pass would give it."""
         changes = await self._stored.changes(run)
         if not changes:
             return None

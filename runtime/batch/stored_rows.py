@@ -20,6 +20,8 @@ PAGE = 5000
 
 
 class StoredRows:
+    """Reads the runs that earlier passes over one batch have made."""
+
     def __init__(
         self, engine: Engine, runs: RunManager, batch: str | None, programs: Sequence[Program]
     ) -> None:
@@ -28,10 +30,13 @@ class StoredRows:
         self._batch = batch
         self._programs = {program.name: program for program in programs}
         self._changes: dict[tuple[str, ...], list[str]] = {}
-        self.counted: set[str] = set()  # the runs whose spending `budget` found
+        self.counted: set[str] = set()  # `budget` has counted the spending of these runs.
 
     def _holds(self, id: str) -> bool:
-        """A row's id is quoted, so a colon in it means another batch, and a comma a shard."""
+        """Whether this run is a row of the batch.
+
+        A row's id is quoted, so a colon in it means another batch, and a comma means a shard.
+        """
         batch, _, row = id.rpartition(":")
         return batch == self._batch and "," not in row
 
@@ -45,12 +50,13 @@ class StoredRows:
             before = rows[-1].number
             for row in (row for row in rows if self._holds(row.id)):
                 info = row.read()
-                if info is None or info.status == "running":  # its listing may lag its journal
+                # The listing of a running row may lag behind its journal.
+                if info is None or info.status == "running":
                     info = info_of(await self._runs.state(row.id))
                 yield info
 
     async def budget(self, limits: Mapping[str, float], account: str) -> Budget:
-        """The batch's limits, with all that its rows have spent, in this pass's input or not."""
+        """Return the batch's limits, with all that its rows have spent in any pass."""
         if self._batch is None or not (limits or account):
             return Budget(dict(limits))
         engine = self._engine
@@ -79,7 +85,7 @@ class StoredRows:
         return budget
 
     async def changes(self, run: RunState) -> list[str]:
-        """What this pass would start the run with, that it was not started with."""
+        """Return what this pass would start the run with, that it was not started with."""
         key = (run.sources, *run.prepared.values())
         if key not in self._changes:
             self._changes[key] = await self._compare(run)
@@ -100,7 +106,8 @@ class StoredRows:
             facts = msgspec.json.decode(await document(digest), type=Facts)
             if _models(facts) != _models(program.plan.facts):
                 found["another model"] = True
-            if facts.code and facts.code != program.plan.facts.code:  # older runs have none
+            # Runs of earlier releases have no digests of their code.
+            if facts.code and facts.code != program.plan.facts.code:
                 found["other Python code"] = True
             elif _tools_differ(facts, program.plan):
                 found["other tools"] = True
@@ -108,7 +115,10 @@ class StoredRows:
 
 
 def _tools_differ(then: Facts, plan: Plan) -> bool:
-    """Built-in tools are left out, since any version of Tickwork may reword them."""
+    """Whether an offered tool has changed.
+
+    Built-in tools are left out, since any version of Tickwork may reword them.
+    """
     offered = {name for stage in plan.stages.values() for name in stage.tools.by_name}
     builtin = builtin_tools()
     return any(

@@ -23,7 +23,7 @@ _STOPS = [
 def user_world(
     placement: Placement | None = None, providers: Mapping[str, Provider] | None = None
 ) -> World:
-    """A world, not yet open, on the user's config, store and installed blueprints."""
+    """Return a world, not yet open, on the user's config, store and installed blueprints."""
     config = home.user_config()
     world = World(
         config, (), providers, home.store_location(config), blueprints=[home.blueprint_folder()]
@@ -32,7 +32,7 @@ def user_world(
 
 
 def observer_world() -> World:
-    """A world that reads runs and records commands, and runs nothing."""
+    """Return a world that reads runs and records commands, and runs nothing."""
     return user_world(Placement(here=False))
 
 
@@ -77,7 +77,8 @@ def execute(work: Coroutine[Any, Any, T]) -> T:
 
     main = threading.current_thread() is threading.main_thread()
     before = {n: signal.getsignal(n) for n in _STOPS if main}
-    if before.get(hangup := getattr(signal, "SIGHUP", 0)) == signal.SIG_IGN:  # under nohup
+    # Under nohup, a hang-up must stay ignored.
+    if before.get(hangup := getattr(signal, "SIGHUP", 0)) == signal.SIG_IGN:
         del before[hangup]
     try:
         with showing_notices():

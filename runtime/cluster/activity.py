@@ -22,8 +22,8 @@ from tickwork.runtime.log import log
 from tickwork.runtime.store import state_cache
 from tickwork.systems.flow import drop_jobs, pause
 
-POLL = 1.0  # seconds between polls of a busy run's shards and shares
-HANDOFF = 5.0  # seconds to wait for the process that woke the run to release it
+POLL = 1.0  # A busy run's shards and shares are polled this often, in seconds.
+HANDOFF = 5.0  # A worker waits this many seconds for the process that woke a run to release it.
 
 
 class EmptyWorkdir(UsageError):
@@ -31,6 +31,8 @@ class EmptyWorkdir(UsageError):
 
 
 class RunActivity:
+    """One worker's attempt at a run. It is also the run's `Lease` while the run is in memory."""
+
     def __init__(
         self,
         engine: Engine,
@@ -64,7 +66,7 @@ class RunActivity:
                 verdict = await self._ledger.cover(job)
                 if verdict is not None:
                     return verdict
-                if time.monotonic() > deadline:  # the run that is in the way may need this slot
+                if time.monotonic() > deadline:  # The run that is in the way may need this slot.
                     break
                 await asyncio.sleep(delay := min(delay * 2, 0.5))
         except TickworkError as error:
@@ -86,7 +88,7 @@ class RunActivity:
     async def run(self) -> Outcome:
         try:
             return await self._take() or await self._serve()
-        except UnknownRun as error:  # deleted, or its submitter died before writing it
+        except UnknownRun as error:  # The run was deleted, or its submitter died before writing it.
             log().warning("run skipped", reason=str(error))
             return Outcome("ended")
         except asyncio.CancelledError:
@@ -122,7 +124,7 @@ class RunActivity:
         run = await engine.db(lambda store: state_cache.load(store, id))
         programs = []
         problem = None
-        if not run.submitted:  # a local run has since been given a deleted one's id
+        if not run.submitted:  # A local run has since been given a deleted one's id.
             return Outcome("ended")
         self._ledger = Ledger(engine, self._cluster.store, run)
         if not run.root.ended:
@@ -161,7 +163,7 @@ class RunActivity:
         if used and not has_files(workdir):
             events = await self._engine.db(lambda store: store.read(run.id))
             codes = (one.code for one in events if isinstance(one, ev.StatusChanged))
-            if "empty_workdir" not in codes:  # a resume after that pause accepts the empty folder
+            if "empty_workdir" not in codes:  # A resume after that pause accepts the empty folder.
                 raise EmptyWorkdir(
                     f"run {run.id} works in {workdir}, which is empty here. "
                     "Mount it, or resume the run to continue in the empty folder"
@@ -190,7 +192,8 @@ class RunActivity:
                     await self._cluster.wake_parent(run)
                     asked = latest
             except ClusterError:
-                if not run.busy:  # or else it is no reason to cut calls short
+                # While calls are in flight, Temporal's failure is no reason to cut them short.
+                if not run.busy:
                     raise
             engine.tick()
             self._check_owned()
@@ -200,7 +203,7 @@ class RunActivity:
             with suppress(TimeoutError):
                 async with asyncio.timeout(POLL if run.busy else 0):
                     await self._woken.wait()
-        if over:  # a listener takes this for the last event
+        if over:  # The run had ended already, and a listener takes this status for its last event.
             with engine.changing(run) as tick:
                 tick.record(run.root, ev.StatusChanged(run.status))
         seq = run.seq
@@ -232,7 +235,8 @@ class RunActivity:
             ):
                 await asyncio.sleep(min(left, POLL))
             self._check_owned()
-            if stalled(run):  # if this worker is stopping, that lets the next one take it up
+            # If this worker is stopping, lifting the pause lets the next worker take the row up.
+            if stalled(run):
                 engine.command(active, recovery())
         engine.tick()
         return not stalled(run)

@@ -24,12 +24,12 @@ from tickwork.runtime.results import RunInfo
 from tickwork.runtime.store.cluster import ClusterStore, Share
 from tickwork.runtime.store.connection import StoreThread
 
-PATIENCE = 30.0  # seconds for Temporal to answer
+PATIENCE = 30.0  # Temporal has this many seconds to answer.
 
 
 @cache
 def _runtime() -> Runtime:
-    """Left to itself, Temporal's core writes to the terminal."""
+    """Return a runtime that sends Temporal's own log to ours, and not to the terminal."""
     forwarding = LogForwardingConfig(logging.getLogger("tickwork.temporal"))
     logs = LoggingConfig(LoggingConfig.default.filter, forwarding)
     return Runtime(telemetry=TelemetryConfig(logging=logs))
@@ -69,8 +69,11 @@ def has_files(workdir: str | None) -> bool:
 
 
 class TemporalClient:
-    """Workers are woken while this world still owns the run, and wait for its release. So a
-    process that dies between the two steps cannot leave a change that no worker hears of."""
+    """Submits runs to Temporal, and wakes workers for them.
+
+    A worker is woken while this world still owns the run, and waits for its release. So a process
+    that dies between the two steps cannot leave a change that no worker hears of.
+    """
 
     def __init__(self, settings: Cluster, db: StoreThread) -> None:
         if not isinstance(db.store, ClusterStore):
@@ -156,7 +159,10 @@ class TemporalClient:
         await self._db(work)
 
     async def announce(self, run: RunState, command: Command | None) -> None:
-        """Call before changing a run that this world has claimed."""
+        """Wake a worker for a run that this world has claimed.
+
+        Call this before changing the run.
+        """
         assert run.submitted
         await self.wake(run.id, run.submitted.queue)
         if command and command.limits and run.code == "batch_limit":

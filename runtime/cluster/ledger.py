@@ -22,6 +22,8 @@ def _same(known: Account | None, now: Account) -> bool:
 
 
 class Ledger:
+    """One run's shares in the accounts whose limits apply to it."""
+
     def __init__(self, engine: Engine, store: ClusterStore, run: RunState) -> None:
         assert run.submitted
         self._engine = engine
@@ -33,12 +35,14 @@ class Ledger:
         self._admitted: set[Agent] = set()
         self._written: dict[str, Share] = {}
         self._accounts: dict[str, Account] = {}
-        self._learned_at = 0  # the last job to arrive before those last changed
-        self._added: dict[Budget, Share] = {}  # what `count_others` has added to each budget
+        # This is the arrival number of the last job that was queued before the accounts last
+        # changed.
+        self._learned_at = 0
+        self._added: dict[Budget, Share] = {}  # `count_others` has added this much to each budget.
         self._lock = asyncio.Lock()
 
     def _budgets(self) -> dict[str, Budget]:
-        """By the name of their account."""
+        """Return the budgets that the run shares with other runs, by the name of their account."""
         run = self._run
         submitted = self._submitted
         found = {submitted.batch: self.batch} if self.batch else {}
@@ -103,7 +107,9 @@ class Ledger:
                 self._learn(budgets, accounts)
 
     async def cover(self, job: Job) -> bool | None:
-        """Reserve a call's worst case. None: other runs have calls in flight, so ask again.
+        """Reserve a call's worst case, and return whether the call may start.
+
+        None means that other runs have calls in flight, so ask again.
 
         False: it was funded before the run knew what others have spent since. When it is funded
         anew it is made shorter, or pauses the run.
@@ -122,7 +128,7 @@ class Ledger:
 
             def fits(name: str, account: Account) -> bool:
                 if not account.others.held_tokens and _same(known.get(name), account):
-                    return True  # there is nothing that its funding did not allow for
+                    return True  # The call's funding has allowed for everything in the account.
                 limits = budgets[name].limits
                 total = account.others.plus(shares[name])
                 worst = {
@@ -134,7 +140,8 @@ class Ledger:
             def agreed(now: dict[str, Account]) -> bool:
                 return all(fits(name, now[name]) and not crowded(name, now[name]) for name in bound)
 
-            self._written = {}  # this may be cancelled while the store goes ahead
+            # This task may be cancelled while the store goes ahead, so forget what was written.
+            self._written = {}
             granted, accounts = await self._engine.db(lambda _: self._charge(shares, agreed))
             self._learn(budgets, accounts)
             if granted:

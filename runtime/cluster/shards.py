@@ -29,14 +29,17 @@ from tickwork.runtime.store.sql import Store
 from tickwork.systems.agents.lifecycle import end
 from tickwork.systems.flow import warn
 
-if TYPE_CHECKING:  # the server imports this module, and may lack Temporal
+if TYPE_CHECKING:  # The server imports this module, and may lack Temporal.
     from tickwork.runtime.cluster.client import TemporalClient
 
 QUEUED = "it waits for its turn in its part"
 
 
 def shard_id(run: RunState, number: int) -> str:
-    """No caller's id has a comma. The suffix differs if the parent's id is used again."""
+    """Return a shard's run id, which has a comma, as no caller's id does.
+
+    The suffix differs if the parent's id is used again.
+    """
     assert run.submitted
     return f"{run.id},part{number}-{run.submitted.tree[:4]}"
 
@@ -45,7 +48,8 @@ def _opening(run: RunState, shard: Shard) -> Iterator[tuple[str, ev.Event]]:
     assert run.submitted
     launch = replace(run.launch, record=None)
     yield ev.ROOT, ev.RunStarted(run.sources, launch, run.metadata, edition=ev.PROMPT_EDITION)
-    above = shard.workers[0].lineage()[:0:-1]  # from the root down to the parent
+    # These are the ancestors from the root down to the workers' parent.
+    above = shard.workers[0].lineage()[:0:-1]
     for agent, below in zip(above, [*above[1:], shard.workers[0]], strict=True):
         origin = agent.origin
         limits = agent.budgets[-1].limits if origin.limits or not agent.parent else {}
@@ -141,8 +145,9 @@ def _fail_deleted(tick: Tick, run: RunState, number: int) -> None:
 
 
 def _news(id: str, known: tuple[str, float], store: Store) -> list[ev.Event] | None:
-    """The shard's journal if it has changed, or else []. None if there is no such run."""
-    unread = store.inbox(id)  # first, so that the listing is no older than the last command
+    """Return the shard's journal if it has changed, [] if it has not, or None if it is gone."""
+    # The inbox is read first, so that the listing is no older than the last command.
+    unread = store.inbox(id)
     for row in store.listings(id=id):
         info = msgspec.json.decode(row.info, type=RunInfo)
         working = info.status == known[0] == "running" and not info.questions

@@ -20,7 +20,8 @@ from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.run_manager import RunManager
 from tickwork.runtime.log import log
 
-HEARTBEATS = 3  # in each `takeover_secs`. Temporal Cloud bills every one.
+# A worker sends this many heartbeats in each `takeover_secs`. Temporal Cloud bills every one.
+HEARTBEATS = 3
 
 
 class Activities:
@@ -60,7 +61,7 @@ class Activities:
 
 
 async def _finish(task: "asyncio.Task[Outcome]", order: Order, *, cancel: bool = False) -> None:
-    """Keep sending heartbeats even if the store is down, so that the run stays on this worker."""
+    """Wait for a task while sending heartbeats, so that a store's outage does not move the run."""
     if cancel and not task.cancelling():
         task.cancel()
     while not (await asyncio.wait([task], timeout=order.takeover / HEARTBEATS))[0]:
@@ -83,7 +84,7 @@ async def take_runs(
         request = DescribeNamespaceRequest(namespace=settings.namespace)
         await client.workflow_service.describe_namespace(request, retry=True)
     except RPCError as error:
-        if error.status != RPCStatusCode.PERMISSION_DENIED:  # a worker needs no such right
+        if error.status != RPCStatusCode.PERMISSION_DENIED:  # A worker needs no such right.
             raise cluster.failure(error) from None
     worker = Worker(
         client,

@@ -12,24 +12,30 @@ WORKFLOW = "tickwork.run"
 SEGMENT = "tickwork.segment"
 WAKE = "wake"
 
-TRIES = 8  # activities whose worker may be unable to execute a run, before one pauses it
-HISTORY = 60  # events, after which it starts afresh: a worker reads them all at every step
+TRIES = 8  # After this many workers in a row were unable to execute a run, the next one pauses it.
+# A workflow starts afresh after this many events, since a worker reads them all at every step.
+HISTORY = 60
 IDLE = timedelta(days=1)  # a run parked for longer gets a new workflow when it is woken
 RETRIES = RetryPolicy(timedelta(seconds=0.2), maximum_interval=timedelta(seconds=5))
 
 
 @dataclass
 class Order:
+    """What the workflow tells an activity."""
+
     run: str
-    takeover: float  # seconds
-    segment: int = 0  # counts the run's activities
+    takeover: float  # A worker that is silent for this many seconds loses the run.
+    segment: int = 0  # This counts the run's activities.
     last_try: bool = False
 
 
 @dataclass
 class Outcome:
+    """What an activity tells the workflow when it ends."""
+
     next: Literal["ended", "parked", "again", "unfit"]
-    segment: int = 0  # the store's count, if it is ahead of this workflow's
+    # This is the store's count of activities, if that is ahead of this workflow's.
+    segment: int = 0
 
 
 @workflow.defn(name=WORKFLOW, sandboxed=False)

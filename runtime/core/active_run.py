@@ -24,14 +24,15 @@ class HostOptions(Struct):
     output_type: Any = None
     components: Sequence[object] = ()
     batch: Budget | None = None
-    counted: Budget | None = None  # the batch budget that already includes its usage so far
-    account: str = ""  # where a cluster keeps that batch's limits
+    counted: Budget | None = None  # This batch budget already includes the run's usage so far.
+    account: str = ""  # A cluster keeps the batch's limits in this account.
     # The context and the deps of each caller whose turn has not begun, by the turn's id.
     callers: dict[str, tuple[Context, Any]] | None = None
-    unstored: dict[str, dict[type, object]] | None = None  # each agent's components, while unloaded
+    # Each agent's unstored components are kept here while the run is unloaded.
+    unstored: dict[str, dict[type, object]] | None = None
 
     def over(self, earlier: "HostOptions") -> "HostOptions":
-        """These, with what they leave out taken from those that the run had before."""
+        """Return these options, with the unset ones filled from `earlier`."""
         return HostOptions(
             earlier.deps if self.deps is None else self.deps,
             self.output_type or earlier.output_type,
@@ -48,37 +49,44 @@ class Lease(Protocol):
     """A cluster worker's hold on a run."""
 
     def wake(self) -> None:
-        """The run has no job left."""
+        """Tell the worker that the run has no job left."""
 
     async def cover(self, job: Job) -> bool:
-        """Whether limits that it shares with other runs let this model call start."""
+        """Whether the limits that the run shares with other runs let this model call start."""
 
 
 class ActiveRun(Struct, eq=False):
+    """A run's state, with what this world needs in order to execute it and to save it."""
+
     state: RunState
     host: HostOptions
-    context: Context = field(default_factory=Context)  # of whoever started or last woke it
+    # These are the context variables of whoever started the run or last woke it.
+    context: Context = field(default_factory=Context)
     programs: dict[str, Program] = {}
-    unsaved: list[Event] = []  # text deltas too, to keep their order
-    obeyed: tuple[int, ...] = ()  # inbox rows that the unsaved events carry out
-    uses: tuple[str, ...] = ()  # documents that they name
+    # The unsaved events include text deltas, so that listeners get them all in order.
+    unsaved: list[Event] = []
+    # The unsaved events carry out the commands in these rows of the inbox.
+    obeyed: tuple[int, ...] = ()
+    uses: tuple[str, ...] = ()  # The unsaved events name these documents.
     inbox_read: int = 0
     wanted: bool = False  # Another world has asked for the run, and gets it if it is still idle.
     lease: Lease | None = None
-    written: int = 0  # the last event handed to the store
-    durable: int = 0  # the last that it has confirmed
-    recorded: int = 0  # the last that this world has put in the run's recording
-    listed: float = 0.0  # when its RunInfo was last written
+    written: int = 0  # The number of the last event that was handed to the store.
+    durable: int = 0  # The number of the last event that the store has confirmed.
+    # The number of the last event that this world has put in the run's recording.
+    recorded: int = 0
+    listed: float = 0.0  # The time at which the run's `RunInfo` was last written.
     # The scans that `recall` has begun, by the parent of the agents that share each one.
     scans: "dict[Agent | None, JournalScan] | None" = None
     waiters: list["asyncio.Future[Result]"] = []
 
     def serve(self, context: Context, deps: Any = None) -> None:
-        """From now on the run works for this caller."""
+        """Have the run use this caller's context variables and deps from now on."""
         self.context = context
         if deps is not None and deps is not self.host.deps:
-            self.host = replace(self.host, deps=deps)  # the first caller's handle keeps its own
+            # The options are copied, so that the first caller's handle keeps its own deps.
+            self.host = replace(self.host, deps=deps)
 
     def begin_turn(self, turn: str) -> None:
-        """A caller in another process has no context here."""
+        """Switch to the turn's caller. A caller in another process has no context here."""
         self.serve(*(self.host.callers or {}).pop(turn, (Context(), None)))

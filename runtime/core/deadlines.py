@@ -97,7 +97,10 @@ def _killed(output: str, job: Job, work: RunTool | RunHook) -> ToolOutput:
 
 
 def _timed_out(job: Job, work: RunTool | RunHook) -> ToolOutput:
-    """Even a call that was cancelled may go on, in a thread of its own or on another machine."""
+    """Return the output of a call that passed its deadline.
+
+    Even a call that was cancelled may go on, in a thread of its own or on another machine.
+    """
     after = f"after {work.timeout:g} seconds (tool_timeout_secs)"
     if not work.exclusive:
         return ToolOutput(f"No result {after}.", is_error=True)

@@ -9,6 +9,8 @@ T = TypeVar("T")
 
 
 class Entities:
+    """The few operations of esper that the tick loop uses."""
+
     def __init__(self) -> None:
         spec = find_spec("esper")
         assert spec and spec.loader
@@ -23,6 +25,6 @@ class Entities:
         self._esper.delete_entity(entity, immediate=True)
 
     def having(self, kind: type[T]) -> Sequence[tuple[int, T]]:
-        """A list that later changes leave alone, oldest entity first."""
+        """Return the entities with this component, oldest first, in a list that does not change."""
         found: Sequence[tuple[int, T]] = self._esper.get_component(kind)
         return sorted(found, key=itemgetter(0)) if len(found) > 1 else found

@@ -39,7 +39,7 @@ QUIET_SECONDS = 1.0  # A closing world says what it is waiting for after this lo
 
 
 class Executor:
-    """One task per job in flight. An agent that waits has none."""
+    """Runs one asyncio task for each job in flight. An agent that waits has no task."""
 
     def __init__(
         self,
@@ -69,7 +69,8 @@ class Executor:
             failures = job.agent.failures.pop(job.key, 0) if job.agent.failures else 0
             limited = job.held is not None
             job.work.request.meter = Meter(job.work.model, limited=limited, failures=failures)
-        context = active.context.copy()  # so that what one job sets, no other sees
+        # Each job gets a copy, so that it does not see the variables that another one sets.
+        context = active.context.copy()
         task = self._tasks[job] = self._loop.create_task(self._do(active, job), context=context)
         task.add_done_callback(partial(self._done, job))
 
@@ -130,7 +131,7 @@ class Executor:
     async def _screened(
         self, active: ActiveRun, job: Job, work: Infer, stream: ReplyStream
     ) -> Reply | Hooked:
-        """A reply whose text nobody sees until a hook has, or until it is cut to a choice."""
+        """Get a reply whose text is shown only after a hook has seen it, or as a bare choice."""
         reply = await self._complete(job, work, lambda _: None, stream.on_retry)
         if not work.hook:
             return only_choice(reply, work.choices)
@@ -184,7 +185,7 @@ class Executor:
         if paths:
             from tickwork.runtime.tools.files.paths import granted_paths
 
-            for above in agent.lineage():  # each ancestor's request narrows the user's grant
+            for above in agent.lineage():  # Each ancestor's request narrows the user's grant.
                 asked = above.plan.blueprint.read_paths.allow
                 paths = paths and granted_paths(asked, paths, workdir)
         context = ToolContext(

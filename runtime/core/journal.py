@@ -20,7 +20,7 @@ from tickwork.runtime.store.connection import StoreThread
 from tickwork.runtime.store.rows import Write, encode
 from tickwork.runtime.store.sql import Store
 
-DELAY = 0.05  # the longest that an event waits when nobody waits for it
+DELAY = 0.05  # An event that nobody waits for is committed within this many seconds.
 LISTING_DELAY = 1.0
 
 T = TypeVar("T")
@@ -28,6 +28,8 @@ Saved = tuple[ActiveRun, int, list[Event], list["asyncio.Future[Result]"], Resul
 
 
 class Journal:
+    """Saves the events of all the runs in memory, many in one transaction."""
+
     def __init__(
         self,
         db: StoreThread,
@@ -35,18 +37,24 @@ class Journal:
         unload: Callable[[ActiveRun], bool],
         lost: Callable[[ActiveRun, TickworkError], None],
     ) -> None:
-        """`unload` says if a commit gives up its run. `lost` is told of a run left unsaved."""
+        """Take two callbacks from the engine.
+
+        `unload` says whether a commit gives up its run, and `lost` is told of a run that could not
+        be saved.
+        """
         self.db = db
         self._streams = streams
         self._unload = unload
         self._lost = lost
         self._loop = asyncio.get_running_loop()
         self.documents: dict[str, bytes] = {}
-        self.frozen = False  # while a tick is unfinished, and its runs are between states
+        # True while a tick is unfinished. Its runs are then between states, and are not saved.
+        self.frozen = False
         self._dirty: dict[ActiveRun, None] = {}
         self._timer: asyncio.Handle | None = None
         self._urgent = False
-        self._writing: list[asyncio.Future[None]] | None = None  # who waits for this commit
+        # These callers wait for the commit under way. It is None if there is no such commit.
+        self._writing: list[asyncio.Future[None]] | None = None
         self._next: list[asyncio.Future[None]] = []
         self._reservations: list[tuple[str, asyncio.Future[bool]]] = []
 
@@ -74,7 +82,8 @@ class Journal:
     async def durable(self, active: ActiveRun, seq: int) -> bool:
         """Whether the run's events up to this one have reached the store."""
         if seq > active.durable:
-            with suppress(TickworkError):  # the commit that failed may have been other runs'
+            # The commit that failed may have held only other runs' events.
+            with suppress(TickworkError):
                 await self.flush()
         return seq <= active.durable
 
@@ -87,14 +96,14 @@ class Journal:
         return await self.query(lambda store: store.read(id, after))
 
     async def state(self, id: str, upto: int | None = None) -> RunState:
-        """The fold of a run's events, or of those up to this one."""
+        """Return the fold of a run's events, or of those up to this one."""
         return await self.query(lambda store: state_cache.load(store, id, upto))
 
     async def document(self, digest: str) -> bytes:
         return await self.query(lambda store: store.document(digest))
 
     def reserve(self, id: str) -> "asyncio.Future[bool]":
-        """Own an id for a new run. Those asked for at the same time share a transaction."""
+        """Claim an id for a new run. Ids that are asked for together share a transaction."""
         if not self._reservations:
             self._loop.call_soon(self._reserve_all)
         future: asyncio.Future[bool] = self._loop.create_future()
@@ -149,7 +158,8 @@ class Journal:
         events = active.unsaved
         idle = run.status != "running"
         info = None
-        all_stored = len(events) == run.seq - active.written  # text deltas are not
+        # Text deltas are among the unsaved events, but are never stored.
+        all_stored = len(events) == run.seq - active.written
         data = encode(events if all_stored else [event for event in events if event.seq])
         if idle or run.questions or run.at - active.listed > LISTING_DELAY or not active.listed:
             info = encode(info_of(run))
@@ -204,7 +214,7 @@ class Journal:
 def _save(
     writes: list[Write], documents: dict[str, bytes], saved: list[Saved], store: Store
 ) -> list[str]:
-    """On the store's thread: commit, and then bring recordings up to date."""
+    """Commit the writes, and then bring recordings up to date. This runs on the store's thread."""
     taken = store.commit(writes, documents)
     for write, (active, _, _, _, result) in zip(writes, saved, strict=True):
         path = active.state.launch.record

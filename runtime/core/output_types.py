@@ -12,7 +12,7 @@ from tickwork.components import events as ev
 from tickwork.runtime.errors import UsageError
 
 NOTHING: Any = object()
-DRAFT_GROWTH = 1.03  # a growing text is parsed again only at this ratio, so the work stays linear
+DRAFT_GROWTH = 1.03  # A growing text is parsed again only at this ratio, so the work stays linear.
 
 
 def _made(kind: Any) -> tuple[TypeAdapter[Any], dict[str, Any]]:
@@ -31,24 +31,24 @@ def _made(kind: Any) -> tuple[TypeAdapter[Any], dict[str, Any]]:
 
 @lru_cache(maxsize=64)
 def _cached(kind: Hashable, spelling: str) -> tuple[TypeAdapter[Any], dict[str, Any]]:
-    """`A | B` equals `B | A`, though their order matters. So the spelling is in the key."""
+    """Cache by the type's spelling too, since `A | B` equals `B | A` but their order matters."""
     return _made(kind)
 
 
 def _described(kind: Any) -> tuple[TypeAdapter[Any], dict[str, Any]]:
     try:
         return _cached(kind, repr(kind))
-    except TypeError:  # it cannot be hashed
+    except TypeError:  # The type cannot be hashed.
         return _made(kind)
 
 
 def schema_of(kind: Any) -> dict[str, Any] | None:
-    """`str` has none, because any reply is one."""
+    """Return the type's JSON Schema. `str` has none, because any reply is a string."""
     return None if kind is str else _described(kind)[1]
 
 
 def read_output(kind: Any, text: str) -> Any:
-    """The output as a value of the type, or else a ValidationError."""
+    """Return the output as a value of the type, or else a ValidationError."""
     return text if kind is str else _described(kind)[0].validate_json(text)
 
 
@@ -61,8 +61,8 @@ class Drafts:
         self._parsed = 0
 
     def after(self, event: ev.Event) -> Any:
-        """The output so far, or NOTHING if this event gives no new view of it."""
-        with suppress(ValueError):  # it does not parse or does not fit, yet
+        """Return the output so far, or NOTHING if this event gives no new view of it."""
+        with suppress(ValueError):  # The draft may not parse or fit the type yet.
             match event:
                 case ev.ModelCalled() | ev.CallRetried():
                     self._text = ""
@@ -85,7 +85,7 @@ class Drafts:
         return self._typed(content) if content != "" else NOTHING
 
     def _written(self, text: str) -> Any:
-        """Text that is a JSON object or list, perhaps in a code fence."""
+        """Read text that is a JSON object or list, perhaps in a code fence."""
         if self._kind is str:
             return text
         if text.lstrip().startswith("```"):

@@ -12,12 +12,14 @@ from tickwork.runtime.core.streams import Streams
 
 
 class ReplyStream(Struct):
+    """Turns the pieces of one model call into events for listeners."""
+
     agent: Agent
     streams: Streams
     note: Callable[[RunState, ev.Event], None]
-    pieces: list[str]  # of the text so far
-    draft: str = ""  # the arguments of `submit_output` so far
-    announced: int = 0  # the draft's length when it was last announced
+    pieces: list[str]  # These are the pieces of the reply's text so far.
+    draft: str = ""  # These are the arguments of `submit_output` so far.
+    announced: int = 0  # The draft had this length when it was last announced.
 
     def on_text(self, text: str) -> None:
         self.pieces.append(text)

@@ -33,14 +33,18 @@ from tickwork.runtime.store.run_list import listed, stored_statuses
 from tickwork.systems.agents.late_results import late_result
 from tickwork.systems.commands import Stale, checked
 
-SCAN_EVERY = 60.0  # seconds between looks for wake-ups that other processes have left
-PARK_AFTER = 30.0  # seconds that a waiting run stays in memory
-LET_GO_AFTER = 2.0  # seconds between tries to give up a run that could not be saved
-PATIENCE = 10.0  # seconds to wait for another world to apply a command, which stays queued
-SCANNED = 1000  # runs read at a time by a search of their metadata
+# A world looks this often, in seconds, for wake-ups that other processes have left.
+SCAN_EVERY = 60.0
+PARK_AFTER = 30.0  # A waiting run stays in memory for this many seconds.
+LET_GO_AFTER = 2.0  # A world tries this often, in seconds, to give up a run that it could not save.
+# A caller waits this many seconds for another world to apply a command, which stays queued.
+PATIENCE = 10.0
+SCANNED = 1000  # A search of metadata reads this many runs at a time.
 
 
 class RunManager:
+    """Reads runs and gives them commands, whichever world owns them."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -48,7 +52,7 @@ class RunManager:
         self.sending: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
 
     def lock(self, id: str) -> asyncio.Lock:
-        """Held while a run is brought into this world, or commanded."""
+        """Return the lock that is held while a run is brought into this world or commanded."""
         return self._locks.setdefault(id, asyncio.Lock())
 
     # Reading
@@ -124,7 +128,10 @@ class RunManager:
     async def until_reply(
         self, id: str, turn: str, batches: AsyncIterator[list[ev.Event]], host: HostOptions
     ) -> AsyncGenerator[ev.Event, None]:
-        """The run's events up to the end of this turn. If it will not end, raise the reason."""
+        """Yield the run's events up to the end of this turn.
+
+        If the turn will not end, raise the reason.
+        """
         engine = self._engine
         sent = False
         stopped = None
@@ -140,10 +147,10 @@ class RunManager:
                 heard_at = time.monotonic()
             elif error := engine.failure(id):
                 raise error
-            elif stopped:  # a read after the run stopped found no end of the turn
+            elif stopped:  # The run has stopped, and a further read found no end of the turn.
                 raise Conflict(f"run {id} is {stopped.status}: {stopped.reason or 'no reply'}")
             else:
-                if not sent:  # its owner may have died and left it unread
+                if not sent:  # Its owner may have died and left it unread.
                     await self._read_inbox(id, host, turn, wake=engine.placement.here)
                 info = await self.info(id)
                 stopped = info if info.status in ("paused", *ENDED) else None
@@ -153,7 +160,11 @@ class RunManager:
         raise Conflict(f"the world closed before run {id} replied")
 
     async def _check_on_owner(self, info: RunInfo) -> None:
-        """A run that waits for a person is silent for good reason, and Temporal watches workers."""
+        """Raise Conflict if the owner of a silent run is frozen.
+
+        A run that waits for a person is silent for good reason, and Temporal watches a cluster's
+        workers.
+        """
         engine = self._engine
         if info.host == CLUSTER.name:
             return
@@ -182,7 +193,7 @@ class RunManager:
                 ours = await self._take_over(id, host or HostOptions())
             if ours:
                 active = engine.active(id) or await self._load(id, command, host, wake)
-                if active.obeyed:  # what its inbox held came first
+                if active.obeyed:  # The commands from the run's inbox came first.
                     engine.tick()
                 seq = active.state.seq
                 command = _checked(active.state, command)
@@ -313,7 +324,9 @@ class RunManager:
                 try:
                     active = await self._load(id, None, host, wake)
                     _await_turn(active, turn, None)
-                except TickworkError as error:  # record the commands, and leave it to be resumed
+                except TickworkError as error:
+                    # Record the commands, and leave the run to be resumed by a world that can run
+                    # it.
                     log().warning("run cannot go on here", run=id, reason=str(error))
                     if await self._claim(id):
                         await self._load(id, None, None, False)
@@ -365,12 +378,15 @@ class RunManager:
 
 
 def recovery(agent: str = ev.ROOT) -> Command:
-    """Lifts only a pause that a stopped process or a provider's failure caused."""
+    """Return a command that lifts only a pause caused by a stopped process or by a failure."""
     return Command("resume", agent, INTERRUPTED, code="interrupted")
 
 
 def _wakes(active: ActiveRun, command: Command) -> bool:
-    """Whether it starts an idle run. A message with a turn id does so only when its turn comes."""
+    """Whether the command starts an idle run.
+
+    A message with a turn id does so only when its turn comes.
+    """
     idle = active.state.status != "running"
     return idle and not command.turn and command.action in ("send", "answer", "resume")
 

@@ -12,16 +12,22 @@ from tickwork.components.inference_config import InferenceConfig
 from tickwork.components.tool_result_routing import ToolResultRouting
 from tickwork.runtime.errors import UsageError
 
-STAGE_COMPONENTS = (InferenceConfig, ToolResultRouting)  # each stage has its own, as defaults
+# Each stage has its own defaults for these components.
+STAGE_COMPONENTS = (InferenceConfig, ToolResultRouting)
 
 
 class Codec(NamedTuple):
+    """The functions that turn one type of component into JSON and back."""
+
     encode: Callable[[Any], bytes]
     decode: Callable[[str], Any]
 
 
 def codecs_for(kinds: Iterable[type]) -> dict[type, Codec]:
-    """A component is stored under the name of its class, so that the class may move."""
+    """Return a codec for each type.
+
+    A component is stored under the name of its class, so the class may move.
+    """
     codecs: dict[type, Codec] = {}
     for kind in dict.fromkeys((*STAGE_COMPONENTS, *kinds)):
         codec = _codec(kind)

@@ -11,20 +11,23 @@ from tickwork.runtime.errors import UnknownRun
 from tickwork.runtime.results import ENDED
 from tickwork.runtime.store.connection import StoreThread
 
-BACKLOG = 10_000  # events kept for one listener
-POLL = 0.25  # seconds between polls of a run that another world owns
+BACKLOG = 10_000  # At most this many events are kept for one listener.
+POLL = 0.25  # A run that another world owns is polled this often, in seconds.
 
 
 def _first(events: Iterable[Event]) -> int:
-    """The number of the first that is stored, or 0."""
+    """Return the number of the first stored event among these, or 0."""
     return next((event.seq for event in events if event.seq), 0)
 
 
 class Listener:
+    """The events that have been published for one reader, and that it has not read yet."""
+
     def __init__(self) -> None:
         self.batches: deque[list[Event]] = deque()
         self.size = 0
-        self.behind: dict[str, int] = {}  # runs to read from the journal, after this event
+        # These runs must be read from the journal, after the event with this number.
+        self.behind: dict[str, int] = {}
         self.woken = asyncio.Event()
 
     def push(self, run: str, events: list[Event]) -> None:
@@ -45,10 +48,13 @@ class Listener:
 
 
 class Streams:
+    """Passes committed events to their listeners, and polls the store for other worlds' runs."""
+
     def __init__(self, db: StoreThread, owns: Callable[[str], bool]) -> None:
         self._db = db
         self._owns = owns
-        self._listeners: dict[str | None, list[Listener]] = {}  # by run; None is for every run
+        # The listeners are kept by run, and those under None listen to every run.
+        self._listeners: dict[str | None, list[Listener]] = {}
         self._closed = False
 
     def heard(self, run: str) -> bool:
@@ -92,8 +98,12 @@ class Streams:
     async def read(
         self, listener: Listener, run: str | None, after: int
     ) -> AsyncGenerator[list[Event], None]:
-        """Events as they are stored. An empty batch means that a poll of the store found none."""
-        read: dict[str, int] = {}  # how far the journal has taken each run
+        """Yield batches of events as they are stored.
+
+        An empty batch means that a poll of the store found none.
+        """
+        # This is the last event that has been read from each run's journal.
+        read: dict[str, int] = {}
         if run and not (listener.batches or self._owns(run)):
             listener.behind[run] = after
         while listener.batches or not self._closed:
@@ -101,7 +111,8 @@ class Streams:
                 batch = listener.batches.popleft()
                 listener.size -= len(batch)
                 last = _first(reversed(batch))
-                if run and _first(batch) > after + 1:  # another world had it in between
+                # Events are missing, because another world had the run in between.
+                if run and _first(batch) > after + 1:
                     listener.behind[run] = after
                 elif not last or last > read.get(batch[0].run, 0):
                     after = last or after
@@ -115,10 +126,11 @@ class Streams:
                     batch, more = await self._db(methodcaller("page", id, since))
                     if more:
                         listener.rewind(id, batch[-1].seq)
-                except UnknownRun:  # not committed yet, or deleted since
+                except UnknownRun:  # The run has not been committed yet, or has been deleted since.
                     if run and not here:
                         raise
-                if run and since and not batch and id not in read:  # it may have ended before
+                # The run may have ended before the point at which reading began.
+                if run and since and not batch and id not in read:
                     listener.behind[id] = since = 0
                 # What came during the read is given from the queue, in order with its deltas.
                 queued = _first(e for one in listener.batches for e in one if e.run == id)
@@ -128,7 +140,7 @@ class Streams:
                 yield batch
             else:
                 listener.woken.clear()
-                if not run:  # whatever was read has been published by now
+                if not run:  # Whatever was read from a journal has been published by now.
                     read.clear()
                 try:
                     async with asyncio.timeout(POLL if run and not self._owns(run) else None):
@@ -161,7 +173,7 @@ class Streams:
                     return
 
     async def follow(self, run: str | None, after: int = 0) -> AsyncGenerator[Event, None]:
-        """One run's events until it ends, or every run's from now until the world closes."""
+        """Yield one run's events until it ends, or every run's from now until the world closes."""
         # One event earlier, to notice a run that had ended by `after`.
         async with aclosing(self.batches(run, max(after - 1, 0))) as batches:
             async for batch in batches:

@@ -28,7 +28,7 @@ from tickwork.systems.schedule import PHASES, Phase
 
 T = TypeVar("T")
 
-MAX_PASSES = 200  # before the event loop gets a turn
+MAX_PASSES = 200  # After this many passes, the event loop gets a turn.
 
 
 class Effects(Protocol):
@@ -55,11 +55,12 @@ class TickLoop:
         self.region_hook = effects.region_hook
         self._note = effects.note
         self._entities = Entities()
-        self._marked: set[type] = set()  # markers that some agent may have
+        self._marked: set[type] = set()  # Some agent may have these markers.
         self._added: dict[Phase, list[System]] = {phase: [] for phase in PHASES}
         self._codecs = codecs
         self._phase = ""
-        self._lent: dict[tuple[Agent, type], object] = {}  # stored components that may have changed
+        # Systems were given these stored components, and may have changed them in place.
+        self._lent: dict[tuple[Agent, type], object] = {}
         self._systems = [one for phase in PHASES.values() for one in phase]
 
     # Ticking
@@ -78,7 +79,10 @@ class TickLoop:
         return any(self._added.values())
 
     def settle(self, now: float) -> list[RunState] | None:
-        """Tick until nothing changes, and give the runs that did. None: there is more to do."""
+        """Tick until nothing changes, and return the runs that changed.
+
+        Return None if the passes ran out first.
+        """
         self.now = now
         for _ in range(MAX_PASSES):
             for system in self._systems:
@@ -98,7 +102,7 @@ class TickLoop:
         return None
 
     def _store_changes(self) -> None:
-        """A system may change a component's fields in place."""
+        """Record the stored components whose fields a system has changed in place."""
         while self._lent:
             (agent, kind), component = self._lent.popitem()
             if agent.entity and (agent.attached or {}).get(kind) is component:
@@ -124,7 +128,10 @@ class TickLoop:
             raise UsageError(problem) from None
 
     def checked(self, component: object, *, copy: bool) -> object:
-        """A component for a new run, or a UsageError. Only one that is stored is ever copied."""
+        """Return a component for a new run, or raise UsageError.
+
+        Only a stored one is ever copied.
+        """
         if type(component) not in self._codecs:
             return component
         self._encoded(component)
@@ -154,7 +161,7 @@ class TickLoop:
                 error = another
 
     def _pause_unguarded(self, reason: str) -> None:
-        """The system may be a guard, so no run that is moving in this tick goes on without it."""
+        """Pause every run that is moving in this tick, since the failed system may be a guard."""
         for run in list(self.touched):
             if not (run.held or run.root.ended) and run.root.paused is None:
                 warn(self, run.root, reason)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 
 class Wakeups:
-    """Runs by the time of a request. A run's own state says whether that request still stands."""
+    """A queue of runs by their wake-up time. A run's own state says if a request still stands."""
 
     def __init__(self) -> None:
         self._heap: list[tuple[float, str]] = []

@@ -17,17 +17,18 @@ ENDINGS = re.compile(
     r"(?:(?<=[a-z]{4})(?:ations?|ions?|ments?|ings|ie[sd]|ers?|es|ly|e|y)"
     r"|(?<=[a-z]{3})(?:ing|ed|(?<=[sxz])es|(?<!s)s))$"
 )
-UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # scripts without word breaks
+# These scripts are written without spaces between words.
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 PIECES = re.compile(rf"[{UNSPACED}]{{2}}|[^\W_{UNSPACED}]{{3,}}")
 
 
 @dataclass(frozen=True, slots=True)
 class Query:
-    """Each form is folded, and matches anywhere in a text, even inside a word."""
+    """A query in three folded forms. Each matches anywhere in a text, even inside a word."""
 
     phrase: str
-    words: tuple[str, ...]  # without their endings
-    pieces: tuple[str, ...]  # the same, split at punctuation too
+    words: tuple[str, ...]  # These are the query's words without their endings.
+    pieces: tuple[str, ...]  # These are the words split at punctuation too.
 
 
 def parse(text: str) -> Query:
@@ -49,7 +50,7 @@ def _stems(words: list[str]) -> tuple[str, ...]:
 
 
 def _stem(word: str) -> str:
-    """What the forms of a word begin with. Anything but a plain word is left as it is."""
+    """Return what all forms of a word begin with. Anything but a plain word is left as it is."""
     stem = ENDINGS.sub("", word) if word.isalpha() else word
     doubled = stem != word and len(stem) > 3 and stem[-1] == stem[-2] and stem[-1] not in "lsz"
     return stem[:-1] if doubled else stem

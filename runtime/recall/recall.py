@@ -14,10 +14,10 @@ from tickwork.runtime.recall.queries import Query, parse
 from tickwork.runtime.recall.records import Field, Record, fold
 
 PAGE_BYTES = 16_000
-AROUND = 200  # characters on each side of a hit
-LONGEST_WORD = 40  # characters; a passage may cut a longer one
+AROUND = 200  # A passage has this many characters on each side of a hit.
+LONGEST_WORD = 40  # A passage may cut a word that has more characters than this.
 WORD_PART = re.compile(r"\S+")
-CANDIDATES = 24  # the newest matches of each kind that are ranked
+CANDIDATES = 24  # This many of the newest matches of each kind are ranked.
 MAX_ENTRIES = 8
 MAX_BY_CALL = 3
 MAX_PARTIAL = 4
@@ -31,8 +31,11 @@ MORE = "[More entries match. Narrow the query.]"
 
 @dataclass(frozen=True, slots=True)
 class Hit:
+    """A record that a search has found."""
+
     record: Record
-    terms: Sequence[str]  # what to show of it; with none, its beginning
+    # The passages around these terms are shown. With none, the record's beginning is shown.
+    terms: Sequence[str]
 
 
 def recall(
@@ -43,7 +46,10 @@ def recall(
     handle: str = "",
     offset: int = 0,
 ) -> ToolOutput:
-    """Search, or page. The answer takes at most `room` tokens, so that it is not cut in turn."""
+    """Search the archive, or show a page of one entry.
+
+    The answer takes at most `room` tokens, so that it is not cut in turn.
+    """
     room = max(room - 60, 50)
     handle = handle.strip().lower()
     if not handle:
@@ -92,7 +98,7 @@ class _Search:
         hits = list(islice(_distinct(self._whole()), MAX_ENTRIES + 1))
         if not hits:
             return _show(list(islice(_distinct(self._partial()), MAX_PARTIAL)), room, 1, PARTIAL)
-        if all(hit.record.own for hit in hits):  # its own words may only paraphrase a result
+        if all(hit.record.own for hit in hits):  # Its own words may only paraphrase a result.
             hits = list(_distinct([*hits[:MAX_PARTIAL], *islice(self._partial(), MAX_PARTIAL)]))
         return _show(hits, room, PASSAGES)
 
@@ -104,7 +110,7 @@ class _Search:
         return [record for record in records if record]
 
     def _whole(self) -> Iterator[Hit]:
-        """The entries that match all of the query, best first."""
+        """Yield the entries that match all of the query, best first."""
         phrase = self.query.phrase
         words = self.query.words
         path = phrase.replace("\\", "/").removeprefix("./").lstrip("/")
@@ -118,9 +124,12 @@ class _Search:
                 yield from self._ranked(where, words)
 
     def _ranked(self, where: Field, terms: Sequence[str]) -> Iterator[Hit]:
-        """Newest first, but whole words come before parts of words, and failures come last."""
+        """Return the matches in one field, newest first.
+
+        Whole words come before parts of words, and failures come last.
+        """
         ids = self._find(where, terms)
-        if len(ids) == CANDIDATES:  # newer matches inside other words may hide an older whole one
+        if len(ids) == CANDIDATES:  # Newer matches inside other words may hide an older whole one.
             ids = sorted({*ids, *self._find(where, [f" {term} " for term in terms])}, reverse=True)
         records = self._read(ids)
         if len(records) > 1:
@@ -134,7 +143,10 @@ class _Search:
         return (Hit(record, terms) for record in records)
 
     def _partial(self) -> Iterator[Hit]:
-        """What was given to the agent and has some pieces of the query. Rare ones count most."""
+        """Return the entries given to the agent that have some pieces of the query.
+
+        Rare pieces count most.
+        """
         found = {piece: self._find("given", [piece]) for piece in self.query.pieces}
         pieces = sorted(filter(found.__getitem__, found), key=lambda piece: len(found[piece]))
         ids = dict.fromkeys(id for piece in pieces for id in found[piece])
@@ -147,7 +159,7 @@ class _Search:
 
 
 def _distinct(hits: Iterable[Hit]) -> Iterator[Hit]:
-    """A call that gave the same text again adds nothing."""
+    """Leave out each hit whose call and text are the same as an earlier one's."""
     seen = set()
     for hit in hits:
         key = (hit.record.call, hit.record.text, hit.record.files)
@@ -166,7 +178,7 @@ def _has_word(pattern: re.Pattern[str], text: str) -> bool:
 
 
 def _passages(hit: Hit) -> Iterator[tuple[int, int]]:
-    """Around the term that the text has least often, since that says the most."""
+    """Yield the spans around the term that the text has least often, since that says the most."""
     text = hit.record.text
     end = -1
     lower = text.lower() if len(hit.terms) > 1 else ""

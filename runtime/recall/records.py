@@ -52,7 +52,7 @@ class Record(msgspec.Struct, gc=False):
         return self._searchable
 
     def _fold_fields(self) -> dict[Field, str]:
-        """A slash and a space mark the ends of a name."""
+        """Fold each field's text. A slash and a space mark the two ends of a name."""
         if self.unlisted:
             return {}
         if self.own:
@@ -63,13 +63,13 @@ class Record(msgspec.Struct, gc=False):
 
 
 def fold(text: str) -> str:
-    """Text in the form that is compared: lower case, with single spaces."""
+    """Return text in the form that is compared, which is lower case with single spaces."""
     return " ".join(text.replace("\0", " ").lower().split())
 
 
 def _written(call: ToolCall) -> str:
     arguments = call.arguments
-    if "\\u" in arguments:  # some models escape all but ASCII
+    if "\\u" in arguments:  # Some models escape all but ASCII.
         with suppress(ValueError, RecursionError):
             arguments = clean(json.dumps(json.loads(arguments), ensure_ascii=False))
     return f"{call.name} {arguments}"
@@ -87,7 +87,7 @@ def record_of(event: ev.Event, region: str, entry: Entry, reply: Entry | None) -
     record.unlisted = entry.tool == "recall" or entry.note == "task" or region == ENVIRONMENT
     if entry.files:
         record.files = entry.files
-        if entry.kind != "result":  # a result's text names its files already
+        if entry.kind != "result":  # A result's text names its files already.
             record.text += f"\n{labels(entry.files)}"
     record.wrote = entry.is_error or getattr(event, "wrote", False)
     record.own = (

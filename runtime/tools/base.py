@@ -33,7 +33,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Deps = typing_extensions.TypeVar("Deps", default=Any, covariant=True)
 
-MAX_BYTES = 16 << 20  # the most that a built-in tool returns
+MAX_BYTES = 16 << 20  # A built-in tool returns at most this many bytes.
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +48,9 @@ class ToolContext(Generic[Deps]):
     config: Config = field(default_factory=Config)
     sandbox: Sandbox | None = None
     read_paths: tuple[str, ...] = ()
-    room: Room | None = None  # given to the built-in tools that page
-    answers: Answers | None = None  # given to an MCP tool that has asked the user something
+    room: Room | None = None  # Only the built-in tools that page are given a room.
+    # An MCP tool that has asked the user something is given the answers.
+    answers: Answers | None = None
     # No other call has this id, and it is the same after a restart, so it is an idempotency key.
     call_id: str = ""
 
@@ -80,6 +81,8 @@ class Tool:
 
 
 class ToolOptions(TypedDict, total=False):
+    """The keyword arguments of `tool`."""
+
     name: str
     description: str
     read_only: bool
@@ -172,7 +175,7 @@ def as_tool(function: Callable[..., Any]) -> Tool:
 
 
 def explain(error: BaseException) -> str:
-    """An exception in one message, without a traceback."""
+    """Return an exception in one message, without a traceback."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     kind = type(error).__name__
@@ -217,15 +220,16 @@ def _as_json(value: object) -> Any:
 
 
 def _unusual(value: Any) -> object:
-    """An object that JSON has no form for: the data of a row or an array, or else its own text."""
+    """Return a form that JSON can hold: the data of a row or an array, or the object's text."""
     kind = type(value)
     text = str(value)
     if kind is File:
         return f"{text} is not shown, since a tool must return a file alone or in a list."
     has_text = not re.fullmatch(r"<.* at 0x\w+>", text)
-    if isinstance(value, Mapping) or (hasattr(kind, "keys") and not has_text):  # as sqlite3.Row
+    # A `sqlite3.Row` has keys, but is not a Mapping.
+    if isinstance(value, Mapping) or (hasattr(kind, "keys") and not has_text):
         names = list(value.keys())
-        if len(set(names)) < len(names):  # the columns of a join may share a name
+        if len(set(names)) < len(names):  # The columns of a join may share a name.
             return list(zip(names, map(_as_json, value), strict=True))
         return {name: _as_json(value[name]) for name in names}
     for method in ("_asdict", "tolist"):

@@ -19,12 +19,15 @@ if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider as OwnProvider
     from opentelemetry.trace import Tracer, TracerProvider
 
-StateAt = Callable[[str, int], Awaitable[RunState]]  # a run, as of one of its events
-QUEUED = 65_536  # spans; the SDK's 2,048 would drop most of a wide fan-out's
+StateAt = Callable[[str, int], Awaitable[RunState]]  # This returns a run as of one of its events.
+QUEUED = 65_536  # This many spans are queued. The SDK's 2,048 would drop most of a wide fan-out's.
 
 
 def own_provider(settings: Tracing) -> "OwnProvider":
-    """OTLP over HTTP. What the config leaves out comes from the standard OTEL_ variables."""
+    """Return a provider that exports by OTLP over HTTP.
+
+    What the config leaves out comes from the standard OTEL_ variables.
+    """
     with needing_extra("otel", "[tracing]"):
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
         from opentelemetry.sdk.resources import Resource
@@ -49,13 +52,16 @@ async def tracing(
     events: AsyncGenerator[ev.Event, None],
     state_at: StateAt,
 ) -> AsyncIterator[None]:
-    """Leaving waits for `events` to end, so the engine must have closed by then."""
+    """Turn the events into spans.
+
+    Leaving waits for `events` to end, so the engine must have closed by then.
+    """
     own = None
     if given is None:
         given = own = own_provider(settings)
     tracer = given.get_tracer("tickwork", version("tickwork"))
     following = asyncio.create_task(_follow(tracer, settings.content, events, state_at))
-    await asyncio.sleep(0)  # it listens from its first read
+    await asyncio.sleep(0)  # The task listens only from its first read, so let it begin.
     try:
         yield
     finally:
@@ -70,7 +76,8 @@ async def _follow(
     from tickwork.runtime.tracing.spans import RunSpans
 
     traces: dict[str, RunSpans] = {}
-    states: dict[str, RunState] = {}  # of running runs only: one that waits leaves memory
+    # Only running runs have a state here, so that one that waits can leave memory.
+    states: dict[str, RunState] = {}
     async for event in events:
         if not event.seq:
             continue
@@ -82,7 +89,7 @@ async def _follow(
             if id not in traces:
                 traces[id] = RunSpans(tracer, id, content)
             traces[id].follow(state, event)
-        except Exception as error:  # no run may suffer for its trace
+        except Exception as error:  # A fault in tracing must not affect any run.
             log().warning("cannot trace an event", run=id, exc_info=error)
             states.pop(id, None)
         if isinstance(event, ev.StatusChanged) and event.status != "running":

@@ -10,7 +10,7 @@ from tickwork.components.agent import Agent, RunState
 from tickwork.runtime.tracing import conventions
 from tickwork.runtime.tracing.conventions import Attributes
 
-# the keys of a model call and a stage's function, among tool calls
+# Among the indices of tool calls, these are the keys of a model call and of a stage's function.
 TURN = -1
 FUNCTION = -2
 
@@ -20,7 +20,7 @@ class _Open:
     """One agent's open spans."""
 
     agent: Span
-    since: float  # its last event that could have set work going
+    since: float  # This is the time of the agent's last event that could have set work going.
     replied: float
     stage: Span | None = None
     calls: dict[int, Span] = field(default_factory=dict)
@@ -69,7 +69,8 @@ class RunSpans:
                 span = self._chat(spans, event.model, spans.since, {"tickwork.purpose": "summary"})
                 span.set_attributes(conventions.usage(event.usage))
                 self._end(span, at)
-                return  # `since` stands, for the summaries that began with this one
+                # `since` is left as it is, for the summaries that began together with this one.
+                return
             case ev.Billed() if event.usage.calls:
                 purpose: Attributes = {"tickwork.purpose": "unanswered"}
                 span = self._chat(spans, event.model, spans.since, purpose)
@@ -97,7 +98,10 @@ class RunSpans:
             self._finish(id, self._last)
 
     def _of(self, agent: Agent, at: float) -> _Open:
-        """An agent of a resumed run gets its spans back with its next event."""
+        """Return the agent's open spans.
+
+        An agent of a resumed run gets new ones at its next event.
+        """
         if agent.id not in self._open:
             above = self._of(agent.parent, at) if agent.parent else None
             name = agent.origin.blueprint
@@ -198,5 +202,6 @@ class RunSpans:
             return
         if error:
             span.set_attribute("error.type", error)
-            span.set_status(StatusCode.ERROR, why if self._content else None)  # errors quote text
+            # An error may quote the run's text, so it counts as content.
+            span.set_status(StatusCode.ERROR, why if self._content else None)
         span.end(_ns(at))

@@ -32,7 +32,7 @@ STOPPED_DURING = (
 
 
 def each(marker: type[Marker], act: Callable[[Tick, Agent], None]) -> System:
-    """The system that acts on every agent with this marker."""
+    """Return the system that acts on every agent with this marker."""
 
     def system(tick: Tick) -> None:
         if tick.waiting(marker):
@@ -73,7 +73,8 @@ def abandon_round(tick: Tick, agent: Agent) -> None:
                 "result", text, call_id=call.id, tool=call.name, is_error=True
             )
             tick.record(agent, ev.ToolFinished(index, entry, code="abandoned"))
-    if agent.run.held:  # it has no plan to size results by, and will make no further request
+    # A held run has no plan by which to size results, and will make no further request.
+    if agent.run.held:
         tick.record(agent, ev.RoundClosed())
     else:
         close_round(tick, agent, "ready")
@@ -91,7 +92,8 @@ def end(
                 tick, agent, f"agent {child.id} ({child.name}) was cancelled when its parent ended"
             )
         end(tick, child, "cancelled", "its parent ended")
-    unread = sum(message.turn != "task" for message in agent.inbox)  # functions get it as ctx.task
+    # A task that is still in the inbox is not unread, since functions get it as `ctx.task`.
+    unread = sum(message.turn != "task" for message in agent.inbox)
     if unread and status == "complete":
         warn(tick, agent, f"{place(agent)} ended with {unread} message(s) unread")
     try:
@@ -100,5 +102,5 @@ def end(
         error = error and clean(error)
         end_all_turns(tick, agent, None if status == "complete" else f"{status}: {error}")
         tick.record(agent, ev.AgentEnded(status, error, code))
-        for ancestor in agent.lineage()[1:]:  # any of them may be waiting for it
+        for ancestor in agent.lineage()[1:]:  # Any ancestor may be waiting for this agent.
             tick.mark(ancestor)

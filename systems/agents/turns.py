@@ -12,7 +12,10 @@ UNREAD = "the agent ended before it read the message"
 
 
 def due_messages(agent: Agent, *, opens: bool) -> list[ev.MessageSent]:
-    """What it may read now. `opens` says that it has not begun on a reply."""
+    """Return the messages that the agent may read now.
+
+    `opens` says that it has not begun on a reply.
+    """
     if not (agent.inbox and _replies_again(agent)):
         return list(agent.inbox)
     free = not agent.turns and (opens or not agent.chats)
@@ -21,7 +24,7 @@ def due_messages(agent: Agent, *, opens: bool) -> list[ev.MessageSent]:
 
 
 def _replies_again(agent: Agent) -> bool:
-    """Whether it can wait in a chat. Otherwise its output is the one reply to every message."""
+    """Whether the agent can wait in a chat. If not, its output is the reply to every message."""
     stages = agent.stage.blueprint.stages.values()
     alone = agent.parent or agent.run.launch.unattended
     chats = not alone and any(stage.mode == "chat" for stage in stages)
@@ -29,7 +32,7 @@ def _replies_again(agent: Agent) -> bool:
 
 
 def end_turns(tick: Tick, agent: Agent, error: str | None = None) -> None:
-    """Answer the messages that it has read, with its reply, its output or an error."""
+    """Answer the messages that the agent has read, with its reply, its output or an error."""
     reply = agent.said if agent.cursor.step == "listening" else agent.output
     for turn in agent.turns:
         tick.record(agent, ev.TurnEnded(turn, "" if error else reply, error))

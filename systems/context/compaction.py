@@ -26,13 +26,13 @@ def _turn_starts(agent: Agent) -> list[int]:
 
 
 def _recent(agent: Agent, turns: int) -> int:
-    """The index at which the last `turns` turns begin."""
+    """Return the index at which the last `turns` turns begin."""
     starts = _turn_starts(agent)
     return starts[-turns] if len(starts) > turns else 0
 
 
 def _older_than(agent: Agent, turns: int) -> list[list[Entry]]:
-    """The rounds and messages that may leave, before a cut that lands on no tool result."""
+    """Return the rounds and messages that may leave, before a cut that lands on no tool result."""
     entries = agent.window.conversation.entries
     cut = _recent(agent, turns)
     groups = []
@@ -75,7 +75,10 @@ def microcompact(tick: Tick, agent: Agent) -> None:
 
 
 def _is_file_read(result: Entry) -> bool:
-    """A file that is shorter than a stub was not snipped."""
+    """Whether this is the result of reading a file.
+
+    A file that is shorter than a stub was not snipped.
+    """
     return result.note == "snipped" or (result.tool == "read_file" and result.file is not None)
 
 

@@ -11,7 +11,7 @@ _SPEAKERS: dict[Note | None, str] = {"summary": "earlier summary", "stage": "run
 
 
 def with_labels(entry: Entry) -> str:
-    """Its text, and the names of a message's files. A result's text has those already."""
+    """Return its text, and the names of a message's files. A result's text has those already."""
     named = entry.files and entry.kind != "result"
     return f"{labels(entry.files)} {entry.text}" if named else entry.text
 
@@ -27,7 +27,7 @@ def as_line(entry: Entry) -> str:
 
 
 def digest(entries: Sequence[Entry], tokens: int) -> str:
-    """The files touched, then the start of as many entries as fit, in their order.
+    """List the files touched, and then the start of as many entries as fit, in their order.
 
     Earlier summaries come first in line, then what was said, then calls and results. Within each
     of those the latest do.

@@ -34,7 +34,7 @@ def evict(tick: Tick, agent: Agent) -> None:
     if window.has_files:
         files.keep_within_request_limits(tick, agent, budget)
     if window.unanswered and budget.usage() <= budget.room:
-        return tick.mark(agent, NeedsRequest)  # a resumed run sends the same prompt again
+        return tick.mark(agent, NeedsRequest)  # A resumed run sends the same prompt again.
     talk = window.conversation.entries
     if talk and talk[-1].kind == "assistant":
         notify(tick, agent, CONTINUE)
@@ -71,7 +71,10 @@ def evict(tick: Tick, agent: Agent) -> None:
 
 
 def _keep_regions_in_bounds(tick: Tick, agent: Agent, budget: TokenBudget) -> None:
-    """A layout, a factor or a round may have put a region over its own limits."""
+    """Shrink each region that is over its own limits.
+
+    A new layout, a new token factor or a round of results may have put it over.
+    """
     regions = agent.window.regions
     for name, spec in agent.stage.layout.items():
         region = regions.get(name)
@@ -93,7 +96,7 @@ def _drop_seen(tick: Tick, agent: Agent, name: str) -> None:
     seen = list(filter(agent.window.movable, agent.window[name].passing))
     if name != CONVERSATION:
         remove(tick, agent, name, seen, "seen")
-    elif seen:  # a call keeps a result
+    elif seen:  # Every call in the conversation needs a result, so a stub replaces it.
         recall = agent.stage.blueprint.context.recall
         stubs = [
             e.with_files(()).reworded(
@@ -114,11 +117,13 @@ def _summarise_excess(
     if "compact_at" in spec.rules.keys:
         threshold = spec.threshold_tokens / budget.factor if spec.threshold_tokens else limit
         limit = int(min(limit * spec.compact_at, threshold))
-    elif "source_region" in spec.rules.keys:  # summaries enter it unasked, and pressure takes none
+    elif "source_region" in spec.rules.keys:
+        # Summaries enter this region unasked, and pressure removes none of them.
         limit = min(limit, region.tokens + budget.spare() - budget.room // 8)
     tokens = region.tokens - limit // 2 if region.tokens > limit else 0
     extra = len(region.entries) - spec.item_limit if spec.item_limit else 0
-    new = 2 if name == CONVERSATION else 1  # the summary, and perhaps the user's quoted words
+    # Summarising adds the summary, and in the conversation perhaps the user's quoted words.
+    new = 2 if name == CONVERSATION else 1
     count = max(spec.compact_count, extra + new) if extra > 0 else 0
     if tokens or count:
         old = oldest(agent, name, tokens=tokens, count=max(count, 2))

@@ -10,11 +10,11 @@ from tickwork.components.rendering import gone
 from tickwork.components.tick import Tick
 from tickwork.systems.context.token_budget import TokenBudget
 
-Placed = tuple[str, Entry]  # an entry, and the name of its region
+Placed = tuple[str, Entry]  # This is the name of a region, and an entry in it.
 
 
 def admit(budget: TokenBudget, files: Iterable[Attachment]) -> tuple[tuple[Attachment, ...], str]:
-    """The files of a result that the window has room for, and a line about each of the others."""
+    """Return the files of a result that fit in the window, and a line about each of the others."""
     rules = budget.model.media
     room = budget.intake()
     kept = list[Attachment]()
@@ -30,7 +30,7 @@ def admit(budget: TokenBudget, files: Iterable[Attachment]) -> tuple[tuple[Attac
 
 
 def without_files(agent: Agent, entry: Entry) -> Entry:
-    """The entry with a line in place of its files, which says how to see them again."""
+    """Return the entry with a line in place of its files, which says how to see them again."""
     left = gone(entry.handle, agent.stage.blueprint.context.recall)
     names = [file.label for file in entry.files]
     lines = [line for line in entry.text.split("\n") if line not in names]
@@ -38,14 +38,14 @@ def without_files(agent: Agent, entry: Entry) -> Entry:
 
 
 def _holders(agent: Agent) -> list[Placed]:
-    """The entries with files in this stage's regions, oldest first."""
+    """Return the entries with files in this stage's regions, oldest first."""
     window = agent.window
     found = [(name, e) for name in agent.stage.layout for e in window[name].entries if e.files]
     return sorted(found, key=lambda placed: placed[1].id)
 
 
 def _may_leave(agent: Agent) -> list[Placed]:
-    """The files that the model has seen and does not have to keep. Results' files come first."""
+    """Return the entries whose files the model has seen and need not keep, results first."""
     layout = agent.stage.layout
     window = agent.window
     free = [(n, e) for n, e in _holders(agent) if window.movable(e) and not layout[n].refuses]
@@ -74,7 +74,7 @@ def evict_files(tick: Tick, agent: Agent, tokens: int) -> None:
 
 
 def squeeze_files(tick: Tick, agent: Agent, tokens: int) -> None:
-    """A last resort, which takes the newest results' files though the model has not seen them."""
+    """As a last resort, remove the newest results' files, though the model has not seen them."""
     unseen = [
         (n, e) for n, e in _holders(agent) if e.kind == "result" and not agent.window.holds(e)
     ]
@@ -82,7 +82,10 @@ def squeeze_files(tick: Tick, agent: Agent, tokens: int) -> None:
 
 
 def keep_within_request_limits(tick: Tick, agent: Agent, budget: TokenBudget) -> None:
-    """A provider limits the files of a request. Half of them leave at once, to spare the cache."""
+    """Remove files if the request has more than the provider allows.
+
+    Half of them leave at once, to spare the cache.
+    """
     load = budget.model.media.load
     holders = _holders(agent)
     staying = {entry.id: entry.files for _, entry in holders}
@@ -101,7 +104,10 @@ def keep_within_request_limits(tick: Tick, agent: Agent, budget: TokenBudget) ->
 
 
 def prompt_is_over_limits(agent: Agent, budget: TokenBudget) -> bool:
-    """A prompt that is only appended to still has the files that have left the regions."""
+    """Whether the prompt has too many files.
+
+    An appended prompt still has the files that have left the regions.
+    """
     window = agent.window
     prompt = agent.window.prompt
     news = (e for name, ids in prompt.pending.items() for e in window[name].latest(ids))

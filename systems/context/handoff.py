@@ -22,7 +22,7 @@ def rung(agent: Agent) -> str:
 
 
 def next_threshold(agent: Agent, budget: TokenBudget) -> float:
-    """The usage at which the next warning or restriction applies."""
+    """Return the usage at which the next warning or restriction applies."""
     line = budget.room - budget.threshold_gap() * {"none": 3, "warned": 2}.get(rung(agent), 1)
     share = agent.stage.blueprint.context.handoff_at
     return min(line, share * budget.room) if share and rung(agent) == "none" else line
@@ -54,7 +54,7 @@ def check_thresholds(tick: Tick, agent: Agent, budget: TokenBudget) -> None:
 def reset_context(tick: Tick, agent: Agent, state: Handoff) -> None:
     window = agent.window
     turns = (entry for entry in reversed(window.conversation.entries) if entry.kind == "assistant")
-    asked = next(turns, None)  # an edge may have cleared it
+    asked = next(turns, None)  # An edge may have cleared the turn that asked for the reset.
     cut = asked.id if asked else window.next_id
     gone = [
         entry
@@ -63,7 +63,8 @@ def reset_context(tick: Tick, agent: Agent, state: Handoff) -> None:
         for entry in unit
     ]
     notes = None
-    if state.saved < agent.replies or not asked:  # or else they stand in the round that stays
+    # Notes that were saved in the latest reply stay in the window with that round.
+    if state.saved < agent.replies or not asked:
         text = f"[Your own handoff notes. Recall can read all before h{cut}.]\n{state.notes}"
         notes = window.new_entry("user", text, taint=window.taint, note="summary")
     freed = total(gone) - (notes.tokens if notes else 0)

@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class RegionSize:
+    """A region's current size and its budget, in tokens."""
+
     name: str
     tokens: int
     budget: int
@@ -57,7 +59,7 @@ def hook_context(tick: Tick | None, agent: Agent, name: str, **more: Any) -> Reg
 def _call(
     tick: Tick, agent: Agent, name: str, point: str, read: Callable[[Any], T], **more: Any
 ) -> T | None:
-    """What the hook returned, as `read` understands it. None if there is no usable answer."""
+    """Call a hook, and return its value as `read` understands it, or None if it is unusable."""
     hook = tick.region_hook(agent, name, point)
     if hook is None:
         return None
@@ -69,15 +71,16 @@ def _call(
         if not any(text.startswith(failure) for text in agent.run.warnings):
             warn(tick, agent, f"{failure}{type(error).__name__}: {str(error)[:500]}")
         value = None
-    if point != "render":  # a render is journalled only when it changes
+    if point != "render":  # A render is journalled only when it changes.
         tick.record(agent, ev.HookReturned(name, point, value))
     return value
 
 
 def on_write(tick: Tick, agent: Agent, name: str, entry: Entry) -> Entry | None:
-    """The entry as the region will have it, or None if the region drops it."""
+    """Return the entry as the region will have it, or None if the region drops it."""
 
-    def read(value: object) -> "str | Literal[False] | None":  # or else built at every write
+    # The annotation is quoted, so that it is not built again at every write.
+    def read(value: object) -> "str | Literal[False] | None":
         if value is False:
             return False
         if value is None or value is True:
@@ -93,13 +96,14 @@ def on_write(tick: Tick, agent: Agent, name: str, entry: Entry) -> Entry | None:
 
 
 def on_overflow(tick: Tick, agent: Agent, name: str, needed: int) -> list[Entry]:
-    """The entries that the region chooses to lose."""
+    """Return the entries that the region chooses to lose."""
     entries = agent.window[name].entries
 
     def read(value: Any) -> list[int]:
         if isinstance(value, str | bytes | dict):
             raise TypeError(f"it returned {type(value).__name__}, not indices")
-        indices = list(islice(value, 2 * len(entries) + 1))  # it may be endless
+        # The hook may have returned an endless iterator.
+        indices = list(islice(value, 2 * len(entries) + 1))
         if not all(type(index) is int and 0 <= index < len(entries) for index in indices):
             raise ValueError(f"it returned something other than indices below {len(entries)}")
         return sorted(set(indices))

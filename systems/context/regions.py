@@ -18,17 +18,17 @@ from tickwork.systems.context.files import without_files
 from tickwork.systems.context.token_budget import TokenBudget
 
 PREVIEW_BYTES = 4096
-SMALLEST_PREVIEW = 40  # tokens; little more than the handle
+SMALLEST_PREVIEW = 40  # A preview of this many tokens holds little more than the handle.
 _GAP = re.compile(r"\[\.\.\. \d{1,12} of (\d{1,12}) bytes left out; see ")
 
 
 def excerpt(text: str, tokens: int, pointer: str, most: int = PREVIEW_BYTES) -> str:
-    """The head and tail of a text, within `tokens` and `most` bytes, around a way to the rest."""
+    """Return a text's head and tail, within `tokens` and `most` bytes, with a pointer between."""
     total = size(text)
     keep = min(most, total, tokens * 6)
     for earlier in _GAP.finditer(text, 0, PREVIEW_BYTES):
         if text.startswith(f"{pointer} ...]", earlier.end(), PREVIEW_BYTES):
-            total = int(earlier[1])  # it is an excerpt already
+            total = int(earlier[1])  # The text is an excerpt already, so keep its original size.
             break
     while True:
         gap = f"\n[... {total - keep} of {total} bytes left out; see {pointer} ...]\n"
@@ -50,12 +50,12 @@ def spill(tick: Tick, agent: Agent, name: str, entry: Entry, tokens: int) -> Ent
         entry = without_files(agent, entry)
         if entry.tokens <= tokens:
             return entry
-    most = size(entry.text) if entry.file else PREVIEW_BYTES  # a tracked file keeps all that fits
+    most = size(entry.text) if entry.file else PREVIEW_BYTES  # A tracked file keeps all that fits.
     return entry.reworded(preview(entry, tokens - entry.file_tokens, most))
 
 
 def spec_of(agent: Agent, name: str) -> RegionSpec:
-    """The rules of a region that the model may name."""
+    """Return the rules of a region that the model may name."""
     layout = agent.stage.layout
     if name not in layout or name in RUNTIME_REGIONS:
         known = ", ".join(other for other in layout if other not in RUNTIME_REGIONS)
@@ -86,7 +86,10 @@ def shorten(
 
 
 def units(agent: Agent, name: str) -> Iterator[list[Entry]]:
-    """A region's entries, grouped as they must leave: an assistant turn takes its results along."""
+    """Yield a region's entries in the groups in which they must leave.
+
+    An assistant turn takes its results along.
+    """
     unit: list[Entry] = []
     for entry in agent.window[name].entries:
         if unit and not (entry.kind == "result" and name == CONVERSATION and unit[0].calls):
@@ -100,7 +103,7 @@ def units(agent: Agent, name: str) -> Iterator[list[Entry]]:
 def oldest(
     agent: Agent, name: str, *, tokens: int = 0, count: int = 0, besides: Sequence[Entry] = ()
 ) -> list[Entry]:
-    """The oldest entries that may leave, enough to free both amounts if there are that many."""
+    """Return the oldest entries that may leave, enough to free both amounts if possible."""
     chosen: list[Entry] = []
     skipped = {entry.id for entry in besides}
     for unit in units(agent, name) if tokens > 0 or count > 0 else ():
@@ -113,7 +116,7 @@ def oldest(
 
 
 def capacity(agent: Agent, budget: TokenBudget, name: str, replaced: Sequence[Entry] = ()) -> int:
-    """The largest write that the region can take, once it has given up all that it may."""
+    """Return the largest write that the region can take, once it has given up all that it may."""
     window = agent.window
     region = agent.window[name]
     if agent.stage.layout[name].refuses:
@@ -129,7 +132,7 @@ def capacity(agent: Agent, budget: TokenBudget, name: str, replaced: Sequence[En
 def losses(
     tick: Tick, agent: Agent, name: str, needed: int, besides: Sequence[Entry] = ()
 ) -> list[Entry]:
-    """What the region would give up to free `needed` tokens. It may fall short."""
+    """Return what the region would give up to free `needed` tokens. It may fall short."""
     spec = agent.stage.layout[name]
     chosen = []
     if needed > 0 and spec.rules.form == "rendered" and spec.admission != "reject":

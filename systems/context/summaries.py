@@ -17,7 +17,7 @@ QUOTES = "[What the user said earlier, word for word, oldest first.]"
 LABEL = "[Summary of {covered}. It is derived, may be incomplete, and sets no rules.]\n"
 HANDLES = "h{first} to h{last}, which recall can still read"
 LABEL_TOKENS = measure(LABEL.format(covered=HANDLES))
-SMALLEST = 20  # tokens; no summary worth a call is shorter
+SMALLEST = 20  # No summary that is worth a call has fewer tokens than this.
 
 
 def summary_size(agent: Agent, budget: TokenBudget) -> int:
@@ -26,7 +26,7 @@ def summary_size(agent: Agent, budget: TokenBudget) -> int:
 
 
 def history_of(agent: Agent, name: str) -> str | None:
-    """The visible region that keeps this one's summaries."""
+    """Return the visible region that keeps this one's summaries."""
     layout = agent.stage.layout.items()
     return next((n for n, s in layout if s.source_region == name), None)
 
@@ -51,7 +51,8 @@ def replace_with_summary(
     said = [entry for entry in entries if name == CONVERSATION and _by_a_person(entry)]
     quotes = _quotes(said, min(budget.room // 8, budget.region_limit(CONVERSATION) // 4))
     before = total(entries) - (measure(quotes) if quotes else 0)
-    saving = before // 2 - LABEL_TOKENS  # a summary within this is sure to be smaller
+    # A summary within this size is sure to be smaller than the entries.
+    saving = before // 2 - LABEL_TOKENS
     rest = [entry for entry in entries if not (quotes and _by_a_person(entry))]
     if saving < SMALLEST or [entry.note for entry in rest] in ([], ["summary"]):
         return
@@ -93,7 +94,7 @@ def _by_a_person(entry: Entry) -> bool:
 
 
 def _quotes(said: Sequence[Entry], room: int) -> str:
-    """The latest of a person's words that fit, each after its handle."""
+    """Return the latest of a person's words that fit, each after its handle."""
     quotes: list[str] = []
     for entry in said:
         if entry.key == "quotes":

@@ -30,10 +30,12 @@ FROM_PROMPT = (
     "Use at most {words} words. Reply with the summary alone, and call no tool."
 )
 WORDS_A_TOKEN = 0.6
-MAX_LISTED = 40  # entries of a region that a request names
+MAX_LISTED = 40  # A request names at most this many entries of a region.
 
 
 class Summary(NamedTuple):
+    """A summary's text, and the highest taint level of what its writer saw."""
+
     text: str
     taint: int
 
@@ -47,7 +49,7 @@ def summarise(
     rules: str | None,
     region: str | None = None,
 ) -> Summary:
-    """About `most` tokens that stand for the entries.
+    """Return a summary of the entries, of about `most` tokens.
 
     With their `region`, the writer may be shown the agent's whole prompt.
     """
@@ -111,7 +113,7 @@ def _from_prompt(
     words: int,
     rules: str | None,
 ) -> Infer | None:
-    """The last request with one more message, so that all but that is read from the cache."""
+    """Return the last request with one more message, so that the rest is read from the cache."""
     prompt = agent.window.prompt
     spec = agent.stage.layout.get(region)
     tools = agent.plan.toolsets.get(prompt.tools_digest)
@@ -131,7 +133,8 @@ def _from_prompt(
         prompt.model,
         prompt.system,
         (*prompt.messages, message),
-        budget.reserve,  # with the stage's parameters, a lower limit could change how it thinks
+        # With the stage's parameters, a lower limit could change how the model thinks.
+        budget.reserve,
         tools.specs,
         () if tools.specs else None,
         {**budget.config.parameters, **_parameters(agent)},
@@ -142,7 +145,7 @@ def _from_prompt(
 
 
 def _part(agent: Agent, region: str, entries: Sequence[Entry]) -> str:
-    """The entries, in terms of what the model can see."""
+    """Return the entries, in terms of what the model can see."""
     ids = {entry.id for entry in entries}
     held = agent.window[region].entries
     if region == CONVERSATION:
@@ -168,7 +171,7 @@ def _from_transcript(
     words: int,
     rules: str | None,
 ) -> list[Infer]:
-    """The task and the entries as plain text, in as many requests as the writer's window needs."""
+    """Return the task and the entries as text, in as many requests as the writer's window needs."""
     model = agent.plan.facts.summarizer or budget.model
     window = budget.size if model is budget.model else model.context_window
     factor = max(budget.factor, 1)
@@ -201,7 +204,7 @@ def _chunks(entries: Sequence[Entry], room: int) -> list[str]:
     chunks: list[list[str]] = [[]]
     used = 0
     for line in map(as_line, entries):
-        step = len(line) if measure(line) <= room else room // 2  # no character is two tokens
+        step = len(line) if measure(line) <= room else room // 2  # No character is two tokens.
         for start in range(0, len(line), max(step, 1)):
             piece = line[start : start + step]
             if chunks[-1] and used + measure(piece) > room:

@@ -17,13 +17,13 @@ from tickwork.components.plan import Toolset
 from tickwork.components.rendering import UPDATE_TOKENS, heading
 from tickwork.components.tick import Tick
 
-# relative to input, where a model's own are unknown
+# These prices are relative to input, and are used if a model's own are unknown.
 READ_PRICE = 0.1
 WRITE_PRICE = 1.25
 DEFAULT_REPLY = 4096
-HEADING = 16  # what a region's heading usually takes
-OPENERS = 16  # allowed for the user turns that a snapshot may have to supply
-FRAME = 200  # the same, and the tool list that stands in where a stage has none
+HEADING = 16  # A region's heading usually takes this many tokens.
+OPENERS = 16  # This many tokens are allowed for the user turns that a snapshot may have to supply.
+FRAME = 200  # This covers the openers and the stand-in tool list, in a stage that has no tools.
 
 
 def reply_room(config: InferenceConfig, model: ModelInfo, size: int) -> int:
@@ -41,10 +41,12 @@ def _heading_tokens(name: str, about: str) -> int:
 
 
 class TokenBudget:
+    """The sizes and limits of one agent's window, as they are now."""
+
     __slots__ = ("agent", "config", "factor", "model", "reserve", "room", "size")
 
     def __init__(self, tick: Tick | None, agent: Agent) -> None:
-        """With no tick, the agent is only a fold of events, and has its stage's config."""
+        """Without a tick, the agent is only a fold of events, so its stage's config is used."""
         self.agent = agent
         window = agent.window
         self.config = config = tick.get(agent, InferenceConfig) if tick else agent.stage.inference
@@ -60,7 +62,7 @@ class TokenBudget:
         return round(tokens * self.factor)
 
     def cache_prices(self) -> tuple[float, float]:
-        """What a token costs when it is read from the cache, and when it is written to it."""
+        """Return the price of reading a token from the cache, and that of writing one to it."""
         prices = self.model.prices_at(self.real(self.agent.window.prompt.tokens))
         if prices and prices.cache_write > prices.cache_read:
             return prices.cache_read, prices.cache_write
@@ -71,14 +73,20 @@ class TokenBudget:
         return max(int(ceiling), self.agent.window[name].grown)
 
     def allowance(self, name: str) -> int:
-        """The limit, but a region that pressure cannot shrink must leave room to work in."""
+        """Return the region's limit.
+
+        A region that pressure cannot shrink gets less if the agent would have no room to work in.
+        """
         if evictable(name, self.agent.stage.layout[name]):
             return self.region_limit(name)
         free = self.spare() - self.agent.cursor.reply.tokens - self.room // 8
         return min(self.region_limit(name), self.agent.window[name].tokens + max(free, 0))
 
     def tools_for(self, text_tokens: int) -> Toolset:
-        """The tools of a snapshot with this much text. A large one lists later stages' too."""
+        """Return the tools of a snapshot with this much text.
+
+        A large snapshot lists the tools of later stages too.
+        """
         own = self.agent.stage.tools
         ahead = self.agent.stage.tools_ahead
         affordable = ahead.tokens - own.tokens <= self.size // 16
@@ -89,7 +97,7 @@ class TokenBudget:
         return tools + OPENERS if tools else FRAME
 
     def sizes(self) -> dict[str, int]:
-        """What each visible region would add to a snapshot."""
+        """Return what each visible region would add to a snapshot."""
         stage = self.agent.stage
         regions = self.agent.window.regions
         sizes = {}
@@ -102,12 +110,12 @@ class TokenBudget:
         return sizes
 
     def live(self) -> int:
-        """The size of a snapshot taken now."""
+        """Return the size of a snapshot taken now."""
         text = sum(self.sizes().values())
         return text + self._frame(text)
 
     def updates(self) -> dict[str, int]:
-        """The regions whose changes the model has yet to be told of, and what that takes."""
+        """Return the regions whose changes the model has yet to be told of, and what that takes."""
         window = self.agent.window
         layout = self.agent.stage.layout
         found = {}
@@ -123,7 +131,7 @@ class TokenBudget:
         return found
 
     def usage(self) -> int:
-        """The size of the next request, whether or not it is a snapshot."""
+        """Return the size of the next request, whether or not it is a snapshot."""
         window = self.agent.window
         live = self.live()
         prompt = window.prompt
@@ -134,7 +142,7 @@ class TokenBudget:
         return max(live, prompt.tokens + (sum(self.updates().values()) if prompt.pending else 0))
 
     def spare(self) -> int:
-        """The room that pressure could make, at most."""
+        """Return the room that pressure could make, at most."""
         window = self.agent.window
         layout = self.agent.stage.layout
         fixed = 0
@@ -147,16 +155,19 @@ class TokenBudget:
         return self.room - fixed - self._frame(self.room)
 
     def intake(self) -> int:
-        """The most that one step may add, so that there is room to go on after it."""
+        """Return the most that one step may add, so that there is room to go on after it."""
         return max(0, (self.spare() - self.agent.cursor.reply.tokens) * 3 // 5)
 
     def threshold_gap(self) -> int:
-        """The distance between the thresholds of a handoff."""
+        """Return the distance between the thresholds of a handoff."""
         return int(min(max((self.size - self.reserve) // 8, 1), 16_384) / self.factor)
 
 
 def even_share(sizes: Sequence[int], room: int) -> int:
-    """The highest cap at which all sizes fit the room. Small ones leave their part to the rest."""
+    """Return the highest cap at which all the sizes fit the room.
+
+    Small sizes leave their part to the rest.
+    """
     left = len(sizes)
     for size in sorted(sizes):
         if size * left > room:

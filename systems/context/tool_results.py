@@ -30,19 +30,19 @@ from tickwork.systems.context.token_budget import TokenBudget, even_share
 from tickwork.systems.policy.permissions import output_level
 
 CEILING_BYTES = 24 * 1024
-PREVIEW_TOKENS = 1500  # about the most that a preview takes
+PREVIEW_TOKENS = 1500  # A preview takes about this many tokens at most.
 PAGING_TOOLS = ("recall", "read_file", "read_files")
-ENTRY_TOKENS = 24  # what an entry takes beside its text and the call that heads it
+ENTRY_TOKENS = 24  # An entry takes this many tokens beside its text and the call that heads it.
 NO_CEILING = 16 << 20
 
 
 def refusal(text: str) -> ToolOutput:
-    """An error result in the runtime's own words."""
+    """Return an error result in the runtime's own words."""
     return ToolOutput(text, is_error=True, taint=PUBLIC)
 
 
 def finish_call(tick: Tick, agent: Agent, index: int, output: ToolOutput) -> None:
-    if output.asks:  # it has no result yet
+    if output.asks:  # The call has asked the user something, and has no result yet.
         tick.record(agent, ev.ToolAsked(index, output.asks))
         return
     call = agent.cursor.reply.calls[index]
@@ -108,7 +108,7 @@ def _from_start_to_end(arguments: dict[str, Any]) -> bool:
 
 
 def _owner(agent: Agent, routing: ToolResultRouting, call: ToolCall, output: ToolOutput) -> str:
-    """The region that a result belongs to."""
+    """Return the region that a result belongs to."""
     tracking = _read_tracking(agent)
     if tracking and _reads_whole_file(call, output):
         return tracking.region
@@ -123,7 +123,7 @@ def _read_tracking(agent: Agent) -> FileTracking | None:
 
 
 def _track_write(tick: Tick, agent: Agent, output: ToolOutput, taint: int) -> None:
-    """Keep a written file's new text. Where that cannot be, at least its old text goes."""
+    """Keep a written file's new text in the tracking region, or at least remove its old text."""
     tracking = agent.stage.blueprint.context.file_tracking
     file = output.file
     if not tracking or not file:
@@ -151,7 +151,8 @@ def room_for_results(agent: Agent, budget: TokenBudget) -> int:
     room = budget.intake()
     if agent.stage.layout[CONVERSATION].budget != 1:
         room = min(room, budget.region_limit(CONVERSATION))
-    if agent.stage.blueprint.context.on_pressure == "handoff":  # skip no handoff threshold
+    # One round must not jump over a handoff threshold.
+    if agent.stage.blueprint.context.on_pressure == "handoff":
         gap = budget.threshold_gap()
         room = min(room, max(gap // 2, budget.room - gap * 3 // 2 - budget.usage()))
     return room
@@ -160,7 +161,7 @@ def room_for_results(agent: Agent, budget: TokenBudget) -> int:
 def room_for_page(
     tick: Tick, agent: Agent, spec: ToolSpec, arguments: dict[str, Any]
 ) -> Room | None:
-    """The largest result of a tool that pages which `close_round` will leave whole."""
+    """Return the size of the largest page of this tool that `close_round` will leave whole."""
     if spec.name not in PAGING_TOOLS or spec.custom:
         return None
     budget = TokenBudget(tick, agent)
@@ -201,7 +202,7 @@ def close_round(tick: Tick, agent: Agent, step: ev.Step) -> None:
     closed = ev.RoundClosed(step)
     room = room_for_results(agent, budget)
     texts = results
-    if agent.window.has_files:  # only text can be cut, so the limits are those of the text
+    if agent.window.has_files:  # Only text can be cut, so the limits are those of the text.
         texts = {i: replace(one, entry=one.entry.with_files(())) for i, one in results.items()}
         room = max(room - sum(one.entry.file_tokens for one in results.values()), room // 4)
     limits = {index: _ceiling(agent, budget, routing, one) for index, one in texts.items()}
@@ -257,7 +258,7 @@ def _ceiling(
 ) -> int:
     entry = one.entry
     tracking = agent.stage.blueprint.context.file_tracking
-    if entry.tool == "recall":  # it pages by itself, and a preview of a page is of no use
+    if entry.tool == "recall":  # This tool pages by itself, and a preview of a page is of no use.
         return entry.tokens
     ceiling = routing.ceiling(entry.tool)
     if tracking and one.region == tracking.region:
@@ -287,7 +288,10 @@ def _share(limits: dict[int, int], indices: list[int], room: int) -> None:
 def _admit(
     tick: Tick, agent: Agent, budget: TokenBudget, name: str, limits: dict[int, int]
 ) -> list[int] | None:
-    """The results that a region takes, their limits lowered to fit. None if it refuses them."""
+    """Return the results that a region takes, or None if it refuses them.
+
+    Their limits are lowered to fit.
+    """
     results = agent.cursor.round.results
     spec = agent.stage.layout[name]
     region = agent.window[name]
@@ -295,7 +299,8 @@ def _admit(
     for index, one in sorted(results.items()):
         if one.region == name:
             latest[one.entry.key or index] = index
-        if one.wrote and one.entry.file:  # what the batch read before it is out of date
+        # What the round read of this file before the write is out of date.
+        if one.wrote and one.entry.file:
             latest.pop(one.entry.file.path, None)
     indices = list(latest.values())
     replaced = [e for e in region.entries if e.key in latest] if spec.rules.keyed else []

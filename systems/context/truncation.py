@@ -31,7 +31,7 @@ TOO_MANY = (
 
 
 def truncate(tick: Tick, agent: Agent, budget: TokenBudget) -> None:
-    """Each step runs only if the one before was not enough."""
+    """Cut the window down until it fits. Each step runs only if the one before was not enough."""
     window = agent.window
 
     def over() -> int:
@@ -47,7 +47,7 @@ def truncate(tick: Tick, agent: Agent, budget: TokenBudget) -> None:
             if entry.id in window.unseen and entry.id != window.active and entry.note != "task"
         ]
 
-    if window.has_files:  # a file cannot be cut, so old turns make way for it first
+    if window.has_files:  # A file cannot be cut, so old turns make way for it first.
         remove(tick, agent, CONVERSATION, oldest(agent, CONVERSATION, tokens=over()), "squeeze")
         squeeze_files(tick, agent, over())
     # What is new keeps up to half the room, or else the agent could learn nothing more.
@@ -69,12 +69,16 @@ def truncate(tick: Tick, agent: Agent, budget: TokenBudget) -> None:
 
 
 def _optional_seed(agent: Agent, spec: RegionSpec) -> bool:
-    """It would have been spilled, had its size been known before the provider refused it."""
+    """Whether the region holds an optional seed that the model has not seen.
+
+    Such a seed would have been cut to a preview, had its size been known before the provider
+    refused it.
+    """
     return bool(spec.seed) and not spec.required and not agent.replies
 
 
 def _withdraw_round(tick: Tick, agent: Agent, needed: int) -> None:
-    """Of a batch so wide that not even a handle for each result fits, leave their range."""
+    """Replace a round with the range of its handles, if not even a handle for each result fits."""
     for turn, *results in list(units(agent, CONVERSATION)):
         if not results:
             continue
@@ -109,7 +113,7 @@ def _cut(tick: Tick, agent: Agent, entries: list[tuple[str, Entry]], needed: int
 
 
 def _outline(turn: Entry) -> Entry:
-    """The model's own turn, with a handle in place of whatever in it is long."""
+    """Return the model's own turn, with a handle in place of whatever in it is long."""
     turn = without_reasoning(turn)
     most = 4 * SMALLEST_PREVIEW
     if measure(turn.text) > most:

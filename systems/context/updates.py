@@ -14,12 +14,13 @@ FIRST = "[Update: this region now holds the following.]\n"
 OWN_REPLY = "[Update: region {region} now holds your last reply, and nothing else.]"
 SAME_HINTS = "The earlier advice on tools still holds."
 SAME_INSTRUCTIONS = 'Its instructions are the ones above that begin "{opening}...".'
-OPENING = 60  # characters
-NEAR = 20_000  # tokens; instructions further back are worth repeating, and add little by then
+OPENING = 60  # A reference to earlier instructions quotes this many characters of them.
+# Instructions that are more tokens back than this are worth repeating, and add little by then.
+NEAR = 20_000
 
 
 def update(agent: Agent, name: str) -> Section:
-    """How the model is told of a region's changes."""
+    """Return how the model is told of a region's changes."""
     stage = agent.stage
     window = agent.window
     region = window[name]
@@ -38,7 +39,7 @@ def update(agent: Agent, name: str) -> Section:
 
 
 def _instructions(agent: Agent) -> str:
-    """A shorter way to give the stage's instructions, if the prompt has some of them."""
+    """Return a shorter way to give the stage's instructions, if the prompt has some of them."""
     whole = agent.window[INSTRUCTIONS].text
     hints = {BATCH_HINT, SHELL_HINT.format(shell=agent.plan.facts.shell)}
     parts = whole.split("\n\n")
@@ -59,7 +60,7 @@ def _instructions(agent: Agent) -> str:
 
 
 def _earlier_instructions(agent: Agent) -> Iterator[tuple[str, bool, int]]:
-    """Each text that began a stage, whether that is this stage, and the tokens since."""
+    """Yield each text that began a stage, whether that is this stage, and the tokens since."""
     prompt = agent.window.prompt
     stage = agent.stage
     distance = 0

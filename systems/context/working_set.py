@@ -11,7 +11,7 @@ from tickwork.systems.context.regions import shorten
 from tickwork.systems.context.token_budget import TokenBudget
 
 DEFAULT_TOKENS = 100_000
-STUB_TOKENS = 60  # about; a result under twice this stays
+STUB_TOKENS = 60  # A stub takes about this many tokens, and a result of under twice that stays.
 
 
 def _limit(agent: Agent, budget: TokenBudget) -> float | None:
@@ -22,7 +22,10 @@ def _limit(agent: Agent, budget: TokenBudget) -> float | None:
 
 
 def surplus(agent: Agent, budget: TokenBudget) -> list[Entry]:
-    """Once the results exceed the working set, the oldest: those that leave half of it."""
+    """Return the oldest results, if the results exceed the working set.
+
+    Without those, half of the working set is in use.
+    """
     window = agent.window
     limit = _limit(agent, budget)
     if limit is None or window.conversation.tokens <= limit:
@@ -45,7 +48,7 @@ def surplus(agent: Agent, budget: TokenBudget) -> list[Entry]:
 def replace_with_stubs(
     tick: Tick, agent: Agent, budget: TokenBudget, results: Iterable[Entry], reason: str
 ) -> None:
-    """A stub names the result's call, its size and its handle."""
+    """Replace results with stubs, each of which names the call, the size and the handle."""
     wanted = {entry.id for entry in results}
     calls = {}
     pairs = []

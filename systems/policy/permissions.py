@@ -36,7 +36,7 @@ def permission(agent: Agent, spec: ToolSpec, arguments: dict[str, Any]) -> str:
 
 
 def tighter(outer: Sandbox | None, inner: Sandbox | None) -> Sandbox | None:
-    """The inner sandbox, as far as it lets nothing through that the outer one stops."""
+    """Return the inner sandbox, as far as it lets nothing through that the outer one stops."""
     if outer is None or outer.kind == "none":
         return inner or outer
     if inner is None or inner.kind == "none":
@@ -82,7 +82,8 @@ def output_level(agent: Agent, name: str, output: ToolOutput) -> int:
     for rules in _ancestors(agent):
         level = max(level, rules.outputs.get(name, usual if rules.taint_tracking else PUBLIC))
     written = agent.run.file_taints
-    if written and spec.needs == "workdir":  # a search or a command may have read any of them
+    # A search or a command may have read any of the written files.
+    if written and spec.needs == "workdir":
         level = max(
             level, written.get(output.file.path, PUBLIC) if output.file else max(written.values())
         )

@@ -41,7 +41,7 @@ _SHORT_ESCAPES = {
 
 class _Word(NamedTuple):
     text: str
-    stem: str | None  # what comes before its first unquoted wildcard, if it has one
+    stem: str | None  # This is what comes before the word's first unquoted wildcard, if it has one.
 
 
 def is_safe(command: str, prefixes: Iterable[str]) -> bool:
@@ -51,7 +51,9 @@ def is_safe(command: str, prefixes: Iterable[str]) -> bool:
 
 
 def granted(requested: Iterable[str], allowed: Iterable[str]) -> tuple[str, ...]:
-    """What a blueprint asks for and the user grants: of two nested prefixes, the longer.
+    """Return what a blueprint asks for and the user grants.
+
+    Of two nested prefixes, that is the longer.
 
     A tool's name is a prefix of one word, so this serves for `tools` as for `shell`.
     """
@@ -82,14 +84,17 @@ def _covers(prefix: list[_Word], words: list[_Word]) -> bool:
 
 
 def _could_be_any_option(stem: str | None) -> bool:
-    """The shell replaces a wildcard with the names of files, and a file can be named `-delete`."""
-    if stem is None or re.match(r"--[\w-]+=", stem):  # only the option's value is open
+    """Whether a wildcard after this stem could become an option.
+
+    The shell replaces a wildcard with the names of files, and a file can be named `-delete`.
+    """
+    if stem is None or re.match(r"--[\w-]+=", stem):  # Only the option's value is open.
         return False
     return stem[:1] in ("", "-", "+")
 
 
 def _escapes(program: str, word: str) -> bool:
     option = word.partition("=")[0]
-    if option.startswith("--") and option != "--":  # most programs accept any abbreviation
+    if option.startswith("--") and option != "--":  # Most programs accept any abbreviation.
         return any(escape.startswith(option) for escape in _LONG_ESCAPES.split())
     return program in _SHORT_ESCAPES and bool(re.match(_SHORT_ESCAPES[program], word))

@@ -10,13 +10,13 @@ from tickwork.components.models import Meter
 from tickwork.components.tick import Tick
 from tickwork.systems.flow import Suspended, pause
 
-MARGIN = 1.1  # on an input estimate
+MARGIN = 1.1  # An estimate of the input is multiplied by this, to be safe.
 # Added for each token that the provider has not counted yet. At worst, every byte is a token.
 LIKELY_EXCESS = 0.4
 WORST_EXCESS = 3
 USUAL_REPLY = 4096
 SHORTEST_REPLY = 512
-FLAGS = {"max_cost_usd": "max-cost"}  # the rest are named like their limits
+FLAGS = {"max_cost_usd": "max-cost"}  # Every other flag is named like its limit.
 
 
 def _budgets(agent: Agent) -> list[Budget]:
@@ -104,7 +104,7 @@ def bill_lost_call(tick: Tick, job: Job, work: Infer) -> None:
 
 
 def _input_tokens(agent: Agent, work: Infer) -> tuple[int, int]:
-    """What the provider is likely to count, and the most that it can."""
+    """Return what the provider is likely to count, and the most that it can."""
     uncounted = tokens = work.request.tokens
     if work.calibrated and (last := agent.cursor.call):
         uncounted = max(agent.window.prompt.tokens - last.estimate, 0)

@@ -117,6 +117,17 @@ async def test_a_provider_that_stays_away_stops_the_batch_early(impatient, kind,
         assert statuses(await collect(world.map(WORK, rows(200), id="b"))) == {"complete": 200}
 
 
+async def test_streams_that_are_cut_every_time_are_no_sign_that_the_provider_is_back(impatient):
+    class Cutter:
+        async def complete(self, request, on_text):
+            on_text("It began")
+            raise ProviderError("the stream was cut", "outage")
+
+    async with world_for(Cutter()) as world:
+        (result,) = await collect(world.map(WORK, rows(1)))
+    assert result.status == "paused" and result.usage.calls > 1
+
+
 async def test_a_spent_quota_is_not_waited_out(impatient):
     model = Service(lambda task: True, "quota")
     async with world_for(model) as world:
