@@ -31,7 +31,7 @@ class Blueprint(Definition):
 
     @property
     def callables(self) -> "Callables[Blueprint]":
-        """The tools, functions and blueprints that it was given in Python."""
+        """The tools, functions and blueprints that were passed to it as Python objects."""
         return self._callables
 
     @classmethod
@@ -50,7 +50,7 @@ class Blueprint(Definition):
         return cls.model_validate(checks.parse(source), context=source)
 
     def to_toml(self) -> str:
-        """Text that `from_toml` reads back as an equal blueprint."""
+        """Return text that `from_toml` reads back as an equal blueprint."""
         import tomli_w
 
         data = self.model_dump(exclude_unset=True, exclude_none=True)
@@ -67,20 +67,19 @@ class Blueprint(Definition):
             return data
         source = info.context if isinstance(info.context, Source) else Source()
         callables = Callables[Blueprint]()
-        blueprint = checks.checked(
-            cls, data if source.text else callables.take(data), build, source
-        )
+        tables = data if source.text else callables.take(data)
+        blueprint = checks.checked(cls, tables, build, source)
         blueprint._source = source
         blueprint._callables = callables
         return blueprint
 
     @cached_property
     def warnings(self) -> tuple[Problem, ...]:
-        """What was loaded but has no effect."""
+        """The warnings about keys that were accepted but have no effect."""
         return tuple(locate(checks.warnings(self), self._source))
 
     def code(self) -> list[str]:
-        """A line for each Python file, acceptance command, MCP server, image and mount in it."""
+        """List the Python files, acceptance commands, MCP servers, images and mounts in it."""
         return list(dict.fromkeys(line for _, line in scripts.code(self)))
 
     def check_tools(self, known: Collection[str]) -> None:
@@ -90,11 +89,11 @@ class Blueprint(Definition):
             raise BlueprintError(problems)
 
     def problem(self, key: Key, message: str) -> Problem:
-        """A problem at this key, with its file and line."""
+        """Return a problem that has the file and the line of this key."""
         return self._source.problem(key, message)
 
     def __eq__(self, other: object) -> bool:
-        """Blueprints that say the same are equal, wherever they came from."""
+        """Blueprints with the same settings are equal, wherever they were loaded from."""
         return (
             isinstance(other, Blueprint)
             and all(getattr(self, name) == getattr(other, name) for name in Blueprint.model_fields)

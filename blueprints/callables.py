@@ -18,12 +18,13 @@ _FUNCTION_KEYS = ("function", "validator", "script")
 
 
 def name_of(function: Function) -> str:
-    """A tool's name, or a function's own."""
-    return str(getattr(getattr(function, "spec", None), "name", getattr(function, "__name__", "")))
+    """Return the name of a tool, or else of a plain function."""
+    tool_spec = getattr(function, "spec", None)
+    return str(getattr(tool_spec, "name", getattr(function, "__name__", "")))
 
 
 def name_problem(function: Function) -> str | None:
-    """Why a run could not store this under its name, or None if it could."""
+    """Say why a run could not store the function under its name, or return None if it could."""
     if callable(function) and name_of(function).replace("-", "_").isidentifier():
         return None
     return f"{function!r} has no name to be stored under. Define it with `def`"

@@ -18,11 +18,12 @@ B = TypeVar("B", bound=Definition)
 MAX_STAGES = 500
 MAX_REGIONS = 200
 
+# How many characters at the start of a long text are checked against the limits first.
 _OPENING = 100_000
 
 
 def parse(source: Source) -> dict[str, Any]:
-    """The source's tables. Parsing is slow, so a long text's opening must meet the limits."""
+    """Parse the TOML. That is slow, so a long text is refused early if its start breaks a limit."""
     if len(source.text) > _OPENING:
         opening = Source(source.text[: source.text.rfind("\n", 0, _OPENING) + 1], source.file)
         data = {}
@@ -33,6 +34,7 @@ def parse(source: Source) -> dict[str, Any]:
 
 
 def checked(model: type[B], data: Any, build: Callable[[Any], B], source: Source) -> B:
+    """Build the blueprint, or raise a BlueprintError that lists all of its mistakes."""
     _refuse_excess(data, source)
     try:
         blueprint = build(data)
@@ -53,13 +55,14 @@ def warnings(blueprint: Definition) -> Iterator[Finding]:
 
 
 def _refuse_excess(data: Any, source: Source) -> None:
-    """The limits, checked on the raw tables so that refusing costs no validation."""
+    """Refuse too many stages or regions, before any time is spent on validating them."""
 
     def table(owner: Any, key: str) -> Any:
         return owner.get(key) if isinstance(owner, dict) else getattr(owner, key, None)
 
     def entries(owner: Any, key: str) -> dict[str, Any]:
-        return found if isinstance(found := table(owner, key), dict) else {}
+        found = table(owner, key)
+        return found if isinstance(found, dict) else {}
 
     stages = entries(data, "stages")
     if len(stages) > MAX_STAGES:
@@ -71,7 +74,11 @@ def _refuse_excess(data: Any, source: Source) -> None:
 
 
 def _mistakes(blueprint: Definition, source: Source, failed: list[Key]) -> Iterator[Finding]:
-    """What is wrong between keys, except what may only follow from the `failed` keys' absence."""
+    """Yield the mistakes that involve several keys.
+
+    The `failed` keys were invalid and have been removed. A mistake that may be due only to their
+    removal is left out.
+    """
     yield from references.unknown_stages(blueprint)
     if not any(nearest(str(key[-1]), ("context", "regions")) for key in failed):
         yield from references.unknown_regions(blueprint)
@@ -86,7 +93,7 @@ def _mistakes(blueprint: Definition, source: Source, failed: list[Key]) -> Itera
 def _remaining(
     data: Any, failed: list[Key], build: Callable[[Any], Definition], source: Source
 ) -> Iterator[Finding]:
-    """The mistakes in what is left of the blueprint without its failed keys."""
+    """Yield the mistakes that remain once the failed keys are removed from the blueprint."""
     if not isinstance(data, dict) or not all(failed):
         return
     for key in failed:
@@ -101,7 +108,10 @@ def _remaining(
 
 
 def _without(table: dict[Any, Any], key: Key, parent: str | int = "") -> dict[Any, Any]:
-    """A copy without the key. A stage or region stays as an empty table, for those who name it."""
+    """Return a copy of the table without the key.
+
+    A stage or a region is emptied instead of removed, so that the keys that name it stay valid.
+    """
     copy = dict(table)
     (name, *rest) = key
     inner = copy.pop(name, None)

@@ -1,4 +1,4 @@
-"""A blueprint's top-level tables, and what follows from them without being written."""
+"""A blueprint's top-level tables, and the regions, edges and inputs that they imply."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -72,7 +72,7 @@ class Inheritance(Table):
 
 
 class Definition(Table):
-    """What a blueprint says. `Blueprint` adds loading and checking."""
+    """The settings of a blueprint. The subclass `Blueprint` adds loading and checking."""
 
     agent: AgentTable
     context: Context = Field(default_factory=Context)
@@ -93,7 +93,7 @@ class Definition(Table):
 
     @property
     def folder(self) -> Path | None:
-        """Where the files that it names are; None unless it was loaded from disk."""
+        """The folder of the files that it names, or None if it was not loaded from disk."""
         return self._source.folder
 
     @property
@@ -103,7 +103,8 @@ class Definition(Table):
     @property
     def opening_hook(self) -> str | None:
         """The `on_message` hook of the entry stage, or of a stage that its functions lead to."""
-        for name in (names := [self.entry]):
+        names = [self.entry]
+        for name in names:
             hook = self.stages[name].hooks.on_message
             if hook:
                 return hook
@@ -112,13 +113,13 @@ class Definition(Table):
         return None
 
     def layout(self, stage_name: str) -> dict[str, RegionSpec]:
-        """The regions that a stage sees, implied ones included."""
+        """Return the regions that a stage sees, including the implied ones."""
         if stage_name not in self._layouts:
             self._layouts[stage_name] = self._layout(self.stages[stage_name])
         return self._layouts[stage_name]
 
     def edges(self, stage_name: str, worker: bool = False) -> dict[str, Edge]:
-        """The ways out of a stage by target, implied ones included."""
+        """Return a stage's edges by their targets, including the implied ones."""
         if (stage_name, worker) not in self._edges:
             self._edges[stage_name, worker] = self._ways_out(stage_name, worker)
         return self._edges[stage_name, worker]
@@ -130,6 +131,7 @@ class Definition(Table):
 
     @cached_property
     def task_region(self) -> str:
+        """The region whose seed is the task. If none is declared, it gets a name that is free."""
         taken = set()
         for _, name, region in declared(self):
             if region.seed and region.seed.caller == TASK:
@@ -142,7 +144,7 @@ class Definition(Table):
 
     @cached_property
     def inputs(self) -> dict[str, bool]:
-        """Whether each input that a caller can give, other than the task, is required."""
+        """The inputs that a caller can give besides the task, and whether each is required."""
         found: dict[str, bool] = {}
         for _, _, region in declared(self):
             if region.seed and region.seed.caller:
@@ -170,13 +172,16 @@ class Definition(Table):
         task = self.task_region
         if task not in regions:
             implied = RegionSpec(kind="pinned", seed=Seed(caller=TASK))
-            regions = {task: _first(self, task) or implied, **regions}
+            regions = {task: _first_declared(self, task) or implied, **regions}
         if self.skills and SKILLS not in regions:
             regions[SKILLS] = RegionSpec.model_validate(SKILLS_REGION)
-        documents = (one.document_region for one in stage.interaction_points)
+        # The runtime writes to these regions in this stage, so the stage cannot hide them.
+        documents = (point.document_region for point in stage.interaction_points)
         for name in (stage.results_region, *documents):
-            if name and name not in regions and (written := _first(self, name)):
-                regions[name] = written  # the runtime writes to it in this stage
+            if name and name not in regions:
+                declaration = _first_declared(self, name)
+                if declaration:
+                    regions[name] = declaration
         routing = stage.tool_routing
         targets = {routing.default_region, *(route.region for route in routing.overrides.values())}
         for name, budget in IMPLIED_BUDGETS.items():
@@ -191,15 +196,19 @@ class Definition(Table):
         if stage.merge_stage:
             merge = written.get(stage.merge_stage)
             escapes = {target: edge for target, edge in written.items() if not edge.normal}
-            return {**escapes, stage.merge_stage: merge if merge and merge.normal else Edge()}
+            if not (merge and merge.normal):
+                merge = Edge()
+            return {**escapes, stage.merge_stage: merge}
         if stage.transitions is not None or worker:
             return written
         names = list(self.stages)
-        later = names[names.index(name) + 1 :]
-        return next(({n: Edge()} for n in later if not self.stages[n].allow_as_worker), {})
+        for later in names[names.index(name) + 1 :]:
+            if not self.stages[later].allow_as_worker:
+                return {later: Edge()}
+        return {}
 
     def model_copy(self, **options: Any) -> Self:
-        """A copy that works out its own derived values, since an update may change them."""
+        """Return a copy without the cached values, since an update may make them wrong."""
         copy = super().model_copy(**options)
         for cached in vars(copy).keys() - Definition.model_fields.keys():
             del vars(copy)[cached]
@@ -207,19 +216,21 @@ class Definition(Table):
 
 
 def declared(blueprint: Definition) -> Iterator[tuple[Key, str, RegionSpec]]:
-    """Every declaration of a region, the agent's first: its key, name and spec."""
+    """Yield the key, name and spec of each declared region. The agent's come before the stages'."""
     for name, region in blueprint.context.regions.items():
         yield ("context", "regions", name), name, region
     for stage_name, stage in blueprint.stages.items():
-        for name, region in stage.context.regions.items() if stage.context else ():
+        regions = stage.context.regions if stage.context else {}
+        for name, region in regions.items():
             yield ("stages", stage_name, "context", "regions", name), name, region
 
 
 def named_models(blueprint: Definition, stage: str) -> tuple[str, ...]:
-    """The models that a stage names, or else those that the agent does."""
+    """Return the models that a stage names or, if it names none, those that the agent names."""
     choices = (blueprint.stages[stage].model, blueprint.agent.model)
-    return next((one.models for one in choices if one and one.models), ())
+    return next((choice.models for choice in choices if choice and choice.models), ())
 
 
-def _first(blueprint: Definition, wanted: str) -> RegionSpec | None:
+def _first_declared(blueprint: Definition, wanted: str) -> RegionSpec | None:
+    """Return the first declaration of the region with this name."""
     return next((region for _, name, region in declared(blueprint) if name == wanted), None)

@@ -8,30 +8,31 @@ from tickwork.blueprints.values import Shorthand
 
 
 def mermaid(blueprint: Blueprint) -> str:
-    """The stage graph as a Mermaid flowchart.
+    """Draw the stage graph as a Mermaid flowchart.
 
     Function stages are hexagons, escape edges are dotted and fan-outs are thick.
     """
     nodes = {name: f"s{index}" for index, name in enumerate(blueprint.stages)}
     lines = ["flowchart TD", "start((start))", "done((done))"]
     for name, stage in blueprint.stages.items():
-        lines.append(nodes[name] + ("{{%s}}" if stage.function else "[%s]") % _label(name))
+        shape = "{{%s}}" if stage.function else "[%s]"
+        lines.append(nodes[name] + shape % _label(name))
     lines.append(f"start --> {nodes[blueprint.entry]}")
     for name, stage in blueprint.stages.items():
         node = nodes[name]
+        other = stage.worker_agent or stage.worker_query
         if stage.worker_stage:
             lines.append(f"{node} ==>|fan out| {nodes[stage.worker_stage]}")
-        elif other := stage.worker_agent or stage.worker_query:
+        elif other:
             lines.append(f"{node} ==>|fan out| {node}_agent[[{_label(other)}]]")
         worker = stage.allow_as_worker and name != blueprint.entry
         edges = blueprint.edges(name, worker)
         for target, edge in edges.items():
             arrow = "-->" if edge.normal else "-.->"
-            text = edge.label
-            lines.append(f"{node} {arrow}{f'|{_label(text)}|' if text else ''} {nodes[target]}")
-        if not worker and (
-            stage.allow_complete or all(e.when or not e.normal for e in edges.values())
-        ):
+            label = f"|{_label(edge.label)}|" if edge.label else ""
+            lines.append(f"{node} {arrow}{label} {nodes[target]}")
+        always_leads_on = any(edge.normal and not edge.when for edge in edges.values())
+        if not worker and (stage.allow_complete or not always_leads_on):
             lines.append(f"{node} --> done")
     return "\n    ".join(lines) + "\n"
 
@@ -42,7 +43,7 @@ def _label(text: str) -> str:
 
 
 def json_schema() -> dict[str, Any]:
-    """A schema of `agent.toml` in every form that it may be written, for editors."""
+    """Return a schema of `agent.toml` for editors, which accepts the short forms too."""
     schema = Blueprint.model_json_schema()
     tables = schema["$defs"]
     text: dict[str, Any] = {"type": "string"}
@@ -53,17 +54,17 @@ def json_schema() -> dict[str, Any]:
         "additionalProperties": False,
     }
     models = {"anyOf": [text, {"type": "array", "items": {"anyOf": [text, pair]}}]}
-    shorts = {"ModelChoice": models, "Seed": text}
+    short_forms = {"ModelChoice": models, "Seed": text}
     for table in Shorthand.__subclasses__():
         keys = tables[table.__name__]["properties"]
         keys.update({other: keys[usual] for other, usual in table.spellings.items()})
         if table.text_key:
-            shorts[table.__name__] = text
+            short_forms[table.__name__] = text
     tables["ModelChoice"]["properties"].update(
         provider=text, model=text, models=models, fallbacks=models
     )
     tables["Seed"]["properties"]["tool"] = {"$ref": "#/$defs/SeedTool"}
     tables["RegionSpec"]["properties"]["kind"]["enum"].append("hash_map")
-    for name, short in shorts.items():
+    for name, short in short_forms.items():
         tables[name] = {"anyOf": [short, tables[name]]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

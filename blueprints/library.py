@@ -12,7 +12,10 @@ MANIFESTS = ("agent.toml", "agent.leviath")
 
 
 def catalog(folders: Iterable[str | Path] = ()) -> dict[str, Path]:
-    """The file of every blueprint that has a name. Earlier folders win, and bundled ones lose."""
+    """Return each blueprint's file by its name.
+
+    If a name occurs twice, the earlier folder wins. The bundled blueprints come last.
+    """
     found: dict[str, Path] = {}
     for folder in (*map(Path, folders), BUNDLED):
         for path in sorted(folder.glob("*")):
@@ -25,7 +28,7 @@ def catalog(folders: Iterable[str | Path] = ()) -> dict[str, Path]:
 
 
 def find(name: str, folders: Iterable[str | Path] = ()) -> Path:
-    """The file of the blueprint with this name. A path is never taken for a name."""
+    """Return the file of the blueprint with this name. The name is never treated as a path."""
     known = catalog(folders)
     if name not in known:
         raise BlueprintError([Problem(unknown("blueprint", name, known))])
@@ -33,7 +36,7 @@ def find(name: str, folders: Iterable[str | Path] = ()) -> Path:
 
 
 def resolve(name_or_path: str | os.PathLike[str], folders: Iterable[str | Path] = ()) -> Path:
-    """The file that a path or a name stands for. A path that exists comes first."""
+    """Return a blueprint's file from its path or its name. A path that exists wins over a name."""
     path = Path(os.path.expanduser(name_or_path))
     manifest = _manifest(path)
     if manifest:

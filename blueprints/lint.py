@@ -1,4 +1,4 @@
-"""What loads but is probably not what its author meant."""
+"""Warnings about a blueprint that loads, but probably does not do what its author meant."""
 
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
@@ -23,7 +23,7 @@ _BLOCKING = {
 
 
 def lint(blueprint: Blueprint, window: int | None = None, *, code: bool = True) -> list[Problem]:
-    """Every warning, those from loading included.
+    """Return every warning, including those from loading.
 
     Budgets in tokens are judged only against a `window`. With `code`, each piece of code that the
     blueprint would run is a warning too.
@@ -39,9 +39,13 @@ def lint(blueprint: Blueprint, window: int | None = None, *, code: bool = True) 
         *_budgets(blueprint, window),
         *_tools(blueprint),
         *_unheeded_refusals(blueprint),
-        *((key, f"runs with your rights: {what}") for key, what in scripts.code(blueprint) if code),
     ]
-    return sorted((blueprint.problem(*found) for found in findings), key=lambda p: p.line)
+    if code:
+        findings += [
+            (key, f"runs with your rights: {what}") for key, what in scripts.code(blueprint)
+        ]
+    problems = [blueprint.problem(key, message) for key, message in findings]
+    return sorted(problems, key=lambda problem: problem.line)
 
 
 def _reach(graph: Graph, starts: Iterable[str]) -> set[str]:
@@ -59,7 +63,8 @@ def _unreachable(blueprint: Blueprint) -> Iterator[Finding]:
     todo = [(blueprint.entry, False)]
     todo.append((blueprint.agent.follow_up_stage or blueprint.entry, False))
     while todo:
-        name, worker = visit = todo.pop()
+        visit = todo.pop()
+        name, worker = visit
         if visit not in seen:
             seen.add(visit)
             todo += ((target, worker) for target in blueprint.edges(name, worker))
@@ -73,7 +78,7 @@ def _unreachable(blueprint: Blueprint) -> Iterator[Finding]:
 
 def _endless_cycles(blueprint: Blueprint, graph: Graph) -> Iterator[Finding]:
     unlimited = {
-        name: graph[name] for name, s in blueprint.stages.items() if s.max_revisits is None
+        name: graph[name] for name, stage in blueprint.stages.items() if stage.max_revisits is None
     }
     while True:
         try:
@@ -90,26 +95,29 @@ def _endless_cycles(blueprint: Blueprint, graph: Graph) -> Iterator[Finding]:
 
 def _dead_ends(blueprint: Blueprint, graph: Graph) -> Iterator[Finding]:
     stages = blueprint.stages
-    sources: Graph = {name: [n for n in graph if name in graph[n]] for name in graph}
-    normal = {n: [t for t, edge in blueprint.edges(n).items() if edge.normal] for n in graph}
-    ends = [
-        name
-        for name in graph
-        if stages[name].allow_complete or all(blueprint.edges(name)[t].when for t in normal[name])
-    ]
+    # For each stage, these are the stages that lead to it and the targets of its normal edges.
+    sources: Graph = {}
+    normal: Graph = {}
+    # The run can end in these stages without entering another.
+    ends = []
+    for name in graph:
+        edges = blueprint.edges(name)
+        sources[name] = [other for other in graph if name in graph[other]]
+        normal[name] = [target for target, edge in edges.items() if edge.normal]
+        if stages[name].allow_complete or all(edges[target].when for target in normal[name]):
+            ends.append(name)
     can_end = _reach(sources, ends)
 
     def runs_out(name: str, target: str) -> bool:
+        """Whether the target can use up its revisits while the stage still has some."""
         own = stages[name].max_revisits
         limit = stages[target].max_revisits
-        outlasts = sources[target] == [name] and target not in (name, blueprint.entry)
-        return limit is not None and not (outlasts and own is not None and own <= limit)
+        only_way_in = sources[target] == [name] and target not in (name, blueprint.entry)
+        return limit is not None and not (only_way_in and own is not None and own <= limit)
 
     for name in graph:
-        escapes = {edge.condition for edge in blueprint.edges(name).values()} & {
-            "dead_end",
-            "error",
-        }
+        conditions = {edge.condition for edge in blueprint.edges(name).values()}
+        escapes = conditions & {"dead_end", "error"}
         if name not in can_end:
             advice = "add an edge to a final stage, or allow_complete = true"
             yield ("stages", name), f"dead end: no path from here ends the run; {advice}"
@@ -145,7 +153,8 @@ def _overridden_routes(blueprint: Blueprint) -> Iterator[Finding]:
             region = route.region
             key = ["overrides", "read_file"]
         elif region == CONVERSATION or set(stage.available_tools) != {"read_file"}:
-            continue  # a default that other tools use has its effect
+            # The default region still has an effect on the other tools.
+            continue
         tracked = "read_file" in stage.available_tools and tracking.region in blueprint.layout(name)
         if tracked and region != tracking.region:
             yield (
@@ -157,10 +166,16 @@ def _overridden_routes(blueprint: Blueprint) -> Iterator[Finding]:
 
 def _budgets(blueprint: Blueprint, window: int | None) -> Iterator[Finding]:
     layouts = {
-        ("stages", n, "context"): s.context for n, s in blueprint.stages.items() if s.context
+        ("stages", name, "context"): stage.context
+        for name, stage in blueprint.stages.items()
+        if stage.context
     }
     for at, context in ((("context",), blueprint.context), *layouts.items()):
-        fixed = [r for r in context.regions.values() if r.rules.never_shrinks or r.persistent]
+        fixed = [
+            region
+            for region in context.regions.values()
+            if region.rules.never_shrinks or region.persistent
+        ]
         if window:
             share = sum(region.tokens(window) for region in fixed) / window
         else:

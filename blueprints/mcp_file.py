@@ -20,7 +20,7 @@ _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 
 
 def read_mcp_file(path: Path, skip: Collection[str] = ()) -> dict[str, McpServer]:
-    """The file's servers, apart from those that it disables and those named in `skip`."""
+    """Return the file's servers, apart from those that it disables and those named in `skip`."""
     source = Source.read(path)
     servers = {}
     document = _parse(source)
@@ -47,13 +47,13 @@ def read_mcp_file(path: Path, skip: Collection[str] = ()) -> dict[str, McpServer
 
 
 def _name(written: str) -> str:
-    """A server's name begins the names of its tools, so it must suit every provider."""
+    """Make a server's name valid for every provider, since it begins the names of its tools."""
     name = "_".join(re.findall(r"[A-Za-z0-9_-]+", written))
     return name if re.match(r"[A-Za-z_]", name) else f"_{name}"
 
 
 def _parse(source: Source) -> dict[str, Any]:
-    """Editors allow comments and a last comma in these files."""
+    """Parse the JSON, with the comments and trailing commas that editors allow in these files."""
     text = source.text
     for pattern in (_COMMENT, _LAST_COMMA):
         text = pattern.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
@@ -68,7 +68,7 @@ def _parse(source: Source) -> dict[str, Any]:
 
 
 def _translate(entry: Any, folder: Path) -> Any:
-    """Keys that only another program understands, such as its approvals, are ignored."""
+    """Turn an entry into an `McpServer` table, without the keys that only other programs use."""
     if not isinstance(entry, dict):
         return entry
     table = {key: entry.get(key) for key in ("command", "args", "env", "cwd")}
@@ -87,7 +87,8 @@ def _translate(entry: Any, folder: Path) -> Any:
     }
 
     def fill(found: re.Match[str]) -> str:
-        if found[1].startswith("input:"):  # an editor would ask for it
+        # An editor would ask the user for an input. Here it comes from an environment variable.
+        if found[1].startswith("input:"):
             return "${" + re.sub(r"\W", "_", found[1]).upper() + "}"
         return known.get(found[1], found[0])
 
@@ -98,9 +99,9 @@ def _translate(entry: Any, folder: Path) -> Any:
 
     def texts(value: Any) -> Any:
         if isinstance(value, dict):
-            return {name: text(one) for name, one in value.items() if one is not None}
+            return {name: text(item) for name, item in value.items() if item is not None}
         if isinstance(value, list):
-            return [text(one) for one in value]
+            return [text(item) for item in value]
         return text(value) if isinstance(value, str) else value
 
     return {key: texts(value) for key, value in table.items() if value}

@@ -15,12 +15,12 @@ _FAMILIES = {
     "openrouter/deepseek": "deepseek-",
     "openrouter/x-ai": "grok-",
 }
-# An output limit as a share of the window, or of a region's budget: "40%", "100% of notes".
+# An output limit may be a share of the window ("40%") or of a region's budget ("100% of notes").
 RELATIVE_LIMIT = re.compile(r"\s*(100|[1-9]\d?)\s*%(?:\s*of\s+(\S+))?\s*")
 
 
 def model_id(written: object) -> str:
-    """`provider/name`, from that, from a table of the two, or from a vendor's own model name."""
+    """Return `provider/name`, given that text, a table of the two or a vendor's own model name."""
     if isinstance(written, dict):
         for key in written.keys() - {"provider", "model"}:
             raise ValueError(unknown("key", key, ("provider", "model")))
@@ -38,11 +38,12 @@ def model_id(written: object) -> str:
 
 
 class ModelChoice(Table):
-    """Every way to write `model` is held as this table."""
+    """The value of a `model` key, in whichever form it was written."""
 
     also_written: ClassVar = ("provider", "model", "fallbacks")
 
-    models: tuple[str, ...] = ()  # "provider/name", in order of preference, fallbacks included
+    # Each model is "provider/name". They are in order of preference, and include the fallbacks.
+    models: tuple[str, ...] = ()
     allow_user_default: bool = True
     request_timeout_secs: Amount | None = None
     parameters: JsonTable = {}
@@ -59,7 +60,8 @@ class ModelChoice(Table):
             more = table.pop(key, ())
             named += more if isinstance(more, list | tuple) else [more]
         if table.keys() - cls.model_fields.keys():
-            return table  # A misspelt key explains more than what its absence would cause.
+            # Let pydantic report the misspelt key, which says more than a missing model would.
+            return table
         return {"models": tuple(dict.fromkeys(map(model_id, named))), **table}
 
     @field_validator("parameters")
@@ -70,7 +72,8 @@ class ModelChoice(Table):
         limit = parameters.get("max_output_tokens", 1)
         if isinstance(limit, dict) and limit.keys() in ({"percent"}, {"percent", "of"}):
             region = f" of {limit['of']}" if "of" in limit else ""
-            limit = parameters["max_output_tokens"] = f"{limit['percent']}%{region}"
+            limit = f"{limit['percent']}%{region}"
+            parameters["max_output_tokens"] = limit
         if not (type(limit) is int and limit > 0) and not RELATIVE_LIMIT.fullmatch(str(limit)):
             raise ValueError(
                 f'the output limit must be a whole number above 0, or like "20%", found {limit!r}'

@@ -43,7 +43,8 @@ class Sandbox(Shorthand):
     mounts: tuple[str, ...] = ()
     on_unavailable: Annotated[Literal["error", "warn"], AnyCase] = "error"
     engine: Annotated[Literal["docker", "podman", "nerdctl"], AnyCase] | None = None
-    keep_warm: bool = False  # Leviath's container that outlives a call; it only warns
+    # In Leviath this keeps a container between calls. Here it only causes a warning.
+    keep_warm: bool = False
 
 
 class ReadPaths(Table):
@@ -66,7 +67,7 @@ class Grants(Table):
 
 
 class OAuth(Table):
-    """What a remote MCP server's sign-in needs, beyond what can be discovered."""
+    """The settings for signing in to a remote MCP server that cannot be discovered from it."""
 
     scopes: tuple[str, ...] | None = None
     issuer: str | None = None
@@ -88,15 +89,16 @@ class McpServer(Table):
     url: str | None = None
     headers: dict[str, str] = {}
     cwd: str | None = None
-    sse: bool = False  # the transport that came before streamable HTTP
+    # Whether the server uses the SSE transport, which came before streamable HTTP.
+    sse: bool = False
     oauth: OAuth | None = None
 
     @model_validator(mode="after")
     def _has_one_transport(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError("needs either command or url")
-        if self.headers if self.command else (self.args or self.env):
+        if (self.command and self.headers) or (self.url and (self.args or self.env)):
             raise ValueError("args and env need command, and headers needs url")
-        if (self.sse or self.oauth) if self.command else self.cwd:
+        if (self.command and (self.sse or self.oauth)) or (self.url and self.cwd):
             raise ValueError("cwd needs command, and sse and oauth need url")
         return self

@@ -1,4 +1,4 @@
-"""Keys that name a stage, a region or a tool, and whether it exists."""
+"""Finding the keys that name a stage, a region, a tool or a blueprint, and checking the names."""
 
 from collections.abc import Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
@@ -13,8 +13,10 @@ Reference = tuple[Key, str]
 
 
 def names_in(table: Table | None, at: Key, *fields: str) -> Iterator[Reference]:
-    """The names that these fields hold: as their value, their items or their keys."""
-    for field in fields if table else ():
+    """Yield each name in these fields with its key. A field may be a name, a list or a table."""
+    if table is None:
+        return
+    for field in fields:
         value = getattr(table, field)
         if isinstance(value, str):
             yield (*at, field), value
@@ -25,7 +27,7 @@ def names_in(table: Table | None, at: Key, *fields: str) -> Iterator[Reference]:
 
 
 def regions_used(stage: Stage, at: Key) -> Iterator[Reference]:
-    """The regions that a stage writes to or is gated on."""
+    """Yield the regions that a stage writes to, or that one of its gates checks."""
     yield from names_in(stage.tool_routing, (*at, "tool_routing"), "default_region")
     for tool, route in stage.tool_routing.overrides.items():
         yield from names_in(route, (*at, "tool_routing", "overrides", tool), "region")
@@ -59,8 +61,11 @@ def unknown_regions(blueprint: Definition) -> Iterator[Finding]:
     if not routed and TOOL_RESULTS not in kinds:
         del known[TOOL_RESULTS]
     for key, name in _regions_named(blueprint):
-        kind = "hashmap" if key[:2] == ("context", "file_tracking") else None
-        kind = "checklist" if key[-1] == "require_no_open_items" else kind
+        kind = None
+        if key[-1] == "require_no_open_items":
+            kind = "checklist"
+        elif key[:2] == ("context", "file_tracking"):
+            kind = "hashmap"
         if name not in known:
             yield key, unknown("region", name, known)
         elif kind and kinds.get(name) != kind:
@@ -133,12 +138,14 @@ def unknown_tools(blueprint: Definition, known: Collection[str]) -> Iterator[Fin
     exact = [name for name in known if not name.endswith("__*")]
     whole = [name.removesuffix("__*") for name in known if name.endswith("__*")]
     listed = [name.partition("__")[0] for name in exact if "__" in name]
-    # Its own servers may offer anything, until the caller knows what they do offer.
+    # A server of the blueprint's own may have any tool, unless `known` lists its tools.
     whole += [server for server in blueprint.mcp_servers if server not in listed]
     prefixes = tuple(f"{server}__" for server in whole)
     for key, name in tools_named(blueprint):
         if name not in known and not name.startswith(prefixes):
-            problem = unknown("tool", name, [*sorted(exact), *(f"{one}*" for one in prefixes)])
+            problem = unknown(
+                "tool", name, [*sorted(exact), *(f"{prefix}*" for prefix in prefixes)]
+            )
             yield key, problem if problem.endswith("?") else f"{problem}. {_OWN_TOOL}"
     for stage_name, stage in blueprint.stages.items():
         for key, name in names_in(stage, ("stages", stage_name), "available_connectors"):

@@ -6,18 +6,28 @@ RegionKind = Literal[
     "pinned", "compact_history", "checklist", "hashmap", "compacting", "temporary", "clearable",
     "sliding_window", "custom",
 ]  # fmt: skip
-STABLE, UNTIL_CHANGED, VOLATILE = range(3)  # cache tiers, in the order of the prompt
+# These are the cache tiers, in the order in which they appear in the prompt.
+STABLE = 0
+UNTIL_CHANGED = 1
+VOLATILE = 2
 
 
 class KindRules(NamedTuple):
+    """How one kind of region behaves."""
+
+    # What happens when the region itself is full.
     when_full: Literal["refuse", "summarise", "evict"]
-    under_pressure: Literal["keep", "clear", "evict", "summarise"]  # when the whole window is full
+    # What happens to the region when the whole window is full.
+    under_pressure: Literal["keep", "clear", "evict", "summarise"]
     cache_tier: int
     # Whether an edge's transform takes its entries: always, only if it names the region, or never.
     transformed: Literal["always", "if_named", "never"]
-    keys: tuple[str, ...] = ()  # the blueprint keys that only this kind takes
-    form: Literal["plain", "checklist", "rendered"] = "plain"  # "rendered" is by its own hooks
-    keyed: bool = False  # every entry has a key
+    # The blueprint keys that only this kind takes.
+    keys: tuple[str, ...] = ()
+    # How the prompt shows the region. A "rendered" region is shown by its own `render` hook.
+    form: Literal["plain", "checklist", "rendered"] = "plain"
+    # Whether every entry must have a key.
+    keyed: bool = False
 
     @property
     def never_shrinks(self) -> bool:

@@ -22,12 +22,13 @@ from tickwork.blueprints.values import (
 CONVERSATION = "conversation"
 INSTRUCTIONS = "stage_instructions"
 ENVIRONMENT = "run_environment"
-RUNTIME_REGIONS = (CONVERSATION, INSTRUCTIONS, ENVIRONMENT)  # the model cannot name these
+# The model cannot name these regions in a tool call.
+RUNTIME_REGIONS = (CONVERSATION, INSTRUCTIONS, ENVIRONMENT)
 TASK = "task"
 TOOL_RESULTS = "tool_results"
 NO_ITEM_LIMIT = 10**9
 
-# Stands for the region's name in `seed = "input"`, until the layout fills it in.
+# `seed = "input"` names the input after its region. This placeholder is used until that is known.
 _OWN_NAME = "{region}"
 
 
@@ -113,12 +114,12 @@ class RegionSpec(Shorthand):
 
     @property
     def refuses(self) -> bool:
-        """Whether it turns a write away when it is full, rather than lose what it has."""
+        """Whether the region refuses a write when it is full, instead of evicting an entry."""
         return self.rules.when_full == "refuse" or self.admission == "reject" or self.persistent
 
     @property
     def summarises(self) -> bool:
-        """Whether it may overflow until the next request, before which it is summarised."""
+        """Whether the region may overflow, because it is summarised before the next request."""
         return self.rules.when_full == "summarise" or self.strategy == "compact"
 
     @property
@@ -126,7 +127,7 @@ class RegionSpec(Shorthand):
         return self.max_items if "max_items" in self.rules.keys else self.max_entries
 
     def tokens(self, window: int) -> int:
-        """The region's ceiling in a window of this size."""
+        """Return the region's budget in tokens, in a window of this size."""
         if self.budget is None:
             return self.max_tokens or 5000
         share = min(int(self.budget * window), self.max_tokens or window)
@@ -134,7 +135,7 @@ class RegionSpec(Shorthand):
 
 
 def named(name: str, region: RegionSpec) -> RegionSpec:
-    """The region with what its name implies."""
+    """Return the region with the kind and the seed that its name implies."""
     implied: dict[str, Any] = {}
     if "kind" not in region.model_fields_set:
         if name in (TASK, INSTRUCTIONS):
@@ -143,7 +144,8 @@ def named(name: str, region: RegionSpec) -> RegionSpec:
             implied["kind"] = "sliding_window"
             if "max_items" not in region.model_fields_set:
                 implied["max_items"] = NO_ITEM_LIMIT
-    if region.seed.caller == _OWN_NAME if region.seed else name == TASK:
+    takes_own_input = region.seed.caller == _OWN_NAME if region.seed else name == TASK
+    if takes_own_input:
         implied["seed"] = Seed(caller=name)
     return region.model_copy(update=implied) if implied else region
 

@@ -1,4 +1,4 @@
-"""Keys that are right alone but wrong together."""
+"""Checks for keys that are each valid, but wrong in combination."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,6 +14,8 @@ from tickwork.blueprints.values import Table
 
 
 class Breach(NamedTuple):
+    """A broken rule. One that is not `fatal` is only a warning."""
+
     key: Key
     message: str
     fatal: bool = True
@@ -52,7 +54,10 @@ def breaches(blueprint: Definition) -> Iterator[Breach]:
 def _only_with(
     table: Table, at: Key, setting: str, value: str, *keys: str, fatal: bool = True
 ) -> Iterator[Breach]:
-    """Keys that need a setting. One that restates its default does no harm, and only warns."""
+    """Yield a breach for each of the keys that is set although `setting` is not `value`.
+
+    A key that only restates its default does no harm, so its breach is a warning.
+    """
     if getattr(table, setting) != value:
         for key in keys:
             if key in table.model_fields_set:
@@ -131,8 +136,8 @@ def _stage(stage: Stage, at: Key) -> Iterator[Breach]:
     for key, tool in names_in(stage, at, "required_tools"):
         if tool not in offered and not tool.startswith(connected):
             yield Breach(key, f"{tool!r} must also be in available_tools")
-    for target, edge in (stage.transitions or {}).items() if stage.merge_stage else ():
-        if edge.normal != (target == stage.merge_stage):
+    for target, edge in (stage.transitions or {}).items():
+        if stage.merge_stage and edge.normal != (target == stage.merge_stage):
             message = f"has no effect: merge_stage is the normal edge, to {stage.merge_stage!r}"
             yield Breach((*at, "transitions", target), message, False)
 
@@ -159,9 +164,11 @@ def _function(stage: Stage, at: Key) -> Iterator[Breach]:
 
 
 def _conditions(blueprint: Definition, stage: Stage, at: Key) -> Iterator[Breach]:
-    outputs = [one for one in (stage.output, blueprint.agent.output) if one]
-    form = next((one.format for one in outputs if one.format), None)
-    schema = next((one.json_schema for one in outputs if one.json_schema is not None), None)
+    """Check the `when` of each edge against the stage's output."""
+    outputs = [output for output in (stage.output, blueprint.agent.output) if output]
+    form = next((output.format for output in outputs if output.format), None)
+    schemas = [output.json_schema for output in outputs if output.json_schema is not None]
+    schema = schemas[0] if schemas else None
     is_json = form == "json" or (form is None and schema is not None)
     for target, edge in (stage.transitions or {}).items():
         key = (*at, "transitions", target, "when")
@@ -174,8 +181,9 @@ def _conditions(blueprint: Definition, stage: Stage, at: Key) -> Iterator[Breach
         elif not (stage.function or (stage.owes_output and is_json)):
             advice = 'Set mode = "output" and output.format = "json", or make it a function stage'
             yield Breach(key, f"the stage has no JSON output to match. {advice}")
-        elif known := (schema or {}).get("properties"):
-            closed = (schema or {}).get("additionalProperties") is False
+        elif schema and schema.get("properties"):
+            known = schema["properties"]
+            closed = schema.get("additionalProperties") is False
             for field in (name.partition(".")[0] for name in edge.when):
                 if field not in known:
                     yield Breach(key, unknown("field", field, known), closed)
@@ -213,11 +221,12 @@ def _edge(edge: Edge, at: Key) -> Iterator[Breach]:
     yield from _only_with(edge, at, "transform", "custom", "transform_config")
     if edge.transform == "custom" and edge.transform_config is None:
         yield Breach((*at, "transform"), "needs a transform_config")
-    fates: dict[str, str | int] = {}
+    # For each region, this is the first of the three lists that names it.
+    first_list: dict[str, str | int] = {}
     listed = names_in(edge.transform_config, (*at, "transform_config"), "carry", "compact", "clear")
     for key, region in listed:
-        if fates.setdefault(region, key[-2]) != key[-2]:
-            yield Breach(key, f"{region!r} is already listed under {fates[region]}")
+        if first_list.setdefault(region, key[-2]) != key[-2]:
+            yield Breach(key, f"{region!r} is already listed under {first_list[region]}")
     if edge.gate and not edge.normal:
         yield Breach((*at, "gate"), "has no effect on an escape edge", False)
     if edge.gate and not edge.gate.require_modifications:

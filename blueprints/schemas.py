@@ -10,9 +10,9 @@ MAX_REASONS = 10
 
 
 def compile_schema(schema: Mapping[str, Any]) -> Callable[[Any], list[str]]:
-    """A function that says why a value does not fit the schema; no reasons means that it fits.
+    """Return a function that lists the reasons why a value does not fit the schema.
 
-    A schema that is itself invalid, or refers to another document, is a ValueError.
+    A schema that is itself invalid, or refers to another document, raises ValueError.
     """
     import jsonschema_rs
 
@@ -32,7 +32,8 @@ def compile_schema(schema: Mapping[str, Any]) -> Callable[[Any], list[str]]:
 
 def _reason(error: Exception) -> str:
     message = str(getattr(error, "message", error))
-    if len(message) > 300:  # It opens with the whole offending value, and ends with the rule.
+    # The message begins with the whole offending value, and ends with the rule that it breaks.
+    if len(message) > 300:
         message = f"{message[:100]} ... {message[-200:]}"
     place = dotted(tuple(getattr(error, "instance_path", ())))
     return f"{place}: {message}" if place else message

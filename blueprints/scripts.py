@@ -13,19 +13,19 @@ from tickwork.blueprints.validation import NO_RHAI
 
 
 def python_files(blueprint: Definition) -> Iterator[tuple[Key, str, str | None]]:
-    """Each key that names a Python file, the file, and the function that it must define."""
+    """Yield each key that names a Python file, with the file and the function it must define."""
     return (found for found in _named_code(blueprint) if not _is_registered(*found[1:]))
 
 
 def registered_functions(blueprint: Definition) -> Iterator[Finding]:
-    """Each key that names a function which the host must register, and that name."""
+    """Yield each key that names a function which the host must register, with that name."""
     return (
         (key, name) for key, name, point in _named_code(blueprint) if _is_registered(name, point)
     )
 
 
 def split_function(function: str) -> tuple[str, str]:
-    """The file and the name in "steps.py:score". A registered function is its own file."""
+    """Split "steps.py:score" into its file and name. A registered function's name is both."""
     file, _, name = function.rpartition(":")
     return (file, name) if file else (function, function)
 
@@ -55,6 +55,7 @@ def _named_code(blueprint: Definition) -> Iterator[tuple[Key, str, str | None]]:
 
 
 def code(blueprint: Definition) -> Iterator[Finding]:
+    """Yield each key that makes the blueprint run code, with a description of that code."""
     for key, file, _ in python_files(blueprint):
         yield key, f"Python file {file}"
     for name, stage in blueprint.stages.items():
@@ -65,9 +66,9 @@ def code(blueprint: Definition) -> Iterator[Finding]:
         yield ("mcp_servers", name), f"MCP server {name}: {target}"
     sandboxes: dict[Key, Sandbox | None] = {("sandbox",): blueprint.sandbox}
     sandboxes |= {
-        ("stages", name, "sandbox"): one.sandbox for name, one in blueprint.stages.items()
+        ("stages", name, "sandbox"): stage.sandbox for name, stage in blueprint.stages.items()
     }
-    # These decide which program a harmless command such as `ls` is.
+    # An image or a mount counts as code, since it decides which program a command like `ls` runs.
     for at, sandbox in sandboxes.items():
         if sandbox and sandbox.kind != "none":
             if sandbox.image:
@@ -77,6 +78,7 @@ def code(blueprint: Definition) -> Iterator[Finding]:
 
 
 def unusable(blueprint: Definition, folder: Path | None) -> Iterator[Finding]:
+    """Yield each Python file that is missing, does not compile or lacks its function."""
     for key, file, function in python_files(blueprint):
         reason = _fault(file, function, folder)
         if reason:

@@ -1,4 +1,4 @@
-"""TOML as people save it, and the way back from a key to its line."""
+"""Reading a TOML file, and finding the line on which each of its keys is written."""
 
 import json
 import re
@@ -67,7 +67,7 @@ def _without_value(line: str) -> str:
 
 
 def nearest(name: str, options: Iterable[str]) -> str | None:
-    """The option that `name` is probably a misspelling of."""
+    """Return the option that `name` is probably a misspelling of."""
     from difflib import get_close_matches
 
     folded = {option[:80].lower(): option for option in options}
@@ -89,7 +89,7 @@ def unknown(what: str, name: object, options: Iterable[str]) -> str:
 
 
 def dotted(key: Key) -> str:
-    """A key path as TOML spells it, with positions in lists counted from 0."""
+    """Spell a key's path as TOML does. Positions in lists are counted from 0."""
     text = ""
     for part in key:
         if isinstance(part, int):
@@ -106,7 +106,8 @@ class Source:
     text: str = ""
     file: str = ""
     folder: Path | None = None
-    detached: bool = False  # the files that it names are not here, and will not be needed
+    # True if the files that the document names are absent and not needed, as in a replay.
+    detached: bool = False
 
     @classmethod
     def read(cls, path: Path) -> "Source":
@@ -126,7 +127,7 @@ class Source:
         try:
             self._limit(len(self.text.encode()))
             self.text = _normalised(self.text)
-            # tomllib takes quadratic time in the parts of one key.
+            # The time that tomllib takes is quadratic in the number of parts of a dotted key.
             bare = re.sub(f"{_STRING}|{_COMMENT}", "_", self.text)
             if re.search(rf"\.(?:[\w \t-]++\.){{{MAX_DEPTH}}}", bare):
                 raise RecursionError
@@ -137,7 +138,7 @@ class Source:
             raise self._refusal(f"not valid TOML: {error}") from None
 
     def problem(self, key: Key, message: str) -> Problem:
-        """A problem on the line of this key, or of the nearest table around it."""
+        """Return a problem on the line of this key, or of the nearest table around it."""
         written: Key = ()
         for part in key:
             spellings = ((*written, name) for name in (part, _ALSO_SPELT.get(part, part)))

@@ -151,7 +151,7 @@ class Edge(Shorthand):
 
     @property
     def label(self) -> str:
-        """What a diagram says of it."""
+        """The text that a diagram shows beside the edge."""
         if self.when:
             return ", ".join(f"{key} = {json.dumps(value)}" for key, value in self.when.items())
         return (self.hint or "") if self.normal else self.condition
@@ -191,7 +191,8 @@ class Stage(Overridable, Shorthand):
     context: StageContext | None = None
     available_tools: tuple[ToolName, ...] = ()
     available_connectors: tuple[str, ...] = ()
-    available_global_tools: bool = False  # Leviath's switch for its Rhai tools; it only warns
+    # In Leviath this offers the Rhai tools. Here it only causes a warning.
+    available_global_tools: bool = False
     required_tools: tuple[ToolName, ...] = ()
     allow_blocking_tools: bool = False
     tool_permissions: ByTool[Permission] = {}

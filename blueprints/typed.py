@@ -7,8 +7,10 @@ from tickwork.blueprints.definition import Definition
 from tickwork.blueprints.region_kinds import RegionKind
 from tickwork.blueprints.stages import Condition, Mode
 
-Table = Mapping[str, Any]  # a table that is checked only when the blueprint is built
-Code = str | Callable[[Any], object]  # a file, a registered name, or a function of `ctx`
+# The keys of such a table are checked only when the blueprint is built.
+Table = Mapping[str, Any]
+# Code is a file's name, a registered function's name, or a function that takes `ctx`.
+Code = str | Callable[[Any], object]
 Tools = Sequence[str | Callable[..., object]]
 Permissions = Mapping[str, Literal["allow", "ask", "deny"]]
 

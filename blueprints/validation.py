@@ -1,4 +1,4 @@
-"""Validation errors, said in the terms of the file that the user wrote."""
+"""Rewording pydantic's errors in the terms of the file that the user wrote."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -39,9 +39,11 @@ def validate(model: type[T], data: Mapping[str, Any], source: Source) -> T:
 
 
 def locate(findings: Iterable[Finding], source: Source) -> list[Problem]:
-    """The findings in the order of their lines, up to a number that somebody might read."""
+    """Turn the first `MAX_PROBLEMS` findings into problems, in the order of their lines."""
     found = dict.fromkeys(islice(findings, MAX_PROBLEMS + 1))
-    problems = sorted((source.problem(*finding) for finding in found), key=lambda p: p.line)
+    problems = sorted(
+        (source.problem(*finding) for finding in found), key=lambda problem: problem.line
+    )
     if len(problems) > MAX_PROBLEMS:
         problems[-1] = Problem(f"stopped after {MAX_PROBLEMS} problems", file=source.file)
     return problems
@@ -84,7 +86,7 @@ def _is_secret(key: Key, value: object) -> bool:
 
 
 def _keys(hint: Any, key: Key) -> list[str]:
-    """The keys of the table that `key` leads to, starting from the type `hint`."""
+    """Return the keys of the table that `key` leads to, starting from the type `hint`."""
     if isinstance(hint, type) and issubclass(hint, Table):
         fields = {field.alias or name: field for name, field in hint.model_fields.items()}
         if not key:

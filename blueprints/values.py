@@ -32,30 +32,35 @@ class Table(BaseModel):
         hide_input_in_errors=True,
     )
 
-    # Keys that a validator turns into fields.
+    # The table also accepts these keys, which a validator turns into its fields.
     also_written: ClassVar[tuple[str, ...]] = ()
 
 
 class Shorthand(Table):
     """A table that can be written in other ways too."""
 
-    spellings: ClassVar[dict[str, str]] = {}  # other names of its keys
-    text_key: ClassVar[str] = ""  # the key whose text may stand for the whole table
-    implies: ClassVar[dict[str, dict[str, str]]] = {}  # the defaults that setting a key changes
+    # Other names for its keys, each with the usual name.
+    spellings: ClassVar[dict[str, str]] = {}
+    # A string in place of the whole table is the value of this key.
+    text_key: ClassVar[str] = ""
+    # Setting one of these keys changes the defaults of other keys.
+    implies: ClassVar[dict[str, dict[str, str]]] = {}
 
     @model_validator(mode="before")
     @classmethod
     def _expand(cls, written: Any) -> Any:
         if not isinstance(written, dict):
-            return {cls.text_key: written} if cls.text_key and isinstance(written, str) else written
+            is_short_form = cls.text_key and isinstance(written, str)
+            return {cls.text_key: written} if is_short_form else written
         table = respell(written, **cls.spellings)
         for key, defaults in cls.implies.items():
-            table = defaults | table if table.get(key) else table
+            if table.get(key):
+                table = defaults | table
         return table
 
 
 def respell(table: dict[str, Any], **spellings: str) -> dict[str, Any]:
-    """The table with each other spelling of a key replaced by the usual one."""
+    """Return the table with each other spelling of a key replaced by the usual one."""
     for other, usual in spellings.items():
         if other in table and usual in table:
             raise ValueError(f"{other} is another name for {usual}; keep one of them")
@@ -118,7 +123,7 @@ def _write_json(table: dict[str, Any], info: SerializationInfo) -> Any:
 
 AnyCase = BeforeValidator(_fold_case)
 
-# Written "30%", held as 0.3.
+# A share is written as "30%" and held as 0.3.
 Share = Annotated[
     float,
     BeforeValidator(_read_percent, json_schema_input_type=str),

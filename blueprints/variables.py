@@ -1,4 +1,4 @@
-"""`${NAME}` in a setting, and what keeps the value of a secret out of a message."""
+"""Expanding `${NAME}` in a setting, and recognising the names of secrets."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -9,7 +9,8 @@ SECRET_NAME = re.compile(
     r"|(KEY|TOKEN|COOKIE)S?(_|\d*$)|(^|_)(O?AUTH|AUTHORIZATION|PASS|PAT|JWT|DSN|CREDS|HEADERS)(_|$)",
     re.IGNORECASE,
 )
-SHORTEST_SECRET = 8  # to hide a shorter value would spoil ordinary words
+# Hiding a shorter value than this would spoil ordinary words in a message.
+SHORTEST_SECRET = 8
 _SECRET_TEXT = re.compile(
     r"://|\S@|\w=|\b(?:Bearer|Basic) |\bsk-|(?=[A-Za-z]{0,15}\d)[A-Za-z\d]{16}|[A-Za-z]{24}"
     r"|[\da-f]{8}-[\da-f]{4}-"

@@ -50,7 +50,7 @@ class Turn:
         return self._task.done() and not self._unread
 
     async def reply(self) -> str:
-        """The reply to this message, and to no other. It waits through any questions."""
+        """Wait for the reply to this message, through any questions that the run asks first."""
         await asyncio.shield(self._task)
         if self._error:
             raise self._error
@@ -62,7 +62,8 @@ class Turn:
                 self._news.clear()
                 await self._news.wait()
                 continue
-            yield (event := self._unread.popleft())
+            event = self._unread.popleft()
+            yield event
             if isinstance(event, ev.QuestionAsked):
                 self._asked.add(event.question.id)
             waits = isinstance(event, ev.StatusChanged) and event.status == "waiting"
@@ -78,6 +79,7 @@ class Turn:
     async def _follow(
         self, command: Command, host: HostOptions, earlier: asyncio.Event | None
     ) -> None:
+        """Send the message once the `earlier` one is sent, and collect events until the reply."""
         id = self._run
         streams = self._engine.streams
         view = TurnView(command.agent, self._id)
@@ -94,16 +96,18 @@ class Turn:
             self._reply = event.text
             if event.error:
                 raise Conflict(f"run {id} gave no reply: {event.error}")
-        except Exception as error:  # for whoever reads the turn, if anyone does
+        except Exception as error:
+            # The error is raised to whoever reads the turn, and there may be nobody.
             self._error = error
 
     async def _send(self, command: Command, host: HostOptions) -> int:
+        """Record the message, and return the number of an event that came before it."""
         id = self._run
         runs = self._runs
         paused = await runs.status(id, command.agent) == "paused"
         after = await runs.command(id, command, host)
         if paused:
-            with suppress(Conflict):  # another process was quicker
+            with suppress(Conflict):  # Another process has resumed the run first.
                 await runs.command(id, recovery(command.agent), host)
         self._accepted = True
         self._sent.set()
@@ -111,7 +115,7 @@ class Turn:
 
 
 async def only_reply(turn: Turn) -> str:
-    """The reply of a turn that nobody else reads, which is no longer followed after this."""
+    """Await the reply, and then stop collecting the turn's events."""
     try:
         return await turn.reply()
     finally:
@@ -119,5 +123,5 @@ async def only_reply(turn: Turn) -> str:
 
 
 def stop_following(turn: Turn) -> None:
-    """Collect no more of its events. The agent still answers the message."""
+    """Stop collecting the turn's events. The agent still answers the message."""
     turn._task.cancel()

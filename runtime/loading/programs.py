@@ -45,38 +45,47 @@ NO_MODEL = ModelInfo("none/none", 1_000_000, prices=(Prices(0, 0, 0, 0),))
 
 
 class Program(msgspec.Struct, frozen=True):
-    """A plan, with the code behind it."""
+    """A blueprint that is ready to run: its plan, with the tools and functions that it calls."""
 
     name: str
     plan: Plan
     sources: Sources
     tools: Mapping[str, Tool]
-    scripts: Mapping[str, ModuleType]  # by the file name that the blueprint gives
-    document: bytes  # its Facts, encoded
+    # The blueprint's Python modules, by the file names that it gives.
+    scripts: Mapping[str, ModuleType]
+    # The plan's `Facts` as JSON, which is stored with the run under `digest`.
+    document: bytes
     digest: str
-    functions: Mapping[str, Function]  # those that the host has registered
-    listings: tuple["Listing", ...] = ()  # of its MCP servers, as they were when it was made
+    # The functions that the host has registered.
+    functions: Mapping[str, Function]
+    # What its MCP servers offered when the program was made.
+    listings: tuple["Listing", ...] = ()
 
     def function(self, file: str, name: str) -> Function:
-        found: Function = (
-            getattr(self.scripts[file], name) if file in self.scripts else self.functions[file]
-        )
+        """Return a function from a Python file, or the registered function that `file` names."""
+        if file not in self.scripts:
+            return self.functions[file]
+        found: Function = getattr(self.scripts[file], name)
         return found
 
 
 def _remember(cache: dict[K, V], key: K, make: Callable[[], V]) -> V:
-    value = cache[key] = cache.pop(key) if key in cache else make()
+    """Return the cached value, making it if need be. The least recently used one is dropped."""
+    value = cache.pop(key) if key in cache else make()
+    cache[key] = value
     if len(cache) > CACHED:
         del cache[next(iter(cache))]
     return value
 
 
 def known_tools(config: Config, extra: Iterable[str] = ()) -> set[str]:
-    """The tool names that a blueprint may use, as far as that can be told without running code."""
+    """Return the tool names that a blueprint may use, as far as is known without running code."""
     return {*builtin_tools(), *OWN_TOOLS, *extra, *(f"{name}__*" for name in config.mcp_servers)}
 
 
 class Programs:
+    """Makes and caches the programs of one world."""
+
     def __init__(
         self,
         config: Config,
@@ -119,8 +128,9 @@ class Programs:
     async def prepare(
         self, sources: Sources, name: str, launch: Launch, earlier: bytes = b""
     ) -> Program:
-        """Runs that start alike share one program, until its Python files or MCP tools change.
+        """Return the program of the blueprint with this name.
 
+        Runs with the same options share a program, until its Python files or MCP tools change.
         A run that is resumed passes its `earlier` facts, and keeps the MCP tools that they list.
         """
         options = msgspec.structs.replace(launch, workdir=launch.workdir and ".", record=None)
@@ -148,12 +158,13 @@ class Programs:
 
     async def _make(self, sources: Sources, name: str, launch: Launch, earlier: bytes) -> Program:
         blueprint = sources[name]
-        if launch.no_code and (code := blueprint.code()):
+        code = blueprint.code() if launch.no_code else []
+        if code:
             raise UsageError("\n".join([f"--no-code refuses {name}, which would run:", *code]))
         folder = blueprint.folder or Path()
         scripts = {file: load_module(folder / file) for _, file, _ in python_files(blueprint)}
         tools = self._tools | _by_name(
-            t for file in blueprint.agent.tools for t in tools_in(scripts[file])
+            tool for file in blueprint.agent.tools for tool in tools_in(scripts[file])
         )
         if blueprint.skills:
             from tickwork.runtime.tools.skills import skill_tool
@@ -166,8 +177,9 @@ class Programs:
         for stage in (name for name, spec in blueprint.stages.items() if spec.calls_model):
             ids, note = self._choose(blueprint, stage, launch)
             models[stage] = await self._describe(ids, note)
-        # Any other stage needs a model only to size its regions.
-        models = dict.fromkeys(blueprint.stages, next(iter(models.values()), (NO_MODEL,))) | models
+        # A stage that calls no model still needs one, whose window gives its regions their sizes.
+        stand_in = next(iter(models.values()), (NO_MODEL,))
+        models = dict.fromkeys(blueprint.stages, stand_in) | models
         used = self._mcp_tools_used(blueprint)
         listings = {server: await self._connect(blueprint, server) for server in used}
         before = msgspec.json.decode(earlier, type=Facts) if earlier and used else None
@@ -230,21 +242,22 @@ class Programs:
     def _choose(
         self, blueprint: Blueprint, stage: str, launch: Launch
     ) -> tuple[list[str], str | None]:
-        """A stage's models, in order, and a warning if they are not those that it names."""
+        """Return a stage's models in order, and a warning if they are not those that it names."""
         if launch.model:
             return [launch.model], None
-        choices = [one for one in (blueprint.stages[stage].model, blueprint.agent.model) if one]
+        choices = filter(None, (blueprint.stages[stage].model, blueprint.agent.model))
         named = named_models(blueprint, stage)
         usable = [model for model in named if self._serves(model, sole=len(named) == 1)]
         if usable:
             return usable, None
         default = self._gateway.default_model()
-        if default and (not named or all(one.allow_user_default for one in choices)):
+        if default and (not named or all(choice.allow_user_default for choice in choices)):
             note = f"no provider is set up for {', '.join(named)}, so {default} serves instead"
             return [default], note if named else None
         if not named:
             raise ConfigError(NO_MODEL_ADVICE)
-        return [named[0]], None  # describing it says what is missing
+        # Describing this model raises an error that says what its provider lacks.
+        return [named[0]], None
 
     async def _describe(self, ids: list[str], note: str | None) -> tuple[ModelInfo, ...]:
         first, *rest = [await self._gateway.describe(id) for id in ids]
@@ -253,7 +266,7 @@ class Programs:
         return first, *rest
 
     def _mcp_tools_used(self, blueprint: Blueprint) -> dict[str, list[str]]:
-        """The tools that its stages name, by server. `SERVER__` stands for all of a server's."""
+        """Return the MCP tools that it names, by server. `SERVER__` means all of them."""
         servers = self._config.mcp_servers | blueprint.mcp_servers
         seeds = (
             spec.seed for stage in blueprint.stages for spec in blueprint.layout(stage).values()
@@ -290,15 +303,16 @@ def _outdated(made: "asyncio.Task[Program]") -> bool:
 
 def _by_name(tools: Iterable[Any]) -> dict[str, Tool]:
     found: dict[str, Tool] = {}
-    for one in tools:
-        if not isinstance(one, Tool):
-            raise UsageError(f"{one!r} is not a tool. Decorate the function with @tool.")
-        if one.spec.name in OWN_TOOLS or found.setdefault(one.spec.name, one) is not one:
-            raise UsageError(f"a tool named {one.spec.name} exists already. Use @tool(name=...).")
-        meant = TOOL_ALIASES.get(one.spec.name)
+    for tool in tools:
+        if not isinstance(tool, Tool):
+            raise UsageError(f"{tool!r} is not a tool. Decorate the function with @tool.")
+        name = tool.spec.name
+        if name in OWN_TOOLS or found.setdefault(name, tool) is not tool:
+            raise UsageError(f"a tool named {name} exists already. Use @tool(name=...).")
+        meant = TOOL_ALIASES.get(name)
         if meant:
             warnings.warn(
-                f"your tool {one.spec.name} is never called, because that name means {meant} in a "
+                f"your tool {name} is never called, because that name means {meant} in a "
                 f"blueprint. Name it {meant} to replace the built-in tool, or choose another name.",
                 stacklevel=1,
             )
@@ -306,13 +320,13 @@ def _by_name(tools: Iterable[Any]) -> dict[str, Tool]:
 
 
 def _check_own_shell(plan: Plan) -> None:
-    """The commands of seeds and acceptance checks go to whichever tool is named `shell`."""
+    """Refuse a host's `shell` tool that cannot run the commands of seeds and acceptance checks."""
     shell = plan.facts.tools["shell"]
     if shell.is_shell or not plan.check(shell.schema)({"command": "true"}):
         return
     for stage in plan.stages.values():
         users = (stage.spec.acceptance, *(region.seed for region in stage.layout.values()))
-        if any(one and one.command for one in users):
+        if any(user and user.command for user in users):
             raise UsageError(
                 f"stage {stage.name!r} runs a command, but your tool named shell, which replaces "
                 "the built-in one, cannot be called with `command` alone. Use @tool(name=...)."
@@ -320,10 +334,11 @@ def _check_own_shell(plan: Plan) -> None:
 
 
 async def _check_sandboxes(plan: Plan) -> None:
-    used = (s.rules.sandbox for s in plan.stages.values() if "shell" in s.tools.by_name)
-    for sandbox in {
-        one for one in used if one and one.kind != "none" and one.on_unavailable == "error"
-    }:
+    """Refuse to run if a stage's shell needs a sandbox that this machine cannot provide."""
+    stages = [stage for stage in plan.stages.values() if "shell" in stage.tools.by_name]
+    for sandbox in {stage.rules.sandbox for stage in stages}:
+        if not sandbox or sandbox.kind == "none" or sandbox.on_unavailable != "error":
+            continue
         reason = await in_thread(check_sandbox, sandbox)
         if reason:
             raise ConfigError(reason)

@@ -10,7 +10,10 @@ from tickwork.runtime.errors import UsageError
 
 
 def register(known: dict[str, Function], functions: Iterable[Function]) -> list[Function]:
-    """Add them, and give those that are new. Runs are stored with names, so each has one owner."""
+    """Add the functions to `known`, and return those that are new.
+
+    A run stores only a function's name, so two functions cannot share one.
+    """
     new = []
     for function in functions:
         problem = name_problem(function)
@@ -18,7 +21,8 @@ def register(known: dict[str, Function], functions: Iterable[Function]) -> list[
             raise UsageError(f"{problem}.")
         name = name_of(function)
         if name not in known:
-            new.append(known.setdefault(name, function))
+            known[name] = function
+            new.append(function)
         elif known[name] != function:
             raise UsageError(
                 f"this world has another function named {name}. Rename one of them, or define it "
@@ -28,15 +32,13 @@ def register(known: dict[str, Function], functions: Iterable[Function]) -> list[
 
 
 def check_functions(blueprint: Blueprint, known: dict[str, Function]) -> None:
-    advice = 'Pass it in World(functions=[...]), or name a file, as in "steps.py{}"'
-    problems = [
-        blueprint.problem(
-            key,
-            f"this world has no function named {name!r}. "
-            + advice.format(f":{name}" if key[-1] == "function" else ""),
-        )
-        for key, name in registered_functions(blueprint)
-        if name not in known
-    ]
+    """Refuse a blueprint that names a function which the host has not registered."""
+    problems = []
+    for key, name in registered_functions(blueprint):
+        if name not in known:
+            example = f"steps.py:{name}" if key[-1] == "function" else "steps.py"
+            advice = f'Pass it in World(functions=[...]), or name a file, as in "{example}"'
+            message = f"this world has no function named {name!r}. {advice}"
+            problems.append(blueprint.problem(key, message))
     if problems:
         raise BlueprintError(problems)

@@ -21,7 +21,7 @@ ROLES = ("user", "assistant", "tool", "system", "developer")
 
 
 def read_history(messages: Iterable[Any]) -> tuple[Entry, ...]:
-    """Entries that make a legal request: each call is followed by its result, in call order."""
+    """Turn a caller's messages into entries, in which each reply's results follow in call order."""
     if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
         raise UsageError('history must be a list of messages, like {"role": ..., "content": ...}')
     history = _History()
@@ -37,12 +37,16 @@ def read_history(messages: Iterable[Any]) -> tuple[Entry, ...]:
 
 
 class _History:
+    """The entries of a history while its messages are read."""
+
     def __init__(self) -> None:
         self.entries: list[Entry] = []
-        self._open: dict[str, int] = {}  # by a call's id, the place that is kept for its result
+        # For the id of each call that has no result yet, the place in `entries` that awaits it.
+        self._open: dict[str, int] = {}
         self._ids: set[str] = set()
 
     def unanswered(self) -> str | None:
+        """Describe the first call that has no result, if there is one."""
         for id in self._open:
             return (
                 f'the call {id!r} has no result. Follow it with a message whose role is "tool" and '
@@ -61,14 +65,16 @@ class _History:
         content = message.get("content") or message.get("refusal")
         files = list[Attachment]()
         if role == "user" and isinstance(content, list | tuple):
-            files = [file for part in content if (file := _file(part))]
+            files = [file for file in map(_file, content) if file]
             content = [part for part in content if not _is_file(part)]
         text = caption(_text(content), files)
         if role == "tool":
             self._result(str(message.get("tool_call_id")), text or "(no output)")
-        elif problem := self.unanswered():
+            return
+        problem = self.unanswered()
+        if problem:
             raise ValueError(problem)
-        elif role == "assistant":
+        if role == "assistant":
             self._reply(text, message.get("tool_calls") or ())
         elif text:
             note: Any = None if role == "user" else "notice"
@@ -83,14 +89,16 @@ class _History:
         for place, call in enumerate(map(_call, given), len(self.entries) + 1):
             if self._open.setdefault(call.id, place) != place:
                 raise ValueError(f"two calls have the id {call.id!r}")
-            while call.id in self._ids:  # some servers begin to number calls anew in each reply
+            # Some servers number the calls anew in each reply, but an id must be unique here.
+            while call.id in self._ids:
                 call = replace(call, id=f"{call.id}_{place}")
             self._ids.add(call.id)
             calls.append(call)
         if text or calls:
-            tokens = measure(text) + sum(measure(one.name + one.arguments) + 4 for one in calls)
+            tokens = measure(text) + sum(measure(call.name + call.arguments) + 4 for call in calls)
             self.entries.append(Entry(0, "assistant", text, tokens, calls=tuple(calls)))
-            self.entries += (Entry(0, "result", "", call_id=c.id, tool=c.name) for c in calls)
+            for call in calls:
+                self.entries.append(Entry(0, "result", "", call_id=call.id, tool=call.name))
 
     def _result(self, id: str, text: str) -> None:
         place = self._open.pop(id, None)
@@ -155,11 +163,13 @@ def _call(given: object) -> ToolCall:
 async def messages_of(
     events: Sequence[ev.Event], agent: str, document: Callable[[str], Awaitable[bytes]]
 ) -> list[Message]:
-    """All that was said, whole, whatever has left the context window since."""
+    """Return the agent's whole conversation, including what has left its context window."""
     messages = []
     for entry in _entries(event for event in events if event.agent == agent):
-        messages.append(message := message_of(entry))
-        if entry.files and entry.kind == "user":  # a tool message can hold only text
+        message = message_of(entry)
+        messages.append(message)
+        # A tool's message can hold only text, so its files are left out.
+        if entry.files and entry.kind == "user":
             files = [replace(file, data=await document(file.digest)) for file in entry.files]
             message["content"] = [*map(_file_part, files), {"type": "text", "text": entry.text}]
     return messages
@@ -209,7 +219,11 @@ def message_of(entry: Entry) -> Message:
     message: Message = {"role": role, "content": entry.text or None}
     if entry.calls:
         message["tool_calls"] = [
-            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
-            for c in entry.calls
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": call.arguments},
+            }
+            for call in entry.calls
         ]
     return message

@@ -23,7 +23,8 @@ class RegionView(Struct):
 class Departure(Struct):
     """Entries that left a region, or were shortened in it."""
 
-    step: int  # the first step that went without them
+    # The first step whose request lacked the entries.
+    step: int
     region: str
     reason: str
     tokens: int
@@ -31,7 +32,10 @@ class Departure(Struct):
 
 
 class ContextView(Struct):
-    """One request. `system`, `messages` and `tools` were sent; `regions` is the window then."""
+    """One model call.
+
+    `system`, `messages` and `tools` are what was sent. `regions` is what the window held then.
+    """
 
     agent: str
     step: int
@@ -39,19 +43,23 @@ class ContextView(Struct):
     stage: str
     model: str
     window: int
-    tokens: int  # the calibrated estimate
+    # The estimate of the request's size, corrected by the provider's earlier counts.
+    tokens: int
     taint: str
-    usage: Usage | None  # the provider's own count, if it answered
-    snapshot: str | None  # why the prompt was built afresh for this step, if it was
+    # The provider's own count, if it answered.
+    usage: Usage | None
+    # Why the prompt was built afresh for this step, if it was.
+    snapshot: str | None
     system: list[Block]
     messages: list[Entry]
     tools: list[str]
     regions: list[RegionView]
-    departures: list[Departure]  # all so far
+    # Everything that has left the window up to this step.
+    departures: list[Departure]
 
 
 def step_positions(events: Sequence[ev.Event], agent: str) -> list[int]:
-    """The index of each step's model call. Of a call that was made again, the last counts."""
+    """Return the index in `events` of each step's model call, or of its last attempt."""
     positions: list[int] = []
     replies = 0
     for index, event in enumerate(events):
@@ -62,8 +70,22 @@ def step_positions(events: Sequence[ev.Event], agent: str) -> list[int]:
     return positions
 
 
+def _handles(event: ev.EntriesRemoved | ev.EntriesReplaced) -> list[str]:
+    if isinstance(event, ev.EntriesRemoved):
+        return [f"h{id}" for id in event.ids]
+    return [entry.handle for entry in event.entries]
+
+
+def _next_usage(events: Sequence[ev.Event], agent_id: str) -> Usage | None:
+    """Return the provider's count for the agent's first reply among these events."""
+    for event in events:
+        if event.agent == agent_id and isinstance(event, ev.ModelReplied):
+            return event.usage if event.usage.calls else None
+    return None
+
+
 def context_at(events: Sequence[ev.Event], agent_id: str, step: int | None = None) -> ContextView:
-    """Steps are an agent's model calls, counted from 1. The default is its latest."""
+    """Return what the model saw in one call. Steps count from 1, and the default is the latest."""
     if not any(event.agent == agent_id for event in events):
         raise UnknownRun(f"run {events[0].run} has no agent {agent_id!r}")
     positions = step_positions(events, agent_id)
@@ -78,27 +100,29 @@ def context_at(events: Sequence[ev.Event], agent_id: str, step: int | None = Non
     departures = []
     snapshot = None
     replies = 0
-    for event in (one for one in events[:end] if one.agent == agent_id):
+    for event in events[:end]:
+        if event.agent != agent_id:
+            continue
         if isinstance(event, ev.ModelReplied):
-            replies = replies + 1
+            replies += 1
             snapshot = None
         elif isinstance(event, ev.SnapshotTaken):
             snapshot = event.reason
         elif isinstance(event, ev.EntriesRemoved | ev.EntriesReplaced) and event.tokens:
-            ids = (
-                event.ids if isinstance(event, ev.EntriesRemoved) else [e.id for e in event.entries]
-            )
             freed = round(event.tokens * factor)
             departures.append(
-                Departure(replies + 1, event.region, event.reason, freed, [f"h{id}" for id in ids])
+                Departure(replies + 1, event.region, event.reason, freed, _handles(event))
             )
-    later = (e for e in events[end:] if e.agent == agent_id and isinstance(e, ev.ModelReplied))
     regions = [
         RegionView(
-            name, round(one.tokens * factor), LEVELS[one.taint], name in window.hidden, one.entries
+            name,
+            round(region.tokens * factor),
+            LEVELS[region.taint],
+            name in window.hidden,
+            region.entries,
         )
-        for name, one in window.regions.items()
-        if one.entries or one.rendered
+        for name, region in window.regions.items()
+        if region.entries or region.rendered
     ]
     return ContextView(
         agent_id,
@@ -109,7 +133,7 @@ def context_at(events: Sequence[ev.Event], agent_id: str, step: int | None = Non
         call.window if call else 0,
         round(window.prompt.tokens * factor),
         LEVELS[window.taint],
-        next((reply.usage if reply.usage.calls else None for reply in later), None),
+        _next_usage(events[end:], agent_id),
         snapshot,
         list(window.prompt.system),
         window.prompt.messages,

@@ -11,9 +11,13 @@ from tickwork.components.models import ModelInfo, Usage
 
 
 class Tally(Struct, frozen=True):
+    """A number of rebuilds, and what they cost."""
+
     count: int = 0
-    tokens: int = 0  # that the call before had sent too, and that did not come from the cache
-    cost_usd: float | None = 0.0  # beyond reading them from the cache; None if a price is unknown
+    # The tokens that the previous call had sent too, but that did not come from the cache.
+    tokens: int = 0
+    # How much more those tokens cost than a cache read. It is None if a price is unknown.
+    cost_usd: float | None = 0.0
 
     def __add__(self, other: "Tally") -> "Tally":
         mine = self.cost_usd
@@ -25,14 +29,16 @@ class Tally(Struct, frozen=True):
 @dataclass(slots=True)
 class _Agent:
     model: str = ""
-    reason: str = ""  # of a snapshot that has had no reply yet
-    sent: int | None = None  # the input tokens of its last call
+    # The reason for the latest snapshot, until the model has replied to it.
+    reason: str = ""
+    # The input tokens of the agent's last call.
+    sent: int | None = None
     tallies: dict[str, Tally] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
 class Rebuilds:
-    """An agent's first prompt is no rebuild, and nor is one that no model answered."""
+    """Counts a run's rebuilds. An agent's first prompt is not one, nor is an unanswered prompt."""
 
     models: dict[str, ModelInfo] = field(default_factory=dict)
     _agents: dict[str, _Agent] = field(default_factory=dict)
@@ -53,7 +59,7 @@ class Rebuilds:
             agent.sent = event.usage.input_tokens
 
     def of(self, agents: Iterable[str]) -> dict[str, Tally]:
-        """These agents' rebuilds by reason, the largest first."""
+        """Return these agents' rebuilds by reason, starting with the most tokens."""
         found: dict[str, Tally] = {}
         for id in filter(self._agents.__contains__, agents):
             for reason, tally in self._agents[id].tallies.items():
@@ -62,12 +68,15 @@ class Rebuilds:
 
 
 def _tally(usage: Usage, sent: int, model: ModelInfo | None) -> Tally:
-    """Compare a call with one of the same size that had extended the last."""
+    """Count what a call paid beyond what it would have paid with the previous prompt cached."""
     lost = max(min(sent, usage.input_tokens) - usage.cache_read_tokens, 0)
     cached = replace(
         usage,
         cache_read_tokens=usage.cache_read_tokens + lost,
         cache_write_tokens=max(usage.cache_write_tokens - lost, 0),
     )
-    paid, least = (model.cost(one) if model else None for one in (usage, cached))
-    return Tally(1, lost, None if paid is None or least is None else max(paid - least, 0.0))
+    paid = model.cost(usage) if model else None
+    least = model.cost(cached) if model else None
+    if paid is None or least is None:
+        return Tally(1, lost, None)
+    return Tally(1, lost, max(paid - least, 0.0))

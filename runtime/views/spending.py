@@ -10,6 +10,8 @@ from tickwork.runtime.results import Result, RunInfo, result_of
 
 @dataclass(slots=True)
 class Visit:
+    """What an agent spent in one visit to a stage."""
+
     stage: str
     usage: Usage = field(default_factory=Usage)
     model: str = ""
@@ -17,9 +19,12 @@ class Visit:
 
 @dataclass(slots=True)
 class AgentSpending:
+    """What one agent has spent."""
+
     parent: "AgentSpending | None"
     visits: list[Visit] = field(default_factory=list)
-    total: Usage = field(default_factory=Usage)  # includes what its descendants spent
+    # The total includes what the agent's descendants spent.
+    total: Usage = field(default_factory=Usage)
 
     @property
     def path(self) -> list[str]:
@@ -56,7 +61,7 @@ class RunSpending(dict[str, AgentSpending]):
 
 
 def current_result(state: RunState, listed: RunInfo) -> Result:
-    """The run's result so far. Only the listing can tell that its process has died."""
+    """Return the run's result so far. Only `listed` can tell that its process has died."""
     result = result_of(state)
     if state.status == "running" and listed.code == "interrupted":
         result.status = "paused"
@@ -65,12 +70,19 @@ def current_result(state: RunState, listed: RunInfo) -> Result:
 
 
 def agent_statuses(state: RunState, run_status: ev.Status) -> dict[str, str]:
-    """By agent id. An agent that has not ended, paused or asked anything has the run's status."""
+    """Return each agent's status by its id.
+
+    An agent that has not ended, paused or asked a question has the status of the run.
+    """
     asking = {question.agent for _, question in state.questions.values()}
     statuses: dict[str, str] = {}
     for id, agent in state.agents.items():
         shard = state.shards.get(agent.origin.part)
         paused = shard.status == "paused" if shard else agent.halted
-        active = "waiting" if id in asking else run_status
-        statuses[id] = agent.ended or ("paused" if paused else active)
+        if agent.ended:
+            statuses[id] = agent.ended
+        elif paused:
+            statuses[id] = "paused"
+        else:
+            statuses[id] = "waiting" if id in asking else run_status
     return statuses

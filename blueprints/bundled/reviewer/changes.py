@@ -19,9 +19,12 @@ SEVERITIES = ("high", "medium", "low")
 GENERATED = re.compile(r"(\.lock|-lock\.(json|yaml)|(^|/)go\.sum|\.min\.(js|css))$")
 SECRETS = re.compile(r"(^|/)\.env[^/]*$|\.(pem|key)$")
 HUNK = re.compile(r"@@ -\d+(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
-PLAIN = "--no-color --no-ext-diff --no-textconv --src-prefix=a/ --dst-prefix=b/ --submodule=short"
+DIFF_OPTIONS = (
+    "--no-color --no-ext-diff --no-textconv --src-prefix=a/ --dst-prefix=b/ --submodule=short"
+)
 
-Files = dict[str, list[str]]  # the numbered lines of each; none where there is nothing to review
+# The numbered lines of each file's diff, by its path. A file with nothing to review has no lines.
+Files = dict[str, list[str]]
 
 
 def on_stage_enter(ctx: Any) -> dict[str, Any]:
@@ -33,6 +36,7 @@ def on_stage_enter(ctx: Any) -> dict[str, Any]:
 
 
 def items(ctx: Any) -> list[dict[str, str]]:
+    """Make a worker's task from each changed file, or from each part of a long diff."""
     focus = f"The user asks: {ctx.task}\n\n" if ctx.task.strip() else ""
     files = _changes(ctx)[1]
     return [
@@ -46,7 +50,7 @@ def items(ctx: Any) -> list[dict[str, str]]:
 
 
 def _others(path: str, files: Files) -> str:
-    """The rest of the change, with the nearest files first."""
+    """Name the other changed files, starting with those in the same folder."""
     others = [name for name in files if name != path]
     others.sort(key=lambda name: posixpath.dirname(name) != posixpath.dirname(path))
     more = f" and {len(others) - MAX_OTHERS} more" if len(others) > MAX_OTHERS else ""
@@ -54,19 +58,20 @@ def _others(path: str, files: Files) -> str:
 
 
 def on_completion(ctx: Any) -> dict[str, Any]:
+    """Merge the workers' findings into the report, with the most severe first."""
     findings = []
     unreviewed = []
     for child in ctx.children:
         if child["status"] == "complete":
             path = re.sub(r" \(part \d+\)$", "", child["name"])
-            for one in json.loads(child["output"])["findings"]:
-                named = posixpath.normpath(one.pop("file", "").strip() or path)
-                findings.append({"file": named, **one})
+            for finding in json.loads(child["output"])["findings"]:
+                named = posixpath.normpath(finding.pop("file", "").strip() or path)
+                findings.append({"file": named, **finding})
         else:
             unreviewed.append({"file": child["name"], "reason": child["error"]})
     if unreviewed and len(unreviewed) == len(ctx.children):
         raise ToolError(f"no file could be reviewed: {unreviewed[0]['reason']}")
-    findings.sort(key=lambda one: (SEVERITIES.index(one["severity"]), one["file"], one["line"]))
+    findings.sort(key=lambda item: (SEVERITIES.index(item["severity"]), item["file"], item["line"]))
     findings = _distinct(findings)
     report = {**json.loads(ctx.regions["scope"]), "unreviewed": unreviewed, "findings": findings}
     return {"action": "modify", "value": json.dumps(report, indent=2, ensure_ascii=False)}
@@ -76,24 +81,26 @@ def _distinct(findings: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Keep the first of the findings that describe one line's problem in much the same words."""
     kept = []
     seen = dict[tuple[str, int], list[list[str]]]()
-    for one in findings:
-        words = re.findall(r"\w+", one["problem"].casefold())
-        earlier = seen.setdefault((one["file"], one["line"]), [])
+    for finding in findings:
+        words = re.findall(r"\w+", finding["problem"].casefold())
+        earlier = seen.setdefault((finding["file"], finding["line"]), [])
         if not any(SequenceMatcher(None, words, other).ratio() >= 0.6 for other in earlier):
             earlier.append(words)
-            kept.append(one)
+            kept.append(finding)
     return kept
 
 
 def _changes(ctx: Any) -> tuple[str, Files]:
-    """What is compared, and the files that differ."""
+    """Return a description of what is compared, and the files that differ."""
     given = ctx.inputs.get("diff")
     base = ctx.inputs.get("base", "").strip()
     if given is not None and base:
         raise ToolError("give the input diff or the input base, not both")
-    compared, files = (
-        _ask_git(ctx.workdir, base) if given is None else ("the given diff", _read(given))
-    )
+    if given is None:
+        compared, files = _ask_git(ctx.workdir, base)
+    else:
+        compared = "the given diff"
+        files = _read(given)
     if given and given.strip() and not files:
         raise ToolError("the input diff is not a unified diff, such as `git diff` prints")
     return compared, {path: [] if GENERATED.search(path) else files[path] for path in files}
@@ -111,7 +118,7 @@ def _ask_git(workdir: Path | None, base: str) -> tuple[str, Files]:
         return "" if done.returncode else done.stdout.decode(errors="replace")
 
     def diff(revision: str) -> Files:
-        files = _read(git("diff", *PLAIN.split(), "--relative", "-M", "-U8", revision, "--"))
+        files = _read(git("diff", *DIFF_OPTIONS.split(), "--relative", "-M", "-U8", revision, "--"))
         if ".." not in revision:
             new = git("ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1]
             files |= {name: _new_file(workdir / name) for name in new}
@@ -134,13 +141,14 @@ def _ask_git(workdir: Path | None, base: str) -> tuple[str, Files]:
             return "the files of a repository with no commit", found
     for name in ("HEAD", "origin/HEAD", "origin/main", "main", "master", "HEAD~1"):
         fork = git("merge-base", name, "HEAD", check=False).strip()
-        if fork and (found := diff(fork)):
+        found = diff(fork) if fork else {}
+        if found:
             return f"changes since {name}", found
     raise ToolError("git shows no change to review; give the input base or diff")
 
 
 def _new_file(path: Path) -> list[str]:
-    """An untracked file's lines. A link could lead out of the workdir, so it is not followed."""
+    """Return an untracked file's lines. A link is skipped, as it could lead out of the workdir."""
     try:
         if path.is_symlink() or SECRETS.search(path.name) or path.stat().st_size > MAX_NEW_BYTES:
             return []
@@ -160,32 +168,39 @@ def _numbered(number: int | str, line: str) -> str:
 
 
 def _read(diff: str) -> Files:
+    """Split a unified diff into its files, and number the lines as they are in the new version."""
     files: Files = {}
     path = ""
     before = ""
     from_git = False
+    # How many lines of the old and of the new version the current hunk still has.
     old = 0
     new = 0
     number = 0
     diff = diff.removeprefix("\ufeff")
-    if diff.startswith("\x1b["):  # saved with its colours
+    if diff.startswith("\x1b["):  # The diff was saved with its colours.
         diff = re.sub(r"\x1b\[[\d;]*m", "", diff)
     for line in re.split(r"\r?\n", diff):
-        if (old > 0 or new > 0) and line[:1] in " +-":  # in a hunk, "--- x" is a removed "-- x"
+        # Inside a hunk, "--- x" is the removed line "-- x" and not a header.
+        if (old > 0 or new > 0) and line[:1] in " +-":
             removed = line.startswith("-")
             files[path].append(_numbered("" if removed else number, line))
-            old = old - (not line.startswith("+"))
-            new = new - (not removed)
-            number += not removed
+            if not line.startswith("+"):
+                old -= 1
+            if not removed:
+                new -= 1
+                number += 1
         elif line.startswith("diff --git "):
-            files.setdefault(path := _header_path(line.removeprefix("diff --git ")), [])
+            path = _header_path(line.removeprefix("diff --git "))
+            files.setdefault(path, [])
             from_git = True
             old = 0
             new = 0
         elif from_git and (moved := re.match(r"(?:rename|copy) to (.+)", line)):
             if not files.get(path):
                 files.pop(path, None)
-            files.setdefault(path := _unquoted(moved[1]), [])
+            path = _unquoted(moved[1])
+            files.setdefault(path, [])
         elif line.startswith("--- "):
             before = _unquoted(line[4:])
         elif line.startswith("+++ ") and not from_git:
@@ -200,35 +215,38 @@ def _read(diff: str) -> Files:
 
 
 def _header_path(names: str) -> str:
-    """The file in git's "OLD NEW", where either name may hold spaces and have any prefix."""
+    """Return the path in git's "OLD NEW". Either name may hold spaces and have any prefix."""
     splits = [(names[: gap.start()], names[gap.end() :]) for gap in re.finditer(" ", names[:9000])]
     shared = (_shared_path(_unquoted(old), _unquoted(new)) for old, new in splits)
     last = re.search(r' ("?b/.*|\S*)$', names)
-    return max(shared, key=len, default="") or _unquoted(last[1] if last else names).removeprefix(
-        "b/"
-    )
+    new_name = _unquoted(last[1] if last else names)
+    return max(shared, key=len, default="") or new_name.removeprefix("b/")
 
 
 def _shared_path(old: str, new: str) -> str:
-    """What two names have in common at their ends, which leaves out their prefixes."""
+    """Return the end that two paths have in common, which leaves out their prefixes."""
     shared: list[str] = []
-    for one, other in zip(reversed(old.split("/")), reversed(new.split("/")), strict=False):
-        if one != other:
+    old_parts = reversed(old.split("/"))
+    new_parts = reversed(new.split("/"))
+    for old_part, new_part in zip(old_parts, new_parts, strict=False):
+        if old_part != new_part:
             break
-        shared.insert(0, one)
+        shared.insert(0, old_part)
     return "/".join(shared)
 
 
 def _unquoted(written: str) -> str:
     name = written.partition("\t")[0]
-    if re.fullmatch(r'"([^"\\]|\\[0-3][0-7]{2}|\\[abtnvfr"\\])*"', name):  # git quotes as C does
+    # Git quotes an unusual name as C quotes a string.
+    if re.fullmatch(r'"([^"\\]|\\[0-3][0-7]{2}|\\[abtnvfr"\\])*"', name):
         raw = name[1:-1].encode().decode("unicode_escape").encode("latin-1")
         name = raw.decode(errors="replace")
     return name
 
 
 def _parts(lines: list[str]) -> Iterator[str]:
-    start = size = 0
+    start = 0
+    size = 0
     for end, line in enumerate(lines, 1):
         size += len(line) + 1
         if size >= PART_CHARACTERS or end == len(lines):

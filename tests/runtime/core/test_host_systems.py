@@ -115,11 +115,12 @@ async def test_a_registered_component_survives_a_restart_with_its_changes(tmp_pa
 async def test_a_change_in_place_is_stored_although_nothing_else_happens(tmp_path, found_by):
     def change(tick):
         for agent, _ in tick.query(InferenceConfig):
-            if found_by == "get":
+            if found_by == "get" and agent.replies:
                 tick.get(agent, Seen).replies[:] = [7]
         if found_by == "query":
-            for _, seen in tick.query(Seen):
-                seen.replies[:] = [7]
+            for agent, seen in tick.query(Seen):
+                if agent.replies:
+                    seen.replies[:] = [7]
 
     restored = []
 

@@ -7,7 +7,7 @@ from tickwork.components.entries import Entry
 from tickwork.components.models import ModelInfo, Prices, Usage
 from tickwork.runtime.views.rebuilds import Rebuilds
 
-# In dollars for a million tokens: 4 for input, 20 for output, 1 to read the cache and 5 to write it.
+# A million tokens cost $4 as input, $20 as output, $1 from the cache and $5 to cache.
 MODEL = ModelInfo("lab/m", 1_000_000, prices=(Prices(4, 20, 1, 5),))
 
 
@@ -28,6 +28,7 @@ def rebuilds_after(*calls):
         pytest.param(1500, 0, 1500, 1000, 4000, id="new text is not counted"),
         pytest.param(600, 0, 600, 600, 2400, id="dropped text is not counted"),
         pytest.param(1500, 300, 1200, 700, 2800, id="cached text is not counted"),
+        pytest.param(1500, 0, 1200, 1000, 4000, id="only a part was written to the cache"),
         pytest.param(1500, 0, 0, 1000, 3000, id="no price for writing the cache"),
         pytest.param(1500, 1200, 300, 0, 0, id="more was cached than was sent before"),
     ],
