@@ -15,7 +15,7 @@ from tickwork.components.tools import InputRequest, ToolOutput
 
 FORMAT = 3
 # Raised by a release that changes what the runtime says to a model, or when it says it.
-PROMPT_EDITION = 3
+PROMPT_EDITION = 4
 ROOT = "main"
 
 Ending = Literal["complete", "failed", "stuck", "cancelled"]
