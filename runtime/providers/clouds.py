@@ -7,16 +7,18 @@ from tickwork.runtime.config import Api
 
 
 def azure_url(given: str) -> str:
-    """The portal shows a resource's bare address, or the whole address of one request."""
+    """Return the API's address, given a resource's bare address or that of a whole request."""
     given = re.sub(
         r"/openai/(deployments/|(v1/)?(responses|chat/completions)\b).*", "/openai", given
     )
     path = urlsplit(given).path
-    return given + ("/v1" if path.endswith("/openai") else "" if path else "/openai/v1")
+    if not path:
+        return f"{given}/openai/v1"
+    return f"{given}/v1" if path.endswith("/openai") else given
 
 
 def bedrock_url(given: str, region: str) -> str:
-    if given:  # OpenAI's and Anthropic's SDKs take it with the path of their own API
+    if given:  # The vendors' SDKs take the address with the path of their own API at its end.
         return re.sub(r"/(openai|anthropic)(/v1)?$", "", given)
     domain = {"cn": "amazonaws.com.cn", "eusc": "amazonaws.eu"}.get(region.partition("-")[0])
     return f"https://bedrock-runtime.{region}.{domain or 'amazonaws.com'}"
@@ -34,7 +36,7 @@ def vertex_url(given: str, region: str, project: str) -> str:
 
 
 def api_of(preset: str, name: str) -> Api | None:
-    """The API in which a cloud serves a model, where it has several."""
+    """Return the API in which a cloud serves a model, or None for the preset's usual one."""
     if preset in ("bedrock", "vertex") and "claude" in name.lower():
         return "anthropic"
     if preset == "bedrock" and re.search(r"gpt-\d", name):
@@ -43,7 +45,7 @@ def api_of(preset: str, name: str) -> Api | None:
 
 
 def path_of(preset: str, api: Api) -> str:
-    """What comes between a cloud's address and an API's own paths."""
+    """Return the path that comes between a cloud's address and an API's own paths."""
     if preset == "bedrock":
         return "/anthropic" if api == "anthropic" else "/openai/v1"
     if preset == "vertex":

@@ -34,7 +34,7 @@ def _refuse(constant: str) -> None:
 
 
 def scrub(value: Any) -> Any:
-    """The value without lone surrogates, at any depth."""
+    """Return the value without lone surrogates, at any depth."""
     if isinstance(value, str):
         return clean(value)
     if isinstance(value, dict):
@@ -43,7 +43,7 @@ def scrub(value: Any) -> Any:
 
 
 def object_text(text: str) -> str | None:
-    """The text as the strict JSON of an object, or None if it cannot be read as one.
+    """Return the text as the strict JSON of an object, or None if it cannot be read as one.
 
     Empty text and `null` mean an empty object. An object encoded as a JSON string is unwrapped.
     """

@@ -23,6 +23,8 @@ _TOKEN_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN")
 
 
 class Preset(Struct, frozen=True):
+    """A built-in provider. Each `*_env` field lists environment variables, to be tried in order."""
+
     api: Api
     url: str = ""
     url_env: tuple[str, ...] = ()
@@ -30,7 +32,7 @@ class Preset(Struct, frozen=True):
     default_model: str = ""
     max_concurrent: int = MAX_CONCURRENT
     local: bool = False
-    library: str = ""  # a cloud's module that signs in when there is no key
+    library: str = ""  # The module that signs in to a cloud when there is no key.
     region_env: tuple[str, ...] = ()
 
 
@@ -92,6 +94,8 @@ CUSTOM = Preset("openai-chat")
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
+    """Everything that is needed to reach one provider."""
+
     name: str
     api: Api
     url: str = field(repr=False)  # It is empty for a server that is started on demand.
@@ -99,10 +103,10 @@ class Endpoint:
     key_env: str | None = None
     stream: bool = True
     silence: float = SILENCE_SECS
-    local: bool = False  # costs nothing, and only the server knows its context window
-    preset: str = ""  # empty for a server of the user's own
-    bearer: bool = False  # the key is a token, which every API takes in `authorization`
-    signs_in: bool = False  # the cloud's own library supplies the credentials
+    local: bool = False  # A local model is free, and only its server knows its window.
+    preset: str = ""  # The preset's name, or "" for a server of the user's own.
+    bearer: bool = False  # Whether the key is a token, which every API takes in `authorization`.
+    signs_in: bool = False  # Whether the cloud's own library supplies the credentials.
     region: str = ""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     table: ProviderConfig = field(default_factory=ProviderConfig.model_construct, repr=False)
@@ -123,7 +127,7 @@ class Endpoint:
 
 
 def variable(names: tuple[str, ...]) -> tuple[str | None, str]:
-    """The name and value of the first variable that is set, or else of the first one."""
+    """Return the name and value of the first variable that is set, or else of the first one."""
     for name in names:
         value = os.environ.get(name, "").strip()
         if value:
@@ -132,7 +136,7 @@ def variable(names: tuple[str, ...]) -> tuple[str | None, str]:
 
 
 def preset_of(name: str, table: ProviderConfig) -> str:
-    """The name of a provider's preset, or "" if it has none."""
+    """Return the name of a provider's preset, or "" if it has none."""
     if table.preset or name not in PRESETS:
         return table.preset or ""
     # With an address, a table that is merely named after a cloud is a server of the user's own.
@@ -140,7 +144,7 @@ def preset_of(name: str, table: ProviderConfig) -> str:
 
 
 def resolve(name: str, table: ProviderConfig) -> Endpoint:
-    """The endpoint of a preset or configured provider, or a `ConfigError` saying what it lacks."""
+    """Return a provider's endpoint, or raise a `ConfigError` that says what it lacks."""
     kind = preset_of(name, table)
     preset = PRESETS.get(kind, CUSTOM)
     headers = _headers(name, kind, table)
@@ -154,16 +158,17 @@ def resolve(name: str, table: ProviderConfig) -> Endpoint:
         instead = f" Or set {key_env}." if key_env else ""
         raise ConfigError(missing_extra(kind, f"Signing in to {name!r}") + instead)
     slow = preset.local or not table.stream
+    usual_silence = SLOW_SILENCE_SECS if slow else SILENCE_SECS
     return Endpoint(
-        name,
-        table.api or preset.api,
-        url,
-        key,
-        None if preset.library and not key else key_env,
-        table.stream,
-        table.silence_secs or (SLOW_SILENCE_SECS if slow else SILENCE_SECS),
-        preset.local,
-        kind,
+        name=name,
+        api=table.api or preset.api,
+        url=url,
+        key=key,
+        key_env=None if preset.library and not key else key_env,
+        stream=table.stream,
+        silence=table.silence_secs or usual_silence,
+        local=preset.local,
+        preset=kind,
         bearer=key_env in _TOKEN_VARIABLES or kind == "vertex",
         signs_in=keyless and bool(preset.library),
         region=region,
@@ -177,7 +182,7 @@ def fits_in_header(text: str) -> bool:
 
 
 def _key(name: str, preset: Preset, table: ProviderConfig) -> tuple[str | None, str]:
-    """The variable or file that holds the key, and the key."""
+    """Return the name of the variable or file that holds the key, and the key."""
     if table.token_provider:
         return None, ""
     source = table.api_key_file
@@ -224,7 +229,9 @@ def _headers(name: str, kind: str, table: ProviderConfig) -> dict[str, str]:
 
 
 def _set_variables(text: str) -> dict[str, str]:
-    return {name: value for name in variables_in([text]) if (value := variable((name,))[1])}
+    """Return the values of those variables in a text that are set."""
+    values = {name: os.environ.get(name, "").strip() for name in variables_in([text])}
+    return {name: value for name, value in values.items() if value}
 
 
 def is_installed(module: str) -> bool:
@@ -232,19 +239,18 @@ def is_installed(module: str) -> bool:
 
     try:
         return find_spec(module) is not None
-    except ImportError:  # of its parent package
+    except ImportError:  # The module's parent package is missing.
         return False
 
 
 def _setting(key: str, value: str | None, names: tuple[str, ...], default: str = "") -> str:
-    """A cloud's region or project, from the config or else from a variable."""
+    """Return a cloud's region or project, from the config or else from a variable."""
     source, found = (key, value.strip()) if value else variable(names)
     if not (found or default):
         raise ConfigError(f"Set {source}, or {key} in the config.")
     value = found.lower() or default
-    if not re.fullmatch(
-        r"([a-z0-9.-]+:)?[a-z0-9-]+" if key.endswith("project") else r"[a-z0-9-]+", value
-    ):
+    domain = r"([a-z0-9.-]+:)?" if key.endswith("project") else ""
+    if not re.fullmatch(rf"{domain}[a-z0-9-]+", value):
         raise ConfigError(f"{source} may have only letters, digits and hyphens.")
     return value
 
@@ -287,7 +293,7 @@ def _url(name: str, kind: str, table: ProviderConfig, region: str) -> str:
 
 
 def _ollama_url(host: str) -> str:
-    """OLLAMA_HOST is also the address to listen on, so it may lack a scheme, host or port."""
+    """Make a URL of OLLAMA_HOST, which may lack a scheme, a host or a port."""
     if "://" not in host:
         parts = urlsplit(f"//{host}")
         name = "127.0.0.1" if parts.hostname in (None, "0.0.0.0") else parts.hostname or ""

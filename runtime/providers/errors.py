@@ -11,6 +11,7 @@ from tickwork.runtime.providers.codec import decode, encode
 
 # A gateway gave up waiting for a model that was already at work. The second is Cloudflare's.
 _GATEWAY_TIMEOUTS = (504, 524)
+# Each of the next five patterns holds the ways in which servers word one kind of error.
 _QUOTA = (
     r"_spend_limit_reached|credit balance is too low|reached your specified|billing_error"
     r"|insufficient_quota|credit_balance_exhausted|billing_hard_limit_reached"
@@ -36,6 +37,7 @@ _REASONING = (
     r"|Item with id 'rs_"
 )
 _REJECTED = r"invalid_request_error|invalid_prompt|not_found_error|permission_error|_policy"
+# In an overflow's message, these two find the model's limit and the size of what was sent.
 _LIMIT = (
     r"> ?(\d+) maximum|maximum context length is (\d+)|\"n_ctx\":(\d+)|tokens allowed \(?(\d+)"
     r"|limit of (\d+) tokens|context size \((\d+)|\d+ \+ \d+ > (\d+)"
@@ -75,7 +77,7 @@ class ProxyLogin(ProviderError):
 
 
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
-    """The error of a response whose status is not a success."""
+    """Return the error of a response whose status is not a success."""
     if status == 407:
         return ProxyLogin("the proxy answered HTTP 407")
     try:
@@ -95,9 +97,12 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Provi
 
 
 def from_payload(payload: Any, status: int | None = None) -> ProviderError:
-    """The error in a body or stream event. After a 200, its own `code` serves as the status."""
-    payload = payload[0] if isinstance(payload, list) and payload else payload
-    inner = payload.get("error") or payload if isinstance(payload, dict) else payload
+    """Return the error in a body or an event. With no `status`, its own `code` serves as one."""
+    if isinstance(payload, list) and payload:
+        payload = payload[0]
+    inner = payload
+    if isinstance(payload, dict):
+        inner = payload.get("error") or payload
     whole = encode(payload).decode()
     message = inner
     if isinstance(inner, dict):
@@ -112,8 +117,11 @@ def from_payload(payload: Any, status: int | None = None) -> ProviderError:
     kind = _kind(status, whole)
     overflow = {}
     if kind == "overflow":
-        plain = re.sub(r"(?<=\d),(?=\d{3})", "", whole)
-        overflow = {"limit": _number(_LIMIT, plain), "sent": _number(_SENT, plain)}
+        without_commas = re.sub(r"(?<=\d),(?=\d{3})", "", whole)
+        overflow = {
+            "limit": _number(_LIMIT, without_commas),
+            "sent": _number(_SENT, without_commas),
+        }
     delay = re.search(r'"retryDelay":"(\d+(?:\.\d+)?)s"', whole)
     text = f"HTTP {status}: {message}".rstrip(": ") if status else str(message)
     return ProviderError(text, kind, retry_after=float(delay[1]) if delay else None, **overflow)
@@ -127,9 +135,9 @@ def _kind(status: int | None, text: str) -> FaultKind:
         return "quota"
     if status in (401, 403) or says(_KEY):
         return "key"
-    if says("Request too large for"):  # for a whole minute's allowance; it may come in a stream
+    if says("Request too large for"):  # It is larger than a whole minute's allowance.
         return "overflow"
-    if status == 429:  # a limit on tokens per minute can be worded like an overflow
+    if status == 429:  # A limit on tokens per minute can be worded like an overflow.
         return "outage"
     if status == 413 or says(_OVERFLOW):
         return "overflow"
@@ -149,7 +157,8 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     from email.utils import parsedate_to_datetime
 
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        if re.fullmatch(r"\d+(\.\d+)?", value := headers.get(name, "").strip()):
+        value = headers.get(name, "").strip()
+        if re.fullmatch(r"\d+(\.\d+)?", value):
             return float(value) * unit
     with suppress(ValueError):
         return max(parsedate_to_datetime(value).timestamp() - time.time(), 0)

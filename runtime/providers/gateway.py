@@ -48,12 +48,17 @@ class Gateway:
         self._remotes: dict[str, Remote] = {}
         self._clients: dict[str, ModelClient] = {}
         self._known: dict[str, list[ModelFacts]] = {}
+        # These models are described again at their next use, since a source could not be reached.
         self._provisional: set[str] = set()
         self._loading: dict[str, asyncio.Lock] = {}
         self._limits: dict[tuple[str, str], RateLimit] = {}
 
     def configured(self, provider: str, sole: bool = False) -> bool:
-        """Whether the provider is usable. In a list of models, a keyless preset must be set up."""
+        """Whether a provider is usable.
+
+        A preset that needs no key counts only if the user has set it up, or if it is the `sole`
+        choice of a blueprint.
+        """
         if provider in self._hosts:
             return True
         try:
@@ -65,7 +70,7 @@ class Gateway:
         return bool(variable(PRESETS[provider].url_env)[1])
 
     def default_model(self) -> str | None:
-        """The config's default model, or else that of the first preset whose key is set."""
+        """Return the config's default model, or else that of the first preset whose key is set."""
         if self._config.default_model:
             return self._config.default_model
         for name, preset in PRESETS.items():
@@ -77,7 +82,7 @@ class Gateway:
         return None
 
     async def describe(self, model: str) -> ModelInfo:
-        """The model's window, prices and pool sizes, or a `ConfigError` that says what to fix."""
+        """Return a model's window, prices and pool sizes, or raise a `ConfigError`."""
         if model not in self._clients or model in self._provisional:
             async with self._loading.setdefault(model, asyncio.Lock()):
                 if model not in self._clients or model in self._provisional:
@@ -91,7 +96,8 @@ class Gateway:
 
         `on_retry(reason, delay)` is called before each retry; discard the text streamed so far.
         """
-        if request.timeout is None and (client := self._clients.get(request.model)):
+        client = self._clients.get(request.model)
+        if client and request.timeout is None:
             return client.complete(request, on_text, on_retry)
         return self._load_and_complete(request, on_text, on_retry)
 
@@ -111,11 +117,14 @@ class Gateway:
             raise ProviderError(message, "outage") from None
 
     def report(self) -> dict[str, Any]:
-        """The providers and models in effect, as plain data. It contacts no server."""
+        """Return the providers and models in effect as JSON values, without contacting a server."""
         names = dict.fromkeys([*self._hosts, *self._config.providers, *PRESETS])
         default = self.default_model()
-        usual = [f"{n}/{p.default_model}" for n, p in PRESETS.items() if p.default_model]
-        usual = [model for model in usual if self.configured(model.partition("/")[0])]
+        usual = [
+            f"{name}/{preset.default_model}"
+            for name, preset in PRESETS.items()
+            if preset.default_model and self.configured(name)
+        ]
         models = dict.fromkeys(
             filter(None, [default, *self._config.models, *usual, *self._clients])
         )
@@ -128,7 +137,7 @@ class Gateway:
 
     async def aclose(self) -> None:
         """Close every provider, even if one of them fails to."""
-        providers = {id(p): p for p in [*self._remotes.values(), *self._hosts.values()]}
+        providers = {id(each): each for each in [*self._remotes.values(), *self._hosts.values()]}
         self._remotes.clear()
         self._clients.clear()
         closing = [_optional(provider, "aclose") for provider in providers.values()]
@@ -140,6 +149,7 @@ class Gateway:
         return self._config.providers.get(provider) or ProviderConfig.model_construct()
 
     def _tables(self, model: str) -> tuple[Capacity, Capacity]:
+        """Return the config's table for a model, and the one for its provider."""
         own = self._config.models.get(model) or ModelConfig.model_construct()
         return own, self._table(model.partition("/")[0])
 
@@ -164,6 +174,7 @@ class Gateway:
         return self._remotes[provider]
 
     async def _load_model(self, model: str) -> None:
+        """Gather what is known about a model, and make or update the client that calls it."""
         provider, name = _split(model)
         own, shared = self._tables(model)
         known = [catalog.from_config(own), catalog.from_config(shared)]
@@ -182,25 +193,16 @@ class Gateway:
                 pool = pool or told.max_concurrent
                 provider_pool = provider_pool or told.provider_max_concurrent
         else:
-            server = remote = self._remote(provider)
-            endpoint = remote.endpoint
-            api = endpoint.api_of(model)
+            remote = self._remote(provider)
+            server = remote
+            api = remote.endpoint.api_of(model)
             provider_pool = provider_pool or max(preset.max_concurrent, pool or 0)
-            openrouter = endpoint.preset == "openrouter" or endpoint.host == "openrouter.ai"
-            billed = openrouter or not (own.prices or shared.prices)
-            if endpoint.local or not any(facts.window for facts in known):
-                known.append(await remote.inspect(model))
-            known.append(_listed_facts(endpoint, name))
-            if catalog.worth_looking_up(endpoint, name, known):
-                known.append(await asyncio.to_thread(catalog.look_up, endpoint, name))
-            sized = any(f.window for f in known)
-            priced = any(f.prices for f in known)
-            if not sized or (openrouter and not priced):
-                known.append(await remote.look_up(model))
+            billed = _is_openrouter(remote.endpoint) or not (own.prices or shared.prices)
+            await _add_facts(known, remote, model)
         self._known[model] = known
         info, _ = catalog.combine(model, known, settings.cache_ttl)
-        said = (own.images, shared.images, *(facts.images for facts in known))
-        images = next((one for one in said if one is not None), None)
+        answers = (own.images, shared.images, *(facts.images for facts in known))
+        images = next((answer for answer in answers if answer is not None), None)
         pdfs = shared.pdfs if own.pdfs is None else own.pdfs
         media = rules_for(name, info.context_window, preset_of(provider, settings), images, pdfs)
         info = structs.replace(
@@ -209,9 +211,8 @@ class Gateway:
         self._provisional.discard(model)
         if any(facts.provisional for facts in known):
             self._provisional.add(model)
-        client = self._clients.get(model)
-        if client:
-            client.info = info
+        if model in self._clients:
+            self._clients[model].info = info
             return
         retry = self._config.retry
         text_calls = settings.text_tool_calls
@@ -219,14 +220,18 @@ class Gateway:
             text_calls = preset is CUSTOM or preset.local
         breaker = Breaker(retry.base_ms / 1000)
         client = ModelClient(server, info, retry, breaker, text_calls, billed)
+        self._add_rate_limits(client, model, own)
+        self._add_rate_limits(client, provider, shared)
         self._clients[model] = client
-        for scope, table in ((model, own), (provider, shared)):
-            rate = table.requests_per_minute
-            if rate:
-                client.requests.append(self._limits.setdefault((scope, "calls"), RateLimit(rate)))
-            rate = table.tokens_per_minute
-            if rate:
-                client.tokens.append(self._limits.setdefault((scope, "tokens"), RateLimit(rate)))
+
+    def _add_rate_limits(self, client: ModelClient, scope: str, table: Capacity) -> None:
+        """Bind a client by the limits of its model, or by those that a provider's models share."""
+        if table.requests_per_minute:
+            limit = RateLimit(table.requests_per_minute)
+            client.requests.append(self._limits.setdefault((scope, "calls"), limit))
+        if table.tokens_per_minute:
+            limit = RateLimit(table.tokens_per_minute)
+            client.tokens.append(self._limits.setdefault((scope, "tokens"), limit))
 
     def _provider_row(self, name: str) -> dict[str, Any]:
         source = "config" if name in self._config.providers else "preset"
@@ -286,6 +291,25 @@ def _split(model: str) -> tuple[str, str]:
             'like "anthropic/claude-sonnet-5-6".'
         )
     return provider, name
+
+
+def _is_openrouter(endpoint: Endpoint) -> bool:
+    return endpoint.preset == "openrouter" or endpoint.host == "openrouter.ai"
+
+
+async def _add_facts(known: list[ModelFacts], remote: Remote, model: str) -> None:
+    """Ask each further source about a model, unless the earlier ones leave it nothing to add."""
+    endpoint = remote.endpoint
+    _, name = _split(model)
+    if endpoint.local or not any(facts.window for facts in known):
+        known.append(await remote.inspect(model))
+    known.append(_listed_facts(endpoint, name))
+    if catalog.worth_looking_up(endpoint, name, known):
+        known.append(await asyncio.to_thread(catalog.look_up, endpoint, name))
+    sized = any(facts.window for facts in known)
+    priced = any(facts.prices for facts in known)
+    if not sized or (_is_openrouter(endpoint) and not priced):
+        known.append(await remote.look_up(model))
 
 
 def _listed_facts(endpoint: Endpoint, name: str) -> ModelFacts:

@@ -19,6 +19,8 @@ NO_COMMENT = "No model was used. Pass --model to have one say what to look at fi
 
 
 class OfflineProvider:
+    """A provider whose replies follow fixed rules."""
+
     def describe(self, model: str) -> ModelInfo:
         return ModelInfo(model, context_window=16_000_000, prices=(Prices(0, 0, 0, 0),))
 
@@ -33,7 +35,7 @@ class OfflineProvider:
         else:
             text = results[-1] if results else NO_COMMENT
             calls = ()
-            if SUBMIT in offered:  # a stored run whose blueprint leaves the report to the model
+            if SUBMIT in offered:  # An older run's blueprint leaves the report to the model.
                 text = ""
                 calls = _call(request, SUBMIT, content=_reports(request))
         if text and on_text:

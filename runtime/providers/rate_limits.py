@@ -16,6 +16,7 @@ class RateLimit:
         self._limit = limit
         self._period = period
         self._used = 0
+        # Each item is the time at which some units stop counting, and how many they are.
         self._spent: deque[tuple[float, int]] = deque()
         self._queue = asyncio.Lock()
 
@@ -53,7 +54,8 @@ class Breaker:
         self._spacing = spacing
         self._streak = 0
         self._probing = False
-        self._next_probe = self._down_until = 0.0
+        self._next_probe = 0.0
+        self._down_until = 0.0
         self._waiting: list[asyncio.Future[str | None]] = []
 
     @property
@@ -88,11 +90,13 @@ class Breaker:
         return False
 
     def answered(self) -> None:
+        """Note a response that was not an outage, which closes the breaker."""
         self._streak = 0
         self._down_until = 0.0
         self._wake(None)
 
     def failed(self, error: ProviderError, probe: bool) -> None:
+        """Note an outage. If the call was the probe, the calls that wait for it fail too."""
         self._streak += 1
         self._next_probe = monotonic() + max(self._spacing, min(error.retry_after or 0, 60))
         if probe:
@@ -113,8 +117,8 @@ class Breaker:
 class Stagger:
     """Lets one call with a shared prefix go first, so the others can read it from the cache."""
 
-    PATIENCE = 10.0
-    LIFETIME = 240.0
+    PATIENCE = 10.0  # The most seconds that a call waits for the first one's reply to start.
+    LIFETIME = 240.0  # The seconds for which the prefix is then taken to be cached.
 
     def __init__(self) -> None:
         self._leaders: dict[Hashable, tuple[float, asyncio.Event]] = {}
@@ -122,12 +126,13 @@ class Stagger:
     async def enter(self, prefix: Hashable) -> Callable[[], None] | None:
         """Wait for the first call, or be the first and get a function that releases the rest."""
         now = monotonic()
-        leader = self._leaders.get(prefix)
-        if leader and now < leader[0]:
-            if not leader[1].is_set():
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(leader[1].wait(), self.PATIENCE)
-            return None
+        if prefix in self._leaders:
+            expiry, started = self._leaders[prefix]
+            if now < expiry:
+                if not started.is_set():
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(started.wait(), self.PATIENCE)
+                return None
         self._leaders = {key: value for key, value in self._leaders.items() if now < value[0]}
         started = asyncio.Event()
         self._leaders[prefix] = (now + self.LIFETIME, started)

@@ -10,7 +10,7 @@ from tickwork.components.inference import ProviderError, Reply, Request
 from tickwork.components.text import clean, estimate
 from tickwork.runtime.providers import clouds
 from tickwork.runtime.providers.apis.dialect import Dialect, shared_prefix
-from tickwork.runtime.providers.apis.fallbacks import plainer
+from tickwork.runtime.providers.apis.fallbacks import simpler_dialect
 from tickwork.runtime.providers.auth.credentials import Credentials, Secret
 from tickwork.runtime.providers.codec import Json
 from tickwork.runtime.providers.endpoints import CUSTOM, PRESETS, Endpoint
@@ -40,6 +40,8 @@ def dialect_for(endpoint: Endpoint, model: str) -> Dialect:
 
 
 class Remote:
+    """The provider for one endpoint."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self._credentials = Credentials(endpoint)
@@ -62,7 +64,7 @@ class Remote:
         try:
             headers = _headers(self._dialect(model)[0], await self._credentials.get())
             return await self.transport.ask(path, headers, body, seconds)
-        except ProviderError:  # the first call will report it
+        except ProviderError:  # The first model call will report the error.
             return 0, None
 
     async def inspect(self, model: str) -> ModelFacts:
@@ -82,6 +84,7 @@ class Remote:
         return await context_probe.ask_list(partial(self.ask, model), model, self.endpoint)
 
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
+        """Make one attempt. If the key is refused and has changed since, the new one is tried."""
         on_start = await self._wait_for_sibling(request) if request.shared else None
         secret = None
         try:
@@ -95,7 +98,8 @@ class Remote:
                 fresh = await self._credentials.get()
                 if fresh == secret:
                     raise
-            return await self._exchange(request, secret := fresh, on_text, on_start)
+            secret = fresh
+            return await self._exchange(request, secret, on_text, on_start)
         except ProviderError as error:
             if secret and error.kind == "key":
                 self._credentials.refused(secret)
@@ -116,7 +120,7 @@ class Remote:
         return bool(PRESETS.get(self.endpoint.preset, CUSTOM).library)
 
     def _dialect(self, model: str) -> tuple[Dialect, str]:
-        """The model's dialect, and the path that it posts to."""
+        """Return the model's dialect, and the path that it posts to."""
         found = self._dialects.get(model)
         if found is None:
             endpoint = self.endpoint
@@ -133,7 +137,9 @@ class Remote:
         on_text: OnText | None,
         on_start: Callable[[], None] | None,
     ) -> Reply:
-        dialect, path = found = self._dialect(request.model)
+        """Send a request, and again in a simpler form if it is rejected or must be continued."""
+        usual, path = self._dialect(request.model)
+        dialect = usual
         reader = dialect.reader(request, on_text)
         more = None
         continued = 0
@@ -146,7 +152,7 @@ class Remote:
                 problem = f"{str(error)[:400]} You wrote: {error.written}"
                 reader.reject_calls(problem if error.written else str(error), error.written)
             except ProviderError as error:
-                trial = plainer(dialect, request, error)
+                trial = simpler_dialect(dialect, request, error)
                 if trial is None:
                     raise
                 dialect = trial
@@ -156,24 +162,25 @@ class Remote:
                 cause = type(error).__name__
                 message = f"{self.endpoint.address} sent no valid {api} reply ({cause})"
                 raise ProviderError(message, "outage") from None
-            if dialect is not found[0]:  # only success shows that what was left out was the cause
-                found[0].refused |= dialect.refused
+            if dialect is not usual:  # Only success shows that what was left out was the cause.
+                usual.refused |= dialect.refused
             more = reader.resume
-            if (
-                not more
-                or reader.usage.output_tokens >= request.max_output_tokens
-                or (continued := continued + 1) > MAX_CONTINUATIONS
-            ):
+            full = reader.usage.output_tokens >= request.max_output_tokens
+            if not more or full or continued >= MAX_CONTINUATIONS:
                 reply = reader.reply(request.model, dialect.bound)
                 reply.warnings = warnings
                 return reply
-            reader.resume = reader.stop = None
+            continued += 1
+            reader.resume = None
+            reader.stop = None
 
     async def _wait_for_sibling(self, request: Request) -> Callable[[], None] | None:
+        """Wait until a shared prefix is cached. The first call gets a function to announce that."""
         prefix = shared_prefix(request)
         if self.endpoint.local or not prefix or 0 < request.tokens < MIN_CACHED_TOKENS:
             return None
-        text = "".join([*(f"{t.name}{t.description}{t.schema}" for t in request.tools), *prefix])
+        tools = [f"{tool.name}{tool.description}{tool.schema}" for tool in request.tools]
+        text = "".join([*tools, *prefix])
         if estimate(text) < MIN_CACHED_TOKENS:
             return None
         meter = request.meter
@@ -185,6 +192,7 @@ class Remote:
         return release
 
     def _explain(self, model: str, error: ProviderError, secret: Secret | None) -> str:
+        """Return an error's message without secrets, and with advice on what to do."""
         endpoint = self.endpoint
         text = secret.hide(str(error)) if secret else str(error)
         text = f"{model}: {clean(text[:1000]).rstrip('. ')}."
@@ -203,7 +211,7 @@ class Remote:
 
 
 def _headers(dialect: Dialect, secret: Secret) -> dict[str, str]:
-    """The user's headers replace the API's, except that both lists of betas are sent."""
+    """Build a request's headers. The user's replace the API's, but lists of betas are joined."""
     headers = dialect.headers()
     if secret.key and not secret.sign:
         if dialect.key_header and not secret.bearer:

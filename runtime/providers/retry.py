@@ -23,17 +23,19 @@ from tickwork.runtime.providers.replies.normalizing import (
 
 MAX_BACKOFF = 60.0
 MAX_RETRY_AFTER = 300.0
-BUSY_FACTOR = 3  # multiplies a call's retries while other calls to the model are succeeding
+BUSY_FACTOR = 3  # A call gets this many times its retries while other calls are succeeding.
 
 
 class ModelClient(Struct):
+    """Calls one model through its provider."""
+
     provider: Provider
     info: ModelInfo
     retry: Retry
     breaker: Breaker
-    text_calls: bool
-    billed: bool  # a cost that the server reports replaces the one from the model's prices
-    starts_thinking: bool = False  # the chat template opened `<think>` for the last reply
+    text_calls: bool  # Whether tool calls are also read from a reply's text.
+    billed: bool  # Whether a cost that the server reports replaces the computed one.
+    starts_thinking: bool = False  # Whether the chat template opened the last reply's `<think>`.
     requests: list[RateLimit] = []
     tokens: list[RateLimit] = []
 
@@ -74,6 +76,7 @@ class ModelClient(Struct):
         return min(self.retry.base_ms / 1000 * 2.0 ** min(tries - 1, 32), MAX_BACKOFF)
 
     async def _attempt(self, request: Request, meter: Meter, on_text: OnText | None) -> Reply:
+        """Make one attempt, once the circuit breaker and the rate limits allow it."""
         breaker = self.breaker
         probe = breaker.open and await breaker.admit()
         try:
@@ -99,6 +102,7 @@ class ModelClient(Struct):
         return reply
 
     async def _call(self, request: Request, meter: Meter, on_text: OnText | None) -> Reply:
+        """Call the provider, meter the attempt, and normalise its reply or its error."""
         calls = self.text_calls and bool(request.tools)
         shown = TextFilter(on_text, calls=calls, thinking=self.starts_thinking) if on_text else None
         meter.input_tokens = request.tokens

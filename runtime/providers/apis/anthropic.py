@@ -1,4 +1,4 @@
-"""Anthropic Messages."""
+"""Anthropic's Messages API."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +19,7 @@ from tickwork.runtime.providers.apis.dialect import (
     SYSTEM_MESSAGES,
     TOOL_CHANGES,
     Dialect,
-    Transcript,
+    EncodedMessages,
 )
 from tickwork.runtime.providers.apis.reader import Part, Reader, turn_parts
 from tickwork.runtime.providers.codec import Json, encode
@@ -37,6 +37,8 @@ _CUT = ("max_tokens", "model_context_window_exceeded", "pause_turn")
 
 
 class MessagesReader(Reader):
+    """Reads a reply of the Messages API, which is a series of content blocks."""
+
     def __init__(self, request: Request, on_text: OnText | None) -> None:
         super().__init__(request, on_text)
         self._open: dict[int, Part] = {}
@@ -77,7 +79,8 @@ class MessagesReader(Reader):
     def _begin(self, block: Json) -> Part | None:
         match block["type"]:
             case "text":
-                self.say(part := self.add(Part("text")), block.get("text") or "")
+                part = self.add(Part("text"))
+                self.say(part, block.get("text") or "")
                 return part
             case "tool_use":
                 pieces = [encode(block["input"]).decode()] if block.get("input") else []
@@ -119,6 +122,8 @@ class MessagesReader(Reader):
 
 
 class Messages(Dialect):
+    """Writes requests for the Messages API."""
+
     reader = MessagesReader
     key_header = "x-api-key"
     marks = True
@@ -153,9 +158,8 @@ class Messages(Dialect):
             body["stream"] = True
         if request.tools:
             body["tools"] = self.tools(request.tools)
-            if (
-                self.allowed_tools(request) == []
-            ):  # a subset needs forced tool use, which models refuse
+            # Allowing only some of the tools would need forced tool use, which models refuse.
+            if self.allowed_tools(request) == []:
                 body["tool_choice"] = {"type": "none"}
         system = [block for block in request.system if block.text.strip()]
         if system:
@@ -166,7 +170,7 @@ class Messages(Dialect):
         return body
 
     def apply(self, body: Json, name: str, value: Any) -> None:
-        """A spending limit may lower `max_tokens`, and a thinking budget must stay below it."""
+        """Add a parameter. A thinking budget stays below `max_tokens`, which a limit may lower."""
         budget = value.get("budget_tokens") if isinstance(value, dict) else None
         if name == "thinking" and isinstance(budget, int) and budget >= body["max_tokens"]:
             value = {**value, "budget_tokens": body["max_tokens"] * 3 // 4}
@@ -189,7 +193,7 @@ class Messages(Dialect):
         source = {"type": "base64", "media_type": file.media_type, "data": file.data}
         return {"type": "document" if file.is_pdf else "image", "source": source}
 
-    def say(self, entry: Entry, request: Request, before: Transcript) -> list[Json]:
+    def say(self, entry: Entry, request: Request, before: EncodedMessages) -> list[Json]:
         messages: list[Json] = [_AFTER_SYSTEM] if before.role == "system" else []
         if entry.note != "stage" or not before.system_messages:
             return [*messages, self.user_with_files(entry.text, entry.files)]
@@ -198,8 +202,10 @@ class Messages(Dialect):
         content: list[Json] = []
         if before.tool_changes:
             removed = tuple(spec.name for spec in request.tools if spec.name not in entry.tools)
-            content += [_change("tool_removal", n) for n in removed if n not in before.removed]
-            content += [_change("tool_addition", n) for n in before.removed if n not in removed]
+            newly_removed = [name for name in removed if name not in before.removed]
+            restored = [name for name in before.removed if name not in removed]
+            content += [_tool_change("tool_removal", name) for name in newly_removed]
+            content += [_tool_change("tool_addition", name) for name in restored]
             before.removed = removed
         content.append({"type": "text", "text": entry.text})
         return [*messages, {"role": "system", "content": content}]
@@ -217,15 +223,16 @@ class Messages(Dialect):
                 content.append(
                     {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments}
                 )
-        answers = [
-            {"type": "tool_result", "tool_use_id": call.id}
-            | {"content": self.result_content(result, True)}
-            | ({"is_error": True} if result.is_error else {})
-            for call, result in zip(calls, results, strict=True)
-        ]
+        answers: list[Json] = []
+        for call, result in zip(calls, results, strict=True):
+            answer: Json = {"type": "tool_result", "tool_use_id": call.id}
+            answer["content"] = self.result_content(result, flagged=True)
+            if result.is_error:
+                answer["is_error"] = True
+            answers.append(answer)
         turns = (("assistant", content), ("user", answers))
         return [{"role": role, "content": blocks} for role, blocks in turns if blocks]
 
 
-def _change(kind: str, name: str) -> Json:
+def _tool_change(kind: str, name: str) -> Json:
     return {"type": kind, "tool": {"type": "tool_reference", "name": name}}

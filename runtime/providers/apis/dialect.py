@@ -21,38 +21,43 @@ from tickwork.runtime.providers.endpoints import Endpoint
 from tickwork.runtime.providers.models import families
 
 SAMPLING = frozenset({"temperature", "top_p", "top_k"})
-# Ways to change stage without losing the cache. Like a field's name, each can be in `refused`.
+# These name the optional features of an API. `Dialect.refused` holds them beside names of fields.
 SYSTEM_MESSAGES = "system messages"
 TOOL_CHANGES = "tool changes"
 ALLOWED_TOOLS = "allowed_tools"
 STRICT = "strict tools"
-_OURS = frozenset({"model", "messages", "input", "contents", "system", "tools", "stream"})
+# A user's parameters may not set these fields, which the dialect writes.
+_RESERVED = frozenset({"model", "messages", "input", "contents", "system", "tools", "stream"})
 # These would bypass a spending limit, which assumes one reply, one model and our output limit.
-_OURS |= {"n", "candidate_count", "candidateCount", "models"}
-_OURS |= {"maxOutputTokens", "n_predict"}
-_LIMITS = frozenset({"max_tokens", "max_output_tokens"})  # already in `Request.max_output_tokens`
+_RESERVED |= {"n", "candidate_count", "candidateCount", "models"}
+_RESERVED |= {"maxOutputTokens", "n_predict"}
+# The values of these parameters are already in `Request.max_output_tokens`.
+_LIMITS = frozenset({"max_tokens", "max_output_tokens"})
 _ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 # Some services that host Claude reject a history with tool calls unless a tool is defined.
 _NO_TOOLS = (ToolSpec("unavailable", "No tool can be called now.", {}),)
-_LOOKBACK_ENTRIES = 8  # more new entries than this may exceed the cache's 20-block lookback
-_MIN_CACHED_BYTES = 8192  # a shorter history is quick to serialise again, so it is not cached
+_LOOKBACK_ENTRIES = 8  # More new entries than this may exceed the cache's 20-block lookback.
+_MIN_CACHED_BYTES = 8192  # A shorter history is quick to serialise again, so it is not cached.
 
 
-class Transcript(Struct, gc=False):
-    """The messages serialised so far, cached in the agent's memo between requests."""
+class EncodedMessages(Struct, gc=False):
+    """The messages serialised so far, which are cached in the agent's memo between requests."""
 
-    chunks: list[bytes] = field(default_factory=list)  # one per user message or round
-    entries: int = 0
-    size: int = 0
-    ids: str = " "  # the call ids in use, between spaces: far smaller than a set
-    last_chunk: int = 0  # where the latest round begins, which is where the last request ended
+    # Each chunk is the JSON of one user message, or of one round of a reply and its tool results.
+    chunks: list[bytes] = field(default_factory=list)
+    entries: int = 0  # How many of the request's entries the chunks cover.
+    size: int = 0  # The bytes in all the chunks.
+    # The call ids in use, with a space on each side. This is far smaller than a set.
+    ids: str = " "
+    # The indexes of the latest round's chunk and first entry. The previous request ended there.
+    last_chunk: int = 0
     last_entry: int = 0
-    role: str = ""  # of the last message
-    system_messages: bool = False  # whether a stage is announced in one
-    tool_changes: bool = False  # whether that message also removes and adds tools
-    removed: tuple[str, ...] = ()  # the tools that such messages have taken away
+    role: str = ""  # The role of the last message.
+    system_messages: bool = False  # Whether a new stage is announced in a system message.
+    tool_changes: bool = False  # Whether that message also removes and adds tools.
+    removed: tuple[str, ...] = ()  # The tools that such messages have taken away.
 
 
 class Dialect(ABC):
@@ -61,9 +66,9 @@ class Dialect(ABC):
     reader: ClassVar[type[Reader]]
     messages_key: ClassVar[bytes] = b"messages"
     parts_key: ClassVar[str] = "content"
-    bound = False  # the model's reasoning state is invalid once the prompt before it changes
-    key_header = ""  # where the API takes a key, if not as a bearer token
-    marks = False  # whether the last message gets a `cache_control`
+    bound = False  # Whether the model's reasoning is invalid once the prompt before it changes.
+    key_header = ""  # The header that carries the key, unless the API takes a bearer token.
+    marks = False  # Whether the last message gets a `cache_control` breakpoint.
 
     def __init__(self, endpoint: Endpoint, model: str) -> None:
         self.endpoint = endpoint
@@ -74,27 +79,30 @@ class Dialect(ABC):
         self._marked_end = b",%b]}" % encode(self.cache_mark)[1:]
         self.family = families.base_name(self.name)
         self.claude = "claude" in self.name.lower() and not endpoint.local
-        self.refused: set[str] = set()  # optional fields that the model is known to reject
+        self.refused: set[str] = set()  # The fields and features that the model is known to reject.
         self._tools: dict[tuple[int, ...], tuple[Raw, tuple[ToolSpec, ...]]] = {}
         mistral = re.search(r"(mi[sx]|code|dev|magi|mini)s?tral", self.name.lower())
         self._valid_id = (_MISTRAL_ID if mistral else _ID).fullmatch
 
     def headers(self) -> dict[str, str]:
-        """Those that the API needs, apart from the key."""
+        """Return the headers that the API needs, apart from the key."""
         return {}
 
     @abstractmethod
-    def path(self) -> str: ...
+    def path(self) -> str:
+        """Return the path that requests are posted to, below the endpoint's address."""
 
     @abstractmethod
     def fields(self, request: Request) -> Json:
-        """The request body, without its messages and the user's parameters."""
+        """Return the request's body, without its messages and the user's parameters."""
 
     @abstractmethod
-    def tool(self, spec: ToolSpec) -> Json: ...
+    def tool(self, spec: ToolSpec) -> Json:
+        """Build one tool's definition."""
 
     @abstractmethod
-    def user(self, text: str) -> Json: ...
+    def user(self, text: str) -> Json:
+        """Build a user message that holds only text."""
 
     @abstractmethod
     def text_part(self, text: str) -> Json: ...
@@ -103,27 +111,29 @@ class Dialect(ABC):
     def file_part(self, file: Attachment) -> Json: ...
 
     def user_with_files(self, text: str, files: Sequence[Attachment]) -> Json:
-        """Each file follows its name, and the text comes last, as the vendors advise."""
+        """Build a user message. Each file follows its name, and the text comes last."""
         if not files:
             return self.user(text)
-        parts = [part for f in files for part in (self.text_part(f.label), self.file_part(f))]
+        parts = []
+        for file in files:
+            parts += [self.text_part(file.label), self.file_part(file)]
         return {"role": "user", self.parts_key: [*parts, self.text_part(text)]}
 
     def result_content(self, result: Entry, flagged: bool = False) -> str | list[Json]:
-        """A tool's result, for an API that takes files in one."""
+        """Return a tool result's content, for an API that allows files in a result."""
         text = result_text(result, flagged)
         return [self.text_part(text), *map(self.file_part, result.files)] if result.files else text
 
     @abstractmethod
     def round(self, turn: Entry, calls: list[ToolCall], results: Sequence[Entry]) -> list[Json]:
-        """An assistant turn and its tool results. `calls` have names and ids that are valid."""
+        """Build the messages for a reply and its tool results. `calls` have valid names and ids."""
 
     def opening(self, request: Request) -> Json | None:
-        """The system prompt, for an API that takes it as the first message."""
+        """Return the system prompt, for an API that takes it as the first message."""
         return None
 
-    def say(self, entry: Entry, request: Request, before: Transcript) -> list[Json]:
-        """The messages for a user entry. They depend only on it and on what precedes it."""
+    def say(self, entry: Entry, request: Request, before: EncodedMessages) -> list[Json]:
+        """Build the messages for a user's entry, from only it and the messages before it."""
         return [self.user_with_files(entry.text, entry.files)]
 
     def apply(self, body: Json, name: str, value: Any) -> None:
@@ -131,7 +141,7 @@ class Dialect(ABC):
         body[name] = value
 
     def allowed_tools(self, request: Request) -> list[str] | None:
-        """The names that the API is told may be called, if that is fewer than all."""
+        """Return the names of the tools that may be called, or None if the API is not told."""
         # Claude caches messages for one tool choice. The runtime refuses other calls anyway.
         if request.allowed is None or (self.marks and request.tokens > SMALL_PROMPT):
             return None
@@ -139,14 +149,14 @@ class Dialect(ABC):
         return names if len(names) < len(request.tools) else None
 
     def schema(self, spec: ToolSpec, all_required: bool) -> tuple[Json, bool]:
-        """A tool's schema, and whether the API is to enforce it."""
+        """Return a tool's schema, and whether the API is to enforce it."""
         schema = portable(spec.schema)
         wanted = spec.strict and STRICT not in self.refused
         strict = closed(schema, all_required) if wanted else None
         return strict or schema, strict is not None
 
     def tools(self, specs: tuple[ToolSpec, ...]) -> Raw:
-        """The tool definitions, serialised once for all the agents that share them."""
+        """Return the tool definitions, serialised once for all the agents that share them."""
         key = (STRICT in self.refused, *map(id, specs))
         found = self._tools.get(key)
         if found is None:
@@ -157,27 +167,23 @@ class Dialect(ABC):
         return found[0]
 
     def body(self, request: Request, more: Json | None = None) -> tuple[bytes, tuple[str, ...]]:
-        """The request's bytes, and a warning for each parameter that was left out."""
-        transcript = self._transcript(request)
-        if not request.tools and transcript.ids != " " and self.claude:
+        """Return the request's bytes, and a warning for each parameter that was left out."""
+        encoded = self._encoded(request)
+        if not request.tools and encoded.ids != " " and self.claude:
             request = structs.replace(request, tools=_NO_TOOLS, allowed=())
         body = self.fields(request)
         warnings = []
         for name in self.refused:
             body.pop(name, None)
         for name, value in request.parameters.items():
-            if name in self.refused or name in _OURS:
+            if name in self.refused or name in _RESERVED:
                 warnings.append(f"{self.model} does not accept {name!r}, so it was not sent.")
             elif name not in _LIMITS:
                 self.apply(body, name, value)
-        chunks = transcript.chunks.copy()
-        if self.marks and request.memo is not None:
-            chunks[-1] = self._marked(chunks[-1])
-            far = transcript.entries - transcript.last_entry > _LOOKBACK_ENTRIES
-            if far and (at := transcript.last_chunk) and sum(b.cache for b in request.system) < 3:
-                chunks[at - 1] = self._marked(chunks[at - 1])
-        elif self.marks and (at := transcript.last_chunk):  # read the cache, and add nothing to it
-            chunks[at - 1] = self._marked(chunks[at - 1])
+        chunks = encoded.chunks.copy()
+        if self.marks:
+            for index in _breakpoints(request, encoded):
+                chunks[index] = self._marked(chunks[index])
         opening = self.opening(request)
         if opening:
             chunks.insert(0, encode(opening))
@@ -190,52 +196,54 @@ class Dialect(ABC):
         """Put a cache breakpoint on the last content block of serialised messages."""
         return chunk[:-3] + self._marked_end if chunk.endswith(b"}]}") else chunk
 
-    def _transcript(self, request: Request) -> Transcript:
+    def _encoded(self, request: Request) -> EncodedMessages:
+        """Serialise a request's messages, continuing from the memo where that is still valid."""
         memo = request.memo
-        entries = request.messages
-        kept: Transcript | None = memo.pop(self.model, None) if memo else None
-        system = SYSTEM_MESSAGES not in self.refused
-        changes = system and TOOL_CHANGES not in self.refused
+        encoded: EncodedMessages | None = memo.pop(self.model, None) if memo else None
+        system_messages = SYSTEM_MESSAGES not in self.refused
+        tool_changes = system_messages and TOOL_CHANGES not in self.refused
         if (
-            kept is None
-            or kept.entries > len(entries)
-            or kept.system_messages != system
-            or kept.tool_changes > changes
+            encoded is None
+            or encoded.entries > len(request.messages)
+            or encoded.system_messages != system_messages
+            or (encoded.tool_changes and not tool_changes)
         ):
-            kept = Transcript(system_messages=system, tool_changes=changes)
-        self.extend(kept, request)
-        if kept.removed and (request.allowed is None or set(kept.removed) & set(request.allowed)):
-            kept = Transcript(
-                system_messages=system
-            )  # the stage has tools that it did not announce
-            self.extend(kept, request)
-        if memo is not None and kept.size >= _MIN_CACHED_BYTES:
-            memo[self.model] = kept
-        return kept
+            encoded = EncodedMessages(system_messages=system_messages, tool_changes=tool_changes)
+        self.extend(encoded, request)
+        removed = encoded.removed
+        if removed and (request.allowed is None or set(removed) & set(request.allowed)):
+            # The stage allows a tool that an earlier message removed, so no tool is removed at all.
+            encoded = EncodedMessages(system_messages=system_messages)
+            self.extend(encoded, request)
+        if memo is not None and encoded.size >= _MIN_CACHED_BYTES:
+            memo[self.model] = encoded
+        return encoded
 
-    def extend(self, kept: Transcript, request: Request) -> None:
-        """Serialise the request's messages that the transcript lacks."""
+    def extend(self, encoded: EncodedMessages, request: Request) -> None:
+        """Serialise those of the request's messages that `encoded` does not have yet."""
         entries = request.messages
-        while (at := kept.entries) < len(entries):
-            entry = entries[at]
+        while encoded.entries < len(entries):
+            index = encoded.entries
+            entry = entries[index]
             calls = []
             if entry.kind == "assistant":
                 for call in entry.calls:
-                    calls.append(self._fit(call, kept.ids))
-                    kept.ids += calls[-1].id + " "
-                kept.last_chunk = len(kept.chunks)
-                kept.last_entry = at
-                messages = self.round(entry, calls, entries[at + 1 : at + 1 + len(calls)])
+                    calls.append(self._valid_call(call, encoded.ids))
+                    encoded.ids += calls[-1].id + " "
+                encoded.last_chunk = len(encoded.chunks)
+                encoded.last_entry = index
+                results = entries[index + 1 : index + 1 + len(calls)]
+                messages = self.round(entry, calls, results)
             else:
-                messages = self.say(entry, request, kept)
+                messages = self.say(entry, request, encoded)
             if messages:
-                kept.role = messages[-1].get("role", "")
-                kept.chunks.append(encode(messages)[1:-1])
-                kept.size += len(kept.chunks[-1])
-            kept.entries += 1 + len(calls)
+                encoded.role = messages[-1].get("role", "")
+                encoded.chunks.append(encode(messages)[1:-1])
+                encoded.size += len(encoded.chunks[-1])
+            encoded.entries += 1 + len(calls)
 
-    def _fit(self, call: ToolCall, used: str) -> ToolCall:
-        """The call with a valid name and a valid, unused id, which depend only on earlier calls."""
+    def _valid_call(self, call: ToolCall, used: str) -> ToolCall:
+        """Give a call a valid name and a valid, unused id, which depend only on earlier calls."""
         id = call.id
         name = call.name
         while not self._valid_id(id) or f" {id} " in used:
@@ -245,8 +253,19 @@ class Dialect(ABC):
         return call if id is call.id and name is call.name else ToolCall(id, name, call.arguments)
 
 
+def _breakpoints(request: Request, encoded: EncodedMessages) -> list[int]:
+    """Return the indexes of the chunks that a cache breakpoint should follow."""
+    previous_end = [encoded.last_chunk - 1] if encoded.last_chunk else []
+    if request.memo is None:  # No request will follow, so read the cache and add nothing to it.
+        return previous_end
+    out_of_reach = encoded.entries - encoded.last_entry > _LOOKBACK_ENTRIES
+    if out_of_reach and sum(block.cache for block in request.system) < 3:
+        return [-1, *previous_end]
+    return [-1]
+
+
 def result_text(result: Entry, flagged: bool = False) -> str:
-    """A tool result's text: never blank, and marked as an error if the API has no error flag."""
+    """Return a tool result's text. An error is labelled, unless the API `flagged` it already."""
     text = result.text if result.text and not result.text.isspace() else "(no output)"
     if result.is_error and not flagged and text[:5].lower() != "error":
         return f"Error: {text}"
@@ -254,6 +273,6 @@ def result_text(result: Entry, flagged: bool = False) -> str:
 
 
 def shared_prefix(request: Request) -> list[str]:
-    """The system prompt up to its first cache breakpoint."""
+    """Return the system prompt up to its first cache breakpoint."""
     end = next((index + 1 for index, block in enumerate(request.system) if block.cache), 0)
     return [block.text for block in request.system[:end]]

@@ -16,20 +16,20 @@ from tickwork.runtime.providers.apis.dialect import (
 _OPTIONAL_FIELDS = ("tool_choice", "stream_options", "prompt_cache_key", *sorted(SAMPLING))
 
 
-def plainer(dialect: Dialect, request: Request, error: ProviderError) -> Dialect | None:
-    """A copy of the dialect that leaves out the likeliest cause, or None if nothing is left.
+def simpler_dialect(dialect: Dialect, request: Request, error: ProviderError) -> Dialect | None:
+    """Return a dialect that leaves out the error's likeliest cause, or None if there is none.
 
     A field is left out only if the error names it. Servers refuse the newer features in all kinds
     of words, so those are left out in turn, whatever the error says.
     """
     text = str(error)
     rejected = error.kind == "rejected" and text.startswith(("HTTP 400", "HTTP 404", "HTTP 422"))
-    if "/v1/responses" in text:  # the model needs another API
+    if "/v1/responses" in text:  # The model needs another API.
         return None
-    chose = "tool_choice" in text or ALLOWED_TOOLS in text
-    if not (rejected or (chose and text.startswith("HTTP 500"))):
+    names_choice = "tool_choice" in text or ALLOWED_TOOLS in text
+    if not (rejected or (names_choice and text.startswith("HTTP 500"))):
         return None
-    suspects = [{ALLOWED_TOOLS}] if chose else []
+    suspects = [{ALLOWED_TOOLS}] if names_choice else []
     if "max_completion_tokens" in text and "unsupported" in text.lower():
         suspects.append({"max_tokens"})
     suspects.append({name for name in _OPTIONAL_FIELDS if name in text})

@@ -1,4 +1,4 @@
-"""Gemini generateContent."""
+"""Gemini's generateContent API."""
 
 import re
 from collections.abc import Sequence
@@ -34,9 +34,11 @@ _BAD_CALLS = {
 
 
 class GeminiReader(Reader):
+    """Reads a Gemini reply, which may be continued over several requests."""
+
     def __init__(self, request: Request, on_text: OnText | None) -> None:
         super().__init__(request, on_text)
-        self._earlier = Usage()  # of the requests that this one continues
+        self._earlier = Usage()  # The usage of the requests that this one continues.
 
     def feed(self, event: Json) -> bool:
         if event.get("error"):
@@ -74,14 +76,16 @@ class GeminiReader(Reader):
             id = call.get("id") or ""
             arguments = encode(call.get("args") or {}).decode()
             self.count(estimate(arguments))
-            extra |= {"id": True} if id else {}
+            if id:
+                extra["id"] = True
             self.add(Part("call", [arguments], extra, id, call["name"]))
         elif part.get("thought") or "text" not in part:
             if signature:
                 self.add(Part("state", extra=part))
         else:
             last = self.parts[-1] if self.parts else None
-            if not last or last.kind != "text" or last.extra or extra:  # signed parts never merge
+            # A part that has a signature is never merged with another.
+            if not last or last.kind != "text" or last.extra or extra:
                 last = self.add(Part("text", extra=extra))
             self.say(last, part["text"])
 
@@ -95,14 +99,19 @@ class GeminiReader(Reader):
             raise ProviderError(f"the reply stopped with {reason}", "outage")
         if reason == "MISSING_THOUGHT_SIGNATURE":
             raise ProviderError(f"the reply stopped with {reason}", "reasoning")
-        if reason == "CONTINUATION" and (token := candidate.get("continuationToken")):
+        token = candidate.get("continuationToken")
+        if reason == "CONTINUATION" and token:
             self.resume = {"continuationToken": token}
             self._earlier = self.usage
-        cut = reason in ("MAX_TOKENS", "CONTINUATION")
-        self.stop = "length" if cut else "end" if reason == "STOP" else "refusal"
+        if reason in ("MAX_TOKENS", "CONTINUATION"):
+            self.stop = "length"
+        else:
+            self.stop = "end" if reason == "STOP" else "refusal"
 
 
 class Gemini(Dialect):
+    """Writes requests for Gemini."""
+
     reader = GeminiReader
     messages_key = b"contents"
     parts_key = "parts"
@@ -129,16 +138,18 @@ class Gemini(Dialect):
         if names == []:
             body["toolConfig"] = {"functionCallingConfig": {"mode": "NONE"}}
         elif names and ALLOWED_TOOLS not in self.refused:
-            some = {"mode": "VALIDATED", "allowedFunctionNames": names}
-            body["toolConfig"] = {"functionCallingConfig": some}
+            allowed = {"mode": "VALIDATED", "allowedFunctionNames": names}
+            body["toolConfig"] = {"functionCallingConfig": allowed}
         return body
 
     def apply(self, body: Json, name: str, value: Any) -> None:
         name = re.sub(r"_(\w)", lambda letter: letter[1].upper(), name)
         if name == "generationConfig":
             body[name] |= value
+        elif name in _TOP_LEVEL:
+            body[name] = value
         else:
-            (body if name in _TOP_LEVEL else body["generationConfig"])[name] = value
+            body["generationConfig"][name] = value
 
     def tool(self, spec: ToolSpec) -> Json:
         schema = portable(spec.schema)
@@ -156,25 +167,28 @@ class Gemini(Dialect):
     def round(self, turn: Entry, calls: list[ToolCall], results: Sequence[Entry]) -> list[Json]:
         parts: list[Json] = []
         answers: list[Json] = []
-        beside: list[Json] = []
+        separate_files: list[Json] = []
         for kind, value, extra in turn_parts(turn, self.model):
             if kind != "call":
                 parts.append(extra if kind == "state" else {"text": value, **extra})
                 continue
             call = calls[value]
             result = results[value]
-            named = {"name": call.name} | ({"id": call.id} if extra.get("id") else {})
+            named = {"name": call.name}
+            if extra.get("id"):
+                named["id"] = call.id
             part: Json = {"functionCall": {**named, "args": Raw(call.arguments)}}
-            signature = extra.get("thoughtSignature") or (value == 0 and UNSIGNED)
-            if signature:
-                part["thoughtSignature"] = signature
+            if extra.get("thoughtSignature"):
+                part["thoughtSignature"] = extra["thoughtSignature"]
+            elif value == 0:  # The first call of a turn must have a signature.
+                part["thoughtSignature"] = UNSIGNED
             parts.append(part)
-            response = {"error" if result.is_error else "output": result_text(result, True)}
+            response = {"error" if result.is_error else "output": result_text(result, flagged=True)}
             answer: Json = {**named, "response": response}
             if result.files and families.gemini_takes_files_in_results(self.name):
                 answer["parts"] = [self.file_part(file) for file in result.files]
             elif result.files:
-                beside += map(self.file_part, result.files)
+                separate_files += map(self.file_part, result.files)
             answers.append({"functionResponse": answer})
-        turns = (("model", parts), ("user", answers + beside))
+        turns = (("model", parts), ("user", answers + separate_files))
         return [{"role": role, "parts": content} for role, content in turns if content]

@@ -10,7 +10,7 @@ from tickwork.runtime.providers.apis.dialect import (
     STRICT,
     SYSTEM_MESSAGES,
     Dialect,
-    Transcript,
+    EncodedMessages,
     shared_prefix,
 )
 from tickwork.runtime.providers.codec import Json
@@ -18,10 +18,13 @@ from tickwork.runtime.providers.endpoints import Endpoint
 from tickwork.runtime.providers.models import families
 
 _BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
-_CACHED = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")  # other vendors' names
+# The names that other vendors give to the count of tokens read from the cache.
+_CACHED = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
 
 
 class OpenAIDialect(Dialect):
+    """The base of both dialects. A `native` server is OpenAI's or Azure's own."""
+
     def __init__(self, endpoint: Endpoint, model: str) -> None:
         super().__init__(endpoint, model)
         self.native = endpoint.preset in ("openai", "azure") or endpoint.host.endswith(
@@ -29,7 +32,7 @@ class OpenAIDialect(Dialect):
         )
         if endpoint.preset == "azure":
             self.key_header = "api-key"
-        self.breakpoint: Json = {}  # what marks the end of a cached part of the system prompt
+        self.breakpoint: Json = {}  # The fields that end a cached part of the system prompt.
         if self.native and families.openai_takes_breakpoints(self.name):
             self.breakpoint = _BREAKPOINT
         if families.openai_reasons(self.family):
@@ -37,7 +40,7 @@ class OpenAIDialect(Dialect):
         if endpoint.local or not families.is_openai(self.family):
             self.refused |= {SYSTEM_MESSAGES, STRICT}
 
-    def say(self, entry: Entry, request: Request, before: Transcript) -> list[Json]:
+    def say(self, entry: Entry, request: Request, before: EncodedMessages) -> list[Json]:
         if entry.note == "stage" and before.system_messages:
             return [{"role": "developer" if self.native else "system", "content": entry.text}]
         return [self.user_with_files(entry.text, entry.files)]
@@ -52,7 +55,7 @@ class OpenAIDialect(Dialect):
         return body
 
     def system(self, request: Request, role: str, part_type: str) -> Json | None:
-        """The system prompt as one message, since some chat templates allow only one."""
+        """Return the system prompt as one message, since some chat templates allow only one."""
         blocks = [block for block in request.system if block.text and not block.text.isspace()]
         if not blocks:
             return None
@@ -66,13 +69,14 @@ class OpenAIDialect(Dialect):
 
 
 def read_usage(counts: Json, sent_key: str, written_key: str) -> Usage:
+    """Read token counts and any reported cost, wherever the server puts them."""
     details = counts.get(f"{sent_key}_details") or counts.get("prompt_token_details") or {}
     sent = int(counts.get(sent_key) or 0)
     read = int(details.get("cached_tokens") or next(filter(None, map(counts.get, _CACHED)), 0))
     # Gemini's compatible endpoint counts reasoning only in the total.
     written = max(int(counts.get(written_key) or 0), int(counts.get("total_tokens") or 0) - sent)
     billed = _dollars(counts.get("cost"))
-    if counts.get("is_byok"):  # OpenRouter charges a fee, and the vendor bills the user's own key
+    if counts.get("is_byok"):  # OpenRouter charges a fee, and the vendor bills the user's own key.
         billed += _dollars((counts.get("cost_details") or {}).get("upstream_inference_cost"))
     return Usage(0, sent, read, int(details.get("cache_write_tokens") or 0), written, billed)
 

@@ -22,12 +22,15 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 
 
 class ChatReader(Reader):
+    """Reads a Chat Completions reply, and allows for the ways in which servers differ."""
+
     def __init__(self, request: Request, on_text: OnText | None) -> None:
         super().__init__(request, on_text)
         self._state = self.add(Part("state")).extra
         self._text = self.add(Part("text"))
         self._calls: dict[int | None, Part] = {}
-        self._refused = self._interleaved = False
+        self._refused = False
+        self._interleaved = False  # Whether the arguments of several calls came mixed together.
 
     def feed(self, event: Json) -> bool:
         progress = False
@@ -39,7 +42,7 @@ class ChatReader(Reader):
             if reason:
                 self._finish(reason, choice)
                 counts = choice.get("usage")
-                if counts and not event.get("usage"):  # as Moonshot does
+                if counts and not event.get("usage"):  # Moonshot puts the usage in the choice.
                     self.report(read_usage(counts, "prompt_tokens", "completion_tokens"))
                 progress = True
         return progress
@@ -59,14 +62,14 @@ class ChatReader(Reader):
 
     def reply(self, origin: str, bound: bool) -> Reply:
         if "reasoning_details" in self._state:
-            self._state.pop("reasoning", None)  # it duplicates the reasoning details
+            self._state.pop("reasoning", None)  # It repeats the reasoning details.
         return super().reply(origin, bound)
 
     def _choices(self, event: Json) -> Sequence[Json]:
         if event.get("error") or event.get("object") == "error":
             raise errors.from_payload(event)
         why = (event.get("x_groq") or {}).get("error")
-        if why:  # Groq stopped the stream early
+        if why:  # Groq stopped the stream early.
             raise errors.from_payload({"error": why})
         counts = event.get("usage") or (event.get("x_groq") or {}).get("usage")
         if counts:
@@ -81,7 +84,7 @@ class ChatReader(Reader):
                 continue
             progress = True
             if key == "content":
-                self.say(self._text, value if isinstance(value, str) else _plain(value))
+                self.say(self._text, value if isinstance(value, str) else _joined_text(value))
             elif key == "tool_calls":
                 for call in value:
                     self._call(call)
@@ -97,17 +100,17 @@ class ChatReader(Reader):
         return progress
 
     def _call(self, delta: Json) -> None:
-        """Servers omit the index or the id, or reuse index 0, so each is only a hint."""
+        """Take a piece of a tool call. Servers omit its index or id, or reuse index 0."""
         index = delta.get("index")
         id = delta.get("id")
         function = delta.get("function") or {}
         name = function.get("name")
         arguments = function.get("arguments")
         part = self._calls.get(index)
-        if part is None or (
-            id != part.id if id and part.id else name and part.name and _ended(part)
-        ):
-            part = self._calls[index] = self._calls[None] = self.add(Part("call"))
+        if part is None or _begins_another(part, id, name):
+            part = self.add(Part("call"))
+            self._calls[index] = part
+            self._calls[None] = part  # A piece with no index continues the latest call.
         part.id = part.id or id or ""
         part.name = part.name or name or ""
         if arguments:
@@ -127,17 +130,22 @@ class ChatReader(Reader):
             self.stop = "refusal"
         elif reason in ("length", "model_length", "max_tokens"):
             self.stop = "length"
-            for part in self.parts if self._interleaved else ():
-                part.broken = True  # any of the calls may be the truncated one
+            if self._interleaved:  # Any of the calls may be the one that was cut off.
+                for part in self.parts:
+                    part.broken = True
         else:
             self.stop = self.stop or "end"
 
 
-def _ended(call: Part) -> bool:
-    return bool(call.pieces) and call.pieces[-1].rstrip().endswith("}")
+def _begins_another(call: Part, id: str | None, name: str | None) -> bool:
+    """Whether a piece with this id and name starts a new call, instead of continuing `call`."""
+    if id and call.id:
+        return id != call.id
+    ended = bool(call.pieces) and call.pieces[-1].rstrip().endswith("}")
+    return bool(name and call.name and ended)
 
 
-def _plain(parts: list[Json]) -> str:
+def _joined_text(parts: list[Json]) -> str:
     return "".join(part["text"] for part in parts if part.get("type") == "text")
 
 
@@ -149,11 +157,15 @@ def _merge(details: list[Json], detail: Json) -> None:
         details.append(detail)
         return
     for key, value in detail.items():
-        if value:
-            last[key] = (last.get(key) or "") + value if key in ("text", "summary") else value
+        if value and key in ("text", "summary"):
+            last[key] = (last.get(key) or "") + value
+        elif value:
+            last[key] = value
 
 
 class Chat(OpenAIDialect):
+    """Writes requests for Chat Completions."""
+
     reader = ChatReader
 
     def __init__(self, endpoint: Endpoint, model: str) -> None:
@@ -167,8 +179,9 @@ class Chat(OpenAIDialect):
             self.bound = families.gemini_binds_thinking(name)
         if self.native or families.openai_reasons(name):
             self.refused.add("max_tokens")
+        # These fields go into every assistant message.
         self._always: Json = {"reasoning_content": ""} if name.startswith("deepseek-") else {}
-        self._signs = name.removeprefix("models/").startswith("gemini")
+        self._needs_signature = name.removeprefix("models/").startswith("gemini")
 
     def path(self) -> str:
         return "/chat/completions"
@@ -210,26 +223,25 @@ class Chat(OpenAIDialect):
     def round(self, turn: Entry, calls: list[ToolCall], results: Sequence[Entry]) -> list[Json]:
         text = turn.text if turn.text.strip() else None
         message: Json = {"role": "assistant", "content": text, **self._always}
-        made: list[Json] = [
-            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
-            for c in calls
-        ]
+        tool_calls: list[Json] = []
+        for call in calls:
+            function = {"name": call.name, "arguments": call.arguments}
+            tool_calls.append({"id": call.id, "type": "function", "function": function})
         if turn.reasoning:
             for kind, value, extra in turn_parts(turn, self.model):
-                (made[value] if kind == "call" else message).update(extra)
-        if made:
-            message["tool_calls"] = made
-            if self._signs:
-                made[0].setdefault("extra_content", _UNSIGNED)
+                target = tool_calls[value] if kind == "call" else message
+                target.update(extra)
+        if tool_calls:
+            message["tool_calls"] = tool_calls
+            if self._needs_signature:
+                tool_calls[0].setdefault("extra_content", _UNSIGNED)
         messages = [message] + [
             {"role": "tool", "tool_call_id": call.id, "content": self._content(result_text(result))}
             for call, result in zip(calls, results, strict=True)
         ]
         files = [file for result in results for file in result.files]
-        if files:
-            messages.append(
-                self.user_with_files(_FROM_TOOLS, files)
-            )  # a tool message has only text
+        if files:  # A tool message can hold only text.
+            messages.append(self.user_with_files(_FROM_TOOLS, files))
         return messages
 
     def _content(self, text: str) -> Any:

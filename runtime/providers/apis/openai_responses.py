@@ -1,4 +1,4 @@
-"""OpenAI Responses, without state on the server."""
+"""OpenAI's Responses API, used without any state on the server."""
 
 from collections.abc import Sequence
 
@@ -18,12 +18,12 @@ MIN_OUTPUT_TOKENS = 16
 
 
 class ResponsesReader(Reader):
-    """Deltas are only streamed. The reply is built from finished items, which have full state."""
+    """Reads a reply. Deltas are passed to listeners, and the reply is built from finished items."""
 
     def __init__(self, request: Request, on_text: OnText | None) -> None:
         super().__init__(request, on_text)
         self._items: list[Json] = []
-        self._call = ""  # the name of the call that is being streamed
+        self._call = ""  # The name of the tool call that is being streamed.
 
     def feed(self, event: Json) -> bool:
         match event.get("type"):
@@ -64,7 +64,8 @@ class ResponsesReader(Reader):
             if item["type"] == "reasoning":
                 thought = bool(item.get("encrypted_content"))
                 if thought:
-                    self.add(Part("state", extra={k: v for k, v in item.items() if v is not None}))
+                    state = {key: value for key, value in item.items() if value is not None}
+                    self.add(Part("state", extra=state))
             elif item["type"] == "function_call":
                 id = item.get("call_id") or ""
                 cut = item.get("status") == "incomplete"
@@ -76,11 +77,16 @@ class ResponsesReader(Reader):
                     refused = refused or content["type"] == "refusal"
                     self.say(part, content.get("text") or content.get("refusal") or "")
         self.service_tier = body.get("service_tier") or ""
-        self.stop = "refusal" if refused else "length" if status == "incomplete" else "end"
+        if refused:
+            self.stop = "refusal"
+        else:
+            self.stop = "length" if status == "incomplete" else "end"
         self.closed = True
 
 
 class Responses(OpenAIDialect):
+    """Writes requests for the Responses API."""
+
     reader = ResponsesReader
     messages_key = b"input"
 
@@ -100,7 +106,7 @@ class Responses(OpenAIDialect):
         return body
 
     def opening(self, request: Request) -> Json | None:
-        """A message, since some models put `instructions` after the input, outside the cache."""
+        """Return the system prompt as a message, since some models do not cache `instructions`."""
         return self.system(request, "developer" if self.native else "system", "input_text")
 
     def tool(self, spec: ToolSpec) -> Json:

@@ -1,7 +1,7 @@
 """The words of a stored prompt as its API carried them.
 
-Entries go through the dialect that writes real requests, and the result is read back. So whatever
-a dialect adds or leaves out, such as the mark on an error or another model's reasoning, is seen.
+Entries go through the dialect that writes real requests, and the result is read back. That shows
+what a dialect adds or leaves out, such as an error's label or another model's reasoning.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,34 +12,39 @@ from msgspec import Struct
 
 from tickwork.components.entries import Entry
 from tickwork.components.inference import Request
-from tickwork.runtime.providers.apis.dialect import SYSTEM_MESSAGES, Dialect, Transcript
+from tickwork.runtime.providers.apis.dialect import SYSTEM_MESSAGES, Dialect, EncodedMessages
 from tickwork.runtime.providers.apis.gemini import UNSIGNED
 from tickwork.runtime.providers.apis.reader import turn_parts
 
-Piece = tuple[str, str]  # text, thought, call or result, and its words
+# A piece is a kind ("text", "thought", "call" or "result") and its words.
+Piece = tuple[str, str]
 
 
 class Wording(Struct, frozen=True):
     """What one message says."""
 
     text: str
-    calls: tuple[tuple[str, str], ...] = ()  # each one's name and arguments
-    thought: str | None = None  # its reasoning; empty if that is encrypted
+    calls: tuple[tuple[str, str], ...] = ()  # Each tool call's name and arguments.
+    thought: str | None = None  # The model's reasoning, or "" if it is encrypted.
 
 
 class _Round(Struct):
+    """A reply and its tool results, with how they were worded."""
+
     entries: tuple[Entry, ...]
     wordings: list[tuple[Entry, Wording]]
-    role: str  # of its last message
+    role: str  # The role of the round's last message.
 
 
 def as_stored(entry: Entry, dialect: Dialect | None) -> Wording:
-    """Without a dialect, reasoning is in a host's own form, and cannot be read."""
+    """Return an entry's own words. Reasoning cannot be read without the dialect that wrote it."""
     calls = tuple((call.name, call.arguments) for call in entry.calls)
     if not entry.reasoning:
         return Wording(entry.text, calls)
-    extras = [extra for _, _, extra in turn_parts(entry, dialect.model)] if dialect else []
-    return Wording(entry.text, calls, _thought(extras) if dialect else "")
+    if not dialect:
+        return Wording(entry.text, calls, "")
+    extras = [extra for _, _, extra in turn_parts(entry, dialect.model)]
+    return Wording(entry.text, calls, _thought(extras))
 
 
 class Readback:
@@ -50,18 +55,20 @@ class Readback:
 
     def __init__(self, dialect: Dialect | None, before: "Readback | None" = None) -> None:
         self._dialect = dialect
-        self._rounds: dict[int, _Round] = {}  # by the id of the assistant's turn
-        self._earlier: dict[int, _Round] = (
-            before._rounds if before and before._dialect is dialect else {}
-        )
+        self._rounds: dict[int, _Round] = {}  # The key is the id of the assistant's entry.
+        self._earlier: dict[int, _Round] = {}
+        if before and before._dialect is dialect:
+            self._earlier = before._rounds
         announces = dialect is not None and SYSTEM_MESSAGES not in dialect.refused
-        self._kept = Transcript(system_messages=announces)
+        self._encoded = EncodedMessages(system_messages=announces)
 
     def extend(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, Wording]]:
-        """These must be whole rounds. A message that the dialect adds comes as a new notice."""
-        at = 0
-        while at < len(entries):
-            first, *results = entries[at : (at := at + 1 + len(entries[at].calls))]
+        """Word more entries, in whole rounds. A message that the dialect adds becomes a notice."""
+        end = 0
+        while end < len(entries):
+            start = end
+            end += 1 + len(entries[start].calls)
+            first, *results = entries[start:end]
             if not self._dialect:
                 yield from ((entry, as_stored(entry, None)) for entry in (first, *results))
             elif first.kind == "assistant":
@@ -75,53 +82,55 @@ class Readback:
         known = self._earlier.pop(turn.id, None)
         if known is None or known.entries != (turn, *results):
             wordings = list(self._read(dialect, turn, results))
-            known = _Round((turn, *results), wordings, self._kept.role)
+            known = _Round((turn, *results), wordings, self._encoded.role)
         self._rounds[turn.id] = known
-        self._kept.role = known.role
+        self._encoded.role = known.role
         return known.wordings
 
     def _read(
         self, dialect: Dialect, first: Entry, results: list[Entry]
     ) -> Iterator[tuple[Entry, Wording]]:
-        kept = self._kept
-        kept.chunks = []
-        kept.entries = 0
-        kept.ids = " "
-        dialect.extend(kept, Request(dialect.model, (), (first, *results), 0))
-        messages = msgspec.json.decode(b"[%b]" % b",".join(kept.chunks))
+        encoded = self._encoded
+        encoded.chunks = []
+        encoded.entries = 0
+        encoded.ids = " "
+        dialect.extend(encoded, Request(dialect.model, (), (first, *results), 0))
+        messages = msgspec.json.decode(b"[%b]" % b",".join(encoded.chunks))
         if first.kind != "assistant":
             yield from map(_added, messages[:-1])
-            yield first, Wording("\n".join(_of("text", messages[-1:])))
+            yield first, Wording("\n".join(_words_of("text", messages[-1:])))
             return
-        own = [one for one in messages if one.get("role") != "user"]
-        calls = zip(_of("call", own), (call.arguments for call in first.calls), strict=True)
-        yield first, Wording("".join(_of("text", own)), tuple(calls), _thought(own))
-        yield from zip(results, map(Wording, _of("result", messages)), strict=True)
-        yield from (_added(one) for one in messages if one not in own and _of("text", one))
+        own = [message for message in messages if message.get("role") != "user"]
+        calls = zip(_words_of("call", own), (call.arguments for call in first.calls), strict=True)
+        yield first, Wording("".join(_words_of("text", own)), tuple(calls), _thought(own))
+        yield from zip(results, map(Wording, _words_of("result", messages)), strict=True)
+        for message in messages:
+            if message not in own and _words_of("text", message):
+                yield _added(message)
 
 
 def _added(message: Any) -> tuple[Entry, Wording]:
-    text = "\n".join(_of("text", message))
+    text = "\n".join(_words_of("text", message))
     return Entry(0, "user", text, note="notice"), Wording(text)
 
 
-def _of(kind: str, value: Any) -> list[str]:
+def _words_of(kind: str, value: Any) -> list[str]:
     return [words for found, words in _pieces(value) if found == kind]
 
 
 def _thought(value: Any) -> str | None:
-    thoughts = _of("thought", value)
+    thoughts = _words_of("thought", value)
     return "\n\n".join(filter(None, thoughts)) if thoughts else None
 
 
 def _pieces(value: Any) -> Iterator[Piece]:
-    """The words in any API's messages, or in a part of one."""
+    """Find the words in any API's messages, or in a part of one."""
     match value:
         case str():
             yield "text", value
         case list():
-            for one in value:
-                yield from _pieces(one)
+            for item in value:
+                yield from _pieces(item)
         case {"role": "tool", "content": said} | {"type": "tool_result", "content": said}:
             yield "result", _joined(said)
         case {"type": "function_call_output", "output": said}:
@@ -150,4 +159,4 @@ def _pieces(value: Any) -> Iterator[Piece]:
 
 
 def _joined(value: Any) -> str:
-    return "".join(_of("text", value))
+    return "".join(_words_of("text", value))

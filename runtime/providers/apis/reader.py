@@ -28,9 +28,11 @@ THINKING_TOKENS_PER_SECOND = 50
 
 
 class Part(Struct, gc=False):
+    """A text, a tool call or a block of reasoning state, within a reply."""
+
     kind: Kind
-    pieces: list[str] = []  # of the text, or of a call's arguments
-    extra: Json = {}
+    pieces: list[str] = []  # The streamed pieces of the text, or of a call's arguments.
+    extra: Json = {}  # The fields that the provider attached, and wants to be sent back.
     id: str = ""
     name: str = ""
     broken: bool = False
@@ -52,13 +54,14 @@ class Reader(ABC):
         self.parts: list[Part] = []
         self.usage = Usage()
         self.service_tier = ""
-        self.stop: Literal["end", "length", "refusal"] | None = None  # None until it is complete
-        self.closed = False  # no event will follow
-        self.resume: Json | None = None  # fields for a follow-up request that continues the reply
+        # Why the reply stopped. This is None until the reply is complete.
+        self.stop: Literal["end", "length", "refusal"] | None = None
+        self.closed = False  # Whether the last event has arrived.
+        self.resume: Json | None = None  # The fields of a request that would continue the reply.
 
     @abstractmethod
     def feed(self, event: Json) -> bool:
-        """Take one event of a stream. False means that it was only a keep-alive."""
+        """Take one event of a stream. Return False if it was only a keep-alive."""
 
     @abstractmethod
     def whole(self, body: Json) -> None:
@@ -73,6 +76,7 @@ class Reader(ABC):
         return part
 
     def say(self, part: Part, text: str) -> None:
+        """Take the next piece of a text."""
         part.pieces.append(text)
         if self.on_text and text:
             self.on_text(clean(text))
@@ -113,6 +117,7 @@ class Reader(ABC):
         self.stop = "end"
 
     def reply(self, origin: str, bound: bool) -> Reply:
+        """Return the whole reply of the model `origin`, or raise if it is not complete."""
         if self.stop is None:
             raise Unfinished("the reply ended before it was complete")
         text = ""
@@ -127,7 +132,10 @@ class Reader(ABC):
                 stateful = True
         reasoning = None
         if stateful:
-            layout = [[p.kind, len(p.text) if p.kind == "text" else 0, p.extra] for p in self.parts]
+            layout = []
+            for part in self.parts:
+                length = len(part.text) if part.kind == "text" else 0
+                layout.append([part.kind, length, part.extra])
             visible = estimate(text + "".join(call.arguments for call in calls))
             spent = self.usage.output_tokens
             tokens = max(spent - visible, 0) if spent else len(encode(layout)) // 4
@@ -136,7 +144,7 @@ class Reader(ABC):
 
 
 def turn_parts(entry: Entry, model: str) -> Iterator[tuple[Kind, Any, Json]]:
-    """An assistant turn as `(kind, value, extra)`, where the value is text or a call's index.
+    """Split an assistant turn into `(kind, value, extra)`, whose value is text or a call's index.
 
     State from another model is left out, and so is state that nothing follows.
     """
@@ -153,7 +161,10 @@ def turn_parts(entry: Entry, model: str) -> Iterator[tuple[Kind, Any, Json]]:
             continue
         if kind == "text":
             texts -= 1
-            value, text = (text[:length], text[length:]) if texts > 0 else (text, "")
+            # The last text part takes all that is left, since a hook may have edited the text.
+            end = length if texts > 0 else len(text)
+            value = text[:end]
+            text = text[end:]
             if not value.strip() and not extra:
                 continue
             yield from held

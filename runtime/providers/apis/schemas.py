@@ -8,12 +8,15 @@ from typing import Any
 
 from tickwork.runtime.providers.codec import Json
 
+# These keywords hold schemas by name.
 _NAMED = {"properties", "patternProperties", "$defs", "definitions", "dependentSchemas"}
+# These hold a schema, or a list of schemas.
 _NESTED = {
     "items", "prefixItems", "additionalProperties", "propertyNames", "contains",
     "allOf", "anyOf", "oneOf", "not", "if", "then", "else",
 }  # fmt: skip
-_PLAIN = {
+# These hold no schema.
+_SIMPLE = {
     "type", "title", "description", "default", "examples", "enum", "const", "format", "$ref",
     "required", "dependentRequired", "minProperties", "maxProperties", "pattern", "minLength",
     "maxLength", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf",
@@ -24,8 +27,9 @@ _RARE_SYNTAX = re.compile(r"\\[pP]\{|\(\?<\w")
 
 
 def portable(schema: Json) -> Json:
-    """A plain object at the root, and only standard keywords below it."""
-    root = _flatten(standard := _standard(schema), standard, 0)
+    """Return the schema with a simple object at its root, and only standard keywords below."""
+    standard = _standard(schema)
+    root = _flatten(standard, standard, 0)
     for keyword in ("not", "enum", "const", "if", "then", "else"):
         root.pop(keyword, None)
     return root | {"type": "object"}
@@ -42,7 +46,7 @@ def _standard(schema: Any) -> Any:
             kept[keyword] = {name: _standard(item) for name, item in value.items()}
         elif keyword in _NESTED:
             kept[keyword] = _standard(value)
-        elif keyword in _PLAIN and not (keyword == "pattern" and _RARE_SYNTAX.search(str(value))):
+        elif keyword in _SIMPLE and not (keyword == "pattern" and _RARE_SYNTAX.search(str(value))):
             kept[keyword] = value
     if kept.get("type") == "array":
         kept.setdefault("items", {})  # OpenAI and Gemini refuse an array without it
@@ -65,11 +69,10 @@ def _flatten(schema: Any, root: Json, depth: int) -> Json:
                 known = properties.setdefault(name, value)
                 if known != value:
                     properties[name] = {"allOf" if keyword == "allOf" else "anyOf": [known, value]}
-            required += [
-                name
-                for name in branch.get("required", ())
-                if keyword == "allOf" or all(name in b.get("required", ()) for b in branches)
-            ]
+            for name in branch.get("required", ()):
+                in_all = all(name in other.get("required", ()) for other in branches)
+                if keyword == "allOf" or in_all:
+                    required.append(name)
     flat["properties"] = properties
     if required:
         flat["required"] = list(dict.fromkeys(required))

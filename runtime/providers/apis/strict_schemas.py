@@ -11,18 +11,19 @@ _KEYWORDS = {
 
 
 class _Unfit(Exception):
-    pass
+    """The schema uses something that the APIs cannot enforce."""
 
 
 def closed(schema: Json, all_required: bool) -> Json | None:
-    """The schema with every object closed, or None if it uses what the APIs cannot enforce."""
+    """Return the schema with every object closed, or None if the APIs cannot enforce it."""
     definitions: Json = schema.get("$defs", {})
-    done: dict[str, Json | None] = {}  # None while a definition is being read
+    # A definition is None while it is being closed, which is how recursion is noticed.
+    done: dict[str, Json | None] = {}
 
     def close(given: Any) -> Json:
         if not isinstance(given, dict) or given.keys() - _KEYWORDS:
             raise _Unfit
-        node: Json = {key: one for key, one in given.items() if key not in ("$defs", "default")}
+        node: Json = {key: given[key] for key in given if key not in ("$defs", "default")}
         reference = node.pop("$ref", None)
         if reference:
             name = reference.removeprefix("#/$defs/")
@@ -44,7 +45,7 @@ def closed(schema: Json, all_required: bool) -> Json | None:
             fits = names == required if all_required else names >= required
             if not (names and fits) or node.get("additionalProperties", False) is not False:
                 raise _Unfit
-            node["properties"] = {name: close(one) for name, one in node["properties"].items()}
+            node["properties"] = {name: close(part) for name, part in node["properties"].items()}
             node["additionalProperties"] = False
         return node
 

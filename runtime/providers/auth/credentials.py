@@ -26,17 +26,22 @@ class Secret:
 
     key: str = field(repr=False)
     bearer: bool
-    headers: Mapping[str, str] = field(repr=False)  # the user's own, and any that go with the key
+    # The user's own headers, and any that go with the key.
+    headers: Mapping[str, str] = field(repr=False)
     sign: "Sign | None" = field(default=None, compare=False)
 
     def hide(self, text: str) -> str:
+        """Return a message without the key, or any header's value that could be a secret."""
         words = [word for value in self.headers.values() for word in re.split(r"[\s=;,]", value)]
         for secret in (self.key, *(word for word in words if len(word) >= SHORTEST_SECRET)):
-            text = text.replace(secret, "[key]") if len(secret) >= 4 else text
+            if len(secret) >= 4:
+                text = text.replace(secret, "[key]")
         return text
 
 
 class Credentials:
+    """Keeps one endpoint's credentials up to date."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._secret = Secret(endpoint.key, endpoint.bearer, endpoint.headers)
@@ -46,7 +51,7 @@ class Credentials:
         self._signing_in: asyncio.Task[None] | None = None
 
     async def get(self) -> Secret:
-        """The current credentials. After a refusal, they are read from their source again."""
+        """Return the current credentials. After a refusal, they are read from the source again."""
         if self._refused:
             self._read_again()
         callback = self._endpoint.table.token_provider
@@ -55,11 +60,11 @@ class Credentials:
         elif self._endpoint.signs_in and time.time() >= self._until:
             if self._signing_in is None or self._signing_in.done():
                 self._signing_in = asyncio.create_task(self._sign_in())
-            await asyncio.shield(self._signing_in)  # calls share one attempt, and its failure
+            await asyncio.shield(self._signing_in)  # Calls share one attempt, and its failure.
         return self._secret
 
     def refused(self, secret: Secret) -> None:
-        """Note that the server refused these. Another call may have replaced them already."""
+        """Note that the server refused a secret, unless another call has replaced it already."""
         self._refused |= secret == self._secret
 
     @property
@@ -81,9 +86,10 @@ class Credentials:
         self._refused = False
         self._ask_cloud = None
         self._until = 0.0
-        with suppress(ConfigError):  # the old key then gets the server's own refusal
+        with suppress(ConfigError):  # The old key then gets the server's own refusal.
             fresh = resolve(self._endpoint.name, self._endpoint.table)
-            if fresh.key or not self._endpoint.key:  # a private llama-server's key has no source
+            # The key of a private llama-server has no source to read it from, so it is kept.
+            if fresh.key or not self._endpoint.key:
                 self._endpoint = fresh
                 if not fresh.signs_in:
                     self._secret = Secret(fresh.key, fresh.bearer, fresh.headers)
@@ -92,7 +98,8 @@ class Credentials:
         try:
             is_async = inspect.iscoroutinefunction(callback)
             token = callback() if is_async else await asyncio.to_thread(callback)
-            token = await token if inspect.isawaitable(token) else token
+            if inspect.isawaitable(token):
+                token = await token
         except Exception as error:
             raise _failure("token_provider failed", error) from None
         if not (isinstance(token, str) and token.strip() and fits_in_header(token.strip())):
@@ -106,7 +113,7 @@ class Credentials:
         try:
             ask = self._ask_cloud or await asyncio.to_thread(CLOUDS[endpoint.preset][0], endpoint)
             login = await asyncio.to_thread(ask)
-        except Exception as error:  # each library has exceptions of its own
+        except Exception as error:  # Each library has exceptions of its own.
             self._ask_cloud = None
             raise _failure("cannot sign in", error) from None
         self._secret = Secret(login.token, True, {**login.headers, **endpoint.headers}, login.sign)
@@ -116,6 +123,6 @@ class Credentials:
 
 def _failure(what: str, error: Exception) -> ProviderError:
     name = type(error).__name__
-    passing = _UNREACHABLE.search(name) or getattr(error, "retryable", False)
+    transient = _UNREACHABLE.search(name) or getattr(error, "retryable", False)
     message = f"{what} ({name}: {' '.join(str(error).split())[:600]})"
-    return ProviderError(message, "outage" if passing else "key")
+    return ProviderError(message, "outage" if transient else "key")

@@ -12,7 +12,7 @@ from typing import Any
 
 from tickwork.runtime.providers.endpoints import Endpoint
 
-RECHECK_SECS = 30.0  # less than the margin by which any of the libraries refreshes early
+RECHECK_SECS = 30.0  # Every library refreshes its tokens earlier than this before they expire.
 AZURE_SCOPE = "https://cognitiveservices.azure.com/.default"
 GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 
@@ -21,10 +21,12 @@ Sign = Callable[[str, str, Mapping[str, str], bytes], dict[str, str]]
 
 @dataclass(frozen=True, slots=True)
 class Login:
+    """The result of signing in to a cloud."""
+
     token: str = field(repr=False)
-    until: float  # when to ask again, in seconds since 1970
+    until: float  # The Unix time at which to ask the library again.
     headers: Mapping[str, str] = field(default_factory=dict)
-    sign: Sign | None = None  # if set, it authorises each request, and the token is not sent
+    sign: Sign | None = None  # If set, this signs each request, and the token is not sent.
 
 
 def azure(endpoint: Endpoint) -> Callable[[], Login]:
@@ -33,7 +35,8 @@ def azure(endpoint: Endpoint) -> Callable[[], Login]:
     credential = DefaultAzureCredential()
 
     def current() -> Login:
-        token = credential.get_token(AZURE_SCOPE)  # from Azure's CLI, each call starts a process
+        # With Azure's CLI each call starts a process, so the token is kept until it nearly expires.
+        token = credential.get_token(AZURE_SCOPE)
         return Login(token.token, token.expires_on - 240)
 
     return current
@@ -67,9 +70,8 @@ def vertex(endpoint: Endpoint) -> Callable[[], Login]:
     from google.auth.transport.requests import Request
 
     file = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
-    if file and not os.path.exists(
-        file
-    ):  # the library would quote it, and it may be the key itself
+    # The library's own error would quote the variable, which may hold the key itself.
+    if file and not os.path.exists(file):
         raise LookupError("GOOGLE_APPLICATION_CREDENTIALS must be the path of a file that exists")
     credentials: Any = google.auth.default([GOOGLE_SCOPE])[0]
 
@@ -83,6 +85,7 @@ def vertex(endpoint: Endpoint) -> Callable[[], Login]:
     return current
 
 
+# For each cloud, the function that signs in, and the advice to give if that fails.
 CLOUDS = {
     "azure": (azure, "Run `az login`, or check the identity and its role, or set a key."),
     "bedrock": (bedrock, "Run `aws sso login`, or check the AWS credentials and their policy."),

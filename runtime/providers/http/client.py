@@ -1,4 +1,4 @@
-"""Requests through httpx, for all but a plain direct connection."""
+"""Requests through httpx, for any connection that the small direct client cannot make."""
 
 import asyncio
 import re
@@ -36,7 +36,7 @@ class HttpxResponse:
                 piece = await anext(self._pieces, b"")
         except OSError:
             raise
-        except Exception as error:  # a host's client may be a fork of httpx, with its own classes
+        except Exception as error:  # A host's client may be a fork of httpx, with its own classes.
             raise ConnectionError(str(error) or type(error).__name__) from None
         self._received += len(piece)
         if self._received > connection.MAX_BYTES:
@@ -52,12 +52,15 @@ class HttpxResponse:
 
 
 class HttpxClient:
+    """Sends one endpoint's requests through httpx, or through a client that the host supplies."""
+
     def __init__(self, endpoint: Endpoint, origin: str, proxy: str | None) -> None:
         self._endpoint = endpoint
         self._origin = origin
-        self._via = (
-            f" through the proxy at {re.sub('.*[@/]', '', proxy.rstrip('/'))}" if proxy else ""
-        )
+        self._via = ""
+        if proxy:
+            without_login = re.sub(".*[@/]", "", proxy.rstrip("/"))
+            self._via = f" through the proxy at {without_login}"
         self._owned = endpoint.table.http_client in (None, "httpx")
         self._client: httpx.AsyncClient = (
             _new_client(endpoint, proxy) if self._owned else endpoint.table.http_client
@@ -117,7 +120,7 @@ def _new_client(endpoint: Endpoint, proxy: str | None) -> httpx.AsyncClient:
         return httpx.AsyncClient(
             verify=context,
             proxy=httpx.Proxy(proxy, ssl_context=context if secure else None) if proxy else None,
-            limits=httpx.Limits(keepalive_expiry=KEEP_SECS),  # the engine limits concurrent calls
+            limits=httpx.Limits(keepalive_expiry=KEEP_SECS),  # The engine limits concurrent calls.
             trust_env=False,
         )
     except ImportError:

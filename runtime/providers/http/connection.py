@@ -11,8 +11,8 @@ from typing import Self, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-MAX_BYTES = 256 << 20  # of one response; the longest streamed reply is a small part of it
-COMPRESSIONS = ("gzip", "deflate")  # none is asked for, but some gateways compress anyway
+MAX_BYTES = 256 << 20  # The limit for one response, which is far above any real reply.
+COMPRESSIONS = ("gzip", "deflate")  # None is asked for, but some gateways compress anyway.
 
 
 def too_long() -> OSError:
@@ -20,7 +20,7 @@ def too_long() -> OSError:
 
 
 def _inflater_for(first: int) -> "zlib._Decompress":
-    """Some servers send deflate with neither gzip's header nor zlib's."""
+    """Choose a decompressor by a body's first byte. Some servers send deflate with no header."""
     wrapped = first == 0x1F or first & 0x8F == 0x08
     return zlib.decompressobj(zlib.MAX_WBITS | 32 if wrapped else -zlib.MAX_WBITS)
 
@@ -31,7 +31,7 @@ class HttpConnection(asyncio.Protocol):
     wire: asyncio.Transport
 
     def __init__(self) -> None:
-        self.status = 0  # of the current response, once its head has come
+        self.status = 0  # The current response's status, or 0 until its head has come.
         self.headers: dict[str, str] = {}
         self.complete = True
         self.error: OSError | None = None
@@ -39,21 +39,22 @@ class HttpConnection(asyncio.Protocol):
         self._parser = HttpResponseParser(self)
         self._pieces: list[bytes] = []
         self._waiter: asyncio.Future[None] | None = None
-        self._deadline = self._due = math.inf
+        self._deadline = math.inf
+        self._due = math.inf  # When the timer fires, which may be before the deadline.
         self._timer: asyncio.TimerHandle | None = None
-        self._keep = False
+        self._keep_alive = False
         self._received = 0
-        self._packed = False
+        self._compressed = False
         self._inflater: zlib._Decompress | None = None
 
     @property
     def reusable(self) -> bool:
-        """False if part of the request is unsent, as when a server answers before reading it."""
-        sound = self.complete and self._keep and not self.error
+        """Whether another request may follow. It may not if part of the last one is unsent."""
+        sound = self.complete and self._keep_alive and not self.error
         return sound and not self.wire.get_write_buffer_size()
 
     async def send(self, head: bytes, body: bytes, seconds: float) -> Self:
-        """Return once the response has begun. `head` lacks only the length of the body."""
+        """Send a request, and wait for the response to begin. `head` lacks the content length."""
         self.status = 0
         self.headers = {}
         self.complete = False
@@ -71,7 +72,7 @@ class HttpConnection(asyncio.Protocol):
         return self
 
     async def read_some(self) -> bytes:
-        """The body bytes that have arrived. The result is empty only at the end of the body."""
+        """Return the body's new bytes. The result is empty only at the end of the body."""
         while not (self._pieces or self.complete):
             await self._progress()
         return self._take()
@@ -121,7 +122,7 @@ class HttpConnection(asyncio.Protocol):
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 
-    # Called by asyncio
+    # asyncio calls these methods.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.wire = cast(asyncio.Transport, transport)
@@ -129,12 +130,13 @@ class HttpConnection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._received += len(data)
         if self._received > MAX_BYTES:
-            return self.close(too_long())
+            self.close(too_long())
+            return
         try:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade):
             self.close(ConnectionError("the response is not HTTP"))
-        return self._wake()
+        self._wake()
 
     def connection_lost(self, exc: Exception | None) -> None:
         framed = "content-length" in self.headers or "transfer-encoding" in self.headers
@@ -142,12 +144,12 @@ class HttpConnection(asyncio.Protocol):
             self.complete = True
         self.close(exc if isinstance(exc, OSError) else None)
 
-    # Called by the parser
+    # The parser calls these methods.
 
     def on_message_begin(self) -> None:
-        if self.complete:  # it must not be mistaken for the response to the next request
+        if self.complete:  # This must not be taken for the response to the next request.
             raise ConnectionError("the server sent a response without a request")
-        self.headers.clear()  # of an interim response
+        self.headers.clear()  # Any headers so far were those of an interim response.
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self.headers[name.decode("latin-1").lower()] = value.decode("latin-1")
@@ -156,21 +158,24 @@ class HttpConnection(asyncio.Protocol):
         status = self._parser.get_status_code()
         if status >= 200:
             self.status = status
-            self._keep = self._parser.should_keep_alive()
-            self._packed = self.headers.get("content-encoding", "").lower() in COMPRESSIONS
+            self._keep_alive = self._parser.should_keep_alive()
+            self._compressed = self.headers.get("content-encoding", "").lower() in COMPRESSIONS
             self._inflater = None
 
     def on_body(self, body: bytes) -> None:
-        if self._packed and body:
+        if self._compressed and body:
             self._inflater = self._inflater or _inflater_for(body[0])
             try:
                 body = self._inflater.decompress(body, max(MAX_BYTES - self._received, 0) + 1)
             except zlib.error as error:
-                return self.close(OSError(f"the response cannot be decompressed: {error}"))
+                self.close(OSError(f"the response cannot be decompressed: {error}"))
+                return
             self._received += len(body)
             if self._received > MAX_BYTES:
-                return self.close(too_long())
-        return self._pieces.append(body) if body else None
+                self.close(too_long())
+                return
+        if body:
+            self._pieces.append(body)
 
     def on_message_complete(self) -> None:
         self.complete = self.status > 0 and not self.error

@@ -12,10 +12,13 @@ from tickwork.runtime.providers.http.connection import HttpConnection
 
 CONNECT_SECS = 30.0
 KEEP_SECS = 60.0
-RACING: dict[str, Any] = {"happy_eyeballs_delay": 0.25}  # tries IPv6 and IPv4; not in uvloop
+# This option tries IPv6 and IPv4 together. uvloop does not have it.
+RACING: dict[str, Any] = {"happy_eyeballs_delay": 0.25}
 
 
 class ConnectionPool:
+    """Sends one endpoint's requests, each on an idle connection or else on a new one."""
+
     def __init__(self, endpoint: Endpoint, secure: bool, host: str, port: int | None) -> None:
         self._endpoint = endpoint
         self._host = host
@@ -23,6 +26,7 @@ class ConnectionPool:
         self._tls = tls.context_for(endpoint) if secure else None
         self._idle: list[HttpConnection] = []
         self._closed = False
+        # By method and path, the latest request's headers and the bytes of its head.
         self._heads: dict[tuple[str, str], tuple[Mapping[str, str], bytes]] = {}
 
     async def send(
@@ -32,15 +36,18 @@ class ConnectionPool:
         last = self._heads.get((method, path))
         if last is None or last[0] != headers:
             head = _head(method, path, {"host": self._host, **headers})
-            last = self._heads[method, path] = headers, head
+            self._heads[method, path] = (headers, head)
+        else:
+            head = last[1]
         while self._idle and self._idle[-1].error:
             self._idle.pop()
         if self._idle:
             try:
-                return await self._idle.pop().send(last[1], body, seconds)
+                return await self._idle.pop().send(head, body, seconds)
             except (ConnectionError, ssl.SSLError):
-                pass  # the server was closing this idle connection, which is not an outage
-        return await (await self._open()).send(last[1], body, seconds)
+                pass  # The server was closing this idle connection, which is not an outage.
+        connection = await self._open()
+        return await connection.send(head, body, seconds)
 
     async def release(self, connection: HttpConnection) -> None:
         if connection.reusable and not self._closed:
@@ -53,7 +60,7 @@ class ConnectionPool:
         self._closed = True
         while self._idle:
             self._idle.pop().close()
-        await asyncio.sleep(0)  # asyncio closes the sockets on its next turn
+        await asyncio.sleep(0)  # asyncio closes the sockets on its next turn.
 
     async def _open(self) -> HttpConnection:
         endpoint = self._endpoint
@@ -70,13 +77,13 @@ class ConnectionPool:
                 return connection
         except ssl.SSLCertVerificationError as error:
             raise tls.untrusted(endpoint, error) from None
-        except (OSError, UnicodeError) as error:  # the latter for a name such as "a..b"
+        except (OSError, UnicodeError) as error:  # A name such as "a..b" raises the latter.
             cause = str(error) or f"no answer within {CONNECT_SECS:g} seconds"
             message = f"cannot connect to {endpoint.address} ({cause})"
             raise ProviderError(message, "outage") from None
 
 
 def _head(method: str, target: str, fields: Mapping[str, str]) -> bytes:
-    """Keys and headers are checked to be printable, so no field has a line break."""
+    """Encode a request's head. Keys and headers were checked, so no field has a line break."""
     lines = [f"{method} {target} HTTP/1.1", *(f"{name}: {text}" for name, text in fields.items())]
     return "".join(f"{line}\r\n" for line in lines).encode("ascii")

@@ -16,7 +16,7 @@ def proxy_for(endpoint: Endpoint) -> str | None:
     if endpoint.local and endpoint.host in ("127.0.0.1", "localhost", "::1"):
         return None
     if sys.platform == "linux" and not any(name.lower().endswith("_proxy") for name in os.environ):
-        return None  # only other platforms have proxy settings that need urllib.request
+        return None  # Only other platforms have proxy settings outside the environment.
     from urllib.request import getproxies, proxy_bypass
 
     url = urlsplit(endpoint.url)
@@ -31,6 +31,7 @@ def proxy_for(endpoint: Endpoint) -> str | None:
 
 
 def _in_range(host: str, exceptions: str) -> bool:
+    """Whether a host is an IP address within one of the ranges that NO_PROXY lists."""
     from ipaddress import ip_address, ip_network
 
     for exception in exceptions.split(","):

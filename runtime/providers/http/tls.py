@@ -8,11 +8,12 @@ from tickwork.runtime.providers.endpoints import Endpoint
 
 
 def context_for(endpoint: Endpoint) -> ssl.SSLContext:
-    """The system's CAs, or those in SSL_CERT_FILE and SSL_CERT_DIR, and the provider's own."""
+    """Trust the provider's own CAs, and those of SSL_CERT_FILE and SSL_CERT_DIR or the system."""
     context = ssl.create_default_context()
     table = endpoint.table
     chosen = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
-    if not chosen and not context.cert_store_stats()["x509_ca"]:  # as with python.org's on macOS
+    # On macOS, the Python from python.org finds none of the system's certificates.
+    if not chosen and not context.cert_store_stats()["x509_ca"]:
         import certifi
 
         context.load_verify_locations(certifi.where())

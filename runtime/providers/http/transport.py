@@ -32,7 +32,7 @@ KEEP_ALIVE_FACTOR = 12
 # These limit the reading of an error's body.
 ERROR_SECS = 10.0
 ERROR_BYTES = 1 << 16
-_DATA = (b"data:", b"\xef\xbb\xbfdata:")  # a stream may begin with a byte order mark
+_DATA = (b"data:", b"\xef\xbb\xbfdata:")  # A stream may begin with a byte-order mark.
 HEADERS = {
     "content-type": "application/json",
     "accept": "*/*",
@@ -42,6 +42,8 @@ HEADERS = {
 
 
 class Client(Protocol):
+    """What `ConnectionPool` and `HttpxClient` have in common."""
+
     async def send(
         self, method: str, path: str, headers: Mapping[str, str], body: bytes, seconds: float
     ) -> "Response": ...
@@ -51,7 +53,53 @@ class Client(Protocol):
     async def aclose(self) -> None: ...
 
 
+class _EventParser:
+    """Splits a stream into server-sent events, and passes each to a reader."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._line: list[bytes] = []  # The pieces of a line whose end has not arrived.
+        self._data: list[bytes] = []  # The `data:` lines of an event that has several.
+
+    @property
+    def unfinished(self) -> bool:
+        return bool(self._line or self._data)
+
+    def feed(self, chunk: bytes) -> bool:
+        """Take more of the stream, and return whether it held more than keep-alives."""
+        self._line.append(chunk)
+        if b"\n" not in chunk:  # A long line is joined once, and not for every piece.
+            return False
+        *lines, last = b"".join(self._line).split(b"\n")
+        self._line = [last] if last else []
+        progress = False
+        for line in lines:
+            if line.startswith(_DATA):
+                progress |= self._take_data(line.partition(b":")[2].strip())
+            elif self._data and not line.strip():
+                progress |= self._reader.feed(decode(b"\n".join(self._data)))
+                self._data.clear()
+        return progress
+
+    def _take_data(self, data: bytes) -> bool:
+        """Take a `data:` line. Whole JSON is read at once, since a blank line may not follow."""
+        if self._data:
+            self._data.append(data)
+        elif data == b"[DONE]":
+            self._reader.done()
+        elif data:
+            try:
+                event = decode(data)
+            except ValueError:
+                self._data.append(data)
+            else:
+                return self._reader.feed(event)
+        return False
+
+
 class Transport:
+    """Sends one endpoint's requests, through whichever client its settings need."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         url = urlsplit(endpoint.url)
         table = endpoint.table
@@ -59,7 +107,9 @@ class Transport:
         self._base = url.path.rstrip("/")
         self._query = url.query
         name = endpoint.host if endpoint.host.isascii() else endpoint.host.encode("idna").decode()
-        host = (f"[{name}]" if ":" in name else name) + (f":{url.port}" if url.port else "")
+        host = f"[{name}]" if ":" in name else name
+        if url.port:
+            host += f":{url.port}"
         self._origin = f"{url.scheme}://{host}"
         self._headers = HEADERS.copy()
         if url.username is not None:
@@ -115,37 +165,13 @@ class Transport:
     async def _events(
         self, response: "Response", reader: Reader, on_start: Callable[[], None] | None
     ) -> None:
-        """A line of whole JSON is taken at once, since some servers put no blank line after it."""
-        rest: list[bytes] = []
-        held: list[bytes] = []  # the `data:` lines of an event that has several
-        feed = reader.feed
+        """Feed a stream of server-sent events to `reader`, and time out if the stream stalls."""
+        parser = _EventParser(reader)
         lingering = False
         silence = self._endpoint.silence
         last_progress = monotonic()
-        while (chunk := await response.read_some()) or rest or held:
-            if chunk and b"\n" not in chunk:  # a long line is joined once, not for every piece
-                rest.append(chunk)
-                continue
-            *lines, last = b"".join([*rest, chunk or b"\n\n"]).split(b"\n")
-            rest = [last] if last else []
-            progress = False
-            for line in lines:
-                if line.startswith(_DATA):
-                    data = line.partition(b":")[2].strip()
-                    if held:
-                        held.append(data)
-                    elif data == b"[DONE]":
-                        reader.done()
-                    elif data:
-                        try:
-                            event = decode(data)
-                        except ValueError:
-                            held.append(data)
-                        else:
-                            progress |= feed(event)
-                elif held and not line.strip():
-                    progress |= feed(decode(b"\n".join(held)))
-                    held.clear()
+        while (chunk := await response.read_some()) or parser.unfinished:
+            progress = parser.feed(chunk or b"\n\n")
             if progress and on_start:
                 on_start()
             if lingering or response.complete:
@@ -168,7 +194,8 @@ class Transport:
     ) -> tuple[int, Any]:
         """Query a path under the server's root. The status is 0 if there was no response."""
         path = _quoted(self._base.removesuffix("/v1") + path)
-        method, data = ("GET", b"") if body is None else ("POST", encode(body))
+        method = "GET" if body is None else "POST"
+        data = b"" if body is None else encode(body)
         headers = {**self._headers, **headers}
         try:
             async with asyncio.timeout(seconds):
@@ -205,7 +232,7 @@ def _quoted(path: str) -> str:
 
 
 async def _read_error(response: "Response") -> ProviderError:
-    """The error for a failed response. Its status is used even if its body is cut off."""
+    """Return the error of a failed response. Its status is used even if its body is cut off."""
     body = b""
     response.expire_in(ERROR_SECS)
     with suppress(OSError):

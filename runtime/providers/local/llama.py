@@ -20,7 +20,7 @@ from tickwork.runtime.providers.models.catalog import ASSUMED_WINDOW, ModelFacts
 from tickwork.runtime.providers.protocol import OnText
 from tickwork.runtime.providers.remote import Remote
 
-START_SECS = 3600.0  # it may have to download the model
+START_SECS = 3600.0  # The server may have to download the model.
 
 
 def program() -> str:
@@ -34,10 +34,14 @@ def program() -> str:
 
 
 def _source(name: str) -> list[str]:
+    """Return the arguments that tell llama-server where a model is."""
     path = Path(os.path.expanduser(name)).absolute()
     if path.is_file():
-        projector = path.with_name(f"mmproj-{path.name}")  # it lets the model see
-        return ["--model", str(path), *["--mmproj", str(projector)] * projector.is_file()]
+        arguments = ["--model", str(path)]
+        projector = path.with_name(f"mmproj-{path.name}")  # This file lets the model see images.
+        if projector.is_file():
+            arguments += ["--mmproj", str(projector)]
+        return arguments
     if not name.lower().endswith(".gguf") and re.fullmatch(r"\w[\w.-]*/[\w.-]+(:[\w.-]+)?", name):
         return ["--hf-repo", name]
     raise ConfigError(
@@ -64,7 +68,7 @@ class Server(Remote):
             stdout=self._log,
             stderr=subprocess.STDOUT,
             env={**os.environ, "LLAMA_API_KEY": key},
-            start_new_session=True,  # Ctrl-C pauses the run first; the server stops after it
+            start_new_session=True,  # Ctrl-C must pause the run before the server stops.
         )
 
     async def ready(self) -> None:
@@ -97,7 +101,8 @@ class Llama(Remote):
         self._starting: dict[str, asyncio.Lock] = {}
 
     async def inspect(self, model: str) -> ModelFacts:
-        return await (await self._server(model)).inspect(model)
+        server = await self._server(model)
+        return await server.inspect(model)
 
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
         try:

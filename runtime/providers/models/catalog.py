@@ -57,7 +57,7 @@ def from_config(table: Capacity) -> ModelFacts:
 
 
 def _vendors_name(name: str) -> str:
-    """The name that a model has with its maker, given the one that a reseller uses."""
+    """Return the name that a model's maker uses, given the name that a reseller uses."""
     name = base_name(re.sub(r"^(anthropic|openai|google)/", "", name))
     return name.replace(".", "-") if name.startswith("claude-") else name
 

@@ -12,11 +12,13 @@ from tickwork.runtime.providers.codec import Json
 from tickwork.runtime.providers.endpoints import Endpoint
 from tickwork.runtime.providers.models.catalog import ROOMY_OUTPUT, ModelFacts
 
-Ask = Callable[..., Awaitable[tuple[int, Any]]]  # a path, a body and seconds give a status and JSON
+# This takes a path, and optionally a body and a timeout. It returns a status and the parsed JSON.
+Ask = Callable[..., Awaitable[tuple[int, Any]]]
 
 LIST = "model list"
-OLLAMA_WINDOW = 4096  # Ollama's smallest default window
+OLLAMA_WINDOW = 4096  # This is Ollama's smallest default window.
 LOAD_SECS = 300.0
+# Reading an answer that has an unexpected shape raises one of these.
 _ODD_SHAPE = (LookupError, TypeError, ValueError, AttributeError, StopIteration)
 _WINDOW_KEYS = (
     "max_model_len", "context_length", "context_window", "max_context_length",
@@ -33,7 +35,7 @@ def _facts(window: Any, images: bool | None = None) -> ModelFacts:
 
 
 async def ask_compatible(ask: Ask, model: str) -> ModelFacts:
-    """llama.cpp answers at /props, and vLLM in its list of models."""
+    """Ask a self-hosted server for its window: llama.cpp at /props, and vLLM in its model list."""
     status, props = await ask("/props")
     if not status:
         return ModelFacts("server")
@@ -47,13 +49,15 @@ async def ask_compatible(ask: Ask, model: str) -> ModelFacts:
 
 
 async def ask_list(ask: Ask, model: str, endpoint: Endpoint) -> ModelFacts:
+    """Find a model's window and prices in its provider's list of models."""
     name = model.partition("/")[2]
     base = urlsplit(endpoint.url).path
-    one = quote(name.removeprefix("models/"), safe="")
+    quoted = quote(name.removeprefix("models/"), safe="")
     if endpoint.api == "anthropic":
-        path = f"/v1/models/{one}"
+        path = f"/v1/models/{quoted}"
     elif endpoint.api == "gemini":
-        path = f"/models/{one}" if re.search(r"/v1\w+", base) else f"/v1beta/models/{one}"
+        version = "" if re.search(r"/v1\w+", base) else "/v1beta"
+        path = f"{version}/models/{quoted}"
     else:
         path = "/v1/models" if base.endswith("/v1") else "/models"
     status, answer = await ask(path)
@@ -65,36 +69,36 @@ async def ask_list(ask: Ask, model: str, endpoint: Endpoint) -> ModelFacts:
 
 
 def _row(listing: Any, name: str) -> Json:
-    """OpenRouter does not list a variant such as `:nitro`, which only chooses a server."""
-    rows = {row["id"]: row for row in (listing if isinstance(listing, list) else listing["data"])}
+    """Find a model in a list. OpenRouter does not list routing variants, such as `:nitro`."""
+    listed = listing if isinstance(listing, list) else listing["data"]
+    rows = {row["id"]: row for row in listed}
     found: Json = rows.get(name) or rows[re.sub(r":(nitro|floor|online|exacto)$", "", name)]
     return found
 
 
 def _output(row: Json) -> int | None:
-    """Room for a model that reasons. Any other keeps the default."""
+    """Return the output limit for a model that reasons, or None to keep the default."""
     if not (row.get("thinking") or "reasoning" in (row.get("supported_parameters") or ())):
         return None
-    most = row.get("outputTokenLimit") or (row.get("top_provider") or {}).get(
-        "max_completion_tokens"
-    )
+    top_provider = row.get("top_provider") or {}
+    most = row.get("outputTokenLimit") or top_provider.get("max_completion_tokens")
     return min(_count(most) or ROOMY_OUTPUT, ROOMY_OUTPUT)
 
 
 def _prices(row: Json) -> tuple[Prices, ...]:
-    """OpenRouter gives dollars per token, and -1 where the price depends on the route."""
+    """Read OpenRouter's prices, which are per token, and -1 if they depend on the route."""
     with suppress(*_ODD_SHAPE):
         table = row["pricing"]
-        cached = [table.get(f"input_cache_{use}") for use in ("read", "write")]
-        rates = [table["prompt"], table["completion"], *(one or table["prompt"] for one in cached)]
-        plain, output, read, write = (round(float(rate) * 1e6, 9) for rate in rates)
-        if min(plain, output, read, write) >= 0:
-            return (Prices(plain, output, read, max(write, plain)),)
+        cached = [table.get(f"input_cache_{use}") or table["prompt"] for use in ("read", "write")]
+        rates = [table["prompt"], table["completion"], *cached]
+        uncached, output, read, write = (round(float(rate) * 1e6, 9) for rate in rates)
+        if min(uncached, output, read, write) >= 0:
+            return (Prices(uncached, output, read, max(write, uncached)),)
     return ()
 
 
 async def ask_ollama(ask: Ask, model: str, address: str) -> ModelFacts:
-    """Ollama silently truncates long prompts, and picks the window only when it loads a model."""
+    """Load a model and ask for its window, which Ollama chooses only then."""
     name = model.partition("/")[2]
     status, shown = await ask("/api/show", {"model": name})
     if status == 404:
@@ -107,7 +111,7 @@ async def ask_ollama(ask: Ask, model: str, address: str) -> ModelFacts:
         _, running = await ask("/api/ps")
         with suppress(*_ODD_SHAPE):
             names = (name.lower(), f"{name.lower()}:latest")
-            loaded = next(m for m in running["models"] if m["name"].lower() in names)
+            loaded = next(row for row in running["models"] if row["name"].lower() in names)
             return _facts(loaded["context_length"], images)
         with suppress(*_ODD_SHAPE):
             return _facts(int(re.findall(r"num_ctx\s+(\d+)", shown["parameters"])[0]), images)

@@ -7,12 +7,12 @@ _CLOUD_AFFIXES = re.compile(r"^([a-z-]+\.)?(anthropic|openai)\.|(-v\d+:\d+|@\w+)
 
 
 def base_name(name: str) -> str:
-    """The name without what Bedrock and Vertex AI add, as in `us.anthropic.claude-opus-5-6`."""
+    """Remove what Bedrock and Vertex AI add to a name, as in `us.anthropic.claude-opus-5-6`."""
     return _CLOUD_AFFIXES.sub("", name)
 
 
 def claude_takes_system_messages(name: str) -> bool:
-    """These models also take `tool_removal` and `tool_addition` in such a message."""
+    """Whether a model takes a system message between turns, and tool changes in such a message."""
     return bool(re.match(r"claude-(opus-4-8|(opus|fable|mythos)-5|(sonnet|haiku)-5-[5-9])\b", name))
 
 
@@ -21,11 +21,12 @@ def claude_enforces_schemas(name: str) -> bool:
 
 
 def is_openai(name: str) -> bool:
-    """These models take a system message anywhere, and enforce strict schemas."""
+    """Whether a model is one of OpenAI's that take system messages anywhere and strict schemas."""
     return bool(re.match(r"(openai/)?(gpt-[4-9]|o[3-9])", name))
 
 
 def claude_binds_thinking(name: str) -> bool:
+    """Whether a model's thinking is valid only while the prompt before it stays the same."""
     return not _UNBOUND_CLAUDE.search(name)
 
 

@@ -31,7 +31,7 @@ GEMINI = MediaRules(
     count=3000,
     pages=1000,
 )
-LOCAL = MediaRules((PNG, JPEG))  # llama.cpp and Ollama
+LOCAL = MediaRules((PNG, JPEG))  # These are the rules of llama.cpp and Ollama.
 
 # The first pattern that is found in a model's name applies.
 _FAMILIES = {
@@ -56,21 +56,28 @@ _FAMILIES = {
 def rules_for(
     name: str, window: int, preset: str, images: bool | None, pdfs: bool | None
 ) -> MediaRules:
-    """`images` and `pdfs` are what the config or the server says of the model, if anything."""
+    """Return a model's rules. `images` and `pdfs` are what the config or the server says."""
     name = name.lower()
     rules = MediaRules()
     if preset in ("llama", "ollama"):
         rules = LOCAL
     elif re.search(r"claude|gemini|gpt-|\bo\d", name):
-        rules = next((one for mark, one in _FAMILIES.items() if re.search(mark, name)), rules)
+        matching = (family for pattern, family in _FAMILIES.items() if re.search(pattern, name))
+        rules = next(matching, rules)
     if not find_spec("PIL"):
         # In a request with more than 20 images, Claude refuses one that is over 2000 pixels.
         rules = replace(rules, converted_bytes=0, count=20 if "claude" in name else rules.count)
     if preset == "bedrock":
         rules = replace(rules, total_bytes=min(rules.total_bytes, MediaRules().total_bytes))
-    types = [kind for kind in rules.types if kind != PDF] or IMAGES * bool(images)
-    takes_pdfs = PDF in rules.types and images is not False if pdfs is None else pdfs
+    types = tuple(kind for kind in rules.types if kind != PDF)
+    if images is False:
+        types = ()
+    elif images and not types:
+        types = IMAGES
+    if pdfs is None:
+        pdfs = PDF in rules.types and images is not False
+    if pdfs:
+        types += (PDF,)
     # A PDF that would fill most of the window with its pages' pictures is sent as text.
     pages = min(rules.pages, max(window // 2 // rules.page_tokens, 1))
-    kinds = (*(types if images is not False else ()), *(PDF,) * takes_pdfs)
-    return replace(rules, types=kinds, pages=pages)
+    return replace(rules, types=types, pages=pages)

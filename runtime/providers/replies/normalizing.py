@@ -19,14 +19,15 @@ from tickwork.runtime.providers.replies.text_calls import (
     repeats_example,
 )
 
-MAX_HELD = 400  # characters
-# around reasoning that a server leaves in a reply's text
+MAX_HELD = 400  # Past this many characters, held text waits for the end of the reply.
+# These tags surround reasoning that a server leaves in a reply's text.
 OPEN = "<think>"
 CLOSE = "</think>"
 _STANDARD_TIERS = ("", "auto", "default", "on_demand", "standard", "standard_only", "unspecified")
 _BLOCKS = re.compile(rf"(?:\s*+{OPEN}.*?(?:{CLOSE}\s*+|\Z))*+", re.DOTALL)
 
-_shared_name = lru_cache(maxsize=256)(clean)  # so that all the calls of a tool hold one string
+# With this cache, all the calls of one tool share one string for its name.
+_shared_name = lru_cache(maxsize=256)(clean)
 
 
 def opened_by_template(text: str) -> bool:
@@ -39,8 +40,9 @@ def opened_by_template(text: str) -> bool:
 
 
 def without_thinking(text: str) -> str:
-    """The text after any leading `<think>` blocks. A tag anywhere else is ordinary text."""
-    return text[found.end() :] if (found := _BLOCKS.match(text)) else text
+    """Return the text after any leading `<think>` blocks. A tag elsewhere is ordinary text."""
+    blocks = _BLOCKS.match(text)
+    return text[blocks.end() :] if blocks else text
 
 
 class TextFilter:
@@ -53,13 +55,14 @@ class TextFilter:
         self._calls = calls
         self._thinking = thinking
         self._thought = False
-        self._held: str | None = ""  # None once text is being forwarded
+        self._held: str | None = ""  # This becomes None once text is being forwarded.
 
     def feed(self, piece: str) -> None:
         if self._held is None:
-            return self._on_text(piece)
-        if len(self._held) > MAX_HELD:  # `finish` will have all of it
-            return None
+            self._on_text(piece)
+            return
+        if len(self._held) > MAX_HELD:  # `finish` will be given the whole text.
+            return
         text = self._held + piece
         while self._thinking or text.lstrip().startswith(OPEN):
             _, closed, after = text.partition(CLOSE)
@@ -67,12 +70,11 @@ class TextFilter:
             self._thought = True
             if not closed:
                 self._held = text[-len(CLOSE) :]
-                return None
+                return
             text = after
         self._held = text
         if not (OPEN.startswith(text.lstrip()) or (self._calls and may_begin_call(text))):
             self.finish(text.lstrip() if self._thought else text)
-        return None
 
     def finish(self, text: str) -> None:
         """Forward the final text, if nothing has been forwarded yet."""
@@ -84,7 +86,7 @@ class TextFilter:
 def normalise(
     request: Request, reply: Reply, model: ModelInfo, *, text_calls: bool, billed: bool
 ) -> Reply:
-    """A copy with reasoning removed from its text, valid tool calls and complete usage."""
+    """Return a copy with no reasoning in its text, with valid tool calls and with its cost."""
     text = without_thinking(clean(reply.text))
     warnings = reply.warnings
     calls = reply.calls
@@ -98,14 +100,14 @@ def normalise(
         elif calls:
             text = ""
     if calls and stop == "end" and given.output_tokens == request.max_output_tokens:
-        stop = "length"  # some servers report only that there were calls
-    if calls and stop == "length":  # truncated arguments may still be valid JSON
+        stop = "length"  # Some servers report only that there were calls.
+    if calls and stop == "length":  # Arguments that were cut off may still be valid JSON.
         calls = (*calls[:-1], replace(calls[-1], broken=True, problem=""))
     calls = _valid_calls(calls) if calls and stop != "refusal" else ()
     sent = given.input_tokens or request.tokens or estimate(request.text)
-    written = given.output_tokens or estimate(
-        reply.text + "".join(c.arguments for c in reply.calls)
-    )
+    written = given.output_tokens
+    if not written:
+        written = estimate(reply.text + "".join(call.arguments for call in reply.calls))
     counts = (1, sent, given.cache_read_tokens, given.cache_write_tokens, written)
     cost = given.cost_usd or None
     if model.prices and not (billed and cost):
@@ -134,8 +136,8 @@ def _valid_calls(given: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
         if not id or id in calls:
             id = f"call_{os.urandom(8).hex()}"
         readable = not call.broken or call.problem == IN_PROSE
-        sound = object_text(clean(call.arguments).strip()) if readable else None
+        arguments = object_text(clean(call.arguments).strip()) if readable else None
         name = _shared_name(call.name)
-        broken = call.broken or sound is None
-        calls[id] = ToolCall(id, name, sound or "{}", broken, clean(call.problem))
+        broken = call.broken or arguments is None
+        calls[id] = ToolCall(id, name, arguments or "{}", broken, clean(call.problem))
     return tuple(calls.values())

@@ -6,6 +6,7 @@ parsed is marked as broken: the model is told the right format, and the text is 
 
 import re
 from collections.abc import Collection
+from itertools import islice
 from typing import Any
 
 from msgspec.structs import replace
@@ -42,7 +43,7 @@ _START = re.compile(rf"""<tool_call>|<function=|\{{\s*["'](?:{"|".join(_FIRST_KE
 _NAME = re.compile(r"""(?:<function=|["'](?:name|tool|tool_name)["']\s*:\s*["'])([\w.-]+)""")
 _HAS_ARGUMENTS = re.compile(r"""["'](?:arguments|args|parameters)["']\s*:""")
 _NAME_THEN_OBJECT = re.compile(r"([\w.-]+) ?\(?(\{.*\})\)?", re.DOTALL)
-_MAX_STARTS = 8  # possible call starts to try in prose, so that the work stays linear
+_MAX_STARTS = 8  # Only this many possible starts of a call are tried, so the work stays linear.
 
 
 def may_begin_call(text: str) -> bool:
@@ -50,12 +51,14 @@ def may_begin_call(text: str) -> bool:
     start = "".join(text[:200].split())
     fence = re.match(r"`{1,3}\w*", start)
     if fence:
-        start = start[fence.end() :] if len(fence[0]) <= len("```javascript") else "prose"
+        if len(fence[0]) > len("```javascript"):
+            return False
+        start = start[fence.end() :]
     return start.startswith(_OPENINGS) or start in _UNFINISHED
 
 
 def read_calls(text: str, tools: Collection[str]) -> tuple[str, tuple[ToolCall, ...]]:
-    """The tool calls that were written in a reply, and the text before them."""
+    """Return the text before the tool calls that a reply has in its text, and those calls."""
     calls = _only_calls(text, tools)
     if calls:
         return "", calls
@@ -67,7 +70,7 @@ def read_calls(text: str, tools: Collection[str]) -> tuple[str, tuple[ToolCall, 
             return "", (ToolCall("", named[1], "{}", broken=True, problem=UNREADABLE),)
     if _is_call_with_other_keys(text, tools):
         return "", (_broken_call(text, UNREADABLE),)
-    for _, start in zip(range(_MAX_STARTS), _START.finditer(text), strict=False):
+    for start in islice(_START.finditer(text), _MAX_STARTS):
         before = text[: start.start()]
         rest = text[start.start() :]
         prose = re.sub(r"(```\w*)?[\s\[]*$", "", before[-200:], count=1)
@@ -77,12 +80,13 @@ def read_calls(text: str, tools: Collection[str]) -> tuple[str, tuple[ToolCall, 
             continue
         if prose and not (_stands_alone(before) or _only_calls(rest, tools)):
             continue
-        calls = _only_calls(first := _first_call(rest), tools)
+        first = _first_call(rest)
+        calls = _only_calls(first, tools)
         if calls:
             # Its turn will show the call alone, since a small model copies its own earlier turns.
             return prose, (replace(calls[0], broken=True, problem=IN_PROSE),)
         if tagged or (_HAS_ARGUMENTS.search(first) and _json(first) is None):
-            return prose, (_broken_call(rest, UNREADABLE),)  # other valid JSON is an answer
+            return prose, (_broken_call(rest, UNREADABLE),)  # Any other valid JSON is an answer.
     return text, ()
 
 
@@ -102,7 +106,9 @@ def _is_call_with_other_keys(text: str, tools: Collection[str]) -> bool:
 
 
 def name_in(text: str) -> str:
-    return found[1] if (found := _NAME.search(text)) else UNNAMED
+    """Return the name of the tool that a malformed call seems to be for."""
+    found = _NAME.search(text)
+    return found[1] if found else UNNAMED
 
 
 def _broken_call(text: str, problem: str) -> ToolCall:
@@ -116,37 +122,45 @@ def _stands_alone(before: str) -> bool:
 
 def _first_call(text: str) -> str:
     at = _skip_wrapper(text, 0)
-    return text[: found.end() if (found := _FUNCTION.match(text, at)) else _json_end(text, at)]
+    function = _FUNCTION.match(text, at)
+    end = function.end() if function else _json_end(text, at)
+    return text[:end]
 
 
 def _only_calls(text: str, tools: Collection[str]) -> tuple[ToolCall, ...]:
+    """Return the calls in a text that holds nothing else, or else none."""
     calls: list[ToolCall | None] = []
-    at = 0
+    at = _skip_wrapper(text, 0)
     tagged = "<tool_call>" in text[:40]
-    while (at := _skip_wrapper(text, at)) < len(text):
+    while at < len(text):
         function = _FUNCTION.match(text, at)
         if function:
             calls.append(_from_function(*function.groups()))
             at = function.end()
         elif text[at] in "{[":
-            value = _json(text[at : (at := _json_end(text, at))])
+            end = _json_end(text, at)
+            value = _json(text[at:end])
+            at = end
             if isinstance(value, dict) and value.keys() == {"tool_calls"}:
                 value = value["tool_calls"]
             several = value if isinstance(value, list) and value else [value]
-            calls += [_from_json(one, tools, tagged) for one in several]
+            calls += [_from_json(item, tools, tagged) for item in several]
         else:
             return ()
         if None in calls[-1:]:
             return ()
+        at = _skip_wrapper(text, at)
     return () if None in calls else tuple(filter(None, calls))
 
 
 def _skip_wrapper(text: str, at: int) -> int:
-    return found.end() if (found := _WRAPPER.match(text, at)) else at
+    """Return the index after any white space, tags and fences that start at this index."""
+    wrapper = _WRAPPER.match(text, at)
+    return wrapper.end() if wrapper else at
 
 
 def _json_end(text: str, at: int) -> int:
-    """Where the bracket at this index closes, or else the end of the text."""
+    """Return where the bracket at this index closes, or else the end of the text."""
     depth = 0
     for token in _STRING_OR_BRACKET.finditer(text, at):
         depth += (token[0] in "{[") - (token[0] in "}]")
@@ -179,7 +193,7 @@ def _from_json(value: Any, tools: Collection[str], tagged: bool) -> ToolCall | N
 
 
 def _from_function(name: str, body: str) -> ToolCall | None:
-    """Parse `<function=NAME>`: JSON, or a tag per argument, converted to its type later."""
+    """Parse the body of `<function=NAME>`, which is JSON or has one tag for each argument."""
     if body.lstrip().startswith("{") or not body.strip():
         return ToolCall("", name, body)
     arguments = {}
