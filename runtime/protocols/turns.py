@@ -87,7 +87,7 @@ class ClientTurn:
         # A row that cannot be written stays undelivered, which is the safe state.
         with suppress(StoreError, UnknownRun):
             async with self._exits:
-                unfinished = self.hung_up and not self.conversation.reply.finished
+                unfinished = self.hung_up and await self._has_work_to_stop()
                 patient = unfinished and self._expects_resend and await self._is_changing_things()
                 if unfinished and not patient:
                     await self.conversation.interrupt()
@@ -372,6 +372,12 @@ class ClientTurn:
         await self._query(table.let_go, row.number, delivered, self.sent)
 
     # Hanging up
+
+    async def _has_work_to_stop(self) -> bool:
+        """Return False if the reply is complete, or if another process has taken the turn over."""
+        if self.conversation.reply.finished:
+            return False
+        return not self._row or await self._query(table.is_held_here, self._row.number)
 
     async def _is_changing_things(self) -> bool:
         state = await state_of(self.conversation.run)

@@ -39,7 +39,7 @@ AT_ONCE = 8
 
 
 class _Ledger(msgspec.Struct):
-    since: float  # every run that started later is in `runs`, or has not been seen yet
+    since: float  # Every run that changed later is in `runs`, or has not been seen yet.
     runs: dict[str, str] = {}  # the id of each one's last delivered call, or ""
 
 
@@ -102,7 +102,7 @@ class WebhookSender:
             ledger.runs.setdefault(id, "")
             progress = self._progress.setdefault(id, _Progress())
             if progress.settled == info.updated:
-                if info.status in ENDED and info.started < ledger.since:
+                if info.status in ENDED and info.updated < ledger.since:
                     del ledger.runs[id], self._progress[id]
             elif _kind(info) and progress.next_try <= now and id not in self._sending:
                 if len(self._sending) >= AT_ONCE:
@@ -116,7 +116,7 @@ class WebhookSender:
         found = {one.id: one for one in await world.runs(["running", "waiting", "paused"])}
         before = None
         while page := await world.runs(limit=PAGE, before=before):
-            found |= {one.id: one for one in page if one.started >= ledger.since}
+            found |= {one.id: one for one in page if one.updated >= ledger.since}
             before = page[-1].number
             if before and page[-1].started < ledger.since - LATE:
                 break

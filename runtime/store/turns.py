@@ -5,7 +5,6 @@ does not depend on how many conversations the store has.
 """
 
 import time
-from typing import Any
 
 import msgspec
 
@@ -84,7 +83,13 @@ def is_connected(store: Store, turn: TurnRow) -> bool:
     return store._read(lambda: store._alive(turn.holder))
 
 
-def _lock(store: Store, number: int) -> Any:
+def is_held_here(store: Store, number: int) -> bool:
+    """Return whether no other request has taken this turn up, or has followed it."""
+    return bool(_select(store, "number = ? AND holder = ? AND delivered = 0", number, store._me))
+
+
+def _lock(store: Store, number: int) -> tuple[int, int, str | None]:
+    """Lock a turn's row, and return its `latest`, `delivered` and `holder`."""
     query = f"SELECT latest, delivered, holder FROM turns WHERE number = ?{store._FOR_UPDATE}"
     return next(iter(store._rows(query, number)), (0, 1, None))
 
@@ -154,7 +159,7 @@ def let_go(store: Store, number: int, delivered: bool, sent: str) -> None:
         store._rows(query, number)
     else:
         query = "UPDATE turns SET holder = NULL, sent = ? WHERE number = ? AND delivered = 0"
-        store._rows(query, sent, number)
+        store._rows(f"{query} AND holder = ?", sent, number, store._me)
 
 
 @transaction

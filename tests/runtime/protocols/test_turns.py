@@ -12,6 +12,7 @@ from support.waiting import until
 from support.worlds import StrictModel
 from tickwork import ProviderError, Reply, testing
 from tickwork.runtime.protocols.text_stream import STARTS_AGAIN
+from tickwork.runtime.world import engine_of
 from tickwork.testing import call
 
 every_client = pytest.mark.parametrize("kind", [OpenAiClient, StreamingClient, FrontEnd])
@@ -136,7 +137,7 @@ async def test_a_resend_after_a_timeout_finds_its_tool_still_running(cashier, se
     ann.type("pay #a")
     cashier.till_is_free.clear()
     await ann.hang_up_when(lambda: cashier.paid)
-    streams = server.world._open()[0].streams
+    streams = engine_of(server.world).streams
     [info] = await server.world.runs()
     await until(lambda: not streams.heard(info.id))
     resend = asyncio.create_task(ann.send())
@@ -333,3 +334,20 @@ async def test_a_new_server_owns_waiting_runs_without_writing_to_them(cashier):
     async with cashier.server() as server:
         assert await server.world.runs() == [before]
         assert await server.world.delete([before.id]) == []
+
+
+async def test_a_late_hang_up_does_not_stop_a_turn_that_was_resent_elsewhere(cashier, server):
+    ann = FrontEnd(server)
+    ann.type("pay #a")
+    cashier.held.add("#a")
+    first = asyncio.create_task(ann.send())
+    await until(lambda: cashier.waiting)
+    [info] = await server.world.runs()
+    async with cashier.server() as other:
+        ann.server = other
+        resend = asyncio.create_task(ann.send())
+        await until(lambda: engine_of(other.world).streams.heard(info.id))
+        first.cancel()
+        await until(lambda: not engine_of(server.world).streams.heard(info.id))
+        cashier.held.clear()
+        assert (await resend, cashier.paid) == ("Heard #a #a-paid", ["#a"])

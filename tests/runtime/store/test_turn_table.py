@@ -1,0 +1,52 @@
+"""The table of turns, which several worlds share."""
+
+import pytest
+from msgspec.structs import replace
+
+from support.journals import write
+from tickwork.runtime.store import turns
+from tickwork.runtime.store.turns import TurnRow
+
+
+@pytest.fixture
+def store(connect):
+    store = connect()
+    store.commit([write("r", 0, "one", status="waiting")], {})
+    return store
+
+
+@pytest.fixture
+def first(store):
+    return turns.begin(store, TurnRow("hi", outcome="hello", run="r"))
+
+
+def test_only_one_request_follows_a_turn_until_it_is_withdrawn(store, first, connect):
+    follower = TurnRow("next", run="r", after_seq=5)
+    second = turns.begin(store, follower, first)
+    assert turns.begin(connect(), follower, first) is None
+    [superseded] = turns.with_outcome(store, "hello", latest=False)
+    assert (superseded.number, superseded.upto_seq) == (first.number, 5)
+    turns.withdraw(store, turns.move(store, second, "r", 6))
+    assert turns.latest_of(store, "r") == replace(superseded, latest=1)
+
+
+def test_a_turn_is_taken_up_once_its_client_or_its_world_has_gone(store, first, connect):
+    other = connect()
+    assert not turns.hold(other, first.number)
+    turns.let_go(store, first.number, False, "Hel\0")
+    assert turns.hold(other, first.number)
+    assert not (turns.is_held_here(store, first.number) or turns.hold(store, first.number))
+    other.close()
+    assert turns.hold(store, first.number)
+    turns.let_go(store, first.number, True, "Hello")
+    assert not turns.hold(store, first.number)
+    assert turns.with_request(store, "hi", delivered=False) == []
+
+
+def test_turns_go_with_their_run_even_if_it_is_owned_and_waiting(store, first, connect):
+    other = connect()
+    assert other.claim_unowned(["r", "missing"]) == other.delete(["r"]) == []
+    assert other.delete(["r"], even_waiting=True) == ["r"]
+    assert turns.with_outcome(store, "hello", latest=True) == []
+    list(other.sweep())
+    assert turns.latest_of(store, "r") is None
