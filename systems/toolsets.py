@@ -20,49 +20,57 @@ from tickwork.systems.tools.output import content_schema
 from tickwork.systems.tools.transfer import targets, transfer_tool
 
 OWN_TOOLS = {RECALL.name: RECALL} | {name: tool.spec for name, tool in ENGINE_TOOLS.items()}
-MAX_AHEAD = 2000  # tokens that the tools of later stages may add
+# The tools of later stages may add this many tokens to a request.
+MAX_AHEAD = 2000
 _DEFINITIONS = ("$defs", "definitions")
 
 
 def toolset(specs: Iterable[ToolSpec]) -> Toolset:
     by_name = {spec.name: spec for spec in specs}
-    text = msgspec.json.encode([(s.name, s.description, s.schema) for s in by_name.values()])
+    text = msgspec.json.encode(
+        [(spec.name, spec.description, spec.schema) for spec in by_name.values()]
+    )
     tokens = estimate(text.decode()) + 20 * len(by_name) if by_name else 0
     return Toolset(tuple(by_name.values()), by_name, tokens, hashlib.sha256(text).hexdigest()[:12])
 
 
 NO_TOOLS = toolset([])
-STAND_IN = toolset([RECALL])  # some providers refuse calls in a request that has no tools
+# Some providers refuse a request that holds earlier tool calls and has no tools, so it gets this.
+STAND_IN = toolset([RECALL])
 
 
 def offered(
     stage: StagePlan, facts: Facts, launch: Launch, tools: Mapping[str, ToolSpec]
 ) -> Toolset:
-    """The tools that may be called in a stage, described for that stage."""
+    """Return the tools that may be called in a stage, with descriptions that fit the stage."""
     spec = stage.spec
     context = stage.blueprint.context
     names = [*spec.available_tools, *spec.required_tools]
     for server in spec.available_connectors:
         names += [name for name in tools if name.startswith(f"{server}__")]
-    names += ["submit_output"] if stage.owes_output else []
-    names += ["fan_out"] if spec.mode == "fan_out" and not spec.items_from else []
-    names += ["write_handoff", "new_context"] if context.on_pressure == "handoff" else []
-    names += [LOAD_SKILL] if stage.blueprint.skills else []
-    found = {
-        name: tools[name]
-        for name in names
-        if name in tools
-        and not (
-            launch.unattended and tools[name].needs == "person" and name not in spec.required_tools
-        )
-    }
+    if stage.owes_output:
+        names.append("submit_output")
+    if spec.mode == "fan_out" and not spec.items_from:
+        names.append("fan_out")
+    if context.on_pressure == "handoff":
+        names += ["write_handoff", "new_context"]
+    if stage.blueprint.skills:
+        names.append(LOAD_SKILL)
+    found = {}
+    for name in filter(tools.__contains__, names):
+        lacks_person = launch.unattended and tools[name].needs == "person"
+        if not lacks_person or name in spec.required_tools:
+            found[name] = tools[name]
     menu = _menu(available_agents(spec, facts), facts.agents)
-    for name in ("spawn_agent",) if spec.mode == "fan_out" else ("spawn_agent", "fan_out"):
+    # In a fan-out stage, the blueprint names the workers and `fan_out` offers no choice.
+    choosers = ["spawn_agent"] if spec.mode == "fan_out" else ["spawn_agent", "fan_out"]
+    for name in choosers:
         tool = found.get(name)
         if tool:
             found[name] = replace(tool, description=f"{tool.description} Blueprints: {menu}")
     tool = found.get("submit_output")
-    if tool and (schema := content_schema(stage)):
+    schema = content_schema(stage) if tool else None
+    if tool and schema:
         shared = {key: schema[key] for key in _DEFINITIONS if key in schema}
         content = {key: value for key, value in schema.items() if key not in shared}
         found[tool.name] = replace(_with_property(tool, "content", content, shared), strict=True)
@@ -80,7 +88,7 @@ def _menu(names: Iterable[str], descriptions: Mapping[str, str]) -> str:
 
 
 def _memory_tools(stage: StagePlan, tools: Mapping[str, ToolSpec]) -> Iterator[ToolSpec]:
-    """Each names the regions that it works on. The first to name a region also describes it."""
+    """Yield the memory tools, each listing its regions. The first to list one describes it."""
     window = stage.inference.models[0].context_window
     described = set[str]()
     unlisted = (*RUNTIME_REGIONS, stage.blueprint.task_region)
@@ -92,7 +100,9 @@ def _memory_tools(stage: StagePlan, tools: Mapping[str, ToolSpec]) -> Iterator[T
                 if name not in unlisted
                 and (spec.rules.form == "checklist" or not tool.name.startswith("todo_"))
             }
-            new = [_describe(n, spec, window) for n, spec in regions.items() if n not in described]
+            new = [
+                _describe(name, regions[name], window) for name in regions if name not in described
+            ]
             described.update(regions)
             about = {"description": " ".join(new)} if new else {}
             if regions:
@@ -120,11 +130,10 @@ def with_later_tools(stage: StagePlan, stages: Mapping[str, StagePlan]) -> Tools
     reached = [stage.name]
     for name in reached:
         new = [spec for spec in stages[name].tools.specs if spec.name not in tools.by_name]
-        if (
-            new
-            and (wider := toolset([*tools.specs, *new])).tokens <= stage.tools.tokens + MAX_AHEAD
-        ):
-            tools = wider
+        if new:
+            wider = toolset([*tools.specs, *new])
+            if wider.tokens <= stage.tools.tokens + MAX_AHEAD:
+                tools = wider
         reached += [
             target
             for target in stages[name].edges

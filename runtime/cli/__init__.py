@@ -10,7 +10,8 @@ import click
 
 from tickwork.runtime.cli.terminal import note, prepare_streams
 
-# Each command is the click command of its name in its module.
+# Under each heading of --help, a command has its module in `commands/` and its line of help.
+# The module defines a click command of the same name.
 COMMANDS = {
     "Run": {
         "demo": ("running", "Triage a folder of logs; needs no key."),
@@ -75,6 +76,8 @@ _DEBUG = click.Option(
 
 
 class _Commands(click.Group):
+    """A group that imports its commands on first use, and turns their errors into exit codes."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -109,7 +112,7 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             ctx.exit(130)
         except BrokenPipeError:
-            # Else the interpreter fails again, as it flushes on its way out.
+            # Without this, the interpreter fails again when it flushes standard output at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(141)
         except Exception as error:
@@ -117,6 +120,7 @@ class _Commands(click.Group):
 
 
 def _report(error: Exception, debug: bool) -> int:
+    """Print an error, and return the exit code for it."""
     from tickwork.blueprints.errors import BlueprintError, TickworkError
     from tickwork.runtime.errors import UsageError
 

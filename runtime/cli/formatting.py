@@ -35,8 +35,8 @@ def duration(seconds: float) -> str:
 def spending(usage: Usage) -> str:
     read = usage.cache_read_tokens
     cached = f" ({read / usage.input_tokens:.0%} cached)" if read and usage.input_tokens else ""
+    cost = "price unknown" if usage.cost_usd is None else dollars(usage.cost_usd)
     return (
         f"{many(usage.calls, 'call')}, {short(usage.input_tokens)} tokens in{cached}, "
-        f"{short(usage.output_tokens)} out, "
-        + ("price unknown" if usage.cost_usd is None else dollars(usage.cost_usd))
+        f"{short(usage.output_tokens)} out, {cost}"
     )

@@ -14,14 +14,16 @@ Command = Callable[..., Any]
 
 def _cost(text: str) -> float:
     with suppress(ValueError):
-        if 0 < (cost := float(text.removeprefix("$"))) < math.inf:
+        cost = float(text.removeprefix("$"))
+        if 0 < cost < math.inf:
             return cost
     raise click.BadParameter(f"{text!r} is not an amount of dollars above 0, such as 2.50")
 
 
 def _count(text: str) -> int:
     found = re.fullmatch(r"(\d{1,15}|\d{1,3}(?:[,_]\d{3})+)([km]?)", text.strip().lower())
-    if not found or not (count := int(found[1].replace(",", ""))):
+    count = int(found[1].replace(",", "")) if found else 0
+    if not found or count == 0:
         raise click.BadParameter(f"{text!r} is not a whole number above 0, such as 50000 or 50k")
     return count * {"": 1, "k": 1000, "m": 1_000_000}[found[2]]
 
@@ -37,7 +39,7 @@ model_option = click.option(
 
 
 def limit_options(command: Command) -> Command:
-    """Adds --max-cost and --max-tokens. The command gets `limits`, a dict."""
+    """Add --max-cost and --max-tokens to a command, which gets them as the dict `limits`."""
 
     @click.option("--max-cost", metavar="USD", type=_cost, help="Pause before spending more.")
     @click.option(
@@ -46,6 +48,6 @@ def limit_options(command: Command) -> Command:
     @wraps(command)
     def limited(max_cost: float | None, max_tokens: int | None, **rest: Any) -> Any:
         given = {"max_cost_usd": max_cost, "max_tokens": max_tokens}
-        return command(limits={name: one for name, one in given.items() if one}, **rest)
+        return command(limits={name: limit for name, limit in given.items() if limit}, **rest)
 
     return limited

@@ -42,7 +42,7 @@ def is_done(state: RunState) -> bool:
 
 
 def next_steps(result: Result) -> list[str]:
-    """Why an unfinished run has stopped, and the commands that continue it."""
+    """Return lines that say why an unfinished run has stopped, and which commands continue it."""
     if result.status in ENDED:
         return []
     id = shlex.quote(result.run_id)
@@ -66,7 +66,7 @@ def next_steps(result: Result) -> list[str]:
 
 
 def describe(question: Question) -> list[str]:
-    """All that a person needs to answer. A call is shown whole, invisible characters included."""
+    """Return a question's lines. A tool call is shown whole, with its invisible characters."""
     asker = "" if question.agent == ROOT else f"[agent {question.agent}] "
     lines = [*_margin(question.document or ""), asker + question.prompt]
     for name, value in (question.arguments or {}).items():
@@ -78,4 +78,4 @@ def describe(question: Question) -> list[str]:
 
 
 def _margin(text: str) -> list[str]:
-    return [f"  | {one}" for one in text.splitlines()]
+    return [f"  | {row}" for row in text.splitlines()]

@@ -16,7 +16,7 @@ from tickwork.runtime.media.file import listed
 
 @dataclass
 class Start:
-    """For `world.spawn(blueprint, start.task, start.inputs, id=start.id, **start.options)`."""
+    """The arguments of `World.spawn`, as the command line gave them."""
 
     task: str
     inputs: dict[str, str]
@@ -25,7 +25,7 @@ class Start:
 
 
 def launch_options(command: Command) -> Command:
-    """Adds what a new run is started with. The command gets `start`, a `Start`."""
+    """Add the options of a new run to a command, which gets them as `start`, a `Start`."""
 
     @click.option("--task", "-t", metavar="TEXT", help="The task: text, @FILE, or - for stdin.")
     @click.option(
@@ -49,7 +49,8 @@ def launch_options(command: Command) -> Command:
         output_schema: str | None,
         **rest: Any,
     ) -> Any:
-        values = [task, output_schema, rest.get("tasks"), *(i.partition("=")[2] for i in inputs)]
+        values = [task, output_schema, rest.get("tasks")]
+        values += [pair.partition("=")[2] for pair in inputs]
         if sum(value in ("-", "@-") for value in values) > 1:
             raise UsageError("only one option can read standard input")
         options = Options(
@@ -76,7 +77,8 @@ def _inputs(pairs: tuple[str, ...]) -> dict[str, str]:
     inputs: dict[str, str] = {}
     for pair in pairs:
         name, equals, value = pair.partition("=")
-        if not (equals and (name := name.strip())):
+        name = name.strip()
+        if not (equals and name):
             raise UsageError(f"--input takes NAME=TEXT or NAME=@FILE, not {pair!r:.80}")
         if name in inputs:
             raise UsageError(f"--input {name} is given twice")

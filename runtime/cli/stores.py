@@ -29,7 +29,8 @@ def user_store() -> Iterator[Store]:
 
 
 def _open() -> Store:
-    if _may_have_cluster(home.config_path()) and (cluster := home.user_config().cluster):
+    cluster = home.user_config().cluster if _may_have_cluster(home.config_path()) else None
+    if cluster:
         from tickwork.runtime.store.connection import open_store
 
         return open_store(cluster.store)
@@ -37,9 +38,9 @@ def _open() -> Store:
 
 
 def _may_have_cluster(config: Path) -> bool:
-    """Whether the config has that table, even misspelt, or is not TOML.
+    """Whether the config has a `[cluster]` table, even a misspelt one, or is not valid TOML.
 
-    Checking the whole of it would import pydantic, which takes longer than the rest of a listing.
+    Validating the whole config would import pydantic, which takes longer than listing the runs.
     """
     if not config.exists():
         return False

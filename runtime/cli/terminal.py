@@ -12,12 +12,13 @@ import click
 # Text whose only escape sequences are the colours that Tickwork gave it.
 Styled = NewType("Styled", str)
 
-# Control characters but for tabs and line ends, direction overrides and lone surrogates.
+# This matches direction overrides, lone surrogates, and control characters other than tabs and
+# line ends.
 _UNSAFE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202d\u202e\ud800-\udfff]|\r(?!\n)")
 
 
 def prepare_streams() -> None:
-    """Files and pipes get UTF-8 in any locale, and no character can make a write fail."""
+    """Write UTF-8 to files and pipes in any locale, and let no character make a write fail."""
     for name in ("stdin", "stdout", "stderr"):
         stream = getattr(sys, name)
         if stream is None:
@@ -46,17 +47,17 @@ class Aside(io.TextIOBase):
 
 
 def safe(text: str) -> str:
-    """The text with its control characters spelt out, such as `\\x1b`."""
+    """Return the text with its control characters spelt out, such as `\\x1b`."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def visible(text: str) -> str:
-    """The text with every character that cannot be seen spelt out, for a person to approve."""
+    """Spell out every character that cannot be seen, in a text that a person is to approve."""
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 def line(text: str, width: int = 200) -> str:
-    """The start of a text, safe and on one line."""
+    """Return the start of a text on one line, with its control characters spelt out."""
     flat = safe(" ".join(text[: 8 * width].split()))
     return flat if len(flat) <= width else flat[: width - 1] + "…"
 
@@ -72,16 +73,17 @@ def note(text: str = "", **style: Any) -> None:
 
 
 def write(lines: Sequence[Styled]) -> None:
-    """Write to standard error. A run goes on when nobody reads that any more."""
+    """Write to standard error. If that has been closed, discard the output and go on."""
     try:
-        click.echo("".join(f"{one}\n" for one in lines), err=True, nl=False)
+        click.echo("".join(f"{text}\n" for text in lines), err=True, nl=False)
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def styled(text: str = "", **style: Any) -> Styled:
-    plain = not style or os.environ.get("NO_COLOR")
-    return Styled(safe(text) if plain else click.style(safe(text), **style))
+    if not style or os.environ.get("NO_COLOR"):
+        return Styled(safe(text))
+    return Styled(click.style(safe(text), **style))
 
 
 def joined(*parts: Styled) -> Styled:
@@ -105,7 +107,7 @@ def _width(text: str) -> int:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[str] = ()) -> None:
-    """Write aligned columns, a line for each row. On a terminal the last is cut to fit."""
+    """Write a table in aligned columns. On a terminal, cut the last column to fit."""
     cells = [[safe(re.sub(r"\s", " ", cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     if sys.stdout.isatty():
@@ -122,4 +124,5 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[
         for name, cell, width in zip(header, row, widths, strict=True):
             gap = " " * (width - _width(cell))
             padded.append(gap + cell if name in right else cell + gap)
-        out("  ".join(padded).rstrip(), **({"bold": True} if row is cells[0] else {}))
+        style = {"bold": True} if row is cells[0] else {}
+        out("  ".join(padded).rstrip(), **style)

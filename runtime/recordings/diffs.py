@@ -22,15 +22,21 @@ _PIECE = re.compile(rf".{{1,{WIDTH}}}?(?:[.!?;] |$)|.{{{WIDTH}}}")
 
 @dataclass(frozen=True, slots=True)
 class Asked:
+    """A request to a model, or a call of a tool, reduced to the parts that a replay compares."""
+
     settings: Mapping[str, Any]
     system: Sequence[Block] = ()
     messages: Sequence[Entry] = ()
     tools: Sequence[ToolSpec] = ()
-    digest: str = ""  # of the tools as they were sent, of which the journal keeps no more
+    # A digest of the tool definitions that were sent, which is all the journal keeps of them.
+    digest: str = ""
 
     @classmethod
     def of(cls, work: Work) -> "Asked":
-        """A summary, a seed or a check. A hook is given nothing that a later request hides."""
+        """Describe the job of a summary, a seed or a check.
+
+        A hook's job is left empty, since a change in its input shows in the requests too.
+        """
         if isinstance(work, Infer):
             request = work.request
             return cls(
@@ -39,23 +45,24 @@ class Asked:
         return cls({"tool": work.name, **work.arguments} if isinstance(work, RunTool) else {})
 
     def same(self, other: "Asked") -> bool:
-        if self == other:  # the usual case, and many times quicker
-            return True
-        mine, theirs = (
-            (one.settings, one.system, one.tools, one.digest, list(map(_SENT, one.messages)))
-            for one in (self, other)
-        )
-        return mine == theirs
+        # Plain equality is the usual case, and is many times quicker to check.
+        return self == other or self._as_sent() == other._as_sent()
+
+    def _as_sent(self) -> tuple[object, ...]:
+        messages = list(map(_SENT, self.messages))
+        return self.settings, self.system, self.tools, self.digest, messages
 
     def since(self, earlier: "Asked") -> "Asked | None":
-        """This without the messages of an earlier request, if it begins with them all."""
+        """Return this request without an earlier one's messages, if it begins with them all."""
         count = len(earlier.messages)
-        if self.messages[:count] != earlier.messages:  # quick, since they are the same objects
+        # The comparison is quick, because equal messages are the same objects.
+        if self.messages[:count] != earlier.messages:
             return None
         return replace(self, messages=self.messages[count:])
 
     def _parts(self) -> Iterator[tuple[str, str]]:
-        yield "settings", "\n".join(f"{key} = {_json(one)}" for key, one in self.settings.items())
+        settings = (f"{key} = {_json(value)}" for key, value in self.settings.items())
+        yield "settings", "\n".join(settings)
         for tool in self.tools:
             yield f"tool {tool.name}", f"{tool.description}\n{_json(tool.schema)}"
         for block in self.system:
@@ -68,14 +75,13 @@ class Asked:
             yield heading, "\n".join(filter(None, (entry.text, *calls)))
 
     def lines(self) -> list[tuple[str, str]]:
-        """Each line, with the heading that it stands under. Long ones are cut at sentences."""
+        """Return each line with the heading above it. A long line is split between sentences."""
         lines = []
         for heading, text in self._parts():
             lines.append((heading, f"[{heading}]"))
             for line in text.split("\n"):
-                lines += [
-                    (heading, one) for one in (_PIECE.findall(line) if line[WIDTH:] else [line])
-                ]
+                pieces = _PIECE.findall(line) if len(line) > WIDTH else [line]
+                lines += [(heading, piece) for piece in pieces]
         return lines
 
 
@@ -84,14 +90,15 @@ def _json(value: Any) -> str:
 
 
 def diff(recorded: Asked, replayed: Asked) -> str:
-    """A unified diff, whose hunks are headed by the part of the request that they are in."""
+    """Return a unified diff, whose hunks are headed by the part of the request that they are in."""
     old = recorded.lines()
     new = replayed.lines()
     matcher = SequenceMatcher(None, [line for _, line in old], [line for _, line in new])
     shown = []
     for group in matcher.get_grouped_opcodes(CONTEXT):
-        tag, at_old, _, at_new, _ = next(one for one in group if one[0] != "equal")
-        shown.append(f"@@ {(new[at_new] if tag == 'insert' else old[at_old])[0]} @@")
+        tag, at_old, _, at_new, _ = next(step for step in group if step[0] != "equal")
+        heading, _ = new[at_new] if tag == "insert" else old[at_old]
+        shown.append(f"@@ {heading} @@")
         for tag, old_start, old_end, new_start, new_end in group:
             sign = " " if tag == "equal" else "-"
             shown += [sign + line for _, line in old[old_start:old_end]]

@@ -1,6 +1,6 @@
 """Recordings of another prompt edition, whose requests this runtime would word differently.
 
-No system runs for them. Their events give the result, and only what their author controls is
+No system runs for them. Their events give the result, and only what a user controls is
 compared: the blueprints, the definitions of the tools, and what custom regions render.
 """
 
@@ -22,6 +22,7 @@ from tickwork.runtime.tools.modules import load_module
 from tickwork.systems.context.region_hooks import hook_context, read_render
 from tickwork.systems.flow import place
 
+# These keys are not compared. The stages are compared one by one instead.
 _NO_EFFECT: Any = {"agent": {"version", "description"}, "limits": True, "stages": True}
 # `max_iterations` and `available_agents` count only where they would have stopped the run.
 _NO_EFFECT_IN_STAGE = {
@@ -38,6 +39,7 @@ def fold_and_compare(
 ) -> Difference | None:
     """Fold the recording into `run`, and find the first edit that would have changed it."""
     difference = None
+    # The most model calls that one visit made, by blueprint and stage.
     calls = Counter[tuple[str, str]]()
     for event in recorded.recording.events:
         fold.apply(run, event)
@@ -49,10 +51,13 @@ def fold_and_compare(
             difference = difference or _other_render(run.agents[event.agent], edited, event)
         elif edited and isinstance(event, ev.AgentSpawned):
             difference = difference or _refused_child(run.agents[event.agent], edited)
-    for name, facts in run.prepared.items() if edited else ():
+    if edited is None:
+        return None
+    for name, facts in run.prepared.items():
         agents = [agent for agent in run.agents.values() if agent.origin.blueprint == name]
         used = {stage: calls[name, stage] for agent in agents for stage in agent.visits}
-        old, new = (_authored(one.plan(name, facts), used) for one in (recorded, edited) if one)
+        old = _authored(recorded.plan(name, facts), used)
+        new = _authored(edited.plan(name, facts), used)
         text = diff(old, new)
         if text:
             summary = f"blueprint {name!r} differs from the one that was recorded"
@@ -80,6 +85,7 @@ def _refused_child(child: Agent, edited: RecordedPlans) -> Difference | None:
 def _other_render(
     agent: Agent, edited: RecordedPlans, event: ev.RegionRendered
 ) -> Difference | None:
+    """Find out whether the edited blueprint's hook renders the region differently."""
     plan = edited.plan(agent.origin.blueprint, agent.run.prepared[agent.origin.blueprint])
     stage = plan.stages.get((agent.cursor.stage, agent.role))
     folder = plan.blueprint.folder
@@ -90,7 +96,8 @@ def _other_render(
     render = load_module(folder / spec.script).render
     try:
         text, messages = read_render(render(hook_context(None, agent, event.region)))
-    except Exception:  # as in a run
+    except Exception:
+        # A run also shows the entries as they are when the hook fails.
         text = body(agent.window[event.region].entries)
         messages = ()
     old = Asked({}, [Block(event.text)], event.messages)
@@ -102,7 +109,10 @@ def _other_render(
 
 
 def _authored(plan: Plan, calls: dict[str, int]) -> Asked:
-    """`calls` has the stages that were entered, with the most model calls of a visit to each."""
+    """Return the settings and tools of a plan that could have affected the recorded run.
+
+    `calls` has the stages that were entered, with the most model calls of a visit to each.
+    """
     blueprint = plan.blueprint
     offered = set[str]()
     tables = blueprint.model_dump(exclude=_NO_EFFECT, exclude_defaults=True)

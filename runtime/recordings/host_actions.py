@@ -9,13 +9,16 @@ from tickwork.components.tools import ToolError
 from tickwork.runtime.core.stored_components import codecs_for
 from tickwork.runtime.core.tick_loop import TickLoop
 
-CODECS = codecs_for(())  # a host's own types affect no request, and a replay does not have them
+# A replay has only the built-in components. A host's own types do not affect any request.
+CODECS = codecs_for(())
 _KINDS = {kind.__name__: kind for kind in CODECS}
 
 Action = ev.HostWrote | ev.ComponentSet
 
 
 class HostActions:
+    """The recorded actions that have not been repeated yet, each with the text that it wrote."""
+
     def __init__(self, run: RunState) -> None:
         self._run = run
         self._due: list[tuple[Action, str]] = []
@@ -23,14 +26,20 @@ class HostActions:
     def add(self, action: Action, tick: Sequence[ev.Event]) -> None:
         if isinstance(action, ev.HostWrote):
             wanted = (action.agent, action.position.next_id)
-            added = (event for event in tick if isinstance(event, ev.EntryAdded))
-            text = next((e.entry.text for e in added if (e.agent, e.entry.id) == wanted), "")
+            text = ""
+            for event in tick:
+                if isinstance(event, ev.EntryAdded) and (event.agent, event.entry.id) == wanted:
+                    text = event.entry.text
+                    break
             self._due.append((action, text))
         elif action.name in _KINDS:
             self._due.append((action, action.data or ""))
 
     def run(self, tick_loop: TickLoop, *, overdue: bool = False) -> bool:
-        """Do those whose point has come. With an edited blueprint it may never come exactly."""
+        """Repeat the actions whose point in the tick has come, and return whether there were any.
+
+        With an edited blueprint that point may never come, so `overdue` repeats all that are left.
+        """
         due = self._due
         self._due = []
         for action, text in due:

@@ -56,7 +56,9 @@ class EditedPlans(RecordedPlans):
 
     def __init__(self, plans: RecordedPlans, edited: Blueprint, folders: Iterable[Path]) -> None:
         super().__init__(plans.recording)
-        used = {one.blueprint for one in plans.recording.events if isinstance(one, ev.Prepared)}
+        used = {
+            event.blueprint for event in plans.recording.events if isinstance(event, ev.Prepared)
+        }
         self._original = plans
         self._edited = Sources.gather(edited, folders).loaded
         if edited.agent.name not in used:
@@ -64,10 +66,10 @@ class EditedPlans(RecordedPlans):
 
     def root(self, facts: str) -> ev.AgentSpawned:
         name = self.spawned.blueprint
-        old, new = (
-            limits_of(plans.plan(name, facts).blueprint) for plans in (self._original, self)
-        )
-        given = {key: one for key, one in self.spawned.limits.items() if old.get(key) != one}
+        old = limits_of(self._original.plan(name, facts).blueprint)
+        new = limits_of(self.plan(name, facts).blueprint)
+        # A limit that differs from the recorded blueprint's was given by the caller, and stays.
+        given = {key: limit for key, limit in self.spawned.limits.items() if old.get(key) != limit}
         return replace(self.spawned, limits=new | given)
 
     def _load(self, name: str, facts: str) -> tuple[Blueprint, Facts]:
@@ -77,14 +79,17 @@ class EditedPlans(RecordedPlans):
         new = self._edited.get(name)
         if new is None:
             return old, known
-        modules = (load_module((new.folder or Path()) / file) for file in new.agent.tools)
-        tools = known.tools | {t.spec.name: t.spec for one in modules for t in tools_in(one)}
-        tools |= {name: as_tool(one).spec for name, one in new.callables.tools.items()}
+        tools = dict(known.tools)
+        for file in new.agent.tools:
+            module = load_module((new.folder or Path()) / file)
+            tools |= {tool.spec.name: tool.spec for tool in tools_in(module)}
+        tools |= {name: as_tool(tool).spec for name, tool in new.callables.tools.items()}
         new.check_tools({*tools, *OWN_TOOLS, *(f"{server}__*" for server in new.mcp_servers)})
         summarizer = known.summarizer
         wanted = new.compaction.model_id
         if wanted != old.compaction.model_id and not self.started.launch.model:
             summarizer = _described(wanted, known) if wanted else None
+        # An edited root that has a new name still runs under the recorded one.
         renamed = {new.agent.name} - known.agents.keys()
         agents = known.agents | {
             other: blueprint.agent.description
@@ -97,7 +102,7 @@ class EditedPlans(RecordedPlans):
     def _models(
         self, new: Blueprint, stage: str, old: Blueprint, known: Facts
     ) -> tuple[ModelInfo, ...]:
-        """Those that served a recorded stage which asked for the same, or else those named."""
+        """Return the models of a recorded stage that named the same ones, or else those named."""
         named = named_models(new, stage)
         any_will_do = self.started.launch.model or new.stages[stage].function
         for other in sorted(old.stages, key=lambda other: other != stage):
@@ -107,6 +112,11 @@ class EditedPlans(RecordedPlans):
 
 
 def _described(id: str, known: Facts) -> ModelInfo:
-    """A model that the recording does not know needs no facts: its first request will differ."""
-    seen = [one for some in (*known.models.values(), [known.summarizer]) for one in some if one]
-    return next((one for one in seen if one.id == id), replace(seen[0], id=id))
+    """Return the recorded facts of a model.
+
+    A model that is not in the recording borrows another's, since its first request differs anyway.
+    """
+    seen = [model for models in known.models.values() for model in models]
+    if known.summarizer:
+        seen.append(known.summarizer)
+    return next((model for model in seen if model.id == id), replace(seen[0], id=id))

@@ -29,29 +29,40 @@ from tickwork.systems.schedule import PHASES
 
 REWORDED = "Its text is the same; a tool of Tickwork's own or a call's id has changed."
 
-Key = tuple[str, str | int]  # an agent's id, and its job's key
+# A job is identified by its agent's id and its own key.
+Key = tuple[str, str | int]
 
 
 @dataclass(frozen=True, slots=True)
 class Difference:
+    """The first point at which a replay departs from its recording."""
+
     agent: str
-    step: int  # the agent's model call that differs, or that was to come next
+    # The number of the agent's model call that differs, or that was to come next.
+    step: int
     summary: str
     diff: str = ""
 
 
 @dataclass(slots=True)
 class Player:
+    """Replays a run with `plans`, and compares it with the run that `original` recorded."""
+
     original: RecordedPlans
     plans: RecordedPlans
-    asked: dict[int, Asked]  # by the event of its outcome: work that the journal does not describe
+    # The journal does not hold the requests of summaries, seeds and checks. A first pass notes them
+    # here, by the number of the event that has each one's outcome.
+    asked: dict[int, Asked]
     difference: Difference | None = None
-    then: RunState = field(init=False)  # as recorded
+    # `then` is the run as it was recorded, and `run` is the run as it is replayed.
+    then: RunState = field(init=False)
     run: RunState = field(init=False)
     _tick_loop: TickLoop = field(init=False)
     _host: HostActions = field(init=False)
     _hooks: RecordedHooks = field(default_factory=RecordedHooks)
-    _due: dict[Key, Asked | None] = field(default_factory=dict)  # the calls that this tick started
+    # The jobs that the recorded tick started, with the request if the job is an agent's turn.
+    _due: dict[Key, Asked | None] = field(default_factory=dict)
+    # The jobs that the replay has queued, and that the recording has not started yet.
     _held: dict[Key, Job] = field(default_factory=dict)
     _in_flight: dict[Key, Job] = field(default_factory=dict)
     # Each agent's last request, as recorded and as replayed.
@@ -69,19 +80,21 @@ class Player:
         self._tick_loop.add_system(self._hold_back, "dispatch")
 
     def play(self, events: Sequence[ev.Event]) -> None:
-        """One recorded tick."""
+        """Replay the events of one recorded tick."""
         tick_loop = self._tick_loop
         run = self.run
-        sender = None
+        previous = None
         tick_loop.now = events[0].at
         for event in events:
-            if isinstance(event, ev.MessageSent) and isinstance(sender, ev.Commanded):
+            agent = self.then.agents.get(event.agent)
+            if isinstance(event, ev.MessageSent) and isinstance(previous, ev.Commanded):
                 self._command(
                     Command("send", event.agent, event.text, turn=event.turn, files=event.files)
                 )
-            elif agent := self.then.agents.get(event.agent):
+            elif agent:
                 self._apply_input(event, agent, events)
-            fold.apply(self.then, sender := event)
+            fold.apply(self.then, event)
+            previous = event
             if isinstance(event, ev.ModelCalled):
                 self._due[event.agent, TURN] = self._recorded(self.then.agents[event.agent])
         if isinstance(events[0], ev.Adopted):
@@ -113,7 +126,8 @@ class Player:
                 self._command(replace(command, code=event.code, limits_of=event.limits_of))
             case ev.QuestionAnswered():
                 key = self.then.questions[event.id][0]
-                for id, (other, question) in run.questions.items():  # an edit may renumber them
+                # An edit may change the ids of questions, so they are matched by key and agent.
+                for id, (other, question) in run.questions.items():
                     if (other, question.agent) == (key, agent.id):
                         self._command(Command("answer", agent.id, event.value, id))
             case ev.ToolStarted(index=job_key) | ev.JobStarted(key=job_key):
@@ -128,17 +142,27 @@ class Player:
                 self._host.add(event, tick)
             case ev.HookReturned() | ev.RegionRendered():
                 self._hooks.add(event, agent)
-            case _ if (outcome := outcome_of(event, agent, tick)) and (
-                job := self._in_flight.pop((agent.id, outcome[0]), None)
-            ):
-                tick_loop.outcomes.append((job, outcome[1]))
-                if isinstance(event, ev.ModelReplied):  # for an interrupt, which comes first
-                    job.streamed = [event.entry.text]
-                if isinstance(event, ev.JobFinished):
-                    mine = Asked.of(job.work)
-                    self._compare(job, self.asked.setdefault(event.seq, mine), mine)
-                elif isinstance(event, ev.ModelReplied) and event.verdict:
-                    self._compare_hook(job)
+            case _:
+                self._finish_job(event, agent, tick)
+
+    def _finish_job(self, event: ev.Event, agent: Agent, tick: Sequence[ev.Event]) -> None:
+        """If the event records the outcome of a job in flight, give the job that outcome."""
+        found = outcome_of(event, agent, tick)
+        if found is None:
+            return
+        key, outcome = found
+        job = self._in_flight.pop((agent.id, key), None)
+        if job is None:
+            return
+        self._tick_loop.outcomes.append((job, outcome))
+        if isinstance(event, ev.ModelReplied):
+            # An interrupt in this tick is handled first, and keeps the text that has streamed.
+            job.streamed = [event.entry.text]
+            if event.verdict:
+                self._compare_hook(job)
+        elif isinstance(event, ev.JobFinished):
+            replayed = Asked.of(job.work)
+            self._compare(job, self.asked.setdefault(event.seq, replayed), replayed)
 
     def _command(self, command: Command) -> None:
         self._tick_loop.commands.append((self.run, command))
@@ -159,7 +183,8 @@ class Player:
         tick_loop = self._tick_loop
         while tick_loop.settle(tick_loop.now) is None or self._host.run(tick_loop, overdue=True):
             pass
-        # A limit pauses a run as it refuses a call, and here that call was held back.
+        # A limit pauses a run when it refuses a call. A replay holds that call back, so the pause
+        # has to be repeated as a command.
         for event in events:
             if isinstance(event, ev.Paused) and self.then.agents[event.agent].paused:
                 self._command(Command("pause", event.agent, event.reason, code=event.code))
@@ -173,13 +198,14 @@ class Player:
         self._due.clear()
 
     def finish(self) -> None:
-        """A run that ended must end in the same way."""
+        """Check that the replay has ended as the recorded run did."""
         then = self.then.root
         now = self.run.root
         if then.ended and then.ended != now.ended:
             self._stalled(then, f"the recorded run ends as {then.ended}")
         elif then.ended and then.output != now.output:
-            old, new = (Asked({"output": one.output}) for one in (then, now))
+            old = Asked({"output": then.output})
+            new = Asked({"output": now.output})
             self._differ(then, "every request is the same, and the output is not", diff(old, new))
 
     # Finding differences
@@ -195,21 +221,23 @@ class Player:
         if not recorded.same(replayed):
             agent = job.agent
             what = "a summary's request" if isinstance(job.work, Infer) else f"the job {job.key!r}"
-            what = f"request {agent.replies + 1}" if job.is_turn else what
+            if job.is_turn:
+                what = f"request {agent.replies + 1}"
             self._differ(
                 agent, f"{what} differs, in {place(agent)}", diff(recorded, replayed) or REWORDED
             )
 
     def _compare_turn(self, job: Job, recorded: Asked, replayed: Asked) -> None:
-        """Where both requests extend the last ones, only their new messages can differ."""
+        """Compare two requests. If both extend the previous ones, skip the shared messages."""
         last = self._compared.get(job.agent.id)
         self._compared[job.agent.id] = recorded, replayed
-        old, new = (recorded.since(last[0]), replayed.since(last[1])) if last else (None, None)
+        old = recorded.since(last[0]) if last else None
+        new = replayed.since(last[1]) if last else None
         if not (old and new and old.same(new)):
             self._compare(job, recorded, replayed)
 
     def _compare_hook(self, job: Job) -> None:
-        """The recorded reply is the text of a hook, so the replay must have asked for that hook."""
+        """Check that the replay also has the `after_inference` hook that the reply passed."""
         if isinstance(job.work, Infer) and not job.work.hook:
             self._differ(job.agent, f"{place(job.agent)} no longer has an after_inference hook")
 
@@ -217,6 +245,7 @@ class Player:
         self._differ(recorded, f"{what}: in the replay, {self._obstacle(recorded.id)}")
 
     def _obstacle(self, id: str) -> str:
+        """Say what keeps the replayed agent from doing what the recorded one did."""
         run = self.run
         agent = run.agents.get(id, run.root)
         if agent.ended:
@@ -241,11 +270,14 @@ class Player:
         self._host.run(self._tick_loop)
 
     def _hold_back(self, tick: Tick) -> None:
+        """Leave in the queues only the jobs that the recorded tick started."""
         waiting = tick.pools.waiting
         for pool in waiting:
             pool.limit = math.inf
             pool.outer = None
-            self._held |= {(j.agent.id, j.key): j for j in pool.queue if j.state == "queued"}
+            for job in pool.queue:
+                if job.state == "queued":
+                    self._held[job.agent.id, job.key] = job
             pool.queue.clear()
         waiting.clear()
         for key in self._due:
@@ -259,7 +291,7 @@ class Player:
         return list(verdict(text)) if verdict else []
 
     def note(self, run: RunState, event: ev.Event) -> None:
-        """Nothing of a replay is kept."""
+        """Do nothing, since a replay's events are not stored."""
 
     def start(self, job: Job) -> None:
         agent = job.agent
@@ -275,7 +307,11 @@ class Player:
             self._tick_loop.outcomes.append((job, None))
 
     def region_hook(self, agent: Agent, region: str, point: str) -> Hook | None:
-        """Only an edited blueprint has a folder. What `on_write` was given is not on record."""
+        """Return an edited blueprint's own hook, or else a stand-in from the recording.
+
+        Only an edited blueprint has a folder. Its `on_write` is not run where the recording has a
+        result, because the text that the hook was given is not recorded.
+        """
         folder = agent.stage.blueprint.folder
         script = agent.stage.layout[region].script
         recorded = self._hooks.get(agent, region, point)
@@ -285,7 +321,7 @@ class Player:
 
 
 def _turn(agent: Agent, config: InferenceConfig, tools: Sequence[ToolSpec]) -> Asked:
-    """The call that an agent has just made."""
+    """Describe the model call that an agent has just made."""
     call = agent.cursor.call
     prompt = agent.window.prompt
     assert call is not None

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tickwork.components import events as ev
@@ -16,7 +17,10 @@ Hook = Callable[[Any], Any]
 def outcome_of(
     event: ev.Event, agent: Agent, tick: Sequence[ev.Event]
 ) -> tuple[str | int, Outcome] | None:
-    """The key and outcome of the job that may have led to an event, which `agent` has not had."""
+    """Return the key and outcome of the job that may have caused an event.
+
+    The event must not have been applied to `agent` yet.
+    """
     match event:
         case ev.ModelReplied(entry=entry):
             reply = Reply(entry.text, entry.calls, entry.reasoning, event.usage, event.stop)
@@ -30,7 +34,9 @@ def outcome_of(
                 error.sent = sent if sent / call.estimate == event.factor else None
             return TURN, error
         case ev.JobFinished(output=output, usage=usage) if usage:
-            stop: Any = "refusal" if output.is_error else "length" if output.cut_off else "end"
+            stop: Any = "length" if output.cut_off else "end"
+            if output.is_error:
+                stop = "refusal"
             return event.key, Reply(output.text, usage=usage, stop=stop)
         case ev.JobFinished():
             return event.key, event.output
@@ -45,7 +51,7 @@ def outcome_of(
 
 
 def _written(finished: ev.ToolFinished, tick: Sequence[ev.Event]) -> str:
-    """A written file's new text. The journal has it only if file tracking took it in."""
+    """Return a written file's new text. The journal has it only if file tracking kept it."""
     for event in tick:
         if (
             isinstance(event, ev.Archived | ev.EntryAdded)
@@ -54,6 +60,11 @@ def _written(finished: ev.ToolFinished, tick: Sequence[ev.Event]) -> str:
         ):
             return event.entry.text
     return "[The recording does not hold this file's text, since no region kept it.]" * 4
+
+
+def _next_value(values: deque[Any], default: object, context: object) -> Any:
+    value = values.popleft()
+    return default if value is None else value
 
 
 def _contents(agent: Agent, region: str) -> tuple[int, ...]:
@@ -71,7 +82,7 @@ class RecordedHooks:
         if isinstance(event, ev.HookReturned):
             self._returned[agent.id, event.region, event.point].append(event.value)
         elif isinstance(event, ev.RegionRendered):
-            # Only a changed render is journalled, so its call is known by what the region held.
+            # A render is recorded only if it changed. The region's contents tell which call it was.
             key = (agent.id, event.region, _contents(agent, event.region))
             self._renders.setdefault(key, deque()).append(event)
 
@@ -79,7 +90,7 @@ class RecordedHooks:
         if point != "render":
             values = self._returned.get((agent.id, region, point))
             default = () if point == "on_overflow" else None
-            return (lambda _: default if (v := values.popleft()) is None else v) if values else None
+            return partial(_next_value, values, default) if values else None
         changes = self._renders.get((agent.id, region, _contents(agent, region)))
         event = changes.popleft() if changes else agent.window[region].rendered
         if event is None:

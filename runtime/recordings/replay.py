@@ -26,7 +26,7 @@ Compared = Literal["requests", "blueprint", "nothing"]
 
 @dataclass(frozen=True, slots=True)
 class Replay:
-    """With a `difference`, the result is `failed` and its error tells of that."""
+    """The outcome of a replay. With a `difference`, the result is `failed` and says why."""
 
     result: Result
     difference: Difference | None
@@ -38,21 +38,25 @@ class Replay:
 def replay(
     recording: Recording, edited: Blueprint | None = None, folders: Iterable[Path] = ()
 ) -> Replay:
-    if any(isinstance(e, AgentSpawned) and (e.part or e.stand_in) for e in recording.events):
+    """Play a recording, with an `edited` blueprint in place of the recorded one if it is given."""
+    spawned = [event for event in recording.events if isinstance(event, AgentSpawned)]
+    if any(event.part or event.stand_in for event in spawned):
         raise UsageError(f"{recording.name} holds only some of a distributed fan-out's calls")
     plans = RecordedPlans(recording)
     edited_plans = _edited_plans(plans, edited, folders) if edited else None
     compared: Compared = "requests"
     if plans.started.edition == PROMPT_EDITION:
         player = _played(plans, plans, {})
-        if edited_plans:  # the first pass has worked out what the summaries and seeds were asked
+        if edited_plans:
+            # The first pass has worked out the requests of the summaries and seeds.
             player = _played(plans, edited_plans, player.asked)
         then = player.then
         run = player.run
         difference = player.difference
     else:
         compared = "blueprint" if edited else "nothing"
-        then = run = RunState(plans.started.run)
+        run = RunState(plans.started.run)
+        then = run
         with _as_damage(recording, run):
             difference = fold_and_compare(run, plans, edited_plans)
     result = result_of(run)
@@ -62,7 +66,10 @@ def replay(
         result.data = None
         result.error = "\n".join(filter(None, (difference.summary, difference.diff)))
     else:
-        planned = {text for one in then.prepared.items() for text in plans.plan(*one).warnings}
+        # The warnings about the recorded blueprint may not be true of an edited one.
+        planned: set[str] = set()
+        for name, facts in then.prepared.items():
+            planned.update(plans.plan(name, facts).warnings)
         rest = [text for text in then.warnings if text not in planned or not edited]
         result.warnings = list(dict.fromkeys(rest + result.warnings))
         if result.status == "running" or then.status == "running":
@@ -74,7 +81,8 @@ def replay(
 
 def _edited_plans(plans: RecordedPlans, edited: Blueprint, folders: Iterable[Path]) -> EditedPlans:
     for _, file, function in python_files(edited):
-        if function == "render":  # so that its mistakes show as they would in a run
+        # Load each region's script now, so that its mistakes are reported as they are in a run.
+        if function == "render":
             load_module((edited.folder or Path()) / file)
     return EditedPlans(plans, edited, folders)
 
@@ -92,6 +100,7 @@ def _played(original: RecordedPlans, plans: RecordedPlans, asked: dict[int, Aske
 
 @contextmanager
 def _as_damage(recording: Recording, run: RunState) -> Iterator[None]:
+    """Report an error in applying the events as damage to the recording."""
     try:
         yield
     except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError) as error:

@@ -1,4 +1,4 @@
-"""One worker per item, and their merged report."""
+"""Fan-outs: starting a worker for each item, and merging the workers' reports."""
 
 import math
 from collections import Counter
@@ -31,6 +31,7 @@ def _names(ids: list[str] | tuple[str, ...]) -> str:
 
 
 def start(tick: Tick, agent: Agent, items: list[ev.Item], named: str | None = None) -> None:
+    """Begin a fan-out over these items. `named` is the blueprint that the model asked for."""
     spec = agent.stage.spec
     repeated = [id for id, count in Counter(item.id for item in items).items() if count > 1]
     if repeated:
@@ -66,7 +67,7 @@ def _cancel_siblings(tick: Tick, workers: list[Agent]) -> None:
 
 
 def run_workers(tick: Tick, agent: Agent) -> None:
-    """Keep the workers going, and return once all have ended."""
+    """Start workers while there is room for them, and suspend until all have ended."""
     fan = _open(agent)
     spec = agent.stage.spec
     if fan.failed and spec.on_worker_failure == "fail_all":
@@ -84,15 +85,22 @@ def run_workers(tick: Tick, agent: Agent) -> None:
 
 
 def _spawn_next(tick: Tick, agent: Agent, shard: int = 0) -> None:
-    started = (fan := _open(agent)).started
+    fan = _open(agent)
+    started = fan.started
     item = started.items[len(fan.workers)]
-    event = ev.AgentSpawned(started.blueprint, item.task, {}, item.id, bool(started.stage), True)
-    event.part = shard
+    event = ev.AgentSpawned(
+        started.blueprint,
+        item.task,
+        label=item.id,
+        worker=bool(started.stage),
+        fanned=True,
+        part=shard,
+    )
     spawn.spawn(tick, agent, event, started.stage)
 
 
 def _shard_width(agent: Agent) -> int:
-    """How many of a shard's workers run at once, so that all shards keep within `max_workers`."""
+    """Return how many workers a shard may run at once, for all to keep within `max_workers`."""
     return math.ceil(agent.stage.spec.max_workers / SHARDS)
 
 
@@ -102,7 +110,9 @@ def _start_shards(tick: Tick, agent: Agent) -> None:
     most = agent.stage.spec.max_workers
     total = len(fan.started.items)
     slots = most // _shard_width(agent) if most else SHARDS
-    size = math.ceil(max(min(most or total, total), total / ROUNDS) / slots)
+    at_once = min(most or total, total)
+    items_per_round = max(at_once, total / ROUNDS)
+    size = math.ceil(items_per_round / slots)
     busy = len({worker.origin.part for worker in fan.workers if not worker.ended})
     for _ in range(slots - busy):
         number = len(agent.run.shards) + 1
@@ -113,20 +123,29 @@ def _start_shards(tick: Tick, agent: Agent) -> None:
 def _stand_in(tick: Tick, agent: Agent) -> None:
     """In a shard, start the queued workers as slots free up, and end when they have ended."""
     workers = agent.children
-    failed = any(one.ended not in (None, "complete") for one in workers)
+    failed = any(worker.ended not in (None, "complete") for worker in workers)
     if failed and agent.stage.spec.on_worker_failure == "fail_all":
         _cancel_siblings(tick, workers)
-    left = [one for one in workers if not one.ended]
-    queued = [one for one in left if one.queued]
-    for worker in queued[: (_shard_width(agent) or len(left)) - (len(left) - len(queued))]:
+    left = [worker for worker in workers if not worker.ended]
+    queued = [worker for worker in left if worker.queued]
+    running = len(left) - len(queued)
+    width = _shard_width(agent) or len(left)
+    for worker in queued[: width - running]:
         move(tick, worker, "seeding")
     if not left:
-        cancelled = all(one.ended == "cancelled" for one in workers)
+        cancelled = all(worker.ended == "cancelled" for worker in workers)
         end(tick, agent, "cancelled" if cancelled else "complete")
 
 
+def _report(worker: Agent) -> tuple[str, str]:
+    """Return the heading and the text of a worker's part of the merged report."""
+    if worker.ended == "complete":
+        return f"\n\n### {worker.name}\n", worker.output or "(no output)"
+    return f"\n\n### {worker.name} (failed)\n", f"{worker.ended}: {worker.error}"
+
+
 def merge(tick: Tick, agent: Agent, room: int, region: str = CONVERSATION) -> ToolOutput:
-    """Close the fan-out. Its reports, in item order, share the room evenly."""
+    """Close the fan-out, and join its reports in item order. They share `room` tokens evenly."""
     fan = _open(agent)
     failed = [worker.name for worker in fan.workers if worker.ended != "complete"]
     if failed:
@@ -134,16 +153,12 @@ def merge(tick: Tick, agent: Agent, room: int, region: str = CONVERSATION) -> To
         count = f"{len(failed)} of {len(fan.workers)} workers of {place(agent)}"
         warn(tick, agent, f"{count} failed ({_names(failed)}). The first: {first.error}")
     lead = f"Reports of {len(fan.workers)} worker(s), of which {len(failed)} failed"
-    lead += f": {_names(failed)}." if failed else "."  # a long report loses its middle
+    # The failures are named at the start, because a report that is too long loses its middle.
+    lead += f": {_names(failed)}." if failed else "."
     skipped = fan.started.skipped
     if skipped:
         lead += f" Not run, being beyond max_items: {_names(skipped)}."
-    reports = [
-        (f"\n\n### {one.name}\n", one.output or "(no output)")
-        if one.ended == "complete"
-        else (f"\n\n### {one.name} (failed)\n", f"{one.ended}: {one.error}")
-        for one in fan.workers
-    ]
+    reports = [_report(worker) for worker in fan.workers]
     taint = max((worker.window.taint for worker in fan.workers), default=0)
     text = lead + "".join(heading + report for heading, report in reports)
     if measure(text) > room:
@@ -205,14 +220,13 @@ def _listed_items(tick: Tick, agent: Agent) -> list[ev.Item]:
         return [ev.Item(path, path) for path in msgspec.json.decode(found.text)]
     if source and source.script:
         return read_items(source.script, call_script(tick, agent, "items", source.script, "items"))
-    name = source.input if source else None
-    return read_items(
-        name or "", agent.origin.task if name == "task" else agent.origin.inputs.get(name or "", "")
-    )
+    name = (source.input if source else None) or ""
+    text = agent.origin.task if name == "task" else agent.origin.inputs.get(name, "")
+    return read_items(name, text)
 
 
 def read_items(name: str, text: str) -> list[ev.Item]:
-    """A JSON list: of `{id, context}` objects, or of anything else, numbered from 1."""
+    """Read a JSON list of `{id, context}` objects, or of other values, which are numbered."""
     try:
         values = msgspec.json.decode(text.removeprefix("\ufeff"), type=list[Any])
     except msgspec.MsgspecError as error:

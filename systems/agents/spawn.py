@@ -49,7 +49,8 @@ def admit(tick: Tick, parent: Agent, name: str, *, worker: bool = False) -> None
     `worker` says that the stage's own keys name the blueprint, so the model did not choose it.
     """
     for depth, above in enumerate(parent.lineage(), 1):
-        if depth > (limit := above.plan.blueprint.agent.max_child_depth):
+        limit = above.plan.blueprint.agent.max_child_depth
+        if depth > limit:
             raise ToolError(
                 f"No agent may start here: max_child_depth is {limit}. Do the work yourself."
             )
@@ -72,23 +73,29 @@ def spawn(tick: Tick, parent: Agent, event: ev.AgentSpawned, stage: str | None =
             if not any(mapping.to_region in blueprint.layout(name) for name in blueprint.stages):
                 lost = f"{event.blueprint} has no region {mapping.to_region!r}"
                 warn(tick, parent, f"a mapping of [[transforms]] was skipped, since {lost}")
-            elif text := _inherited(tick, parent, mapping):
+                continue
+            text = _inherited(tick, parent, mapping)
+            if text:
                 earlier = event.inherited.get(mapping.to_region)
                 event.inherited[mapping.to_region] = f"{earlier}\n\n{text}" if earlier else text
     event.taint = parent.window.taint
     number = len(parent.children) + 1
-    child = tick.spawn(parent.run, f"{parent.id}.{number}" if parent.parent else str(number), event)
+    id = f"{parent.id}.{number}" if parent.parent else str(number)
+    child = tick.spawn(parent.run, id, event)
     enter(tick, child, stage or blueprint.entry)
     return child
 
 
 def _mappings(parent: Blueprint, child: Blueprint) -> Iterator[Mapping]:
-    for rule in parent.transforms + (() if child is parent else child.transforms):
+    """Yield the mappings of either blueprint's `[[transforms]]` that lead from parent to child."""
+    rules = parent.transforms if child is parent else parent.transforms + child.transforms
+    for rule in rules:
         if (rule.from_blueprint, rule.to_blueprint) == (parent.agent.name, child.agent.name):
             yield from rule.mappings
 
 
 def _inherited(tick: Tick, parent: Agent, mapping: Mapping) -> str:
+    """Return the text that a mapping passes from the parent's region to a child."""
     region = parent.window.regions.get(mapping.from_region)
     if not region or not region.entries:
         return ""

@@ -35,6 +35,7 @@ UNAPPROVED = (
     "The user asked for a revision, so you cannot leave this stage until they approve. Reply with "
     "the whole revised version."
 )
+# The reminder for each tool that a stage must call before it can end.
 OWED = {
     "fan_out": "Call fan_out now, with all the work items. This stage cannot end without that.",
     "submit_output": (
@@ -45,6 +46,7 @@ OWED = {
 
 
 def end_stage(tick: Tick, agent: Agent) -> None:
+    """The model has finished. Send it back if the stage is not done, and otherwise move on."""
     spec = agent.stage.spec
     cut_short = agent.cursor.reason
     unread = due_messages(agent, opens=False)
@@ -58,7 +60,9 @@ def end_stage(tick: Tick, agent: Agent) -> None:
     # A `requested` edge skips the checkpoints, so it is closed once a person has refused at one.
     if target and not agent.capped and send_back(tick, agent, "unapproved", 1, UNAPPROVED):
         return
-    if cut_short or not (_idle(tick, agent) or _owing(tick, agent) or _unfilled(tick, agent)):
+    if cut_short or not (
+        _nudged(tick, agent) or _owes_call(tick, agent) or _owes_regions(tick, agent)
+    ):
         if spec.requires_children and not all(child.ended for child in agent.children):
             raise Suspended
         if not (spec.acceptance and _rejected(tick, agent, spec.acceptance)):
@@ -69,15 +73,17 @@ def end_stage(tick: Tick, agent: Agent) -> None:
 
 
 def _requested(tick: Tick, agent: Agent) -> str | None:
-    """The `requested` edge that the reply names in its last line, if that edge is open."""
+    """Return the target of the open `requested` edge that the reply's last line names, if any."""
     edges = agent.stage.edges
-    if not (edges and (line := NEXT.search(agent.cursor.reply.text.strip().rpartition("\n")[2]))):
+    if not edges:
         return None
+    last_line = agent.cursor.reply.text.strip().rpartition("\n")[2]
+    found = NEXT.search(last_line)
+    if not found:
+        return None
+    wanted = found[1].strip(' *_`".').casefold()
     for target, edge in edges.items():
-        if (
-            edge.condition == "requested"
-            and target.casefold() == line[1].strip(' *_`".').casefold()
-        ):
+        if edge.condition == "requested" and target.casefold() == wanted:
             if target in open_edges(agent, "requested"):
                 return target
             warn(tick, agent, f"{place(agent)} asked for {target!r}, which has no revisits left")
@@ -85,7 +91,7 @@ def _requested(tick: Tick, agent: Agent) -> str | None:
 
 
 def answer_of(agent: Agent) -> str:
-    """The answer that this visit to the stage has produced."""
+    """Return the answer that this visit to the stage has produced."""
     cursor = agent.cursor
     if cursor.submitted:
         return agent.output
@@ -93,14 +99,16 @@ def answer_of(agent: Agent) -> str:
     return agent.said if merged or cursor.reply.text else ""
 
 
-def _idle(tick: Tick, agent: Agent) -> bool:
+def _nudged(tick: Tick, agent: Agent) -> bool:
+    """Send the model back if it has used none of its tools, and return whether it was sent."""
     stage = agent.stage
     cursor = agent.cursor
     if cursor.tool_calls or not stage.nudge.enabled or stage.owes_output:
         return False
-    if agent.succeeded - HOUSEKEEPING:  # on an earlier visit
+    if agent.succeeded - HOUSEKEEPING:  # It used a tool on an earlier visit.
         return False
-    if agent.old_visits and stage.name == agent.follow_up_stage:  # a follow-up may be a question
+    # A follow-up may be a question, which needs no tool.
+    if agent.old_visits and stage.name == agent.follow_up_stage:
         return False
     if stage.tools.by_name.keys() <= HOUSEKEEPING or stage.spec.mode in ("chat", "fan_out"):
         return False
@@ -115,7 +123,8 @@ def _idle(tick: Tick, agent: Agent) -> bool:
     return False
 
 
-def _owing(tick: Tick, agent: Agent) -> bool:
+def _owes_call(tick: Tick, agent: Agent) -> bool:
+    """Ask for a missing call of `fan_out` or `submit_output`, and return whether to wait."""
     spec = agent.stage.spec
     cursor = agent.cursor
     problem = ""
@@ -141,7 +150,7 @@ def _owing(tick: Tick, agent: Agent) -> bool:
 
 
 def _answered_in_json(tick: Tick, agent: Agent) -> bool:
-    """Take a reply that is nothing but JSON for the submission, where JSON is wanted."""
+    """If the output must be JSON, accept a reply that is only JSON as the submission."""
     if output_format(agent.stage.output) != "json":
         return False
     text = unfenced(answer_of(agent)).strip()
@@ -154,7 +163,7 @@ def _answered_in_json(tick: Tick, agent: Agent) -> bool:
 
 
 def _split_in_prose(tick: Tick, agent: Agent) -> bool:
-    """Take a reply that is nothing but the list of items for the call, as some prompts ask."""
+    """Accept a reply that is only a JSON list of items as a call of `fan_out`."""
     text = unfenced(answer_of(agent))
     try:
         if not all(item.keys() >= {"id", "context"} for item in ITEMS.decode(text)):
@@ -169,18 +178,21 @@ def _split_in_prose(tick: Tick, agent: Agent) -> bool:
     return True
 
 
-def _unfilled(tick: Tick, agent: Agent) -> bool:
+def _owes_regions(tick: Tick, agent: Agent) -> bool:
+    """Send the model back if a required region is empty, and return whether it was sent."""
     stage = agent.stage
     if agent.origin.worker or not any(tool in stage.tools.by_name for tool in REGION_TOOLS):
         return False
     empty = {
-        n: spec for n, spec in stage.layout.items() if spec.required and not agent.window[n].entries
+        name: spec
+        for name, spec in stage.layout.items()
+        if spec.required and not agent.window[name].entries
     }
     if not empty:
         return False
     default = "Region {region} is required, and still empty. Write it before you finish."
     text = "\n".join(
-        (spec.required_message or default).replace("{region}", n) for n, spec in empty.items()
+        (spec.required_message or default).replace("{region}", name) for name, spec in empty.items()
     )
     if not agent.capped and send_back(tick, agent, "required", REMINDERS, text):
         return True
@@ -189,6 +201,7 @@ def _unfilled(tick: Tick, agent: Agent) -> bool:
 
 
 def _rejected(tick: Tick, agent: Agent, rules: Acceptance) -> bool:
+    """Run the acceptance checks, and return whether the model was sent back to fix its work."""
     failures = []
     timeout = agent.stage.spec.tool_timeout_secs
     answer = answer_of(agent)

@@ -11,7 +11,7 @@ _MISSING = object()
 
 
 def last_output(agent: Agent) -> str:
-    """The latest reply or submission, whichever stage it came from."""
+    """Return the latest reply or submission, whichever stage it came from."""
     return agent.said if agent.said_last else agent.output
 
 
@@ -32,14 +32,17 @@ def _field(data: Any, path: str) -> Any:
     for name in path.split("."):
         if isinstance(data, list) and name.isdecimal() and int(name) < len(data):
             data = data[int(name)]
+        elif isinstance(data, dict):
+            data = data.get(name, _MISSING)
         else:
-            data = data.get(name, _MISSING) if isinstance(data, dict) else _MISSING
+            return _MISSING
     return data
 
 
 def _fits(wanted: Any, value: Any) -> bool:
     if isinstance(wanted, list):
-        return any(_fits(one, value) for one in wanted)
-    if isinstance(wanted, dict):  # TOML reads `a.b = 1` as a table inside a table
+        return any(_fits(option, value) for option in wanted)
+    # TOML reads `a.b = 1` as a table inside a table.
+    if isinstance(wanted, dict):
         return isinstance(value, dict) and matches(wanted, value)
     return wanted == value and isinstance(wanted, bool) == isinstance(value, bool)

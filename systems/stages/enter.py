@@ -1,4 +1,4 @@
-"""Entering a stage: its instructions, and the seeds of the regions that it is the first to show."""
+"""Entering a stage: writing its instructions, and seeding the regions that it first shows."""
 
 import re
 from collections.abc import Iterator
@@ -26,16 +26,20 @@ from tickwork.systems.stage_hooks import run_region_hook
 from tickwork.systems.tools import ENGINE_TOOLS, Call
 
 MAX_IDLE_ENTRIES = 1000
-MAX_OPENING_MESSAGE = 2000  # tokens
+# In a chat, a task in a custom region is repeated as a message if it has fewer tokens than this.
+MAX_OPENING_MESSAGE = 2000
 _ITEM = re.compile(r"^[ \t]*(?:[-*] )?(?:\[ \] )?(\S[^\r\n]*)", re.MULTILINE)
 
 
 def seed(tick: Tick, agent: Agent) -> None:
+    """Write the stage's instructions and its seeds, once all the seeds' jobs have finished."""
     if agent.idle_entries > MAX_IDLE_ENTRIES:
         raise Halt(
             "failed", f"it entered {MAX_IDLE_ENTRIES} stages in a row with no reply from a model"
         )
-    due = {name: (spec, list(_sources(tick, agent, name, one))) for name, spec, one in _due(agent)}
+    due = {}
+    for name, spec, source in _due(agent):
+        due[name] = spec, list(_sources(tick, agent, name, source))
     environment = list(_environment(tick, agent))
     if None in environment or any(None in outputs for _, outputs in due.values()):
         raise Suspended
@@ -45,7 +49,9 @@ def seed(tick: Tick, agent: Agent) -> None:
     if text:
         entry = window.new_entry("text", text, note="task")
         tick.record(agent, ev.EntryAdded(INSTRUCTIONS, entry))
-    for name in sorted(due, key=lambda name: not (_is_task(due[name][0]) or due[name][0].required)):
+    # The task and the required regions go first, so that they get the room in the window.
+    essential = {name for name, (spec, _) in due.items() if _is_task(spec) or spec.required}
+    for name in sorted(due, key=lambda name: name not in essential):
         spec, outputs = due[name]
         _write_seed(tick, agent, name, spec, [output for output in outputs if output])
     for name, text in agent.origin.inherited.items():
@@ -55,13 +61,13 @@ def seed(tick: Tick, agent: Agent) -> None:
             )
     for found in environment:
         if found and not found.is_error:
-            with suppress(ToolError):  # the window has no room for it
+            with suppress(ToolError):  # The window may have no room for it.
                 write(tick, agent, ENVIRONMENT, found.text)
     move(tick, agent, "entering")
 
 
 def _environment(tick: Tick, agent: Agent) -> Iterator[ToolOutput | None]:
-    """The workdir, the date and the system, for the first stage that has file tools."""
+    """Describe the workdir, the date and the system, in the first stage that has file tools."""
     stage = agent.stage
     ours = ENVIRONMENT in stage.layout and ENVIRONMENT not in stage.blueprint.layout(stage.name)
     files = ours and any(spec.needs == "workdir" for spec in stage.tools.specs)
@@ -71,6 +77,7 @@ def _environment(tick: Tick, agent: Agent) -> Iterator[ToolOutput | None]:
 
 
 def begin(tick: Tick, agent: Agent) -> None:
+    """Run `on_stage_enter`, and move to the stage's first step."""
     run_region_hook(tick, agent, "on_stage_enter")
     spec = agent.stage.spec
     task = agent.seeded_task
@@ -78,7 +85,8 @@ def begin(tick: Tick, agent: Agent) -> None:
         if not (task or agent.messages_read or agent.run.launch.unattended):
             return move(tick, agent, "listening")
         rendered = agent.stage.blueprint.task_region in agent.stage.custom
-        if task and rendered and measure(task) < MAX_OPENING_MESSAGE:  # assembly makes no message
+        # The task is not sent as the first message when a hook renders its region.
+        if task and rendered and measure(task) < MAX_OPENING_MESSAGE:
             entry = agent.window.new_entry("user", task, taint=agent.origin.taint)
             tick.record(agent, ev.EntryAdded(CONVERSATION, entry))
     if spec.function:
@@ -89,18 +97,22 @@ def begin(tick: Tick, agent: Agent) -> None:
 
 
 def _announce(tick: Tick, agent: Agent) -> None:
-    """If the prompt is not rebuilt, the stage's instructions will be added to this message."""
+    """Tell the model of the new stage.
+
+    If the prompt is not rebuilt, the stage's instructions will be added to this message.
+    """
     stage = agent.stage
     tools = tuple(agent.stage.tools.by_name)
-    sentences = (
-        f"Stage {stage.name} begins now"
-        + (f", because {why}." if (why := agent.cursor.why) else "."),
-        "Its instructions replace those of earlier stages."
-        if stage.instructions
-        else "The instructions of earlier stages no longer apply.",
-        f"The tools that you can call in it: {', '.join(tools)}." if tools else "It has no tools.",
-    )
-    text = " ".join(sentences)
+    because = f", because {agent.cursor.why}" if agent.cursor.why else ""
+    text = f"Stage {stage.name} begins now{because}."
+    if stage.instructions:
+        text += " Its instructions replace those of earlier stages."
+    else:
+        text += " The instructions of earlier stages no longer apply."
+    if tools:
+        text += f" The tools that you can call in it: {', '.join(tools)}."
+    else:
+        text += " It has no tools."
     entry = agent.window.new_entry("user", text, note="stage", tools=tools)
     tick.record(agent, ev.EntryAdded(CONVERSATION, entry))
 
@@ -110,6 +122,7 @@ def _is_task(spec: RegionSpec) -> bool:
 
 
 def _is_new(agent: Agent, name: str) -> bool:
+    """Whether no earlier visit to any stage had this region in its layout."""
     stage = agent.cursor.stage
     blueprint = agent.stage.blueprint
     earlier = (other for other, count in agent.visits.items() if other != stage or count > 1)
@@ -117,6 +130,7 @@ def _is_new(agent: Agent, name: str) -> bool:
 
 
 def _due(agent: Agent) -> Iterator[tuple[str, RegionSpec, Seed]]:
+    """Yield the regions whose seeds must be loaded on entering this stage."""
     declared = agent.stage.blueprint.context.regions
     for name, spec in agent.stage.layout.items():
         spec = spec if spec.seed else declared.get(name, spec)
@@ -125,11 +139,12 @@ def _due(agent: Agent) -> Iterator[tuple[str, RegionSpec, Seed]]:
 
 
 def _sources(tick: Tick, agent: Agent, name: str, seed: Seed) -> Iterator[ToolOutput | None]:
-    """What a seed gives. None stands for a job that has not finished."""
+    """Yield a seed's texts. None stands for a job that has not finished."""
     origin = agent.origin
     if seed.caller:
         text = agent.seeded_task if seed.caller == TASK else origin.inputs.get(seed.caller, "")
-        yield ToolOutput(text, taint=origin.taint, files=origin.files * (seed.caller == TASK))
+        files = origin.files if seed.caller == TASK else ()
+        yield ToolOutput(text, taint=origin.taint, files=files)
     elif seed.literal is not None:
         yield ToolOutput(seed.literal, taint=PUBLIC)
     elif seed.files or seed.glob:
@@ -149,22 +164,22 @@ def _call(
     arguments: dict[str, object],
     instead: tuple[str, dict[str, object]] | None = None,
 ) -> ToolOutput | None:
-    """Run a tool under its own permissions, though never by asking."""
+    """Run a tool for a seed, if that needs no approval. Return None until it has finished.
+
+    `instead` is an internal tool and its arguments, which run under the named tool's permissions.
+    """
     spec = agent.plan.tools.get(name)
     if spec is None:
         return ToolOutput(f"{name} is not available in this run", True)
-    if not instead and (reasons := agent.plan.check(spec.schema)(arguments)):
+    reasons = [] if instead else agent.plan.check(spec.schema)(arguments)
+    if reasons:
         return ToolOutput("; ".join(reasons), True)
     verdict = permission(agent, spec, arguments)
     only_command = name == "shell" and arguments.keys() == {"command"}
     free = only_command and SEED_COMMANDS.get(str(arguments["command"]))
     if verdict == "deny" or (not free and (verdict == "ask" or leaks(agent, spec))):
-        return ToolOutput(
-            f"{name} is not allowed; --allow {name} would permit it"
-            if verdict == "ask"
-            else f"{name} is not allowed",
-            True,
-        )
+        advice = f"; --allow {name} would permit it" if verdict == "ask" else ""
+        return ToolOutput(f"{name} is not allowed{advice}", True)
     engine_tool = ENGINE_TOOLS.get(name)
     if engine_tool:
         if name != "runtime_info":
@@ -183,6 +198,7 @@ def _call(
 def _write_seed(
     tick: Tick, agent: Agent, name: str, spec: RegionSpec, outputs: list[ToolOutput]
 ) -> None:
+    """Write a seed's texts to its region. A failure ends the agent if the region is required."""
     good = [output for output in outputs if not output.is_error and output.text.strip()]
     problems = [output.text[:500] for output in outputs if output.is_error]
     is_task = _is_task(spec)
@@ -194,8 +210,9 @@ def _write_seed(
     same = whole == agent.window[name].text and not any(output.files for output in good)
     if good and not (refreshed and (is_task or same)):
         listed = agent.stage.layout[name].rules.form == "checklist" and not is_task
+        texts = _ITEM.findall(whole) if listed else [whole]
         try:
-            for index, text in enumerate(_ITEM.findall(whole) if listed else [whole]):
+            for index, text in enumerate(texts):
                 write(
                     tick,
                     agent,

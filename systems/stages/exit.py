@@ -16,10 +16,12 @@ from tickwork.systems.stages.transitions import leave_report
 
 
 def leave(tick: Tick, agent: Agent) -> None:
+    """Run the stage's last hooks, and then enter the next stage or finish the agent's work."""
     target = agent.cursor.target
     report = agent.cursor.reason
     output = agent.output
-    for point in ("on_stage_exit",) if target else ("on_stage_exit", "on_completion"):
+    points = ["on_stage_exit"] if target else ["on_stage_exit", "on_completion"]
+    for point in points:
         if getattr(agent.stage.spec.hooks, point):
             children = outcomes_of(agent.children)
             edited = run_hook(tick, agent, point, str, text=output, children=children)
@@ -31,9 +33,9 @@ def leave(tick: Tick, agent: Agent) -> None:
     if output != agent.output:
         tick.record(agent, ev.OutputSet(output, submitted=agent.submission is not None))
     if target:
-        rebuild = (
-            "region hidden" if hides else "" if edge.transform == "direct" else "edge transform"
-        )
+        rebuild = "" if edge.transform == "direct" else "edge transform"
+        if hides:
+            rebuild = "region hidden"
         enter(tick, agent, target, rebuild, _why(agent, edge, report))
         if report:
             leave_report(tick, agent, edge.condition, report)
@@ -46,17 +48,19 @@ def leave(tick: Tick, agent: Agent) -> None:
     if not agent.follow_up_stage:
         end(tick, agent, "complete")
         return
-    tick.record(agent, ev.OutputSet(output, submitted=False))  # listening drops a submission
+    # The reply of an agent that waits for a message is its last words, and not its submission.
+    tick.record(agent, ev.OutputSet(output, submitted=False))
     move(tick, agent, "listening", target=agent.follow_up_stage)
 
 
 def follow_up(tick: Tick, agent: Agent, target: str) -> None:
-    """Go on with the message that came after the work was done."""
+    """Enter the follow-up stage, for a message that came after the work was done."""
     rebuild = "region hidden" if _hides_a_region(agent, target) else ""
     enter(tick, agent, target, rebuild, "the user has sent the message above")
 
 
 def _why(agent: Agent, edge: Edge, report: str | None) -> str:
+    """Say why the next stage is entered, in words for the model."""
     left = agent.cursor.stage
     if report:
         return f"stage {left} did not finish"
@@ -66,7 +70,7 @@ def _why(agent: Agent, edge: Edge, report: str | None) -> str:
 
 
 def _hides_a_region(agent: Agent, target: str) -> bool:
-    """Whether the prompt may hold text that the next stage hides, or has a hook render."""
+    """Whether the prompt may hold a region that the next stage hides, or shows in another way."""
     after = agent.plan.stages[target, agent.role].layout
     regions = agent.window.regions
     return any(
@@ -78,7 +82,7 @@ def _hides_a_region(agent: Agent, target: str) -> bool:
 
 
 def _spec(agent: Agent, name: str) -> RegionSpec:
-    """The rules of a region, which this stage may hide."""
+    """Return a region's spec, from another stage if this one hides the region."""
     blueprint = agent.stage.blueprint
     layouts = (agent.stage.layout, *map(blueprint.layout, blueprint.stages))
     return next((layout[name] for layout in layouts if name in layout), RegionSpec())
@@ -89,15 +93,20 @@ def _transform(tick: Tick, agent: Agent, edge: Edge, hides: bool) -> None:
         return
     config = edge.transform_config
     layout = agent.stage.layout
-    passing = [
-        n
-        for n, spec in layout.items()
+    passing = tuple(
+        name
+        for name, spec in layout.items()
         if spec.rules.transformed == "always" and not spec.persistent
-    ]
-    if edge.transform == "custom":
-        compact, clear = (config.compact, config.clear) if config else ((), ())
-    else:
-        compact, clear = ((), tuple(passing)) if edge.transform == "clear" else (tuple(passing), ())
+    )
+    compact: tuple[str, ...] = ()
+    clear: tuple[str, ...] = ()
+    if edge.transform == "clear":
+        clear = passing
+    elif edge.transform != "custom":
+        compact = passing
+    elif config:
+        compact = config.compact
+        clear = config.clear
     for name in compact:
         if _spec(agent, name).summarizable:
             replace_with_summary(
@@ -114,7 +123,7 @@ def _transform(tick: Tick, agent: Agent, edge: Edge, hides: bool) -> None:
 
 
 def _contents(agent: Agent, name: str) -> list[Entry]:
-    """What a transform may take: all but the active request, and text that nobody has read yet."""
+    """Return the entries that a transform may take. The active request and unread text stay."""
     window = agent.window
     if _spec(agent, name).rules.transformed == "never":
         return []

@@ -22,6 +22,7 @@ from tickwork.systems.tools.output import REFUSED, accept_output, submission
 
 
 def call_function(tick: Tick, agent: Agent) -> None:
+    """Call the stage's function, and make what it returns the stage's output."""
     stage = agent.stage
     cursor = agent.cursor
     if agent.interrupted and FUNCTION not in cursor.outcomes and FUNCTION not in cursor.changing:
@@ -32,7 +33,8 @@ def call_function(tick: Tick, agent: Agent) -> None:
     else:
         text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
     if stage.spec.output or stage.owes_output:
-        if isinstance(value, str):  # it may be a JSON string, such as a date or an enum's value
+        # The schema may want a JSON string, such as a date or an enum's value.
+        if isinstance(value, str):
             text = submission(agent, {"content": value})["content"]
         try:
             accept_output(tick, agent, text, "validator")
@@ -73,7 +75,7 @@ def _returned(tick: Tick, agent: Agent, function: str) -> Any:
 
 
 def _message(agent: Agent) -> str:
-    """What the agent is answering: the message that opened this turn, or else its task."""
+    """Return the message that opened this turn, or else the agent's task."""
     window = agent.window
     for entry in reversed(window.conversation.entries):
         if entry.id == window.active and entry.kind == "user" and not entry.note:
@@ -84,6 +86,7 @@ def _message(agent: Agent) -> str:
 def _show(tick: Tick, agent: Agent, text: str) -> None:
     taint = max(agent.window.taint, INTERNAL)
     entry = agent.window.new_entry("user", text, taint=taint, note="notice")
-    if entry.tokens > (room := TokenBudget(tick, agent).intake()):
+    room = TokenBudget(tick, agent).intake()
+    if entry.tokens > room:
         entry = spill(tick, agent, CONVERSATION, entry, room)
     tick.record(agent, ev.EntryAdded(CONVERSATION, entry))

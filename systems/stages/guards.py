@@ -35,6 +35,7 @@ def guard(tick: Tick, agent: Agent) -> None:
 
 
 def _stuck(tick: Tick, agent: Agent) -> bool:
+    """Take a `stuck` edge if one of its limits is reached, and return whether one was taken."""
     if agent.stage.edges:
         for target, edge in open_edges(agent, "stuck").items():
             reason = _stuck_reason(agent, edge)
@@ -66,6 +67,7 @@ def _stuck_reason(agent: Agent, edge: Edge) -> str | None:
 
 
 def _repeating(tick: Tick, agent: Agent) -> bool:
+    """Nudge or stop a model that repeats itself, and return whether it was stopped."""
     cursor = agent.cursor
     rules = agent.stage.blueprint.repetition_detection
     if not rules.enabled or not cursor.reply.calls:
@@ -97,6 +99,7 @@ def _repeating(tick: Tick, agent: Agent) -> bool:
 
 
 def _capped(tick: Tick, agent: Agent) -> bool:
+    """End the stage if it has reached `max_iterations`, and return whether it has."""
     if not agent.capped:
         return False
     reason = f"it was not done after max_iterations = {agent.stage.spec.max_iterations} model calls"
@@ -107,7 +110,8 @@ def _capped(tick: Tick, agent: Agent) -> bool:
     warn(tick, agent, f"{place(agent)} was cut short: {reason}")
     if agent.chats:
         move(tick, agent, "listening")
-    else:  # its acceptance and its checkpoints still apply
+    else:
+        # The stage ends in the usual way, so its acceptance checks and checkpoints still apply.
         leave_report(tick, agent, "max_iterations", report_of(agent, "max_iterations", reason))
         move(tick, agent, "ending", reason=reason)
     return True

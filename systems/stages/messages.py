@@ -17,7 +17,7 @@ from tickwork.systems.stages.transitions import take_edge
 
 
 def listen(tick: Tick, agent: Agent) -> None:
-    """The agent has replied, and goes on when a message comes."""
+    """End the turns that the agent has answered, and go on if another message has come."""
     end_turns(tick, agent)
     if not agent.inbox:
         return
@@ -40,7 +40,8 @@ def attend_to_user(tick: Tick, agent: Agent) -> bool:
     has_task = agent.origin.task_is_message and not agent.messages_read
     if agent.inbox and not cursor.choosing and (spec.accepts_messages or has_task):
         opens = has_task or (spec.mode == "chat" and not (cursor.iterations or agent.transfers))
-        if not _deliver(tick, agent, opens=opens) and has_task:  # the hook answered the task
+        if not _deliver(tick, agent, opens=opens) and has_task:
+            # The `on_message` hook has answered the task, so the model has nothing to do.
             if agent.chats:
                 move(tick, agent, "listening")
             else:
@@ -56,7 +57,7 @@ def _deliver(tick: Tick, agent: Agent, *, opens: bool) -> bool:
     """Read the messages that are due, and say whether any of them is for the model."""
     due = due_messages(agent, opens=opens)
     delivered = False
-    # Every hook runs before anything is recorded, since waiting for one starts this again.
+    # All the hooks run before anything is recorded, since waiting for one restarts this function.
     verdicts = [
         run_message_hook(tick, agent, f":{agent.messages_read}:{index}", message.text)
         for index, message in enumerate(due)
@@ -72,7 +73,8 @@ def _deliver(tick: Tick, agent: Agent, *, opens: bool) -> bool:
         budget = TokenBudget(tick, agent)
         if message.files:
             entry = entry.with_files(budget.model.media.counted(message.files))
-        if entry.tokens > (room := budget.spare() * 3 // 4):
+        room = budget.spare() * 3 // 4
+        if entry.tokens > room:
             warn(tick, agent, f"a message was too large for {place(agent)}, which got a preview")
             entry = spill(tick, agent, CONVERSATION, entry, room)
         tick.record(agent, ev.MessageDelivered(entry, opens and not delivered, message.turn))

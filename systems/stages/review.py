@@ -18,6 +18,7 @@ KINDS: dict[str, ev.QuestionKind] = {
 
 
 def review(tick: Tick, agent: Agent) -> None:
+    """Put the stage's current checkpoint to the person, and move on unless they refuse."""
     points = agent.stage.spec.interaction_points
     index = agent.cursor.point
     point = points[index]
@@ -29,7 +30,7 @@ def review(tick: Tick, agent: Agent) -> None:
 
 
 def _document(tick: Tick, agent: Agent, point: InteractionPoint) -> str:
-    """What the person is shown: the point's region if the model has written it, else its answer."""
+    """Return the text to review: the point's region if the model wrote it, or else its answer."""
     cursor = agent.cursor
     name = point.document_region
     answer = answer_of(agent)
@@ -37,7 +38,7 @@ def _document(tick: Tick, agent: Agent, point: InteractionPoint) -> str:
         return answer
     wrote = any(tool in cursor.succeeded for tool in ("context_write", "context_append"))
     earlier = agent.stage.spec.interaction_points[: cursor.point]
-    kept = cursor.outcomes or any(one.document_region == name for one in earlier)
+    kept = cursor.outcomes or any(other.document_region == name for other in earlier)
     if answer and not kept and not (wrote and agent.window[name].changed > cursor.round_seq):
         _keep(tick, agent, name, answer)
     return agent.window[name].text or answer

@@ -18,7 +18,7 @@ REPORTS = ("stuck_report", "error_report")
 
 
 def open_edges(agent: Agent, *conditions: str) -> dict[str, Edge]:
-    """The edges with these conditions whose targets have revisits left."""
+    """Return the edges with these conditions whose targets have revisits left."""
     stages = agent.stage.blueprint.stages
     found = {}
     for target, edge in agent.stage.edges.items():
@@ -30,7 +30,7 @@ def open_edges(agent: Agent, *conditions: str) -> dict[str, Edge]:
 
 
 def chat_goes_on(agent: Agent) -> bool:
-    """Whether a fault of one turn would otherwise end a person's chat for good."""
+    """Whether an error should end only this turn, as in a chat that has no `error` edge."""
     return agent.chats and not open_edges(agent, "error")
 
 
@@ -52,9 +52,10 @@ def report_of(agent: Agent, condition: str, reason: str) -> str:
 
 
 def leave_report(tick: Tick, agent: Agent, condition: str, report: str) -> None:
-    """Tell the stage that an escape edge led to why it did."""
+    """Tell the next stage why the last one did not finish, in a report region if it has one."""
     taint = agent.window.taint
-    for name in REPORTS if condition == "stuck" else reversed(REPORTS):
+    regions = REPORTS if condition == "stuck" else REPORTS[::-1]
+    for name in regions:
         if name in agent.stage.layout:
             with suppress(ToolError):
                 write(tick, agent, name, report, replace=True, taint=taint, too_large="spill")
@@ -63,7 +64,7 @@ def leave_report(tick: Tick, agent: Agent, condition: str, report: str) -> None:
 
 
 def recover(tick: Tick, agent: Agent) -> None:
-    """A stage error leads along the `error` edge, or ends the agent."""
+    """Take the `error` edge after a stage error, or fail the agent if there is none."""
     reason = agent.cursor.reason or ""
     reason = run_hook(tick, agent, "on_error", str, error=reason) or reason
     if not escape(tick, agent, "error", reason):
@@ -71,7 +72,7 @@ def recover(tick: Tick, agent: Agent) -> None:
 
 
 def options_of(agent: Agent) -> dict[str, str]:
-    """The names that the model may choose among at the end of its stage, with their hints."""
+    """Return the names that the model may choose among at the end of its stage, with hints."""
     options = {
         target: edge.hint or agent.stage.blueprint.stages[target].description
         for target, edge in open_edges(agent, "always", "llm_choice").items()
@@ -83,6 +84,7 @@ def options_of(agent: Agent) -> dict[str, str]:
 
 
 def route(tick: Tick, agent: Agent) -> None:
+    """Choose a finished stage's edge: by its `when`, as the only one, or by asking the model."""
     stage = agent.stage
     edges = open_edges(agent, "always", "llm_choice")
     matching = _matching(agent)
@@ -98,7 +100,8 @@ def route(tick: Tick, agent: Agent) -> None:
             return None
         raise StageError(reason)
     options = options_of(agent)
-    if len(options) == 1 and (spent := [name for name in normal if name not in edges]):
+    spent = [name for name in normal if name not in edges]
+    if len(options) == 1 and spent:
         used = f"no revisits are left for {', '.join(spent)}"
         warn(tick, agent, f"{place(agent)} took its only remaining edge, since {used}")
     target = _choose(tick, agent, options) if len(options) > 1 else next(iter(options), DONE)
@@ -112,7 +115,7 @@ def route(tick: Tick, agent: Agent) -> None:
 
 
 def _matching(agent: Agent) -> list[str]:
-    """The targets of the edges whose `when` the stage's output meets, in their order."""
+    """Return the targets of the edges whose `when` the stage's output meets, in their order."""
     edges = [(target, edge.when) for target, edge in agent.stage.edges.items() if edge.when]
     data = data_of(_own_output(agent)) if edges else None
     return [target for target, when in edges if matches(when, data)]
@@ -131,9 +134,12 @@ def take_edge(tick: Tick, agent: Agent, target: str) -> None:
 
 
 def _choose(tick: Tick, agent: Agent, options: dict[str, str]) -> str | None:
-    """The model's choice, or None once it has been asked."""
+    """Return the model's choice. If it has not made one, ask it and return None."""
     cursor = agent.cursor
     names = ", ".join(options)
+    choice = read_choice(cursor.reply.text, options) if cursor.choosing else None
+    if choice:
+        return choice
     if not cursor.choosing:
         lines = (f"- {name}: {hint}" if hint else f"- {name}" for name, hint in options.items())
         question = agent.stage.spec.transition_prompt or "This stage is done. Which comes next?"
@@ -142,9 +148,8 @@ def _choose(tick: Tick, agent: Agent, options: dict[str, str]) -> str | None:
             agent,
             "\n".join([question, *lines, "Answer with the name alone, and call no tool."]),
         )
-    elif name := read_choice(cursor.reply.text, options):
-        return name
     elif cursor.point:
+        # While the model is choosing, `point` is 1 if it has been asked for a second time.
         raise StageError(
             f"the model was asked twice for one of {names}, and said {cursor.reply.text[:200]!r}"
         )
@@ -155,20 +160,25 @@ def _choose(tick: Tick, agent: Agent, options: dict[str, str]) -> str | None:
 
 
 def read_choice(text: str, names: Collection[str]) -> str | None:
-    """The one name that an answer gives: in its first or last line alone, or anywhere in it."""
+    """Return the name that an answer chooses, or None if that is unclear.
+
+    A name that is alone on the first or last line wins. Otherwise only one name may be mentioned.
+    """
 
     def words(text: str) -> str:
         return " ".join(re.findall(r"[^\W_]+", text.casefold()))
 
-    text = text.rpartition("</think>")[2]  # some servers leave reasoning in the text
+    text = text.rpartition("</think>")[2]  # Some servers leave the reasoning in the text.
     lines = [line for line in text.splitlines() if words(line)]
     for line in lines[:1] + lines[-1:]:
         exact = [name for name in names if words(line.rpartition(":")[2]) == words(name)]
         if exact:
-            return max(exact, key=line.__contains__)  # a stage may be named "done"
+            # Prefer the name with the same letter case, since a stage may be named "done".
+            return max(exact, key=line.__contains__)
     said = f" {words(text)} "
     found = []
-    for name in sorted(names, key=len, reverse=True):  # "review_again" is no mention of "review"
+    # Longer names go first, so that "review_again" does not count as a mention of "review".
+    for name in sorted(names, key=len, reverse=True):
         if f" {words(name)} " in said and (name != DONE or DONE in text):
             said = said.replace(f" {words(name)} ", " ")
             found.append(name)
@@ -176,6 +186,7 @@ def read_choice(text: str, names: Collection[str]) -> str | None:
 
 
 def blocked_by_gate(tick: Tick, agent: Agent, target: str, gate: Gate) -> bool:
+    """Send the model back if the gate's conditions are not met, and return whether it was sent."""
     cursor = agent.cursor
     window = agent.window
     unmet = [f"region {name} is empty" for name in gate.require_regions if not window[name].entries]
@@ -186,7 +197,8 @@ def blocked_by_gate(tick: Tick, agent: Agent, target: str, gate: Gate) -> bool:
     name = gate.require_region_updated
     if name and window[name].changed <= cursor.entered_seq:
         unmet.append(f"region {name} has not been updated in this stage")
-    items = window[name].entries if (name := gate.require_no_open_items) else []
+    name = gate.require_no_open_items
+    items = window[name].entries if name else []
     still = [str(item.key) for item in items if item.note != "done"]
     if still:
         unmet.append(f"{name} has open items: {', '.join(still)}")

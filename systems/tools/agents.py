@@ -48,7 +48,9 @@ def spawn_agent(call: Call, blueprint: str, task: str, wait: bool = False) -> To
     """Start a sub-agent that knows only its task. With wait, get its result rather than its id."""
     tick = call.tick
     agent = call.agent
-    child = next((one for one in agent.cursor.round.spawned if one.origin.call == call.index), None)
+    # A call that waits runs again when it is woken, and must then find the child that it started.
+    spawned = agent.cursor.round.spawned
+    child = next((other for other in spawned if other.origin.call == call.index), None)
     if child is None:
         if not task.strip():
             raise ToolError("The task is empty, and it is all that the agent would be told.")
@@ -76,8 +78,10 @@ def wait_for_agent(call: Call, agent_id: str) -> ToolOutput:
 def send_to_agent(call: Call, agent_id: str, message: str) -> str:
     """Send a message to a running sub-agent."""
     child = _descendant(call, agent_id)
-    if child.ended or not message.strip():
-        raise ToolError(f"Agent {agent_id} has ended." if child.ended else "The message is empty.")
+    if child.ended:
+        raise ToolError(f"Agent {agent_id} has ended.")
+    if not message.strip():
+        raise ToolError("The message is empty.")
     call.tick.record(child, ev.MessageSent(message, call.agent.window.taint))
     call.tick.mark(child)
     return "Sent."

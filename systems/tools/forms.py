@@ -1,4 +1,4 @@
-"""A form that a running tool has for the user becomes one question for each of its fields."""
+"""Asking the user to fill in a running tool's form, with one question for each field."""
 
 from typing import Any
 
@@ -11,7 +11,8 @@ from tickwork.components.tick import Tick
 from tickwork.components.tools import Answers, Form, ToolError
 from tickwork.systems.flow import ask, warn
 
-MAX_REQUESTS = 10  # of one call
+# One tool call may ask the user this many times.
+MAX_REQUESTS = 10
 DECLINE = "decline"
 SKIP = "skip"
 
@@ -21,7 +22,7 @@ class Declined(Exception):
 
 
 def answers_for(tick: Tick, agent: Agent, index: int, tool: str) -> Answers | None:
-    """The user's answers to the call's latest request, if it waits for any."""
+    """Return the user's answers to the call's latest request, if it waits for any."""
     calls = agent.cursor.round
     if index not in calls.asking:
         return None
@@ -66,12 +67,15 @@ def _field(tick: Tick, agent: Agent, key: str, heading: str, form: Form, name: s
     hints = [] if default is None else [f"the default is {msgspec.json.encode(default).decode()}"]
     options: tuple[str, ...] = ()
     if choices:
-        options = tuple(dict.fromkeys([*choices, *[SKIP] * optional, DECLINE]))
+        ways_out = [SKIP, DECLINE] if optional else [DECLINE]
+        options = tuple(dict.fromkeys([*choices, *ways_out]))
     else:
         if schema.get("type") == "array":
             among = ", ".join(_choices(schema.get("items"))) or "the values"
             hints.append(f"list any of {among}, with commas between")
-        hints += ["it may be left empty"] * optional + [f"answer {DECLINE} to refuse"]
+        if optional:
+            hints.append("it may be left empty")
+        hints.append(f"answer {DECLINE} to refuse")
     prompt = f"{heading}\n{label}" + (f" ({'; '.join(hints)})" if hints else "")
     kind: ev.QuestionKind = "choice" if choices else "text"
     more = {"options": options} if choices else {"optional": optional}
@@ -89,12 +93,12 @@ def _field(tick: Tick, agent: Agent, key: str, heading: str, form: Form, name: s
         reasons = _problems(value, schema)
         if not reasons:
             return value
-        attempt = attempt + 1
+        attempt += 1
         problem = f"\nThat answer does not fit: {'; '.join(reasons)}"
 
 
 def _choices(schema: Any) -> dict[str, Any]:
-    """The values that a schema allows, by the words that the user picks them with."""
+    """Return the values that a schema allows, by the words with which the user picks them."""
     if not isinstance(schema, dict):
         return {}
     if schema.get("type") == "boolean":
@@ -105,10 +109,12 @@ def _choices(schema: Any) -> dict[str, Any]:
         pairs = list(zip(titles if isinstance(titles, list) else values, values, strict=False))
     else:
         branches = schema.get("oneOf") or schema.get("anyOf")
+        if not isinstance(branches, list):
+            return {}
         pairs = [
-            (one.get("title") or one["const"], one["const"])
-            for one in (branches if isinstance(branches, list) else ())
-            if isinstance(one, dict) and "const" in one
+            (branch.get("title") or branch["const"], branch["const"])
+            for branch in branches
+            if isinstance(branch, dict) and "const" in branch
         ]
     titled = {str(title): value for title, value in pairs}
     return titled if len(titled) == len(pairs) else {str(value): value for _, value in pairs}
@@ -116,7 +122,7 @@ def _choices(schema: Any) -> dict[str, Any]:
 
 def _parse(said: str, schema: dict[str, Any]) -> Any:
     if schema.get("type") == "array":
-        known = {title.casefold(): one for title, one in _choices(schema.get("items")).items()}
+        known = {title.casefold(): value for title, value in _choices(schema.get("items")).items()}
         words = filter(None, map(str.strip, said.split(",")))
         return [known.get(word.casefold(), word) for word in words]
     if schema.get("type") in ("integer", "number"):
@@ -130,5 +136,5 @@ def _parse(said: str, schema: dict[str, Any]) -> Any:
 def _problems(value: Any, schema: dict[str, Any]) -> list[str]:
     try:
         return compile_schema(schema)(value)
-    except ValueError:  # the schema is broken, so the tool must check for itself
+    except ValueError:  # The schema is broken, so the tool must check the value itself.
         return []

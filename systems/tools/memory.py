@@ -13,7 +13,7 @@ from tickwork.systems.tools.registry import COUNT, TEXT, Call, arguments, engine
 MAX_NOTES = 12_000
 ITEM = {"type": ["integer", "string"]}
 
-# The runtime answers this one, from the journal.
+# `recall` reads the journal, so the runtime runs it and it is only declared here.
 RECALL = ToolSpec(
     "recall",
     "Read what has left your context. Search with query (words, a phrase or a file's name), "
@@ -26,6 +26,7 @@ RECALL = ToolSpec(
 
 
 def _keyed(call: Call, region: str, key: str) -> Entry:
+    """Return the region's entry with this key, or raise an error that lists the keys."""
     entries = call.agent.window[region].entries
     found = next((entry for entry in entries if entry.key == key), None)
     if found:
@@ -121,15 +122,17 @@ def context_delete(
         raise ToolError(f"Region {region!r} has {len(entries)} entries, counted from 0.")
     if key is not None:
         chosen = [_keyed(call, region, key)]
+    elif index is not None:
+        chosen = [entries[int(index)]]
     else:
-        chosen = entries[: int(oldest)] if index is None else [entries[int(index)]]
+        chosen = entries[: int(oldest)]
     if any(map(window.holds, chosen)):
         raise ToolError("The task cannot be deleted.")
     remove(call.tick, call.agent, region, chosen, "deleted")
     return f"Deleted {len(chosen)} from {region}."
 
 
-def _checklist(call: Call, region: str) -> None:
+def _require_checklist(call: Call, region: str) -> None:
     if spec_of(call.agent, region).rules.form != "checklist":
         lists = [
             name for name, spec in call.agent.stage.layout.items() if spec.rules.form == "checklist"
@@ -142,7 +145,7 @@ def _checklist(call: Call, region: str) -> None:
 @engine_tool(region=TEXT, item=TEXT)
 def todo_add(call: Call, region: str, item: str) -> str:
     """Add an open item to a checklist region."""
-    _checklist(call, region)
+    _require_checklist(call, region)
     _write(call, region, item, None, replace=False)
     return f"Added item {call.agent.window[region].added}."
 
@@ -150,7 +153,7 @@ def todo_add(call: Call, region: str, item: str) -> str:
 @engine_tool(region=TEXT, id=ITEM)
 def todo_done(call: Call, region: str, id: int | str) -> str:
     """Check off an item of a checklist region."""
-    _checklist(call, region)
+    _require_checklist(call, region)
     item = _keyed(call, region, str(id))
     done = item.reworded(item.text, note="done")
     call.tick.record(call.agent, ev.EntriesReplaced(region, (done,), "done"))
@@ -160,7 +163,7 @@ def todo_done(call: Call, region: str, id: int | str) -> str:
 @engine_tool(region=TEXT, id=ITEM, note=TEXT)
 def todo_note(call: Call, region: str, id: int | str, note: str) -> str:
     """Add a note to an item of a checklist region."""
-    _checklist(call, region)
+    _require_checklist(call, region)
     item = _keyed(call, region, str(id))
     noted = item.reworded(f"{item.text}\n    note: {note}", taint=call.agent.window.taint)
     if noted.tokens > capacity(call.agent, TokenBudget(call.tick, call.agent), region, [item]):
@@ -172,7 +175,8 @@ def todo_note(call: Call, region: str, id: int | str, note: str) -> str:
 @engine_tool(notes=TEXT)
 def write_handoff(call: Call, notes: str) -> str:
     """Save the notes that you will start from after new_context. They replace earlier notes."""
-    if not 0 < size(notes := notes.strip()) <= MAX_NOTES:
+    notes = notes.strip()
+    if not 0 < size(notes) <= MAX_NOTES:
         raise ToolError(f"Notes must be 1 to {MAX_NOTES} bytes, and these are {size(notes)}.")
     call.tick.record(call.agent, ev.NotesSaved(notes))
     return "Notes saved. Call new_context to start afresh from them."

@@ -23,8 +23,9 @@ _OTHER_REFERENCE = re.compile(rb'"\$ref":"(?!#/(\$defs|definitions)/)')
 
 
 def unfenced(text: str) -> str:
-    """The text, out of the code fence that a model may have put around all of it."""
-    return fenced[1].rstrip() if (fenced := FENCED.fullmatch(text.strip())) else text
+    """Remove the code fence that a model may have put around the whole text."""
+    fenced = FENCED.fullmatch(text.strip())
+    return fenced[1].rstrip() if fenced else text
 
 
 def _read_xml(text: str) -> None:
@@ -62,7 +63,10 @@ def submit_output(call: Call, content: str) -> str:
 
 
 def submission(agent: Agent, arguments: dict[str, Any]) -> dict[str, Any]:
-    """The arguments with the output as text. A model may give an object's fields by themselves."""
+    """Return the arguments of `submit_output`, with the output as text under `content`.
+
+    A model may give a JSON value there, or pass an object's fields as the arguments themselves.
+    """
     if arguments and "content" not in arguments and output_format(agent.stage.output) == "json":
         arguments = {"content": arguments}
     content = arguments.get("content", "")
@@ -86,7 +90,7 @@ def _is_string_value(agent: Agent, content: str) -> bool:
 
 
 def content_schema(stage: StagePlan) -> dict[str, Any] | None:
-    """The output's schema, if it can stand inside the schema of `submit_output`."""
+    """Return the output's schema, if it can be nested in the schema of `submit_output`."""
     schema = stage.output.json_schema
     if not schema or output_format(stage.output) != "json" or not _names_types(schema):
         return None
@@ -94,7 +98,7 @@ def content_schema(stage: StagePlan) -> dict[str, Any] | None:
 
 
 def _names_types(schema: Any) -> bool:
-    """Providers refuse an argument whose schema does not say what kind of value it is."""
+    """Whether the schema says what kind of value it takes, which providers require."""
     if not isinstance(schema, dict):
         return False
     options = schema.get("anyOf") or schema.get("oneOf")

@@ -19,12 +19,16 @@ FLAG = {"type": "boolean"}
 
 
 class Call(Struct, frozen=True):
+    """One call of an engine tool. `index` is its position among the calls of the reply."""
+
     tick: Tick
     agent: Agent
     index: int
 
 
 class EngineTool(Struct, frozen=True):
+    """A tool that only changes the state of agents, and so runs inside a tick."""
+
     spec: ToolSpec
     run: Callable[..., str | ToolOutput]
 
@@ -44,7 +48,10 @@ def arguments(required: list[str], **properties: dict[str, Any]) -> dict[str, An
 def engine_tool(
     *, read_only: bool = False, needs: Literal["person"] | None = None, **properties: dict[str, Any]
 ) -> Callable[[F], F]:
-    """Register a function, which may raise ToolError or Suspended. The model reads its doc."""
+    """Register a function as a tool. Its docstring is the description that the model reads.
+
+    The function may raise ToolError or Suspended.
+    """
 
     def register(run: F) -> F:
         parameters = signature(run).parameters

@@ -7,11 +7,12 @@ from tickwork.components.plan import StagePlan
 from tickwork.components.tools import ToolError, ToolSpec
 from tickwork.systems.tools.registry import ENGINE_TOOLS, TEXT, Call, arguments, engine_tool
 
-MAX_TRANSFERS = 5  # for one message, so that stages cannot pass it around for ever
+# One message may be transferred this many times, so that stages cannot pass it around for ever.
+MAX_TRANSFERS = 5
 
 
 def targets(stage: StagePlan) -> dict[str, str]:
-    """The stages that a chat can be transferred to, with their hints."""
+    """Return the stages that a chat can be transferred to, with their hints."""
     edges = stage.edges.items() if stage.spec.mode == "chat" else ()
     return {target: edge.hint for target, edge in edges if edge.normal and edge.hint}
 

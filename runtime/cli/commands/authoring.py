@@ -66,7 +66,8 @@ def new(name: str) -> None:
             raise UsageError(f"{folder / manifest} exists already. Choose another name.")
     with os_errors(f"cannot make the folder {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
-        with (path := folder / "agent.toml").open("x", encoding="utf-8") as file:
+        path = folder / "agent.toml"
+        with path.open("x", encoding="utf-8") as file:
             file.write(TEMPLATE.format(name=title))
     out(str(path))
     note(f'Try it:\n  tickwork run {shlex.quote(str(folder))} --task "What is in this folder?"')
@@ -94,13 +95,14 @@ def validate(blueprint: str, strict: bool, graph: bool, as_json: bool) -> None:
         loaded = Blueprint.load(blueprint, [home.blueprint_folder()])
         sources = Sources.gather(loaded, [home.blueprint_folder()])
         for name in sources.with_workers(loaded.agent.name, available_agents=True):
-            one = sources[name]
-            window = _window(one, config)
-            warnings += (found := lint(one, window, code=False))
-            code += [problem for problem in lint(one, window) if problem not in found]
-            own = _declared_tools(one)
-            if own is not None:
-                one.check_tools(known_tools(config, own))
+            member = sources[name]
+            window = _window(member, config)
+            found = lint(member, window, code=False)
+            warnings += found
+            code += [problem for problem in lint(member, window) if problem not in found]
+            own_tools = _declared_tools(member)
+            if own_tools is not None:
+                member.check_tools(known_tools(config, own_tools))
     except BlueprintError as error:
         errors += error.problems
     valid = not (errors or (strict and warnings))
@@ -124,19 +126,20 @@ def validate(blueprint: str, strict: bool, graph: bool, as_json: bool) -> None:
 
 
 def _window(blueprint: Blueprint, config: Config) -> int | None:
-    """The smallest window among the models that lead its stages, as far as it is known here."""
+    """Return the smallest window among its stages' first models, if the config gives any."""
     gateway = Gateway(config)
     windows = []
     for stage in blueprint.stages:
         named = named_models(blueprint, stage)
         model = named[0] if named else gateway.default_model() or ""
         tables = (config.models.get(model), config.providers.get(model.partition("/")[0]))
-        windows += [one.context_window for one in tables if one and one.context_window][:1]
+        sizes = [table.context_window for table in tables if table and table.context_window]
+        windows += sizes[:1]
     return min(windows, default=None)
 
 
 def _declared_tools(blueprint: Blueprint) -> set[str] | None:
-    """Every name that its tool files could give a tool, or None if only running them would tell."""
+    """Return the names that its files could give to tools, or None if they must run to tell."""
     names: set[str] = set()
     for file in blueprint.agent.tools:
         for node in ast.walk(ast.parse(((blueprint.folder or Path()) / file).read_bytes())):
@@ -146,8 +149,8 @@ def _declared_tools(blueprint: Blueprint) -> set[str] | None:
                 case ast.keyword(arg="name", value=ast.Constant(value=str(name))):
                     names.add(name)
                 case ast.Call(func=ast.Name(id="tool")) if any(
-                    one.arg == "name" and not isinstance(one.value, ast.Constant)
-                    for one in node.keywords
+                    keyword.arg == "name" and not isinstance(keyword.value, ast.Constant)
+                    for keyword in node.keywords
                 ):
                     return None
                 case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.alias(name):

@@ -36,24 +36,31 @@ from tickwork.runtime.world import World
 
 Results = AsyncGenerator[Result, None]
 
-LINE_EVERY = 100  # rows, where there is no terminal
-OUTAGE_NOTE_EVERY = 60  # seconds
+# Without a terminal, a line of progress is printed after this many rows.
+LINE_EVERY = 100
+# An outage is reported at most once in this many seconds.
+OUTAGE_NOTE_EVERY = 60
 
 
 @dataclass
 class Tally:
+    """The rows of a batch that have given a result so far."""
+
     id: str
     statuses: Counter[str] = field(default_factory=Counter)
     usage: Usage = field(default_factory=Usage)
-    reason: str | None = None  # why the latest row to pause did
+    # The reason of the latest row that paused.
+    reason: str | None = None
     read_all: bool = False
-    can_retry: bool = False  # a row's run failed, rather than the reading of the row
+    # True if a row's run failed. A row that could not be read is not worth retrying.
+    can_retry: bool = False
 
     def add(self, result: Result) -> None:
         self.statuses[result.status] += 1
         self.usage += result.usage
         self.can_retry |= bool(result.run_id) and result.status in FAILED
-        self.reason = result.reason if result.status == "paused" else self.reason
+        if result.status == "paused":
+            self.reason = result.reason
 
     def __str__(self) -> str:
         counts = "".join(f", {n:,} {status}" for status, n in self.statuses.most_common())
@@ -73,7 +80,11 @@ def run_batch(
     then: Callable[[World, Results], Results] | None = None,
     retry: bool = False,
 ) -> NoReturn:
-    """A row that is placed elsewhere gives a receipt, unless `then` waits for its result."""
+    """Run the rows, print a line for each, and exit.
+
+    With a `placement` on a cluster, a line only says that the row was submitted, unless `then`
+    turns those receipts into results.
+    """
     blueprint = Blueprint.load(name, [home.blueprint_folder()])
     for strange in sorted(start.inputs.keys() - blueprint.inputs.keys()):
         raise UsageError(f"{blueprint.agent.name}: {unknown('input', strange, blueprint.inputs)}")
@@ -85,7 +96,9 @@ def run_batch(
     async def rows() -> AsyncIterator[Row]:
         async for row in TaskFile(file, task_column, blueprint.inputs, files.warn):
             if isinstance(row, dict):
-                row |= {k: v for k, v in start.inputs.items() if row.get(k) in (None, "")}
+                row |= {
+                    key: text for key, text in start.inputs.items() if row.get(key) in (None, "")
+                }
             yield row
         tally.read_all = True
 
@@ -107,10 +120,10 @@ def run_batch(
                         result.id = row
                     tally.add(result)
                     with progress.aside() if sys.stdout.isatty() else nullcontext():
-                        out_json(_plain(result))
+                        out_json(_json_fields(result))
                     if result.error:
                         progress.say(line(f"{result.run_id}: {result.error}".lstrip(": "), 400))
-                    if tally.statuses.total() % LINE_EVERY == 0 and progress.plain:
+                    if tally.statuses.total() % LINE_EVERY == 0 and progress.prints_lines:
                         note(str(tally))
             watching.cancel()
 
@@ -127,7 +140,10 @@ def run_batch(
         note()
         _conclude(tally, start, stop.status)
     codes = {EXIT_CODES.get(status, 1) for status in tally.statuses if status != "running"}
-    _conclude(tally, start, 1 if 1 in codes else 3 if 3 in codes or not tally.read_all else 0)
+    if 1 in codes:
+        _conclude(tally, start, 1)
+    unfinished = 3 in codes or not tally.read_all
+    _conclude(tally, start, 3 if unfinished else 0)
 
 
 async def _report_outages(world: World, progress: Progress) -> None:
@@ -140,10 +156,11 @@ async def _report_outages(world: World, progress: Progress) -> None:
                 progress.say("During an outage, rows wait and try again. Ctrl-C stops the batch.")
 
 
-def _plain(result: Result) -> dict[str, object]:
+def _json_fields(result: Result) -> dict[str, object]:
     if result.status == "running":
         return {"id": result.id, "run_id": result.run_id, "status": result.status}
-    if too_deep(result.data):  # to be written as JSON; `output` has it all
+    # Data that is nested too deeply cannot be written as JSON, but `output` has it as text.
+    if too_deep(result.data):
         result.data = None
     return result.to_dict()
 

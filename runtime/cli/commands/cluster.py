@@ -18,7 +18,8 @@ from tickwork.runtime.results import Result
 from tickwork.runtime.run import Run
 from tickwork.runtime.world import World
 
-AT_ONCE = 32  # rows that are being handed over
+# This many rows of a batch are submitted at a time.
+AT_ONCE = 32
 
 
 def _require_cluster() -> None:
@@ -109,7 +110,7 @@ def submit(
 async def _outcomes(
     world: World, receipts: AsyncGenerator[Result, None]
 ) -> AsyncGenerator[Result, None]:
-    """Every row is handed over before any is waited for, so that all workers have work."""
+    """Yield the rows' results. All rows are submitted first, so that every worker has work."""
     async with aclosing(receipts):
         rows = [receipt async for receipt in receipts]
     for row in rows:

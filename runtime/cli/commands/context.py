@@ -21,22 +21,26 @@ from tickwork.runtime.views.inspection import ContextView
 @json_option
 def context(run: str, step: int | None, region: str | None, brief: bool, as_json: bool) -> None:
     """Show what the model of RUN, or of RUN/AGENT, saw at a step, and what was evicted."""
-    view = with_run(run, lambda one: one.context(step))
+    view = with_run(run, lambda found: found.context(step))
     if region is not None:
-        if region not in (names := [one.name for one in view.regions]):
+        names = [shown.name for shown in view.regions]
+        if region not in names:
             raise UsageError(f"step {view.step}: {unknown('region', region, names)}")
-        view.regions = [one for one in view.regions if one.name == region]
-        view.departures = [one for one in view.departures if one.region == region]
+        view.regions = [shown for shown in view.regions if shown.name == region]
+        view.departures = [left for left in view.departures if left.region == region]
     if as_json:
         usage = view.usage and msgspec.structs.asdict(view.usage)
         return out_json(msgspec.structs.asdict(view) | {"usage": usage})
     _overview(view)
-    if not brief:
-        for block in view.system if region is None else ():
+    if brief:
+        return None
+    if region is None:
+        for block in view.system:
             _heading("system, then a cache breakpoint" if block.cache else "system")
             out(block.text)
-        for entry in view.messages if region is None else view.regions[0].entries:
-            _entry(entry)
+    entries = view.messages if region is None else view.regions[0].entries
+    for entry in entries:
+        _entry(entry)
     return None
 
 
@@ -55,16 +59,22 @@ def _overview(view: ContextView) -> None:
         if text and (view.step or label != "prompt"):
             out(f"{label:8}{text}")
     out()
-    regions = [
-        (one.name, f"{one.tokens:,}", str(len(one.entries)), one.taint + ", hidden" * one.hidden)
-        for one in view.regions
-    ]
+    regions = []
+    for region in view.regions:
+        taint = f"{region.taint}, hidden" if region.hidden else region.taint
+        regions.append((region.name, f"{region.tokens:,}", str(len(region.entries)), taint))
     table(("REGION", "TOKENS", "ENTRIES", "TAINT"), regions, ("TOKENS", "ENTRIES"))
     if view.departures:
         out()
         left = [
-            (f"step {one.step}", one.region, f"{one.tokens:,}", one.reason, " ".join(one.handles))
-            for one in view.departures
+            (
+                f"step {gone.step}",
+                gone.region,
+                f"{gone.tokens:,}",
+                gone.reason,
+                " ".join(gone.handles),
+            )
+            for gone in view.departures
         ]
         table(("LEFT BEFORE", "REGION", "TOKENS", "WHY", "HANDLES"), left, ("TOKENS",))
 
@@ -74,9 +84,11 @@ def _heading(text: str) -> None:
 
 
 def _entry(entry: Entry) -> None:
-    kind = f"{'error from' if entry.is_error else 'result of'} {entry.tool}" if entry.tool else ""
+    kind: str = entry.kind
+    if entry.tool:
+        kind = f"error from {entry.tool}" if entry.is_error else f"result of {entry.tool}"
     about = [entry.id and entry.handle, entry.key, entry.note, entry.reasoning and "with reasoning"]
-    _heading(", ".join([kind or entry.kind, *(str(one) for one in about if one)]))
+    _heading(", ".join([kind, *(str(part) for part in about if part)]))
     if entry.text:
         out(entry.text)
     for call in entry.calls:

@@ -59,7 +59,7 @@ def send(run: str, text: str, attached: tuple[str, ...]) -> None:
     TEXT may be @FILE, or - for standard input. It may be left out with --file.
     """
     message = files.text_of(text)
-    _command(run, "message recorded", lambda one: one.send(message, attached))
+    _command(run, "message recorded", lambda found: found.send(message, attached))
 
 
 @click.command(context_settings=_TEXT)
@@ -73,4 +73,4 @@ def answer(run: str, text: str, question: str) -> None:
     It may be @FILE, or - for standard input.
     """
     value = files.text_of(text)
-    _command(run, "answer recorded", lambda one: one.answer(question, value))
+    _command(run, "answer recorded", lambda found: found.answer(question, value))

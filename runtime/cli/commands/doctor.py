@@ -46,8 +46,8 @@ def doctor(model: str | None, as_json: bool) -> None:
     ).report()
     extras = {name: all(map(is_installed, modules)) for name, modules in EXTRAS.items()}
     problems = [report.pop("missing"), execute(_store_fault()), check_sandbox(config.sandbox)]
-    problems += [one["missing"] for one in report["providers"] if one["source"] == "config"]
-    problems += [one["missing"] for one in report["models"] if one["id"] == report["default_model"]]
+    problems += [row["missing"] for row in report["providers"] if row["source"] == "config"]
+    problems += [row["missing"] for row in report["models"] if row["id"] == report["default_model"]]
     problems += _mcp_faults(config, extras["mcp"])
     report = {
         "version": version("tickwork"),
@@ -62,7 +62,10 @@ def doctor(model: str | None, as_json: bool) -> None:
         **report,
         "problems": list(dict.fromkeys(filter(None, problems))),
     }
-    out_json(report) if as_json else _print(report)
+    if as_json:
+        out_json(report)
+    else:
+        _print(report)
     raise SystemExit(1 if report["problems"] else 0)
 
 
@@ -108,8 +111,9 @@ def _print(report: dict[str, Any]) -> None:
         out()
         header = ("MODEL", "WINDOW", "REPLY", "USD PER MILLION TOKENS")
         table(header, [*map(_model, models)])
-    for warning in (warning for one in models for warning in one["warnings"]):
-        out(f"warning: {warning}", fg="yellow")
+    for model in models:
+        for warning in model["warnings"]:
+            out(f"warning: {warning}", fg="yellow")
     out()
     for problem in report["problems"]:
         out(f"problem: {problem}", fg="red")
@@ -118,7 +122,9 @@ def _print(report: dict[str, Any]) -> None:
 
 
 def _provider(row: dict[str, Any]) -> tuple[str, ...]:
-    state = "not set up" if row["missing"] else "ready" if row["configured"] else "if named"
+    state = "ready" if row["configured"] else "if named"
+    if row["missing"]:
+        state = "not set up"
     details = [row["base_url"], row["key_env"] and f"key in {row['key_env']}"]
     return row["name"], state, row["api"] or "", row["missing"] or ", ".join(filter(None, details))
 

@@ -6,6 +6,7 @@ from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.policy import McpServer
 from tickwork.blueprints.source import unknown
 from tickwork.runtime import home
+from tickwork.runtime.cli.formatting import many
 from tickwork.runtime.cli.terminal import note
 from tickwork.runtime.cli.worlds import execute
 from tickwork.runtime.errors import ConfigError, UsageError, needing_extra
@@ -27,10 +28,10 @@ def login(name: str, blueprint: str | None, forget: bool) -> None:
         raise UsageError(unknown("MCP server", name, servers) + hint)
     if not servers[name].url:
         raise UsageError(f"MCP server {name} is a command. Give it its credentials in env.")
-    execute(_sign(name, servers[name], out=forget))
+    execute(_sign_in_or_out(name, servers[name], sign_out=forget))
 
 
-async def _sign(name: str, server: McpServer, *, out: bool) -> None:
+async def _sign_in_or_out(name: str, server: McpServer, *, sign_out: bool) -> None:
     with needing_extra("mcp", "tickwork login"):
         from mcp.client.oauth import OAuthError, authorize_in_browser
 
@@ -40,7 +41,7 @@ async def _sign(name: str, server: McpServer, *, out: bool) -> None:
     connections = McpConnections()
     user_auth = auth.user_auth(settings, authorize_in_browser)
     try:
-        if out:
+        if sign_out:
             revoked = await user_auth.delete_tokens()
             note(f"{name}: signed out{', and the tokens are revoked' if revoked else ''}.")
             return
@@ -50,7 +51,7 @@ async def _sign(name: str, server: McpServer, *, out: bool) -> None:
             )
         await user_auth.authorize()
         count = len((await connections.listing(name, server)).tools)
-        note(f"{name}: signed in. The server offers {count} tool{'s' * (count != 1)}.")
+        note(f"{name}: signed in. The server offers {many(count, 'tool')}.")
     except OAuthError as error:
         reason = settings.redact(auth.advice(error, settings))
         raise ConfigError(f"cannot sign in to MCP server {name}: {reason}") from None

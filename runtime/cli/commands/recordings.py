@@ -33,9 +33,10 @@ def export(run: str, output: str) -> None:
     """Write RUN's recording: JSON Lines that `replay` can run on any machine."""
     if "/" in run:
         raise UsageError(f"a recording holds a whole run. Export {run.partition('/')[0]}.")
-    data = with_run(run, lambda one: one.recording())
+    data = with_run(run, lambda found: found.recording())
     if output != "-":
-        recording_file.holder(path := Path(output).expanduser().absolute())
+        path = Path(output).expanduser().absolute()
+        recording_file.holder(path)
         recording_file.write(path, [data])
     elif sys.stdout.isatty():
         out(data.decode().removesuffix("\n"))
@@ -52,12 +53,10 @@ def replay(path: str, blueprint: str | None, as_json: bool) -> None:
 
     No code from the recording is run. FILE may be - for standard input.
     """
-    piped = path == "-"
-    recording = (
-        recording_file.read("standard input", sys.stdin.buffer.read())
-        if piped
-        else recording_file.load(path)
-    )
+    if path == "-":
+        recording = recording_file.read("standard input", sys.stdin.buffer.read())
+    else:
+        recording = recording_file.load(path)
     folders = [home.blueprint_folder()]
     played = play(recording, Blueprint.load(blueprint, folders) if blueprint else None, folders)
     result = played.result
@@ -73,8 +72,9 @@ def replay(path: str, blueprint: str | None, as_json: bool) -> None:
         note(f"warning: {warning}", fg="yellow")
     if difference:
         note(f"run {result.run_id}: {difference.summary}", bold=True)
-        for text in difference.diff.split("\n") if difference.diff else ():
-            note(text, fg=_DIFF_COLOURS.get(text[:1]))
+        if difference.diff:
+            for text in difference.diff.split("\n"):
+                note(text, fg=_DIFF_COLOURS.get(text[:1]))
     else:
         detail = result.error or result.reason
         why = f" ({detail})" if detail else ""
@@ -102,6 +102,6 @@ def fork(
 
     With RUN/AGENT the step is that agent's. Files that the run changed are not put back.
     """
-    new = with_run(run, lambda one: one.fork(step, id=id, model=model, workdir=workdir)).id
+    new = with_run(run, lambda found: found.fork(step, id=id, model=model, workdir=workdir)).id
     out(new)
     note(f"To continue, perhaps after a `tickwork send`:\n  tickwork resume {shlex.quote(new)}")

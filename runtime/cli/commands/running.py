@@ -124,7 +124,8 @@ def resume(
 ) -> None:
     """Continue RUN, or RUN/AGENT, with its original options. New limits replace the old ones."""
     limits |= {name: value for name, value in more.items() if value is not None}
-    world = user_world(providers={OFFLINE: OfflineProvider()})  # for a demo that began on it
+    # The run may be a demo that began on the offline provider.
+    world = user_world(providers={OFFLINE: OfflineProvider()})
     run_and_report(world, lambda world: world.resume(run, limits=limits), as_json, quiet, run)
 
 
@@ -137,10 +138,11 @@ def run_and_report(
 ) -> NoReturn:
     """Open the world, follow the run that `begin` gives, print its result and exit.
 
-    A run with a known `id` is already under way while `begin` waits for the store.
+    Pass the run's `id` if it is known, so that a Ctrl-C during `begin` can say how to resume it.
     """
 
     async def follow() -> tuple[Result, bool, bool]:
+        """Return the result, whether its output is on the screen, and whether its task is done."""
         nonlocal id
         on_screen = sys.stdout.isatty()
         async with world:
@@ -160,14 +162,15 @@ def run_and_report(
         result, printed, done = execute(follow())
     except Interrupted as stop:
         note()
-        if id and (left := execute(_left(id))):
+        left = execute(_left(id)) if id else None
+        if left:
             finish(left, as_json, code=stop.status, printed=left.status != "complete")
         raise
     finish(result, as_json, code=0 if done else None, printed=printed)
 
 
 async def _left(id: str) -> Result | None:
-    """How an interrupted run stands, if it had begun and no other process goes on with it."""
+    """Return an interrupted run's result, unless it never began or another process has it."""
     with suppress(UnknownRun):
         async with observer_world() as world:
             run = await world.get(id.partition("/")[0])

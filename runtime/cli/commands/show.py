@@ -30,7 +30,8 @@ from tickwork.runtime.views.spending import (
     current_result,
 )
 
-CHILDREN_SHOWN = 20  # of one agent; those that did not complete come first
+# This many children of each agent are listed, starting with those that did not complete.
+CHILDREN_SHOWN = 20
 SPENT = ("CALLS", "TOKENS", "COST")
 
 
@@ -42,7 +43,7 @@ SPENT = ("CALLS", "TOKENS", "COST")
 def show(run: str, everything: bool, html: str | None, as_json: bool) -> None:
     """Show RUN, or RUN/AGENT: its agents, stages, cost and output, and what it waits for."""
     if html is None:
-        with_run(run, lambda one: _print(one, everything, as_json))
+        with_run(run, lambda found: _print(found, everything, as_json))
     else:
         from tickwork.runtime.server.export import export_html
 
@@ -63,14 +64,14 @@ async def _print(run: Run, everything: bool, as_json: bool) -> None:
     result = current_result(state, info)
     statuses = agent_statuses(state, result.status)
     rebuilds = await _rebuilds(run, events)
-    by_reason = rebuilds.of(one.id for one in agent.tree())
+    by_reason = rebuilds.of(member.id for member in agent.tree())
     if as_json:
         agents = [
-            _plain(one, run_spending[one.id], statuses[one.id])
-            | {"rebuilds": _plain_rebuilds(rebuilds.of([one.id]))}
-            for one in agent.tree()
+            _agent_fields(member, run_spending[member.id], statuses[member.id])
+            | {"rebuilds": _rebuild_rows(rebuilds.of([member.id]))}
+            for member in agent.tree()
         ]
-        more = {"rebuilds": _plain_rebuilds(by_reason), "agents": agents}
+        more = {"rebuilds": _rebuild_rows(by_reason), "agents": agents}
         out_json(json_fields(info) | result.to_dict() | more)
         return
     status = statuses[agent.id] if agent.parent else agent.ended or result.status
@@ -86,21 +87,22 @@ async def _print(run: Run, everything: bool, as_json: bool) -> None:
 
 
 async def _rebuilds(run: Run, events: list[Event]) -> Rebuilds:
-    """Priced as the run's own calls were, whatever the config says now."""
+    """Count the rebuilds at the prices that the run had, whatever the config says now."""
     rebuilds = Rebuilds()
     for event in events:
         if isinstance(event, Prepared):
             facts = msgspec.json.decode(await document_of(run, event.facts), type=Facts)
-            rebuilds.models |= {one.id: one for stage in facts.models.values() for one in stage}
+            for models in facts.models.values():
+                rebuilds.models |= {model.id: model for model in models}
         rebuilds.apply(event)
     return rebuilds
 
 
-def _plain_rebuilds(by_reason: dict[str, Tally]) -> list[dict[str, Any]]:
-    return [{"reason": reason, **asdict(one)} for reason, one in by_reason.items()]
+def _rebuild_rows(by_reason: dict[str, Tally]) -> list[dict[str, Any]]:
+    return [{"reason": reason, **asdict(tally)} for reason, tally in by_reason.items()]
 
 
-def _plain(agent: Agent, spending: AgentSpending, status: str) -> dict[str, Any]:
+def _agent_fields(agent: Agent, spending: AgentSpending, status: str) -> dict[str, Any]:
     return {
         "id": agent.id,
         "name": agent.name,
@@ -139,7 +141,7 @@ def _summary(
         "metadata": line(", ".join(f"{key}={value}" for key, value in info.metadata.items())),
         "error": agent.error,
     }
-    for label, text in (*fields.items(), *(("warning", one) for one in state.warnings)):
+    for label, text in (*fields.items(), *(("warning", warning) for warning in state.warnings)):
         if text:
             out(f"{label:10}{text}")
 
@@ -168,11 +170,11 @@ def _reasons(by_reason: dict[str, Tally]) -> None:
         rows = [
             (
                 reason,
-                f"{one.count:,}",
-                formatting.short(one.tokens),
-                formatting.dollars(one.cost_usd),
+                f"{tally.count:,}",
+                formatting.short(tally.tokens),
+                formatting.dollars(tally.cost_usd),
             )
-            for reason, one in by_reason.items()
+            for reason, tally in by_reason.items()
         ]
         header = ("PROMPT REBUILT FOR", "TIMES", "UNCACHED", "EXTRA COST")
         table(header, rows, header[1:])

@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 
 WORKING = "Type to steer. Esc stops the reply, and Ctrl-C pauses the run."
 WAITING = "Type a message. Ctrl-D leaves, and `tickwork resume` comes back."
-CONFIRM_WITHIN = 5  # seconds
+# A second Esc within this many seconds confirms the first.
+CONFIRM_WITHIN = 5
 _APPROVALS = {
     "yes": "[y] yes",
     "always-command": "[c] always this command",
@@ -39,6 +40,8 @@ _APPROVALS = {
 
 
 class Dialogue:
+    """Asks the person a run's questions and, with `chat`, sends the run their messages."""
+
     def __init__(self, run: Run, progress: Progress, chat: bool) -> None:
         self._run = run
         self._progress = progress
@@ -48,11 +51,15 @@ class Dialogue:
         self._typing: asyncio.Task[str | None] | None = None
 
     async def hold(self) -> Result:
-        """Until the run stops for anything but this person. Ctrl-D is an `EOFError`."""
+        """Return the run's result once it stops and does not wait for this person.
+
+        Ctrl-D raises `EOFError`.
+        """
         with self._exit:
             try:
-                while (result := await self._step()) is None:
-                    pass
+                result = None
+                while result is None:
+                    result = await self._step()
                 return result
             finally:
                 await self._stop_typing()
@@ -64,7 +71,7 @@ class Dialogue:
 
     @property
     def _keyboard(self) -> "Keyboard":
-        """It takes the terminal when it is first needed."""
+        """The keyboard, which takes over the terminal when it is first used."""
         if not self._progress.keyboard:
             from tickwork.runtime.cli.live.keyboard import Keyboard
 
@@ -74,6 +81,7 @@ class Dialogue:
         return self._progress.keyboard
 
     async def _step(self) -> Result | None:
+        """Deal with the next message, question or change. Return a result only at the end."""
         run = self._run
         progress = self._progress
         if self._typing and self._typing.done():
@@ -83,7 +91,8 @@ class Dialogue:
         progress.news.clear()
         state = await state_of(run)
         if state.questions and not state.root.paused:
-            if self._typing and self._keyboard.is_typing():  # the rest would become the answer
+            # If the question came now, the rest of the person's message would become its answer.
+            if self._typing and self._keyboard.is_typing():
                 await asyncio.wait([self._typing], timeout=0.1)
             elif not (self._typing and self._typing.done()):
                 await self._stop_typing()
@@ -134,7 +143,7 @@ class Dialogue:
             self._progress.show([styled(str(error), fg="red")])
 
     async def _interrupt(self) -> None:
-        """One stray key must not cancel a fan-out, so that takes two."""
+        """Interrupt the run. If that would cancel other agents, ask for a second Esc first."""
         working = sum(not child.ended for child in (await state_of(self._run)).root.children)
         before = self._escaped_at
         self._escaped_at = time.monotonic()
@@ -155,7 +164,8 @@ class Dialogue:
                 progress.news.clear()
             return True
 
-        await run.info()  # waits for the store, so that other processes know the question too
+        # This waits for the store's commit, so that other processes know the question too.
+        await run.info()
         await progress.catch_up(state.seq)
         if question.agent == ROOT:
             progress.show_reply(state.root.cursor.reply.text)
@@ -165,11 +175,15 @@ class Dialogue:
         if question.document and question.kind != "edit" and progress.scrollback:
             progress.show_reply(question.document)
             question = replace(question, document=None)
-        (keyboard := self._keyboard).drop_typeahead()
+        keyboard = self._keyboard
+        keyboard.drop_typeahead()
         progress.show([styled(), *_question(question, change)])
         with progress.aside():
-            while (text := await _first(keyboard.answer(prompt), settled_elsewhere())) is not True:
-                if not isinstance(text, str):  # Esc
+            while True:
+                text = await _first(keyboard.answer(prompt), settled_elsewhere())
+                if text is True:
+                    return progress.show([styled("(settled elsewhere)", dim=True)])
+                if not isinstance(text, str):  # The person pressed Esc.
                     if self._chat:
                         await self._deliver(None)
                     if question.id in (await state_of(run)).questions:
@@ -187,23 +201,27 @@ class Dialogue:
                 except (UsageError, click.ClickException) as error:
                     problem = str(error).removeprefix(f"cannot answer {run.id}: ")
                     progress.show([styled(problem, fg="red")])
-            return progress.show([styled("(settled elsewhere)", dim=True)])
 
 
 def _question(question: Question, change: FileChange | None) -> list[Styled]:
     if change:
         (asked,) = describe(replace(question, arguments=None))
-        kind = " (new file)" if change.old is None else "" if change.diff else " (no change)"
+        kind = ""
+        if change.old is None:
+            kind = " (new file)"
+        elif not change.diff:
+            kind = " (no change)"
         name = styled(f"  {visible(change.path)}{kind}", bold=True)
         lines = [styled(asked, fg="yellow"), joined(name, Counts.of(change.diff).shown())]
         lines += coloured(change.diff)
     else:
         lines = [
-            styled(one) if one.startswith("  ") else styled(one, fg="yellow")
-            for one in describe(question)
+            styled(text) if text.startswith("  ") else styled(text, fg="yellow")
+            for text in describe(question)
         ]
     if question.kind == "choice":
-        lines += [styled(f"  {n}. {line(one, 400)}") for n, one in enumerate(question.options, 1)]
+        for number, option in enumerate(question.options, 1):
+            lines.append(styled(f"  {number}. {line(option, 400)}"))
     elif question.kind == "approval":
         offered = (text for option, text in _APPROVALS.items() if option in question.options)
         lines.append(styled("   ".join(offered).format(tool=question.tool), dim=True))
@@ -222,14 +240,15 @@ def _echo(prompt: str, text: str) -> Styled:
 
 
 def _in_foreground() -> bool:
-    """A job that a shell runs in the background is stopped as soon as it takes the terminal."""
+    """Whether this process may take the terminal. A background job that tried would be stopped."""
     with suppress(OSError, AttributeError):
         return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
     return True
 
 
 async def _first(*rivals: Awaitable[object]) -> object:
-    tasks = [asyncio.ensure_future(one) for one in rivals]
+    """Return the result of whichever finishes first, and cancel the others."""
+    tasks = [asyncio.ensure_future(rival) for rival in rivals]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         return next(task for task in tasks if task.done()).result()

@@ -11,13 +11,16 @@ _COLOURS = {"+": "green", "-": "red"}
 
 @dataclass
 class Counts:
+    """The numbers of lines that changes added and removed."""
+
     added: int = 0
     removed: int = 0
-    exact: bool = True  # false if a change was not seen
+    # This is false if the diff of one of the changes is unknown.
+    exact: bool = True
 
     @classmethod
     def of(cls, diff: Sequence[DiffLine]) -> "Counts":
-        signs = [one.sign for one in diff]
+        signs = [row.sign for row in diff]
         return cls(signs.count("+"), signs.count("-"))
 
     def __add__(self, other: "Counts") -> "Counts":
@@ -31,7 +34,7 @@ class Counts:
 
 
 def coloured(diff: Sequence[DiffLine]) -> list[Styled]:
-    digits = len(str(max((one.number for one in diff), default=0)))
+    digits = len(str(max((row.number for row in diff), default=0)))
     lines = []
     for sign, number, text in diff:
         margin = styled(f"    {number or '':>{digits}} ", dim=True)

@@ -23,7 +23,8 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 from tickwork.runtime import home
 from tickwork.runtime.cli.terminal import Styled
 
-PAUSE = 1.0  # seconds without a key, after which a question may take the place of a message
+# After this many seconds without a key, a question may take the place of an unfinished message.
+PAUSE = 1.0
 
 
 class Keyboard:
@@ -31,11 +32,13 @@ class Keyboard:
 
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
-        self.draft = Document()  # a message that was begun and not sent
+        # The message that the person has begun and not sent.
+        self.draft = Document()
         self._input = create_input()
         self._output = create_output(sys.stderr)
         if isinstance(self._output, Vt100_Output):
-            self._output.enable_cpr = False  # a late report of the cursor would reach the shell
+            # Do not ask for the cursor's position, since a late answer would reach the shell.
+            self._output.enable_cpr = False
         self._above: list[Styled] = []
         self._prompt = ""
         self._typed_at = 0.0
@@ -51,7 +54,7 @@ class Keyboard:
                 enable_suspend=True,
                 reserve_space_for_menu=0,
             )
-        # for a lone Esc
+        # Short timeouts let a lone Esc be told quickly from the start of a key sequence.
         self._session.app.ttimeoutlen = 0.05
         self._session.app.timeoutlen = 0.2
         self._session.default_buffer.on_text_insert += self._on_typing
@@ -82,15 +85,16 @@ class Keyboard:
             app.invalidate()
 
     async def message(self) -> str | None:
-        """None for Esc, and an `EOFError` for Ctrl-D. What was typed and not sent is kept."""
+        """Read a message. Esc returns None and Ctrl-D raises `EOFError`; both keep the draft."""
         text = None
         try:
-            return (text := await self._read("> ", self.draft, message=True))
+            text = await self._read("> ", self.draft, message=True)
+            return text
         finally:
             self.draft = self._session.default_buffer.document if text is None else Document()
 
     def drop_typeahead(self) -> None:
-        """What was typed before a question appeared is no answer to it."""
+        """Discard what was typed before a question appeared, since it is no answer to it."""
         clear_typeahead(self._input)
         if sys.platform != "win32":
             import termios
@@ -118,13 +122,13 @@ class Keyboard:
                 return await self._session.prompt_async(
                     default=begun, handle_sigint=False, set_exception_handler=False
                 )
-        except OSError:  # the terminal has hung up
+        except OSError:  # The terminal has hung up.
             raise EOFError from None
         finally:
             self._message = False
 
     def _text(self) -> StyleAndTextTuples:
-        above = to_formatted_text(ANSI("".join(f"{one}\n" for one in self._above)))
+        above = to_formatted_text(ANSI("".join(f"{row}\n" for row in self._above)))
         return [*above, ("bold", self._prompt)]
 
     def _on_typing(self, _: object) -> None:
@@ -154,7 +158,8 @@ class Keyboard:
 
         @keys.add("escape", filter=~is_searching)
         def escape(event: KeyPressEvent) -> None:
-            if len(event.app.key_processor.key_buffer) <= 1:  # else it is Alt with another key
+            # A terminal sends Alt with a key as Esc followed by that key.
+            if len(event.app.key_processor.key_buffer) <= 1:
                 event.app.exit(result=None)
 
         @keys.add("c-c", filter=~is_searching)
@@ -168,7 +173,7 @@ class Keyboard:
 
 
 def _pasting(event: KeyPressEvent) -> bool:
-    """A terminal that does not mark a paste sends more keys along with this one."""
+    """Whether more keys came with this one, as in a paste that the terminal does not mark."""
     return any(press.data for press in event.app.key_processor.input_queue)
 
 

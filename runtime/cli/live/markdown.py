@@ -16,15 +16,18 @@ from rich.theme import Theme
 from tickwork.runtime.cli.live.screen import ansi
 from tickwork.runtime.cli.terminal import Styled, safe, styled
 
-LONGEST = 50_000  # characters; a longer text is shown as it is
+# A text with more characters than this is shown as it is.
+LONGEST = 50_000
 
-# Rich would hide HTML, such as the <T> of List<T>, and the addresses of images and references.
-_PARSER, _NO_TABLES = (
-    MarkdownIt("commonmark", {"html": False})
-    .enable(rules)
-    .disable(["image", "reference", "entity"])
-    for rules in (["strikethrough", "table"], ["strikethrough"])
-)
+
+def _parser(*rules: str) -> MarkdownIt:
+    # Rich would hide HTML, such as the <T> of List<T>, and the addresses of images and references.
+    parser = MarkdownIt("commonmark", {"html": False})
+    return parser.enable(rules).disable(["image", "reference", "entity"])
+
+
+_PARSER = _parser("strikethrough", "table")
+_NO_TABLES = _parser("strikethrough")
 _CONSOLE = Console(theme=Theme({"markdown.code": "cyan"}))
 
 
@@ -45,8 +48,9 @@ class _Code(markdown.CodeBlock):
 class _Table(markdown.TableElement):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for table in super().__rich_console__(console, options):
-            for column in table.columns if isinstance(table, Table) else ():
-                column.overflow = "fold"
+            if isinstance(table, Table):
+                for column in table.columns:
+                    column.overflow = "fold"
             yield table
 
 
@@ -61,8 +65,9 @@ class _Markdown(markdown.Markdown):
 
 def render(text: str, width: int) -> list[Styled]:
     text = safe(text.replace("\r\n", "\n")).strip("\n")
-    if len(text) > LONGEST or re.match(r'\s*(\{\s*"|\[\s*["{[])', text):  # JSON must stay exact
-        return [styled(one) for one in text.split("\n")]
+    looks_like_json = re.match(r'\s*(\{\s*"|\[\s*["{[])', text)
+    if len(text) > LONGEST or looks_like_json:
+        return [styled(row) for row in text.split("\n")]
     document = _Markdown("", hyperlinks=False)
     document.parsed = _PARSER.parse(text)
     if _drops_cells(text.split("\n"), document.parsed):
@@ -72,7 +77,7 @@ def render(text: str, width: int) -> list[Styled]:
             token.type = "hardbreak"
     options = _CONSOLE.options.update_width(max(width, 20))
     lines = ansi(_CONSOLE.render_lines(document, options, pad=False))
-    filled = [index for index, one in enumerate(lines) if one]
+    filled = [index for index, row in enumerate(lines) if row]
     return lines[filled[0] : filled[-1] + 1] if filled else []
 
 
@@ -82,15 +87,16 @@ def _drops_cells(lines: list[str], tokens: list[Token]) -> bool:
     for before, token in pairwise(tokens):
         if token.type == "tr_open" and token.map:
             cells = len(re.split(r"(?<!\\)\|", lines[token.map[0]].strip("> \t").strip("|")))
-            columns = cells if before.type == "thead_open" else columns
+            if before.type == "thead_open":
+                columns = cells
             if cells > columns:
                 return True
     return False
 
 
 def settled(text: str) -> int:
-    """The length of the blocks at the start of a growing text that nothing later can change."""
+    """Return the length of the leading blocks of a growing text, which more text cannot change."""
     lines = text.split("\n")[:-1]
     tokens = _PARSER.parse("\n".join(lines).replace("\r", " "))
     starts = [token.map[0] for token in tokens if token.map and not token.level]
-    return sum(len(one) + 1 for one in lines[: starts[-1]]) if len(starts) > 1 else 0
+    return sum(len(row) + 1 for row in lines[: starts[-1]]) if len(starts) > 1 else 0

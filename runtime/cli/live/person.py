@@ -19,7 +19,7 @@ class Person:
         self.present = is_present(unattended)
 
     async def attend(self, run: Run, *, chat: bool = True) -> Result:
-        """The run's result, after every question and message that can be dealt with here."""
+        """Pass questions and messages between the run and the person, and return its result."""
         if self.present:
             from tickwork.runtime.cli.live.dialogue import Dialogue
 

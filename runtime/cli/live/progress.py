@@ -1,4 +1,4 @@
-"""Progress on standard error: a scrollback and a live view on a terminal, else plain lines."""
+"""Progress on standard error. A terminal gets a transcript and a live view, and a pipe lines."""
 
 import asyncio
 import os
@@ -18,16 +18,22 @@ if TYPE_CHECKING:
     from tickwork.runtime.cli.live.screen import Screen
     from tickwork.runtime.cli.live.scrollback import Scrollback
 
-FRAME = 0.125  # seconds
+# The live view is redrawn after this many seconds.
+FRAME = 0.125
 _STATUS_EVENTS = (ev.StatusChanged, ev.QuestionAsked, ev.QuestionAnswered, ev.AgentEnded)
 
 
 class Progress:
-    """With a `title` it follows a batch, whose own lines say enough when there is no terminal."""
+    """Shows the progress of one run or, if it is given a `title`, of a batch.
+
+    Without a terminal it shows nothing for a batch, which prints its own lines.
+    """
 
     def __init__(self, quiet: bool, title: Callable[[], str] | None = None) -> None:
-        self.news = asyncio.Event()  # set when what a run waits for may have changed
-        self.keyboard: Keyboard | None = None  # while it is open, the live view is above its prompt
+        # This event is set whenever the run's status or its open questions may have changed.
+        self.news = asyncio.Event()
+        # While a keyboard is open, the live view is drawn above its prompt.
+        self.keyboard: Keyboard | None = None
         self.scrollback: Scrollback | None = None
         self._title = title
         self._since = time.time()
@@ -35,7 +41,7 @@ class Progress:
         self._status: ev.Status = "running"
         self._seq = 0
         self._advanced = asyncio.Event()
-        # the latest reply that is on the screen
+        # The latest reply that is on the screen.
         self._said = ""
         self._held = False
         self._screen: Screen | None = None
@@ -47,7 +53,7 @@ class Progress:
                 from tickwork.runtime.cli.live import scrollback
 
                 self.scrollback = scrollback.Scrollback(self._screen.width, self._note_shown)
-        self.plain = not (quiet or self._screen)
+        self.prints_lines = not (quiet or self._screen)
 
     @asynccontextmanager
     async def following(self, events: AsyncGenerator[ev.Event, None]) -> AsyncIterator[None]:
@@ -56,7 +62,7 @@ class Progress:
             task.add_done_callback(_report_failure)
         try:
             with redirect_stdout(Aside(self.say)):
-                await asyncio.sleep(0)  # lets the reader subscribe
+                await asyncio.sleep(0)  # Let the reading task subscribe first.
                 yield
         finally:
             for task in tasks:
@@ -65,7 +71,7 @@ class Progress:
                 self.scrollback.close()
                 self.show([])
             if self._screen:
-                with suppress(OSError):  # the terminal has hung up
+                with suppress(OSError):  # The terminal may have hung up.
                     self._screen.close()
             await asyncio.gather(*tasks, return_exceptions=True)
 
@@ -92,7 +98,7 @@ class Progress:
                 write([*ready, *lines])
 
     def say(self, text: str) -> None:
-        """Any thread may call this."""
+        """Show a line of text. Any thread may call this."""
         if self.keyboard:
             self.keyboard.loop.call_soon_threadsafe(self.show, [styled(text)])
         else:
@@ -114,11 +120,11 @@ class Progress:
             self.show([] if self.scrollback else [styled(f"\n{text.strip()}")])
 
     async def reach(self, status: ev.Status) -> None:
-        """Let the last lines out. A run whose process died never reports its status."""
+        """Wait until the events up to this status are shown, or until no more events come."""
         await self._until(lambda: self._status == status)
 
     async def catch_up(self, seq: int) -> None:
-        """Let out the lines of the run's events up to this one."""
+        """Wait until the run's events up to this number are shown."""
         if not self._title:
             await self._until(lambda: self._seq >= seq)
 
@@ -129,7 +135,7 @@ class Progress:
                 await asyncio.wait_for(self._advanced.wait(), 1)
 
     async def _read(self, events: AsyncGenerator[ev.Event, None]) -> None:
-        lines = self.plain and not self._title
+        lines = self.prints_lines and not self._title
         async with aclosing(events):
             async for event in events:
                 if lines or self._screen:
@@ -156,14 +162,16 @@ class Progress:
                 self.scrollback.skip(event, node)
         elif self.scrollback:
             self.scrollback.apply(event, node)
-        elif lines and (text := milestone(event, node)):
-            if self.keyboard:
+        elif lines:
+            text = milestone(event, node)
+            if text and self.keyboard:
                 self.show([styled(text)])
-            else:
+            elif text:
                 note(text)
 
     async def _draw(self) -> None:
-        while screen := self._screen:
+        screen = self._screen
+        while screen:
             await asyncio.sleep(FRAME)
             if self._held or not (self._title or self._trees):
                 continue
@@ -187,5 +195,6 @@ class Progress:
 
 
 def _report_failure(task: asyncio.Task[None]) -> None:
-    if not task.cancelled() and (error := task.exception()) and not isinstance(error, OSError):
+    error = None if task.cancelled() else task.exception()
+    if error and not isinstance(error, OSError):
         note(f"warning: progress is no longer shown, because of {error!r}", fg="yellow")

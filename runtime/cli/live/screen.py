@@ -1,4 +1,4 @@
-"""The live view on a terminal. Drawing costs as much as the lines on screen, however many run."""
+"""The live view on a terminal. Its cost depends on the lines shown, not on the agents."""
 
 import time
 from collections.abc import Collection, Iterator
@@ -31,7 +31,8 @@ class Screen:
         )
         self._started = time.monotonic()
         self._drawn = False
-        self._began = self._started  # the stretch of work since the run last waited
+        # The time at which the run last stopped waiting and went to work.
+        self._began = self._started
 
     def width(self) -> int:
         return self._console.width - 1
@@ -39,7 +40,8 @@ class Screen:
     def draw(self, picture: list[Styled]) -> None:
         if not self._live.is_started:
             self._live.start()
-            self._console.show_cursor()  # else Ctrl-Z or a kill would leave it hidden
+            # Rich hides the cursor, and Ctrl-Z or a kill would leave it hidden.
+            self._console.show_cursor()
         self._live.update(Text.from_ansi("\n".join(picture), no_wrap=True), refresh=True)
         self._drawn = True
 
@@ -54,9 +56,10 @@ class Screen:
         self._live.stop()
 
     def picture(self, title: str, roots: Collection[Node]) -> list[Styled]:
-        """A tree of the agents at work."""
+        """Return the lines of a tree of the agents at work."""
         width, height = self._console.size
-        width -= 3  # an echoed ^C must not wrap, which would leave a line of the tree behind
+        # Leave room for an echoed ^C. If that wrapped, a line of the tree would stay behind.
+        width -= 3
         room = max(min(height - 6, MAX_ROWS), 2)
         table = Table(
             Column("agent", no_wrap=True, width=max(width // 4, 8)),
@@ -85,10 +88,11 @@ class Screen:
         return self._lines(Group(Text(f"{safe(title)}, {clock}", "bold"), table))
 
     def status(self, node: Node, draft: list[Styled], running: bool) -> list[Styled]:
-        """For an agent that works alone: the end of what it is writing, and a line about it."""
+        """Return the end of the draft and a status line, for an agent that works alone."""
         width, height = self._console.size
         now = time.monotonic()
-        self._began = self._began if running else now
+        if not running:
+            self._began = now
         facts = [safe(node.stage), f"{formatting.tokens(node.spending.total)} tokens"]
         cost = node.spending.total.cost_usd
         if cost:
@@ -110,7 +114,7 @@ class Screen:
 
 
 def ansi(lines: list[list[Segment]]) -> list[Styled]:
-    """Rich's lines, with no padding at their ends and no escape sequences but for their styles."""
+    """Convert Rich's lines, without padding at their ends or any escape sequence but a style."""
     for segments in lines:
         while segments and not segments[-1].text.strip():
             segments.pop()
@@ -125,23 +129,32 @@ def _styled(segment: Segment) -> Styled:
         return styled(text)
     marks = {name: True for name in ("bold", "dim", "italic", "underline") if getattr(style, name)}
     number = style.color.number if style.color else None
-    colour = ("bright_" * (number > 7) + COLOURS[number % 8]) if number and number < 16 else None
+    colour = None
+    if number and number < 16:
+        colour = COLOURS[number] if number < 8 else f"bright_{COLOURS[number - 8]}"
     return styled(text, fg=colour, strikethrough=style.strike or None, **marks)
 
 
 def rows(
     nodes: Collection[Node], room: int, indent: str | None = None
 ) -> Iterator[tuple[str, Node | None]]:
-    """At most `room` rows: these agents, then as many of their descendants as fit."""
+    """Yield at most `room` rows, for these agents and as many of their descendants as fit.
+
+    `indent` is None for the roots, which have no branch drawn before them.
+    """
+
+    def prefix(branch: str) -> str:
+        return "" if indent is None else indent + branch
+
     shown = len(nodes) if len(nodes) <= room else room - 1
     spare = room - len(nodes)
     for index, node in enumerate(islice(nodes, shown), 1):
         last = index == len(nodes)
-        yield ("" if indent is None else indent + ("└ " if last else "├ ")) + node.name, node
+        yield prefix("└ " if last else "├ ") + node.name, node
         if spare > 0 and node.active:
-            deeper = "" if indent is None else indent + ("  " if last else "│ ")
+            deeper = prefix("  " if last else "│ ")
             below = list(rows(node.active, spare, deeper))
             spare -= len(below)
             yield from below
     if shown < len(nodes):
-        yield f"{'' if indent is None else indent + '└ '}{len(nodes) - shown:,} more", None
+        yield f"{prefix('└ ')}{len(nodes) - shown:,} more", None

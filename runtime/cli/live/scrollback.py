@@ -19,18 +19,24 @@ OUTPUT_LINES = 5
 DIFF_LINES = 20
 FILES_LISTED = 30
 COMMAND_LINES = 5
-LONGEST_DRAFT = 4000  # characters of an unfinished block that are rendered at each frame
-# What these return is shown in other ways.
+# At each frame, this many characters at the end of an unfinished block are rendered.
+LONGEST_DRAFT = 4000
+# Calls of these tools get no line, because their results are shown in other ways.
 _SILENT = ("submit_output", "present_for_review", "edit_document", "ask_user_")
 
 
 class _Write(NamedTuple):
+    """One write to a file: its counts of lines, and the first lines of its diff."""
+
     counts: Counts
-    lines: list[Styled]  # the start of its diff
+    lines: list[Styled]
 
 
 class Scrollback:
-    """Only the root agent's words are shown. Of a fan-out's workers, only how they end."""
+    """Collects the lines to print. Only the root agent's words are among them.
+
+    A fan-out's worker gets a line only when it ends.
+    """
 
     def __init__(self, width: Callable[[], int], on_words: Callable[[str], None]) -> None:
         """`on_words` is called with the whole text of each reply that is shown."""
@@ -38,28 +44,31 @@ class Scrollback:
         self._width = width
         self._reader = said.Reader()
         self._lines: list[Styled] = []
-        # the reply so far, and how much of it is shown
+        # The reply that has streamed so far, and how many of its characters are printed.
         self._streamed = ""
         self._written = 0
         self._draft: tuple[str, list[Styled]] = ("", [])
-        self._previewed: set[str] = set()  # agents
-        self._writes: dict[tuple[str, str, str], list[_Write]] = {}  # by run, agent and path
+        # The agents whose next edit has been shown in an approval.
+        self._previewed: set[str] = set()
+        # The writes whose calls have no line yet, by run, agent and path.
+        self._writes: dict[tuple[str, str, str], list[_Write]] = {}
         self._changed: dict[str, Counts] = {}
         self._in_calls = False
         watchers.append(self._on_write)
 
     def take(self) -> list[Styled]:
-        """The lines that are ready since the last time."""
+        """Return the lines that have become ready since the last call."""
         rest = self._streamed[self._written :]
         if rest != self._draft[0] and len(rest) <= markdown.LONGEST:
-            self.say(rest[: (end := markdown.settled(rest))])
+            end = markdown.settled(rest)
+            self.say(rest[:end])
             self._written += end
         lines = self._lines
         self._lines = []
         return lines
 
     def draft(self) -> list[Styled]:
-        """The block of the reply that is still being written."""
+        """Return the lines of the block of the reply that is still being written."""
         rest = self._streamed[self._written :]
         if rest != self._draft[0]:
             self._draft = rest, markdown.render(rest[-LONGEST_DRAFT:], self._width())
@@ -74,7 +83,7 @@ class Scrollback:
         self._in_calls = False
 
     def previewed(self, agent: str) -> None:
-        """The agent's next edit has been shown in an approval."""
+        """Note that an approval has shown the agent's next edit, so it is not shown again."""
         self._previewed.add(agent)
 
     def apply(self, event: ev.Event, node: Node) -> None:
@@ -171,7 +180,7 @@ class Scrollback:
             styled(f" {line(subject[0], 400)}".rstrip()),
             counts.shown(),
         )
-        lines = [head, *(styled(f"    {line(one, 400)}") for one in subject[1:COMMAND_LINES])]
+        lines = [head, *(styled(f"    {line(row, 400)}") for row in subject[1:COMMAND_LINES])]
         lines += _more(len(subject) - COMMAND_LINES)
         if changes and not previewed:
             lines += changes
@@ -180,7 +189,7 @@ class Scrollback:
         self._call(lines)
 
     def _output(self, text: str, *, end: bool) -> list[Styled]:
-        """The end of a command's output, or the start of an error."""
+        """Return the first lines of an error or, with `end`, the last of a command's output."""
         rows = text.strip("\n").split("\n")
         room = max(self._width() - 5, 20)
         more = _more(len(rows) - OUTPUT_LINES)
@@ -197,8 +206,10 @@ def _more(count: int) -> list[Styled]:
 
 
 def _subject(arguments: dict[str, Any]) -> str:
-    """What a call is about: its command, pattern or paths, or else its first argument."""
+    """Return what a call is about: its command, pattern or paths, or else its first argument."""
     named = [arguments[key] for key in ("command", "job", "pattern", "path") if key in arguments]
     values = named or list(arguments.values())[:1]
-    flat = [one for value in values for one in (value if isinstance(value, list) else [value])]
-    return " ".join(str(one) for one in flat if isinstance(one, str | int | float))
+    parts = []
+    for value in values:
+        parts += value if isinstance(value, list) else [value]
+    return " ".join(str(part) for part in parts if isinstance(part, str | int | float))

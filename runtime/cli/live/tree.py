@@ -9,11 +9,14 @@ from tickwork.runtime.cli import formatting
 from tickwork.runtime.cli.terminal import line
 from tickwork.runtime.views.spending import AgentSpending, RunSpending
 
-WORKERS_LISTED = 50  # a larger fan-out gets a line for each failure and each twentieth part
+# A fan-out with more workers than this gets a line only for each failure and each 5% of progress.
+WORKERS_LISTED = 50
 
 
 @dataclass(slots=True, eq=False)
 class Node:
+    """What the display knows of one agent."""
+
     id: str
     name: str
     spending: AgentSpending
@@ -21,11 +24,15 @@ class Node:
     fanned: bool = False
     doing: str = ""
     calls: tuple[ToolCall, ...] = ()
-    tools: dict[int, str] = field(default_factory=dict)  # those that are running
-    used: int = 0  # of the window, by the provider's last count
+    # A description of each call that is running, by its index.
+    tools: dict[int, str] = field(default_factory=dict)
+    # The tokens of the window that are in use, by the provider's last count.
+    used: int = 0
     window: int = 0
+    # The children that have not ended, in the order in which they started.
     active: dict["Node", None] = field(default_factory=dict)
-    finished: int = 0  # of the children that it has, or of the items of its latest fan-out
+    # These three count its children. They start again at each fan-out.
+    finished: int = 0
     failed: int = 0
     expected: int = 0
     ended: ev.AgentEnded | None = None
@@ -37,8 +44,10 @@ class Node:
 
     @property
     def activity(self) -> str:
-        if self.ended or self.paused:
-            return self.ended.status if self.ended else "paused"
+        if self.ended:
+            return self.ended.status
+        if self.paused:
+            return "paused"
         if self.active:
             failed = f", {self.failed:,} failed" if self.failed else ""
             return f"{self.finished:,}/{self.expected:,} done{failed}"
@@ -49,7 +58,7 @@ class Node:
 
 
 class Tree:
-    """It can start from any event of the run."""
+    """The nodes of one run's agents. It can start from any event of the run."""
 
     def __init__(self) -> None:
         self._spending = RunSpending()
@@ -96,7 +105,8 @@ class Tree:
                     parent.finished += 1
                     parent.failed += event.status != "complete"
             case ev.FanOutStarted():
-                node.finished = node.failed = 0
+                node.finished = 0
+                node.failed = 0
                 node.expected = len(node.active) + len(event.items)
             case ev.CallRetried():
                 node.doing = f"retrying: {line(event.reason)}"
@@ -109,14 +119,14 @@ class Tree:
             case ev.Paused():
                 node.paused = True
             case ev.Resumed():
-                for one in self.nodes.values():
-                    below = not node.parent or f"{one.id}.".startswith(f"{node.id}.")
-                    one.paused = one.paused and not below
+                for other in self.nodes.values():
+                    below = not node.parent or f"{other.id}.".startswith(f"{node.id}.")
+                    other.paused = other.paused and not below
         return node
 
 
 def milestone(event: ev.Event, node: Node) -> str | None:
-    """A line about the event, if it is worth one."""
+    """Return a line about the event, if it is worth one."""
     who = f"[{node.id} {node.name}]" if node.parent else f"[{node.name}]"
     match event:
         case ev.AgentSpawned() if not node.parent:
@@ -127,9 +137,9 @@ def milestone(event: ev.Event, node: Node) -> str | None:
             return f"{who} trying again in {formatting.duration(event.delay)}: {line(event.reason)}"
         case ev.ModelFailed(failover=True):
             return f"{who} changing to the next model: {line(event.message)}"
-        case ev.AgentEnded() if parent := node.parent:
-            done = parent.finished
-            total = parent.expected
+        case ev.AgentEnded() if node.parent:
+            done = node.parent.finished
+            total = node.parent.expected
             if total <= WORKERS_LISTED or done % (total // 20) == 0 or event.status == "failed":
                 why = f": {line(event.error)}" if event.error else ""
                 return f"{who} {event.status} ({done:,}/{total:,}){why}"
@@ -145,6 +155,6 @@ def milestone(event: ev.Event, node: Node) -> str | None:
 
 
 def _brief(call: ToolCall) -> str:
-    """A call's name and its first argument, which is usually the path or the command."""
+    """Return a call's name and its first argument, which is usually the path or the command."""
     first = next(iter(json.loads(call.arguments).values()), "")
     return line(f"{call.name} {first if isinstance(first, str) else ''}", 120)
