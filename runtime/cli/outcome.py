@@ -10,7 +10,8 @@ from tickwork.runtime.cli.formatting import spending
 from tickwork.runtime.cli.terminal import line, note, out, out_json, visible
 from tickwork.runtime.results import ENDED, Result
 
-EXIT_CODES = {"complete": 0, "paused": 3, "waiting": 3}  # any other status is 1
+# Any other status has the exit code 1.
+EXIT_CODES = {"complete": 0, "paused": 3, "waiting": 3}
 COLOURS = {"complete": "green", "running": "cyan", "paused": "yellow", "waiting": "yellow"}
 QUESTIONS_SHOWN = 10
 LIMIT_FLAGS = {"--max-cost": "USD", "--max-tokens": "N", "--max-minutes": "N", "--max-agents": "N"}

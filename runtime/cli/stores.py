@@ -14,7 +14,7 @@ from tickwork.runtime.store.sqlite import SqliteStore
 
 @contextmanager
 def showing_notices() -> Iterator[None]:
-    """Without them, a command that waits for a lock, a tool or a process would seem to hang."""
+    """Print notices of waits for a lock, a tool or a process, so that they do not seem a hang."""
     notice_listeners.append(note)
     try:
         yield

@@ -12,16 +12,19 @@ from tickwork.runtime.views.turn_events import TurnView
 
 @dataclass
 class ClientReply:
-    """Filled in as its events are read. Other fields than `texts` are set by the last one."""
+    """The reply that a client gets. `read` collects its text, and `finish` says how it ended."""
 
-    texts: list[str] = field(default_factory=list)  # one for each model call that wrote any
+    # The text of each model call that wrote any.
+    texts: list[str] = field(default_factory=list)
     output: str = ""
     questions: list[ev.Question] = field(default_factory=list)
     error: str | None = None
     finished: bool = False
     stopped: bool = False
-    voided: bool = False  # text of a failed model call had already been passed on
-    begins: bool = False  # the latest delta is the first of a text
+    # True if the client was given text from a model call that then failed.
+    voided: bool = False
+    # True if the latest delta is the first of a new text.
+    begins: bool = False
     _writing: bool = False
 
     @property
@@ -31,7 +34,7 @@ class ClientReply:
 
     @property
     def streamed(self) -> str:
-        """The same with all the text that led up to it."""
+        """All the text that a streaming client was given, followed by the first open question."""
         return "\n\n".join([*self.texts, *map(in_words, self.questions[:1])])
 
     def read(self, events: Iterable[ev.Event]) -> Iterator[ev.Event]:
@@ -42,7 +45,9 @@ class ClientReply:
                 case ev.TextDelta():
                     self.begins = not self._writing
                     self._writing = True
-                    self.texts.append(("" if self.begins else self.texts.pop()) + event.text)
+                    if self.begins:
+                        self.texts.append("")
+                    self.texts[-1] += event.text
                 case ev.CallRetried() | ev.ModelFailed() if self._writing:
                     self.voided = True
                     self._writing = False
@@ -53,7 +58,7 @@ class ClientReply:
             yield event
 
     def finish(self, run: RunState) -> Iterator[ev.Event]:
-        """Note how the run stands. An output that was submitted, not written, is one more delta."""
+        """Note the run's status, and yield its output as a delta if that has not streamed."""
         root = run.root
         self.finished = True
         if run.status in ("failed", "stuck", "paused", "running"):
@@ -73,10 +78,10 @@ class ClientReply:
 
 
 def in_words(question: ev.Question) -> str:
-    """A question as Markdown, for a client that has no form for it."""
+    """Write a question as Markdown, for a client that has no form for it."""
     parts = [question.prompt, question.document or ""]
     if question.arguments:
-        # Indented, so that nothing in an argument can end the block and pose as other text.
+        # The block is indented, so that no argument can end it and pose as other text.
         shown = json.dumps(question.arguments, indent=2, ensure_ascii=False)
         parts.append("\n".join(f"    {line}" for line in shown.splitlines()))
     if question.options:
@@ -85,7 +90,7 @@ def in_words(question: ev.Question) -> str:
 
 
 def call_id_of(run: RunState, question: ev.Question) -> str | None:
-    """The main agent's tool call that an open approval is for."""
+    """Return the id of the root agent's tool call that an open approval is for."""
     key = run.questions[question.id][0] if question.id in run.questions else ""
     if question.agent != ev.ROOT or not key.startswith("approval:"):
         return None
@@ -102,7 +107,7 @@ class Exchange:
 
 
 def exchanges(history: list[ev.Event]) -> list[Exchange]:
-    """A stored run, as a client that followed it saw it."""
+    """Split a stored run into the exchanges that a client saw while it followed the run."""
     run = RunState(history[0].run)
     view = TurnView(ev.ROOT)
     found = list[Exchange]()

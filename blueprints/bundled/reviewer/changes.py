@@ -153,7 +153,8 @@ def _new_file(path: Path) -> list[str]:
         if path.is_symlink() or SECRETS.search(path.name) or path.stat().st_size > MAX_NEW_BYTES:
             return []
         with open_regular(path) as file:
-            mark, encoding = detect_encoding(data := file.read())
+            data = file.read()
+        mark, encoding = detect_encoding(data)
     except OSError:
         return []
     text = data[len(mark) :].decode(encoding, "replace")
