@@ -17,10 +17,10 @@ from tickwork.runtime.tools.files.textfiles import file_errors, open_text
 
 MAX_CHARACTERS = 1_000_000
 MAX_FRONT_MATTER = 20_000
-# set by the specification
+MAX_LISTED_FILES = 100
+# The specification sets these two limits.
 MAX_NAME = 64
 MAX_DESCRIPTION = 1024
-MAX_LISTED_FILES = 100
 INTRODUCTION = (
     f"Before you do work that one of these skills describes, call {LOAD_SKILL} with its name, and "
     "follow its instructions."
@@ -44,6 +44,8 @@ _UNQUOTED_COLON = re.compile(r"""^([\w-]+): +([^\s"'|>].*:(?: .*)?)$""", re.MULT
 
 @dataclass(frozen=True, slots=True)
 class Skill:
+    """What one SKILL.md says, and where it is."""
+
     name: str
     description: str
     instructions: str
@@ -51,12 +53,12 @@ class Skill:
 
 
 def skill_tool(blueprint: Definition) -> Tool:
-    """The tool for this blueprint's skills. Called with no name, it lists them."""
+    """Make the tool for a blueprint's skills. Called with no name, it lists them."""
 
     def load(context: ToolContext, name: str = "", file: str = "") -> ToolOutput | str:
         skills, problems = _discover(blueprint, context)
         if not name:
-            lines = [f"- {one.name}: {one.description}" for one in skills.values()]
+            lines = [f"- {skill.name}: {skill.description}" for skill in skills.values()]
             listing = "\n".join([INTRODUCTION, *lines]) if lines else ""
             return ToolOutput(listing, warning="; ".join(problems[:5]) or None)
         skill = skills.get(name)
@@ -68,7 +70,7 @@ def skill_tool(blueprint: Definition) -> Tool:
 
 
 def _discover(blueprint: Definition, context: ToolContext) -> tuple[dict[str, Skill], list[str]]:
-    """The skills by name, of which the first found wins, and why any others were skipped."""
+    """Return the skills by name, and why any were skipped. The first of each name wins."""
     skills: dict[str, Skill] = {}
     problems = []
     for root, name, required in _places(blueprint, context):
@@ -88,11 +90,13 @@ def _discover(blueprint: Definition, context: ToolContext) -> tuple[dict[str, Sk
 
 
 def _places(blueprint: Definition, context: ToolContext) -> Iterator[tuple[Workspace, str, bool]]:
-    """Each path that the blueprint names, with its bounds and whether it must exist."""
+    """Yield each path that a blueprint names, with its workspace and whether it must exist."""
     named = blueprint.skills or Skills()
     own = replace(context, workdir=blueprint.folder)
     for place, names in ((own, named.folders), (context, named.workdir_folders)):
-        yield from ((Workspace(place), name, place is own) for name in names if place.workdir)
+        if place.workdir:
+            for name in names:
+                yield Workspace(place), name, place is own
 
 
 def _folders(root: Workspace, name: str, *, required: bool) -> list[Path]:
@@ -108,6 +112,7 @@ def _manifest(folder: Path) -> str | None:
 
 
 def _parse(folder: Path) -> Skill | None:
+    """Read a folder's skill. Return None if it has none, or if only a person may invoke it."""
     with file_errors(folder.name):
         manifest = _manifest(folder)
         if not manifest:
@@ -120,6 +125,8 @@ def _parse(folder: Path) -> Skill | None:
             f"within {MAX_FRONT_MATTER:,} characters"
         )
     fields = _fields(manifest, front[1])
+    if str(fields.get("disable-model-invocation")).lower() in ("true", "yes", "on"):
+        return None
     name = _line(manifest, "name", fields.get("name") or folder.name, MAX_NAME)
     description = _line(manifest, "description", fields.get("description"), MAX_DESCRIPTION)
     return Skill(name, description, text[front.end() :].strip(), folder)
@@ -131,7 +138,7 @@ def _fields(manifest: str, text: str) -> dict[str, Any]:
     problem = "it is not a list of `key: value` lines"
     for attempt in (text, _UNQUOTED_COLON.sub(r"\1: >-\n  \2", text.replace("\xa0", " "))):
         try:
-            fields = yaml.load(attempt, yaml.BaseLoader)  # gives only text, lists and tables
+            fields = yaml.load(attempt, yaml.BaseLoader)  # This gives only text, lists and tables.
         except (yaml.YAMLError, RecursionError) as error:
             problem = getattr(error, "problem", None) or "it cannot be read"
         else:
@@ -141,7 +148,9 @@ def _fields(manifest: str, text: str) -> dict[str, Any]:
 
 
 def _line(manifest: str, key: str, value: object, limit: int) -> str:
-    if not isinstance(value, str) or not (line := " ".join(value.split())):
+    """Return a required field as one line of text."""
+    line = " ".join(value.split()) if isinstance(value, str) else ""
+    if not line:
         raise ToolError(f"{manifest} needs a line such as `{key}: some text`")
     if len(line) > limit:
         raise ToolError(f"the {key} in {manifest} is over {limit} characters; shorten it")
@@ -161,6 +170,7 @@ def _read(folder: Path, file: str) -> str:
 
 
 def _present(skill: Skill, context: ToolContext) -> str:
+    """Return a skill's instructions, and a note that lists its other files."""
     names = Workspace(ToolContext(workdir=skill.folder)).walk(skill.folder)
     files = list(islice((name for name in names if name.lower() != "skill.md"), MAX_LISTED_FILES))
     if not files:

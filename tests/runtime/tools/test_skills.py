@@ -82,3 +82,12 @@ async def test_a_skill_opens_only_its_own_folder_and_grants_no_tool(tmp_path):
     assert more == "MORE" and all("not inside the skill's folder" in one for one in refused)
     assert "approval" in shell and "SECRET" not in played.requests[1].text
     assert warned(played.result, ".agents/skills/out", "outside", "mistyped")
+
+
+@pytest.mark.parametrize("value", ["true", "false"])
+async def test_a_skill_that_is_only_for_people_is_kept_from_the_model(tmp_path, value):
+    skill = SKILL.replace("allowed-tools", f"disable-model-invocation: {value}\nallowed-tools")
+    put(tmp_path / "skills/notes/SKILL.md", skill)
+    played = await play(TEXT, [load(), "done"], folder=tmp_path, workdir=tmp_path)
+    prompt = played.requests[1].text
+    assert ("Writes notes." in prompt) == ("THE STEPS" in prompt) == (value == "false")
