@@ -15,20 +15,23 @@ from tickwork.runtime.batch import text_input
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.threads import in_thread
 
-Row = str | Mapping[str, Any] | Exception  # an exception stands for a row that could not be read
+# An exception stands for a row that could not be read.
+Row = str | Mapping[str, Any] | Exception
 
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"
 COMMENTS = ("#", "//", "```")
-TITLE_ROWS = 20  # how many may stand above the header
-MAX_ROW = 16 << 20  # characters
+TITLE_ROWS = 20  # This many rows may stand above the header.
+MAX_ROW = 16 << 20  # The most characters in one row.
 TOO_LONG = f"it is longer than {MAX_ROW >> 20} MiB"
-MAX_DEPTH = 100  # lists and objects inside one another, the row itself included
+MAX_DEPTH = 100  # The most levels of lists and objects in a row, counting the row itself.
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep; flatten it, or give that part as text"
-SKIPPED = "\0\n"  # stands for such a line
+SKIPPED = "\0\n"  # This stands for a line that was too long to read.
 
 
 class BadRow(ValueError):
+    """A row that cannot be run. The rows around it still can."""
+
     def __init__(self, row: int, reason: str, id: object = None) -> None:
         super().__init__(reason)
         self.row = row
@@ -38,25 +41,27 @@ class BadRow(ValueError):
 def too_deep(value: object) -> bool:
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        nested = {id(one): one for one in level if isinstance(one, Mapping | list | tuple)}
+        nested = {id(item): item for item in level if isinstance(item, Mapping | list | tuple)}
         if not nested:
             return False
-        inner = (one.values() if isinstance(one, Mapping) else one for one in nested.values())
+        inner = (item.values() if isinstance(item, Mapping) else item for item in nested.values())
         level = list(chain.from_iterable(inner))
     return True
 
 
 def _cut_short(text: str) -> str:
-    """JSON without what lies far too deep for a row, so that the rows around it can be read."""
+    """Remove from JSON what is nested far too deeply, so that the rows around it can be read."""
     most = 2 * MAX_DEPTH
     kept = []
     depth = 0
     start = 0
     for token in re.finditer(r'"(?:[^"\\]++|\\.)*+"?|([\[{]+)|([\]}]+)', text):
         before = depth
-        depth = depth + len(token[1] or "") - len(token[2] or "")
+        depth += len(token[1] or "") - len(token[2] or "")
         if before <= most < depth:
-            kept.append(text[start : (start := token.start() + most - before)])
+            end = token.start() + most - before
+            kept.append(text[start:end])
+            start = end
         elif depth <= most < before:
             end = token.start() + before - most
             kept.append("0" + "\n" * text.count("\n", start, end))
@@ -78,16 +83,18 @@ class TaskFile:
         self._task_column = task_column
         self._warn = warn
         self._label = text_input.label(name)
+        # A row needs a value for at least one of these roles.
         self._work = {"task"}
-        if task_column == "task":  # a column that was asked for by name must be there
+        if task_column == "task":  # Any other column was asked for by name, so it must be there.
             self._work.update(inputs, ["file"])
-        self._roles = {"id": "id", "file": "file"} | {_folded(one): one for one in inputs}
+        # This maps the folded name of each special column to its role in a row.
+        self._roles = {"id": "id", "file": "file"} | {_folded(name): name for name in inputs}
         self._roles[_folded(task_column)] = "task"
 
     async def __aiter__(self) -> AsyncIterator[Row]:
         rows = iter(self)
         warned = False
-        while (row := await in_thread(next, rows, None)) is not None:  # a pipe may be slow
+        while (row := await in_thread(next, rows, None)) is not None:  # A pipe may be slow.
             if isinstance(row, dict) and not row.keys() & {"task", "file"} and not warned:
                 warned = True
                 self._warn(f"row {row['_row']} has inputs and no task column")
@@ -137,7 +144,7 @@ class TaskFile:
                 if role in fields:
                     return BadRow(number, f"it has {name!r} twice")
                 fields[role] = value.strip() if isinstance(value, str) else value
-            else:  # metadata, which must not pass for the task that another column holds
+            else:  # This is metadata, and must not pass for the task that another column holds.
                 fields["task_" if name == "task" else name] = value
         # A row may do without a task only if it has inputs, and no place for a task.
         needed = ["task", "file"] if "task" in fields else self._work
@@ -158,9 +165,10 @@ class TaskFile:
 
     def _from_json_lines(self, lines: Iterator[str]) -> Iterator[Row]:
         for number, line in enumerate(lines, 1):
+            text = line.strip(" \t\n\x1a\x1e\xa0")
             if line == SKIPPED:
                 yield BadRow(number, TOO_LONG)
-            elif (text := line.strip(" \t\n\x1a\x1e\xa0")) and not text.startswith(COMMENTS):
+            elif text and not text.startswith(COMMENTS):
                 try:
                     yield self._from_value(number, json.loads(text.rstrip(","), strict=False))
                 except RecursionError:
@@ -174,12 +182,12 @@ class TaskFile:
         size = 0
         for line in lines:
             text.append(line)
-            size = size + len(line)
+            size += len(line)
             if size > MAX_ROW:
                 raise UsageError(f"{self._label}: a JSON list this long must be JSON Lines")
         try:
             values = text_input.parse_json("".join(text), self._name)
-        except UsageError:  # perhaps only for the depth of one row
+        except UsageError:  # The only fault may be that one row is nested too deeply.
             values = text_input.parse_json(_cut_short("".join(text)), self._name)
         for number, value in enumerate(values, 1):
             yield self._from_value(number, value)
@@ -187,14 +195,16 @@ class TaskFile:
     # CSV
 
     def _header(self, lines: Iterator[str]) -> tuple[int, list[str], str]:
-        """Its row number, its names and its delimiter. Titles and a `sep=` line are passed over."""
+        """Return the header's row number, names and delimiter, passing over titles and `sep=`."""
         seen: list[str] = []
         filled = ((n, line) for n, line in enumerate(lines, 1) if line.strip(f'" \n{DELIMITERS}'))
         for number, line in islice(filled, TITLE_ROWS + 1):
             splits = {
-                d: next(csv.reader([line], delimiter=d, skipinitialspace=True)) for d in DELIMITERS
+                delimiter: next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+                for delimiter in DELIMITERS
             }
-            for delimiter, names in sorted(splits.items(), key=lambda one: -len(one[1])):
+            # The delimiter that gives the most columns is tried first.
+            for delimiter, names in sorted(splits.items(), key=lambda split: -len(split[1])):
                 if self._work.intersection(self._roles.get(_folded(name)) for name in names):
                     return number, names, delimiter if len(names) > 1 else NO_DELIMITER
                 if len(names) > len(seen) and len(seen) < 2:
@@ -208,7 +218,7 @@ class TaskFile:
         csv.field_size_limit(MAX_ROW)
         at, header, delimiter = self._header(lines)
         names = [name.strip() for name in header]
-        roles = [role for name in names if (role := self._roles.get(_folded(name)))]
+        roles = [self._roles[name] for name in map(_folded, names) if name in self._roles]
         if len(set(roles)) < len(roles):
             twice = max(roles, key=roles.count)
             raise UsageError(f"{self._label}:{at}: two columns are named {twice}; rename one")
@@ -220,13 +230,13 @@ class TaskFile:
                 yield BadRow(number, f"it has {len(cells)} cells, not {len(names)}; {advice}")
             elif cells != header and any(cell.strip() for cell in cells):
                 named = zip(names, chain(map(str.strip, cells), repeat("")), strict=False)
-                yield self._row(number, (one for one in named if one[0]))
+                yield self._row(number, ((name, cell) for name, cell in named if name))
 
 
 def _records(lines: Iterator[str], delimiter: str) -> Iterator[list[str] | str]:
-    """Each record's cells, or what is wrong with it. A stray quote spoils only its own line."""
-    again: deque[str] = deque()
-    taken: list[str] = []
+    """Yield each record's cells, or what is wrong with it. A stray quote spoils only its line."""
+    again: deque[str] = deque()  # The lines that a stray quote swallowed, to be read again.
+    taken: list[str] = []  # The lines of the record that is being read.
 
     def feed() -> Iterator[str]:
         while line := again.popleft() if again else next(lines, ""):

@@ -60,11 +60,8 @@ def parse_json(text: str, name: str) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        found = (
-            repr(text[error.pos : error.pos + 40].partition("\n")[0])
-            if text[error.pos :]
-            else "its end"
-        )
+        rest = text[error.pos : error.pos + 40]
+        found = repr(rest.partition("\n")[0]) if rest else "its end"
         place = f"{label(name)}:{error.lineno}"
         raise UsageError(f"{place}: not JSON: {error.msg}, at {found}") from None
     except (ValueError, RecursionError):

@@ -6,7 +6,7 @@ from tickwork.runtime.batch.text_input import label, opened, redecoded
 from tickwork.runtime.cli.terminal import note
 from tickwork.runtime.errors import UsageError
 
-MAX_TEXT = 64 << 20  # characters
+MAX_TEXT = 64 << 20  # The most characters that an argument may name.
 
 
 def warn(text: str) -> None:
@@ -28,7 +28,7 @@ def read(name: str) -> str:
 
 
 def text_of(value: str) -> str:
-    """An argument's text: `@FILE` is read, `-` is standard input, and `@@` stands for one `@`."""
+    """Return an argument's text. `@FILE` is read, `-` is standard input, and `@@` is one `@`."""
     if value.startswith("@@"):
         return value[1:]
     if value != "-" and not value.startswith("@"):

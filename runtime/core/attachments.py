@@ -18,7 +18,7 @@ from tickwork.runtime.media.fitting import Unfit, Unreadable, fit, why_as_text
 from tickwork.runtime.threads import in_thread
 
 CACHE_BYTES = 32_000_000
-# How servers say that they take no such content. None has an error code for it.
+# These patterns match how servers say that they take no such content. None has a code for it.
 _REFUSES = r"(?is)(?=.*(not |n't |unsupported|unknown|only |should be)).*({})"
 _NO_PDFS = _REFUSES.format(r"\bfile|pdf|document|content.{0,20}type")
 _NO_IMAGES = _REFUSES.format(
@@ -42,16 +42,19 @@ async def check(files: Sequence[Attachment], models: Iterable[ModelInfo]) -> Non
 async def check_message(
     command: Command, run: RunState, document: Callable[[str], Awaitable[bytes]]
 ) -> None:
-    """The run may be in another process, so its models are read from the store."""
+    """Check a message's files against the run's models, which are read from the store."""
     blueprint = run.agents.get(command.agent, run.root).origin.blueprint
     facts = msgspec.json.decode(await document(run.prepared[blueprint]), type=Facts)
     await check(command.files, (model for some in facts.models.values() for model in some))
 
 
 def _problem(files: Sequence[Attachment], model: ModelInfo) -> str | None:
+    """Return why a model cannot take these files in one request, or None if it can."""
     rules = model.media
     room = model.context_window * 3 // 4
-    names = ", ".join(file.name for file in files[:3]) + " and the rest" * (len(files) > 3)
+    names = ", ".join(file.name for file in files[:3])
+    if len(files) > 3:
+        names += " and the rest"
     if rules.load(files) > 1:
         return (
             f"{model.id} cannot take {names} together: the limits for one request are "
@@ -75,7 +78,8 @@ def _fit(file: Attachment, rules: MediaRules) -> Fitted:
     try:
         return fit(file, rules)
     except Unfit as problem:
-        return type(problem)(str(problem))  # without the traceback, which holds the file's bytes
+        # The copy has no traceback, which would keep the file's bytes in memory.
+        return type(problem)(str(problem))
 
 
 class Loader:
@@ -85,14 +89,16 @@ class Loader:
         self._document = document
         self._bytes = 0
         self._cache: dict[tuple[str, MediaRules], Fitted] = {}
-        self._learned: dict[str, MediaRules] = {}  # for models whose server refused a kind of file
+        # The corrected rules of each model whose server has refused a kind of file.
+        self._learned: dict[str, MediaRules] = {}
 
     async def complete(
         self, request: Request, rules: MediaRules, call: Callable[[Request], Awaitable[Reply]]
     ) -> Reply:
         """Make the call. If the server takes no such files, make it again without them."""
         model = request.model
-        rules = known = self._learned.get(model, rules)
+        known = self._learned.get(model, rules)
+        rules = known
         while True:
             warnings: list[str] = []
             messages = [
@@ -108,25 +114,27 @@ class Loader:
                 rules = fewer
                 if request.memo:
                     request.memo.clear()
-                if not rules.sees and (image := _new_image(messages)):
+                image = _new_image(messages)
+                if image and not rules.sees:
                     self._learned[model] = rules
                     raise ProviderError(f"{model} cannot take {image.name}. {error}") from None
             else:
-                if rules is not known:  # only success shows that the files were the cause
+                if rules is not known:  # Only success shows that the files were the cause.
                     self._learned[model] = rules
                 return replace(reply, warnings=(*reply.warnings, *warnings))
 
     async def _entry(
         self, entry: Entry, model: str, rules: MediaRules, warnings: list[str]
     ) -> Entry:
+        """Load an entry's files. One that the model cannot take becomes its text, or a note."""
         files = []
         notes = []
         for file in entry.files:
             fitted = await self._fitted(file, rules)
             if isinstance(fitted, Unfit):
-                why = (
-                    str(fitted) if isinstance(fitted, Unreadable) else "this model cannot take it."
-                )
+                why = "this model cannot take it."
+                if isinstance(fitted, Unreadable):
+                    why = str(fitted)
                 notes.append(f"{file.label} is not shown, since {why}")
                 warnings.append(f"{model} was not shown {file.name}: {fitted}")
             elif isinstance(fitted, str):
@@ -147,10 +155,11 @@ class Loader:
         if key not in cache:
             whole = replace(file, data=await self._document(file.digest))
             fitted = await in_thread(_fit, whole, rules)
-            if key not in cache:  # or else another agent was quicker
+            if key not in cache:  # Another agent may have loaded the file meanwhile.
                 cache[key] = fitted
                 self._bytes += _size(fitted)
-        found = cache[key] = cache.pop(key)
+        found = cache.pop(key)
+        cache[key] = found  # The most recently used file comes last.
         while self._bytes > CACHE_BYTES:
             self._bytes -= _size(cache.pop(next(iter(cache))))
         return found
@@ -163,10 +172,11 @@ def _size(fitted: Fitted) -> int:
 def _without_refused(
     rules: MediaRules, messages: Sequence[Entry], error: ProviderError
 ) -> MediaRules | None:
-    sent = {file.is_pdf for entry in messages for file in entry.files}
+    """Return the rules without the kind of file that an error refuses, if it refuses one."""
+    sent = [file for entry in messages for file in entry.files]
     if error.kind != "rejected" or rules.formula != "unknown":
         return None
-    if True in sent and re.match(_NO_PDFS, str(error)):
+    if any(file.is_pdf for file in sent) and re.match(_NO_PDFS, str(error)):
         return replace(rules, types=tuple(kind for kind in rules.types if kind != PDF))
     if sent and re.match(_NO_IMAGES, str(error)):
         return replace(rules, types=())
@@ -174,7 +184,7 @@ def _without_refused(
 
 
 def _new_image(messages: Sequence[Entry]) -> Attachment | None:
-    """An image that a user has sent since the model's last turn."""
+    """Return an image that a user has sent since the model's last turn."""
     for entry in reversed(messages):
         if entry.kind == "assistant":
             break

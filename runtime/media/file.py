@@ -14,7 +14,7 @@ from tickwork.runtime.threads import in_thread
 
 MAX_BYTES = 50_000_000
 MAX_NAME = 200
-SIGNATURE = 16  # bytes that tell a file's type
+SIGNATURE = 16  # This many bytes at a file's start tell its type.
 _TYPES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -47,7 +47,7 @@ class File:
 
     @classmethod
     def from_base64(cls, text: str, name: str | None = None) -> "File":
-        """The file in base64 text, or in a `data:` URL that holds such text."""
+        """Make a file of base64 text, or of a `data:` URL that holds such text."""
         encoded = text.partition(",")[2] if text[:5].lower() == "data:" else text
         try:
             data = base64.b64decode("".join(encoded.split()), validate=True)
@@ -104,12 +104,13 @@ async def load_files(files: FilesLike | None) -> list[File]:
 
 
 def caption(text: str, files: Iterable[Attachment]) -> str:
-    """A message's text. One that holds only files is given their names."""
+    """Return a message's text, or the names of its files if it has no text."""
     names = ", ".join(file.name for file in files)
     return f"Attached: {names}" if names and not text.strip() else text
 
 
 def type_of(data: bytes) -> str | None:
+    """Return the media type of an image or a PDF, or None for any other data."""
     return next((kind for kind, start in _TYPES.items() if re.match(start, data[:SIGNATURE])), None)
 
 
@@ -134,7 +135,8 @@ def check_size(name: str, size: int) -> None:
 def _checked(data: bytes, name: str) -> Attachment:
     kind = type_of(data)
     name = name.strip()[-MAX_NAME:]
-    name = name or (f"file.{kind.partition('/')[2]}" if kind else "the file")
+    if not name:
+        name = f"file.{kind.partition('/')[2]}" if kind else "the file"
     check_size(name, len(data))
     if kind is None:
         raise UsageError(

@@ -8,7 +8,7 @@ from tickwork.runtime.media import images, pdfs
 
 
 class Unfit(Exception):
-    """Why a model cannot be given a file. It follows the words "cannot take FILE:"."""
+    """A model cannot be given a file. The message follows the words "cannot take FILE:"."""
 
 
 class Unreadable(Unfit):
@@ -16,7 +16,7 @@ class Unreadable(Unfit):
 
 
 def fit(file: Attachment, rules: MediaRules) -> Attachment | str:
-    """The file or its text. This can take a second or more, so call it in a thread."""
+    """Return the file as a model takes it, or its text. This blocks, so call it in a thread."""
     try:
         return _fit_pdf(file, rules) if file.is_pdf else _fit_image(file, rules)
     except ValueError as error:
@@ -61,6 +61,7 @@ def _fit_pdf(file: Attachment, rules: MediaRules) -> Attachment | str:
 
 
 def why_as_text(file: Attachment, rules: MediaRules) -> str:
+    """Say why a model gets only the text of a PDF."""
     if PDF not in rules.types:
         return "it takes no PDFs"
     if file.pages > rules.pages:

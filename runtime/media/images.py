@@ -20,16 +20,16 @@ MAX_PIXELS = 64_000_000
 SECONDS = 30.0
 DAMAGED = "is damaged or cut short. Save or download it again."
 _JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_ORIENTATION = 0x0112  # the EXIF tag that says how the camera was held
-_MOST_SEGMENTS = 100_000  # that a PNG or a JPEG may have
+_ORIENTATION = 0x0112  # This EXIF tag says how the camera was held.
+_MOST_SEGMENTS = 100_000  # The most segments that a PNG or a JPEG may have.
 
 
 def dimensions(data: bytes, media_type: str) -> tuple[int, int]:
-    """The width and height of an image whose structure is whole."""
+    """Return an image's width and height, or raise if it is damaged or too large."""
     try:
         width, height = _READERS[media_type](data)
     except (struct.error, IndexError):
-        width = height = 0
+        raise ValueError(DAMAGED) from None
     if not (width and height):
         raise ValueError(DAMAGED)
     if width * height > MAX_PIXELS:
@@ -47,7 +47,8 @@ def _png(data: bytes) -> tuple[int, int]:
     for _ in range(_MOST_SEGMENTS):
         length, kind = struct.unpack_from(">I4s", data, at)
         at += length + 12
-        if (zlib.crc32(view[at - length - 8 : at - 4]),) != struct.unpack_from(">I", data, at - 4):
+        (checksum,) = struct.unpack_from(">I", data, at - 4)
+        if zlib.crc32(view[at - length - 8 : at - 4]) != checksum:
             break
         kinds.add(kind)
         if kind == b"IEND" and b"IDAT" in kinds and data[12:16] == b"IHDR":
@@ -82,10 +83,8 @@ def _webp(data: bytes) -> tuple[int, int]:
         (bits,) = struct.unpack_from("<I", data, 21)
         return (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
     if kind == b"VP8X":
-        width, height = (
-            int.from_bytes(one, "little") for one in struct.unpack("3s3s", data[24:30])
-        )
-        return width + 1, height + 1
+        width, height = struct.unpack("3s3s", data[24:30])
+        return int.from_bytes(width, "little") + 1, int.from_bytes(height, "little") + 1
     return 0, 0
 
 
@@ -101,7 +100,7 @@ def _opened(data: bytes) -> Iterator["ImageFile"]:
             if source.width * source.height > MAX_PIXELS:
                 raise ValueError
             yield source
-    except Exception:  # a damaged file can make a decoder raise almost anything
+    except Exception:  # A damaged file can make a decoder raise almost anything.
         raise ValueError(DAMAGED) from None
 
 
@@ -142,13 +141,15 @@ def _scale(data: bytes, edge: int, most_bytes: int) -> tuple[bytes, str, int, in
     from PIL import Image, ImageOps
 
     with _opened(data) as source:
-        lossless = source.format not in ("JPEG", "MPO")  # MPO is a phone's JPEG with a second image
+        # MPO is the format of a phone's JPEG that holds a second image.
+        lossless = source.format not in ("JPEG", "MPO")
         source.draft(None, (edge, edge))
         image = ImageOps.exif_transpose(source)
-        if image.mode.startswith("I"):  # 16 bits of grey, which `convert` would clip
+        if image.mode.startswith("I"):  # It has 16 bits of grey, which `convert` would clip.
             image = image.point(lambda value: value / 256)
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-    image.info.pop("icc_profile", None)  # it may be for other colours, or larger than the picture
+    # The colour profile may be for other colours, or be larger than the picture.
+    image.info.pop("icc_profile", None)
     while True:
         image.thumbnail((edge, edge))
         out = io.BytesIO()
@@ -160,5 +161,6 @@ def _scale(data: bytes, edge: int, most_bytes: int) -> tuple[bytes, str, int, in
             paper.save(out, "JPEG", quality=85)
         if out.tell() <= most_bytes:
             return out.getvalue(), "image/png" if lossless else "image/jpeg", *image.size
-        edge = edge if lossless else max(image.size) * 3 // 4
+        if not lossless:  # A PNG is first tried as a JPEG of the same size.
+            edge = max(image.size) * 3 // 4
         lossless = False

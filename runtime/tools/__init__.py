@@ -1,1 +1,1 @@
-"""Tools that do I/O. Those that only change an agent are systems."""
+"""Tools that do I/O. The tools that only change an agent's state are in `systems.tools`."""

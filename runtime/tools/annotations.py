@@ -14,15 +14,15 @@ from typing import Any, get_type_hints
 def resolve(
     parameter: inspect.Parameter, function: Callable[..., Any], known: Mapping[str, Any]
 ) -> Any:
-    """One annotation at a time, so that a return type need not exist at run time.
+    """Return a parameter's type, looking in `known` for any name that its function's scope lacks.
 
-    `known` has the names to fall back on.
+    Annotations are resolved one at a time, so a return type need not exist at run time.
     """
     if parameter.annotation is parameter.empty:
         return Any
     holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
     inner = inspect.unwrap(function)
-    if not hasattr(inner, "__globals__"):  # an object that can be called
+    if not hasattr(inner, "__globals__"):  # It is a callable object.
         inner = type(inner).__call__
     scope = getattr(inner, "__globals__", {})
     names = _local_names(inner, scope)
@@ -37,7 +37,7 @@ def resolve(
 
 
 def _local_names(function: Any, scope: dict[str, Any]) -> dict[str, Any]:
-    """The variables of the functions and classes around it, as far as they still exist."""
+    """Return the variables of the scopes that enclose a function, as far as they still exist."""
     names: dict[str, Any] = {}
     place = getattr(function, "__qualname__", "")
     frame: FrameType | None = sys._getframe() if "." in place else None
@@ -61,13 +61,18 @@ def _import_for_checkers(name: str, scope: dict[str, Any]) -> dict[str, Any]:
         tree = ast.parse("".join(linecache.getlines(scope.get("__file__") or "", scope)))
     except SyntaxError:
         return {}
-    blocks = (one for one in tree.body if isinstance(one, ast.If))
-    for block in (one for one in blocks if ast.unparse(one.test).endswith("TYPE_CHECKING")):
-        for line in block.body:
-            for alias in line.names if isinstance(line, ast.Import | ast.ImportFrom) else ():
-                if (alias.asname or alias.name.partition(".")[0]) == name:
+    for block in tree.body:
+        if isinstance(block, ast.If) and ast.unparse(block.test).endswith("TYPE_CHECKING"):
+            for statement in block.body:
+                if name in _imported_names(statement):
                     found: dict[str, Any] = {}
                     with suppress(ImportError):
-                        exec(ast.unparse(line), scope, found)
+                        exec(ast.unparse(statement), scope, found)
                     return found
     return {}
+
+
+def _imported_names(statement: ast.stmt) -> list[str]:
+    if not isinstance(statement, ast.Import | ast.ImportFrom):
+        return []
+    return [alias.asname or alias.name.partition(".")[0] for alias in statement.names]

@@ -22,6 +22,7 @@ _FLAG: Schema = {"type": "boolean"}
 _EDIT: Schema = {"old_str": _TEXT, "new_str": _TEXT, "replace_all": _FLAG}
 _COUNT: Schema = {"type": "integer", "minimum": 1}
 
+# Each of these holds the options of `ToolSpec` that one kind of tool has.
 _READ: dict[str, Any] = {"read_only": True, "local": True, "needs": "workdir"}
 _CHANGE: dict[str, Any] = {"permission": "ask", "local": True, "needs": "workdir"}
 _WEB: dict[str, Any] = {"read_only": True, "permission": "ask", "output": PUBLIC}
@@ -29,7 +30,7 @@ _FACT: dict[str, Any] = {"read_only": True, "local": True, "output": PUBLIC}
 
 
 def builtin_tools() -> dict[str, Tool]:
-    """The tools that a stage may offer, by name."""
+    """Return the tools that a stage may offer, by name."""
     tools = [
         _declare(
             "files.reading.read_file",
@@ -135,8 +136,8 @@ def builtin_tools() -> dict[str, Tool]:
 
 
 def internal_tools() -> dict[str, Tool]:
-    """The tools that the engine calls for itself, and never offers to a model."""
-    flags = {**_READ, "prefix": ":"}  # with which no tool of a host can start
+    """Return the tools that the engine calls for itself, and never offers to a model."""
+    flags = {**_READ, "prefix": ":"}  # No name of a host's tool can start with this prefix.
     tools = [
         _declare(
             "files.reading.read_seed",
@@ -167,7 +168,7 @@ def _declare(
     required: Schema | None = None,
     optional: Schema | None = None,
 ) -> Tool:
-    """A tool for the function at `module.name`, which takes the context and then the arguments."""
+    """Make a tool of the function at `module.name`, which takes a context and the arguments."""
     schema = _object((required or {}) | (optional or {}), list(required or ()))
 
     def run(arguments: dict[str, Any], context: ToolContext) -> Awaitable[object]:

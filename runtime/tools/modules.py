@@ -50,7 +50,7 @@ def _name(file: str, source: bytes) -> str:
 
 
 def is_current(module: ModuleType) -> bool:
-    """Whether a loaded module's file has no other text now. One that is gone has none."""
+    """Whether a module's file is unchanged since it was loaded. A deleted file counts as such."""
     file = module.__file__ or ""
     try:
         return module.__name__ == _name(file, Path(file).read_bytes())
@@ -59,5 +59,5 @@ def is_current(module: ModuleType) -> bool:
 
 
 def tools_in(module: ModuleType) -> list[Tool]:
-    """The tools that a module defines or imports, in order."""
+    """Return the tools that a module defines or imports, in order."""
     return list(dict.fromkeys(item for item in vars(module).values() if isinstance(item, Tool)))

@@ -19,7 +19,8 @@ _GOOGLE = re.compile(
     r"(?:[ \t]+.*\n?|\n+(?=\1(?:[ \t]|[a-z_*]\S*(?: \(.*\))?:)))+",
     re.MULTILINE,
 )
-_TYPE = re.compile(r"^(\w+) \(.*?\):")  # it may hold a colon, which the parser would split at
+# A parameter's type is removed, since it may hold a colon that the parser would split at.
+_TYPE = re.compile(r"^(\w+) \(.*?\):")
 _SPHINX = re.compile(r"^:param (?:.*? )??(\w+:.*(?:\n[ \t]+.*)*)", re.MULTILINE)
 
 
@@ -41,7 +42,7 @@ class Signature:
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"`{parameter}` cannot be passed by name")
             hint = resolve(parameter, bound.func, {hidden.__name__: hidden})
-            if any((get_origin(one) or one) is hidden for one in (hint, *get_args(hint))):
+            if any((get_origin(part) or part) is hidden for part in (hint, *get_args(hint))):
                 self.hidden.append(name)
                 continue
             # Aliases let a parameter have a name that pydantic reserves, such as `schema`.
@@ -56,23 +57,26 @@ class Signature:
             part.pop("title", None)
 
     def convert(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """JSON values as the annotated types."""
+        """Convert JSON values to the annotated types, or raise a `ToolError`."""
         try:
             values = vars(self._validate(arguments))
         except ValidationError as error:
-            reasons = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            reasons = []
+            for problem in error.errors():
+                place = ".".join(map(str, problem["loc"]))
+                reasons.append(f"{place}: {problem['msg']}")
             raise ToolError(f"Invalid arguments. {'; '.join(reasons)}") from None
         return {name: values[field] for field, name in self._names.items()}
 
     def _validate(self, arguments: dict[str, Any]) -> object:
         try:
             return self._model.model_validate(arguments)
-        except ValidationError:  # a strict type takes a date, a tuple or an enum only from JSON
+        except ValidationError:  # A strict type takes a date, a tuple or an enum only from JSON.
             return self._model.model_validate_json(json.dumps(arguments))
 
 
 def is_method(function: Callable[..., Any]) -> bool:
-    """Whether it was written in a class, and has yet to be given its `self`."""
+    """Whether a function was written in a class, and has yet to be given its `self`."""
     owner = getattr(function, "__qualname__", "").rpartition(".")[0]
     if not (inspect.isfunction(function) and owner) or owner.endswith("<locals>"):
         return False
@@ -80,19 +84,20 @@ def is_method(function: Callable[..., Any]) -> bool:
 
 
 def described(function: Callable[..., Any], attribute: str) -> str:
-    """A function's `__name__` or `__doc__`. A partial without its own has that of its function."""
-    for one in (function, _flattened(function).func):
-        text = inspect.getdoc(one) if attribute == "__doc__" else getattr(one, attribute, "")
+    """Return a function's `__name__` or `__doc__`. A partial falls back on its function's."""
+    for owner in (function, _flattened(function).func):
+        text = inspect.getdoc(owner) if attribute == "__doc__" else getattr(owner, attribute, "")
         if text and text != inspect.getdoc(partial):
             return text
     return ""
 
 
 def _flattened(function: Callable[..., Any]) -> "partial[Any]":
-    """One plain partial that binds all that is bound, however partials and wrappers are nested."""
+    """Return one partial with all the bound arguments of any nested partials and wrappers."""
 
-    def has_own_signature(one: Any) -> bool:
-        return isinstance(one, partial) or inspect.ismethod(one) or hasattr(one, "__signature__")
+    def has_own_signature(layer: Any) -> bool:
+        bound = isinstance(layer, partial) or inspect.ismethod(layer)
+        return bound or hasattr(layer, "__signature__")
 
     inner = inspect.unwrap(function, stop=has_own_signature)
     if not isinstance(inner, partial):
@@ -101,16 +106,19 @@ def _flattened(function: Callable[..., Any]) -> "partial[Any]":
 
 
 def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
-    """The description, and the notes on parameters in Google or Sphinx style."""
+    """Return the description, and the notes on parameters in Google or Sphinx style."""
     entries = _SPHINX.findall(text)
     section = _GOOGLE.search(text)
     if section:
         entries += re.split(r"\n(?=\S)", inspect.cleandoc(section[0]).partition("\n")[2])
     notes = {}
-    for entry in filter(str.strip, entries):  # singly, as one bad line would fail the whole parse
+    # Each entry is parsed by itself, since one bad line would fail the parse of them all.
+    for entry in filter(str.strip, entries):
         from docstring_parser import ParseError, google
 
         with suppress(ParseError):
-            one = google.parse("\nArgs:\n " + " ".join(_TYPE.sub(r"\1:", entry).split())).params[0]
-            notes[one.args[1]] = (one.description or "").strip()
-    return re.sub(r"\n{3,}", "\n\n", _SPHINX.sub("", _GOOGLE.sub("", text))).strip(), notes
+            line = " ".join(_TYPE.sub(r"\1:", entry).split())
+            parsed = google.parse(f"\nArgs:\n {line}").params[0]
+            notes[parsed.args[1]] = (parsed.description or "").strip()
+    description = _SPHINX.sub("", _GOOGLE.sub("", text))
+    return re.sub(r"\n{3,}", "\n\n", description).strip(), notes

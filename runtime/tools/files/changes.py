@@ -20,14 +20,16 @@ FILE_TOOLS = ("edit_file", "write_file")
 
 @dataclass(frozen=True, slots=True)
 class FileChange:
-    path: str  # from the workdir, with links resolved
-    old: str | None  # None for a new file
+    """A file's text before and after a write."""
+
+    path: str  # The path from the workdir, with links resolved.
+    old: str | None  # This is None for a new file.
     new: str
     diff: list[DiffLine]
 
 
-# Each is called in the tool's thread, after every write in this process. No event carries a change,
-# since a file's old text may be a secret that the run never read and should not store.
+# Each watcher is called in the tool's thread, after every write in this process. No event carries a
+# change, since a file's old text may be a secret that the run never read and should not store.
 watchers: list[Callable[[ToolContext, FileChange], None]] = []
 
 
@@ -37,14 +39,17 @@ def report_change(context: ToolContext, path: str, old: str | None, new: str) ->
 
 
 def pending_change(question: Question, workdir: str | None) -> FileChange | None:
-    """None if the question is about anything else, or the call would fail. It reads the file."""
+    """Read the file, and return the change that a question asks to approve.
+
+    Return None if the question is about anything else, or if the call would fail.
+    """
     tool = question.tool or ""
     arguments = question.arguments or {}
     if question.kind != "approval" or tool not in FILE_TOOLS or not workdir:
         return None
     fits = jsonschema_rs.is_valid(builtin_tools()[tool].spec.schema, arguments)
     if not fits or not Path(workdir).is_dir():
-        return None  # a host's own tool of that name, or a folder on another machine
+        return None  # It is a host's own tool of that name, or the folder is on another machine.
     try:
         space = Workspace(ToolContext(workdir=Path(workdir)))
         old = None

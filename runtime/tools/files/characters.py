@@ -11,13 +11,13 @@ _LOOKALIKES = str.maketrans(
 )
 
 
-def plain(text: str) -> str:
-    """The text as a model would type it: composed, with ordinary spaces, quotes and hyphens."""
+def as_typed(text: str) -> str:
+    """Return text as a model would type it: composed, with ordinary spaces, quotes and hyphens."""
     return text if text.isascii() else unicodedata.normalize("NFC", text).translate(_LOOKALIKES)
 
 
 def line_end(text: str) -> str:
-    """The line end that most of the text's lines have."""
+    """Return the line end that most of the text's lines have."""
     if "\n" not in text and "\r" in text:
         return "\r"
     return "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"

@@ -10,22 +10,24 @@ from typing import Any, NamedTuple
 
 from tickwork.components.text import clean
 from tickwork.components.tools import ToolError
-from tickwork.runtime.tools.files.characters import line_end, plain, with_line_end
+from tickwork.runtime.tools.files.characters import as_typed, line_end, with_line_end
 
 MOST_LISTED = 10
 MOST_QUOTED = 20
 QUOTE_WIDTH = 300
-MOST_COMPARED = 20_000  # lines, so that a miss in a huge file is still reported quickly
+MOST_COMPARED = 20_000  # Only this many lines are compared, so a miss is reported quickly.
 
 
 class Edit(NamedTuple):
+    """One replacement in a file's text."""
+
     old_str: str
     new_str: str
     replace_all: bool = False
 
 
 def new_text(text: str, arguments: Mapping[str, Any]) -> str:
-    """A file's text after either call. A new file starts as "". A failure is a `ToolError`."""
+    """Return a file's text after either call, or raise `ToolError`. A new file starts empty."""
     if "content" not in arguments:
         return apply_edits(text, edits_in(arguments))[0]
     content = clean(arguments["content"])
@@ -34,16 +36,16 @@ def new_text(text: str, arguments: Mapping[str, Any]) -> str:
 
 
 def edits_in(arguments: Mapping[str, Any]) -> list[Edit]:
-    """The edits that the arguments of `edit_file` ask for, in order."""
+    """Return the edits that the arguments of `edit_file` ask for, in order."""
     given = arguments.get("edits") or [arguments]
     if given[0] is not arguments and (arguments.get("old_str") or arguments.get("new_str")):
         raise ToolError("Give either old_str and new_str, or edits, but not both.")
-    if any(one.get(key) is None for one in given for key in ("old_str", "new_str")):
+    if any(edit.get(key) is None for edit in given for key in ("old_str", "new_str")):
         raise ToolError("Give both old_str and new_str, or a list of such pairs as edits.")
     everywhere = arguments.get("replace_all", False)
     return [
-        Edit(one["old_str"], clean(one["new_str"]), one.get("replace_all", everywhere))
-        for one in given
+        Edit(edit["old_str"], clean(edit["new_str"]), edit.get("replace_all", everywhere))
+        for edit in given
     ]
 
 
@@ -61,23 +63,24 @@ def apply_edits(text: str, edits: Sequence[Edit]) -> tuple[str, list[int]]:
                 f"No edit was made, because edit {number} of {len(edits)} failed{state}: {error}"
             ) from None
         growth = edit.new_str.count("\n") - edit.old_str.count("\n")
-        for line in changed if growth and lines else ():
-            lines = [
-                max(old + growth, line) if old > line else old for old in lines[:MOST_COMPARED]
-            ]
+        if growth and lines:  # The earlier changes that lie below this one have moved.
+            for line in changed:
+                earlier = lines[:MOST_COMPARED]
+                lines = [max(old + growth, line) if old > line else old for old in earlier]
         lines += changed
     return text, sorted(lines)
 
 
 def listed(lines: Sequence[int]) -> str:
-    """Such as "line 4" or "lines 4, 9"."""
+    """Describe line numbers, as in "line 4" or "lines 4, 9"."""
     distinct = list(dict.fromkeys(lines))
     more = " and more" if len(distinct) > MOST_LISTED else ""
-    return f"line{'s' * (len(distinct) > 1)} {', '.join(map(str, distinct[:MOST_LISTED]))}{more}"
+    noun = "lines" if len(distinct) > 1 else "line"
+    return f"{noun} {', '.join(map(str, distinct[:MOST_LISTED]))}{more}"
 
 
 def _substitute(text: str, edit: Edit) -> tuple[str, list[int]]:
-    """Either line end matches the other."""
+    """Make one edit, and return the new text and the changed lines. LF and CRLF match alike."""
     if not edit.old_str:
         raise ToolError("old_str is empty. To create or replace a whole file, use write_file.")
     if edit.old_str == edit.new_str:
@@ -89,7 +92,7 @@ def _substitute(text: str, edit: Edit) -> tuple[str, list[int]]:
         raise ToolError(_explain_miss(flat, old))
     if not edit.replace_all and flat.find(old, first + 1) >= 0:
         found = islice(re.finditer(f"(?={re.escape(old)})", flat), 10 * MOST_LISTED)
-        lines = [flat.count("\n", 0, one.start()) + 1 for one in found]
+        lines = [flat.count("\n", 0, match.start()) + 1 for match in found]
         raise ToolError(
             f"old_str is in the file {max(flat.count(old), 2)} times, at {listed(lines)}. "
             "Add the lines around it until it matches once, or set replace_all."
@@ -99,26 +102,30 @@ def _substitute(text: str, edit: Edit) -> tuple[str, list[int]]:
     lines = []
     line = 1
     start = 0
+    # These are the indexes in `flat` of the line ends that are CRLF in `text`.
     pairs = (pair.start() - index for index, pair in enumerate(re.finditer("\r\n", text)))
     pair = next(pairs, len(text))
     shift = 0
 
-    def in_text(place: int) -> int:  # from a place in `flat`, and never an earlier one than before
+    def in_text(place: int) -> int:
+        """Convert an index in `flat` to one in `text`. Indexes must be given in rising order."""
         nonlocal pair, shift
         while pair < place:
             pair = next(pairs, len(text))
-            shift = shift + 1
+            shift += 1
         return place + shift
 
     for match in re.finditer(re.escape(old), flat):
         pieces += [text[start : in_text(match.start())], new]
-        lines.append(line := line + pieces[-2].count("\n"))
-        line = line + new.count("\n")
+        line += pieces[-2].count("\n")
+        lines.append(line)
+        line += new.count("\n")
         start = in_text(match.end())
     return "".join(pieces) + text[start:], lines
 
 
 def _explain_miss(text: str, old: str) -> str:
+    """Tell the model that `old` is not in the text, and quote what is nearest to it."""
     message = "old_str is not in the file. Copy it exactly, white space included."
     if "\ufffd" in old:
         return f"{message} Leave out the \ufffd, which stands for invalid bytes."
@@ -139,15 +146,18 @@ def _explain_miss(text: str, old: str) -> str:
     skipped = max(min(index - 2, len(near) - MOST_QUOTED), 0)
     quote = "\n".join(line[:QUOTE_WIDTH] for line in near[skipped : skipped + MOST_QUOTED])
     hint = _unseen_difference(*pairs[index])
-    hint = hint and f" Line {start + index + 1} {hint}."
+    if hint:
+        hint = f" Line {start + index + 1} {hint}."
     return f"{message}{hint} The nearest text starts at line {start + skipped + 1}:\n{quote}"
 
 
 def _nearest(lines: list[str], wanted: list[str]) -> int | None:
-    """The index of the line where the most of the wanted text lines up."""
-    have, want = ([" ".join(plain(line).split()) for line in one] for one in (lines, wanted))
+    """Return the index of the line from which the wanted lines match best."""
+    have = [" ".join(as_typed(line).split()) for line in lines]
+    want = [" ".join(as_typed(line).split()) for line in wanted]
     joined = "\n".join(have)
-    if any(want) and (place := joined.find("\n".join(want))) >= 0:
+    place = joined.find("\n".join(want))
+    if any(want) and place >= 0:
         return joined.count("\n", 0, place)
     offsets = {line: index for index, line in reversed(list(enumerate(want))) if len(line) > 3}
     votes = Counter[int]()
@@ -163,17 +173,17 @@ def _nearest(lines: list[str], wanted: list[str]) -> int | None:
 
 
 def _unseen_difference(have: str, want: str) -> str:
-    """How a line differs from the one in old_str, where reading it would not show that."""
+    """Say how a line differs from the one in old_str, where reading it would not show that."""
     have = have[: 10 * QUOTE_WIDTH]
     want = want[: 10 * QUOTE_WIDTH]
     steps = SequenceMatcher(None, have, want, autojunk=len(have) > QUOTE_WIDTH).get_opcodes()
     for tag, start, end, other_start, other_end in steps:
         ours = have[start:end]
         theirs = want[other_start:other_end]
-        if tag != "equal" and plain(ours) == plain(theirs):
+        if tag != "equal" and as_typed(ours) == as_typed(theirs):
             return f"has {_named(ours)} where old_str has {_named(theirs)}"
     for character in dict.fromkeys(have):
-        if plain(character) != character and character not in want:
+        if as_typed(character) != character and character not in want:
             return f"has {_named(character)}, and old_str does not"
     if have != want and have.split() == want.split():
         return f"differs only in white space: it is {have[:QUOTE_WIDTH]!r}"
@@ -181,5 +191,5 @@ def _unseen_difference(have: str, want: str) -> str:
 
 
 def _named(text: str) -> str:
-    names = (f"U+{ord(one):04X} {unicodedata.name(one, '')}".strip() for one in text[:3])
+    names = (f"U+{ord(char):04X} {unicodedata.name(char, '')}".strip() for char in text[:3])
     return " and ".join(names) or "nothing"

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 MOST_BYTES = 1 << 20
 
-Rules = tuple[tuple[str, "GitIgnoreSpec"], ...]  # each with its folder, the innermost first
+# Each item is a folder and the patterns of its file. The innermost folder comes first.
+Rules = tuple[tuple[str, "GitIgnoreSpec"], ...]
 
 
 class Ignored:
@@ -33,13 +34,13 @@ class Ignored:
         return skip
 
     def named(self, path: str) -> None:
-        """The caller asked for this path, so a rule that hides all that is in it does not count."""
+        """Note that the caller asked for a path, so that no rule hides all that is in it."""
         self._named.add(path)
         if path != self._workdir and _ignores(self._rules_in(path), os.path.join(path, "any")):
             self._rules[path] = ()
 
     def skipped(self) -> list[str]:
-        """Those nearest the top come first."""
+        """Return the paths that were skipped, with those nearest the top first."""
         return sorted(self._skipped - self._named, key=lambda path: (path.count(os.sep), path))
 
     def _rules_in(self, folder: str) -> Rules:
@@ -50,7 +51,7 @@ class Ignored:
                 inherited = _read(folder, ".git/info/exclude")
             elif above != folder and (folder != self._workdir or _in_repository(folder)):
                 inherited = self._rules_in(above)
-                if _ignores(inherited, f"{folder}/"):  # it is visited only if it was named
+                if _ignores(inherited, f"{folder}/"):  # It is visited only if it was named.
                     inherited = ()
             self._rules[folder] = _read(folder, ".gitignore") + inherited
         return self._rules[folder]
@@ -61,7 +62,7 @@ def _in_repository(folder: str) -> bool:
 
 
 def _read(folder: str, name: str) -> Rules:
-    """As in git, a line that is no valid pattern matches nothing, and a link is not followed."""
+    """Read a file of patterns. As in git, a bad line is ignored, and a link is not followed."""
     path = Path(folder, name)
     try:
         if path.is_symlink():
@@ -70,9 +71,9 @@ def _read(folder: str, name: str) -> Rules:
             lines = file.read(MOST_BYTES).decode("utf-8-sig", "replace").splitlines()
     except OSError:
         return ()
-    from pathspec import GitIgnoreSpec  # slow to import
+    from pathspec import GitIgnoreSpec  # It is slow to import.
 
-    patterns: list[Any] = []  # their class has another name in each version of pathspec
+    patterns: list[Any] = []  # Their class has another name in each version of pathspec.
     for line in lines:
         with suppress(ValueError, re.error):
             patterns += GitIgnoreSpec.from_lines([line]).patterns

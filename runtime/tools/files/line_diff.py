@@ -6,20 +6,25 @@ from collections.abc import Iterator
 from difflib import Match, SequenceMatcher
 from typing import Literal, NamedTuple
 
-CONTEXT = 3  # unchanged lines on each side of a change
-SHORT = 200  # lines; a longer stretch is split first, since comparing takes quadratic time
-MOST_COMPARED = 3000  # lines; a longer one that cannot be split is removed and added whole
-MOST_SEARCHES = 2000  # after which the stretches that are left are treated the same way
+CONTEXT = 3  # This many unchanged lines are shown on each side of a change.
+# Comparing takes quadratic time, so a stretch of more lines than this is split first.
+SHORT = 200
+# A stretch is shown as removed and added whole if it cannot be split and has more lines than this,
+# or if this many searches have been made already.
+MOST_COMPARED = 3000
+MOST_SEARCHES = 2000
 
 
 class DiffLine(NamedTuple):
-    sign: Literal[" ", "-", "+", "@"]  # "@" stands for lines that are left out
-    number: int = 0  # in the old text for a removed line, else in the new
-    text: str = ""  # with its line end, if it has one
+    """One line of a diff."""
+
+    sign: Literal[" ", "-", "+", "@"]  # "@" stands for lines that are left out.
+    number: int = 0  # The line's number in the new text, or in the old one if it was removed.
+    text: str = ""  # The line's text, with its line end if it has one.
 
 
 def diff(old: str, new: str) -> Iterator[DiffLine]:
-    """The lines that differ, each stretch with the lines around it."""
+    """Yield each stretch of lines that differ, with the lines around it."""
     before, after = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (old, new))
     for count, group in enumerate(_Matcher(before, after).get_grouped_opcodes(CONTEXT)):
         if count:
@@ -46,17 +51,18 @@ class _Matcher(SequenceMatcher[str]):
     ) -> Match:
         old = self._before[alo:ahi]
         new = self._after[blo:bhi]
-        size = _same(old, new)
+        size = _common_start(old, new)
         if size:
             return Match(alo, blo, size)
-        size = _same(old[::-1], new[::-1])
+        size = _common_start(old[::-1], new[::-1])
         if size:
             return Match(alo + len(old) - size, blo + len(new) - size, size)
         self._searches += 1
         if self._searches > MOST_SEARCHES:
             return Match(alo, blo, 0)
         longest = max(len(old), len(new))
-        if longest > SHORT and (line := _middle_unique(old, new)):
+        line = _middle_unique(old, new) if longest > SHORT else ""
+        if line:
             return Match(alo + old.index(line), blo + new.index(line), 1)
         if longest > MOST_COMPARED:
             return Match(alo, blo, 0)
@@ -64,14 +70,16 @@ class _Matcher(SequenceMatcher[str]):
         return Match(alo + found.a, blo + found.b, found.size)
 
 
-def _same(one: list[str], other: list[str]) -> int:
-    """How many lines the two begin with in common."""
-    differing = (index for index, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differing, min(len(one), len(other)))
+def _common_start(old: list[str], new: list[str]) -> int:
+    """Count the lines that two texts have in common at their start."""
+    for index, (old_line, new_line) in enumerate(zip(old, new, strict=False)):
+        if old_line != new_line:
+            return index
+    return min(len(old), len(new))
 
 
 def _middle_unique(old: list[str], new: list[str]) -> str:
-    """The middle one of the lines that each text has exactly once."""
+    """Return the middle one of the lines that each text has exactly once."""
     others = Counter(new)
     unique = [line for line, count in Counter(old).items() if count == others[line] == 1]
     return unique[len(unique) // 2] if unique else ""

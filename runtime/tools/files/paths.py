@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tickwork.components.tools import ToolError
 from tickwork.runtime.tools.base import ToolContext
-from tickwork.runtime.tools.files.characters import plain
+from tickwork.runtime.tools.files.characters import as_typed
 from tickwork.runtime.tools.files.gitignore import Ignored
 
 # Folders that `**` does not enter. A pattern that names one still does.
@@ -24,9 +24,10 @@ MAX_ALTERNATIVES = 256
 def granted_paths(
     requested: Iterable[str], allowed: Iterable[str], workdir: Path | None = None
 ) -> tuple[str, ...]:
-    """The real paths that a blueprint asks for and the user grants: of two nested ones, the inner.
+    """Return the real paths that a blueprint asks for and that the user also grants.
 
-    Relative entries start at the workdir, and count for nothing without one.
+    If one path is inside the other, the inner one applies. Relative entries start at the workdir,
+    and are ignored if there is none.
     """
 
     def roots(entries: Iterable[str]) -> list[str]:
@@ -53,32 +54,34 @@ class Workspace:
         self._readable = (self.root, *context.read_paths)
 
     def resolve(self, path: str, *, write: bool = False) -> Path:
-        """The real path, or a `ToolError` if the run may not go there.
+        """Return the real path, or raise a `ToolError` if the run may not go there.
 
         A name that does not exist stands for one beside it that looks the same, if there is one.
         """
         real = self._confine(path, write=write)
-        return real if (twin := _lookalike(real)) == real else self._confine(str(twin), write=write)
+        twin = _lookalike(real)
+        return real if twin == real else self._confine(str(twin), write=write)
 
     def _confine(self, path: str, *, write: bool) -> Path:
         real = self._real(path)
-        if any(_within(real, root) for root in ((self.root,) if write else self._readable)):
+        roots = (self.root,) if write else self._readable
+        if any(_within(real, root) for root in roots):
             return Path(real)
         raise ToolError(f"{path} is outside the working directory, {self.root}.")
 
     def name(self, path: Path | str) -> str:
-        """An absolute path as the model should write it."""
+        """Return an absolute path as the model should write it."""
         text = str(path)
         if _within(text, self.root):
             return text[len(self.root) :].lstrip(os.sep).replace(os.sep, "/") or "."
         return text
 
     def find(self, pattern: str) -> list[str]:
-        """The sorted names of the regular files that match a glob pattern."""
+        """Return the sorted names of the regular files that match a glob pattern."""
         return self.match(pattern, self.root, None)
 
     def match(self, pattern: str, start: Path | str, ignored: Ignored | None) -> list[str]:
-        """The same from a given folder, less the ignored paths that the pattern does not name."""
+        """Do as `find` does from `start`, but skip ignored paths that the pattern does not name."""
         patterns = list(islice(_expand_braces(pattern), MAX_ALTERNATIVES + 1))
         if len(patterns) > MAX_ALTERNATIVES:
             raise ToolError(f"The pattern has more than {MAX_ALTERNATIVES} alternatives.")
@@ -97,7 +100,7 @@ class Workspace:
     def walk(
         self, folder: Path | str, parts: tuple[str, ...] = ("**",), ignored: Ignored | None = None
     ) -> Iterator[str]:
-        """Files below an allowed folder that match a pattern's parts. `**` follows no link."""
+        """Yield the files below a folder that match a pattern's parts. `**` follows no link."""
         if not parts:
             return
         part = parts[0]
@@ -140,11 +143,11 @@ class Workspace:
 
 
 def _matches(name: str, part: str) -> bool:
-    return name == part or fnmatchcase(name, part) or fnmatchcase(plain(name), plain(part))
+    return name == part or fnmatchcase(name, part) or fnmatchcase(as_typed(name), as_typed(part))
 
 
 def _lookalike(path: Path) -> Path:
-    """Each missing part is replaced, if just one name differs from it only in ways unseen."""
+    """Replace each missing part of a path with the name that looks like it, if just one does."""
     if os.path.lexists(path):
         return path
     found = Path(path.anchor)
@@ -153,7 +156,7 @@ def _lookalike(path: Path) -> Path:
         if not os.path.lexists(found / part):
             twins = []
             with suppress(OSError):
-                twins = [name for name in os.listdir(found) if plain(name) == plain(part)]
+                twins = [name for name in os.listdir(found) if as_typed(name) == as_typed(part)]
         if len(twins) != 1:
             return found.joinpath(*path.parts[index:])
         found /= twins[0]

@@ -43,20 +43,20 @@ def _parse(pattern: str, flags: int = 0) -> Any:
         source.use_unicode_space(bool(info.flags & regex.VERSION1))
     try:
         return _core._parse_pattern(source, info)
-    except _core._UnscopedFlagSet:  # a flag that also applies to what came before it
+    except _core._UnscopedFlagSet:  # The flag also applies to what came before it.
         return _parse(pattern, info.global_flags)
 
 
 def _size(node: Any) -> int:
-    """How many parts the compiler makes of a node, at most."""
+    """Return the most parts that the compiler could make of a node."""
     if isinstance(node, list | tuple):
         return sum(map(_size, node))
     if not isinstance(node, _core.RegexBase):
         return 0
-    if isinstance(node, _core.CallGroup):  # it can fill the memory before the search times out
+    if isinstance(node, _core.CallGroup):  # It can fill the memory before the search times out.
         raise ToolError("The pattern calls a group, as (?R) and (?1) do. Write the group out.")
     size = 1 + sum(_size(value) for name, value in vars(node).items() if name != "_key")
     if isinstance(node, _core.SetBase | _core.Range) and node.case_flags & regex.FULLCASE:
-        size += 300  # an alternative for each letter that folds to several, such as the German ß
+        size += 300  # Each letter that folds to several, such as the German ß, adds an alternative.
     copies: int = getattr(node, "min_count", 0) + 1
     return size * copies

@@ -9,7 +9,7 @@ from tickwork.runtime.tools.files.textfiles import open_regular
 
 
 def read_media(path: Path, name: str) -> File | None:
-    """None if the file is of any other kind."""
+    """Read an image or a PDF, or return None if the file is of any other kind."""
     with open_regular(path) as stream:
         start = stream.read(SIGNATURE)
         if type_of(start) is None:

@@ -52,7 +52,7 @@ def grep(
     names_only: bool = False,
     include_ignored: bool = False,
 ) -> str:
-    from tickwork.runtime.tools.files.patterns import compile_pattern  # slow to import
+    from tickwork.runtime.tools.files.patterns import compile_pattern  # It is slow to import.
 
     space = Workspace(context)
     ignored = None if include_ignored else Ignored(space.root)
@@ -75,7 +75,9 @@ def _listing(names: list[str]) -> str:
 
 
 def _skipped(space: Workspace, ignored: Ignored | None) -> str:
-    if not (ignored and (paths := ignored.skipped())):
+    """Return a note on what .gitignore hid from a search, if it hid anything."""
+    paths = ignored.skipped() if ignored else []
+    if not paths:
         return ""
     names = ", ".join(space.name(path) + "/" * os.path.isdir(path) for path in paths[:5])
     more = f" and {len(paths) - 5} more" if paths[5:] else ""
@@ -103,7 +105,7 @@ def _search(
     *,
     names_only: bool,
 ) -> Iterator[str]:
-    """The lines of the result, in the format of the grep command."""
+    """Yield the lines of the result, in the format of the grep command."""
     deadline = time.monotonic() + SEARCH_SECONDS
     matches = 0
     previous = None
@@ -118,7 +120,7 @@ def _search(
                 line = piece.rstrip("\r\n")
                 match = _match(pattern, line, name, number)
                 if match is not None:
-                    matches = matches + 1
+                    matches += 1
                     if matches > MAX_MATCHES:
                         yield f"[Stopped at {MAX_MATCHES} matches. Narrow the pattern or the path.]"
                         return
@@ -135,13 +137,13 @@ def _search(
                 elif after:
                     yield f"{name}-{number}-{line[:MATCH_WIDTH]}"
                     previous = (name, number)
-                    after = after - 1
+                    after -= 1
                 elif around:
                     before.append((number, line[:MATCH_WIDTH]))
 
 
 def _match(pattern: "Pattern[str]", line: str, name: str, number: int) -> str | None:
-    """The part of the line around the match, if there is one."""
+    """Return the part of the line around the match, if there is one."""
     try:
         match = pattern.search(line, concurrent=True, timeout=LINE_SECONDS)
     except TimeoutError:
@@ -155,8 +157,9 @@ def _match(pattern: "Pattern[str]", line: str, name: str, number: int) -> str | 
 
 
 def _pieces(file: TextIO) -> Iterator[tuple[int, str]]:
-    """Lines with their numbers. A long one comes in pieces, so that memory stays bounded."""
+    """Yield lines with their numbers. A long one comes in pieces, so that memory is bounded."""
     number = 1
     while piece := file.readline(PIECE):
         yield number, piece
-        number += piece[-1] == "\n"
+        if piece.endswith("\n"):
+            number += 1

@@ -27,7 +27,7 @@ def file_errors(name: str) -> Iterator[None]:
 
 
 def _refuse_store_files(path: Path) -> None:
-    """Closing any handle on a file drops all of this process's locks on it, SQLite's included."""
+    """Refuse the store's files, since closing one would drop SQLite's locks on it."""
     real = os.path.realpath(path)
     folder = os.path.dirname(real)
     is_database = os.path.isdir(real.removesuffix("-wal").removesuffix("-shm") + "-owners")
@@ -37,7 +37,7 @@ def _refuse_store_files(path: Path) -> None:
 
 
 def open_regular(path: Path) -> io.BufferedReader:
-    """Refuse pipes and devices, where opening or reading could block for ever."""
+    """Open a file for binary reading. Pipes and devices, which could block, are refused."""
     mode = path.stat().st_mode
     if stat.S_ISDIR(mode):
         raise OSError("Is a folder, not a file")
@@ -58,7 +58,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """A reader, or a crash, finds either the old bytes or the new. Mode and owner are kept."""
+    """Write a file atomically, and keep its mode and its owner."""
     _refuse_store_files(path)
     old = path.stat() if path.exists() else None
     if old and not stat.S_ISREG(old.st_mode):
@@ -82,5 +82,6 @@ def replace_file(path: Path, data: bytes) -> None:
 
 
 def reference(name: str, text: str) -> FileRef:
+    """Identify a text that was read from a file or written to it."""
     digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
     return FileRef(name.encode(errors="replace").decode(), digest[:12])

@@ -26,7 +26,7 @@ def token_folder() -> Path:
 
 
 def user_auth(settings: Settings, handler: AuthorizationHandler | None = None) -> UserAuth:
-    """Without a handler it never starts a sign-in, so a run cannot open a browser."""
+    """Set up OAuth for a server. With no handler it starts no sign-in, so it opens no browser."""
     url = settings.server.url or ""
     oauth = settings.server.oauth or OAuth()
     try:
@@ -56,7 +56,7 @@ def has_own_credentials(server: McpServer) -> bool:
 
 
 async def stored_auth(settings: Settings) -> UserAuth | None:
-    """The sign-in to use for a server, if the user has made one."""
+    """Return the sign-in to use for a server, if the user has made one."""
     if has_own_credentials(settings.server) or not token_folder().exists():
         return None
     auth = user_auth(settings)
@@ -64,7 +64,7 @@ async def stored_auth(settings: Settings) -> UserAuth | None:
 
 
 def advice(error: OAuthError, settings: Settings) -> str:
-    """Why authorisation failed, and what the user can do about it."""
+    """Say why authorisation failed, and what the user can do about it."""
     table = f"[mcp_servers.{settings.name}]"
     login = f"tickwork login {shlex.quote(settings.name)}"
     if isinstance(error, PreRegistrationRequiredError):

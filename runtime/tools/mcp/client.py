@@ -26,12 +26,12 @@ from tickwork.runtime.tools.mcp.results import as_output
 from tickwork.runtime.tools.mcp.schemas import rename_arguments, tool_name
 from tickwork.runtime.tools.mcp.settings import Settings
 
-BACKOFF = (0.0, 0.25, 1.0, 3.0)  # seconds before each attempt to reconnect
-LONGEST_INSTRUCTIONS = 8000  # characters
+BACKOFF = (0.0, 0.25, 1.0, 3.0)  # The seconds to wait before each attempt to reconnect.
+LONGEST_INSTRUCTIONS = 8000  # The most characters of a server's instructions that are kept.
 
 
 class Unauthorised(ToolError):
-    """Only the user can put this right, so they are told as well as the model."""
+    """A refusal that only the user can put right, so the user is told as well as the model."""
 
 
 class Connector:
@@ -42,13 +42,13 @@ class Connector:
         self._server = server
         self._folder = folder
         self._link: McpSession | None = None
-        self._links: set[McpSession] = set()  # with those that are still closing
+        self._links: set[McpSession] = set()  # This includes links that are still closing.
         self._listing: Listing | None = None
         self._listing_lock = asyncio.Lock()
         self._closed = False
 
     async def listing(self) -> Listing:
-        """What the server offers now. If it cannot say, what it offered last stands."""
+        """Return what the server offers now, or what it last offered if it cannot be asked."""
         async with self._listing_lock:
             if self._listing is None:
                 self._listing = self._read(await self._connect(BACKOFF[:1]))
@@ -56,7 +56,7 @@ class Connector:
                 try:
                     link = await self._connect(BACKOFF[:1])
                 except ConfigError:
-                    self._listing.stale = False  # until a call reconnects
+                    self._listing.stale = False  # It is not asked again until a call reconnects.
                     return self._listing
                 try:
                     if link.outdated:
@@ -77,7 +77,7 @@ class Connector:
             await asyncio.wait([link.owner for link in self._links])
 
     async def _connect(self, pauses: tuple[float, ...]) -> McpSession:
-        """A usable link. Callers that arrive together share each attempt."""
+        """Return a usable link. Callers that arrive together share each attempt."""
         for pause in pauses:
             if pause:
                 await asyncio.sleep(pause)
@@ -136,6 +136,7 @@ class Connector:
     async def _call(
         self, name: str, repeatable: bool, arguments: dict[str, Any], answers: Answers | None
     ) -> types.CallToolResult:
+        """Call a tool. If the connection is lost, try once more where that is safe."""
         for _ in range(2):
             try:
                 link = await self._connect(BACKOFF)
@@ -160,7 +161,7 @@ class Connector:
                     ) from None
             except OAuthError as error:
                 if isinstance(error, AuthorizationRequiredError) and not error.auth:
-                    link.close()  # so that the next call finds a sign-in made since
+                    link.close()  # The next call then finds a sign-in that was made since.
                 reason = f"MCP server {self._name!r} refused the call: {link.explain(error)}"
                 raise Unauthorised(reason) from None
             except MCPError as error:

@@ -17,7 +17,7 @@ from mcp import types
 from tickwork.components.text import clean
 from tickwork.components.tools import Answers, Form, InputRequest, ToolError
 
-HOLD_SECONDS = 3600.0  # how long an older server's call is kept open for an answer
+HOLD_SECONDS = 3600.0  # An older server's call is kept open this long for an answer.
 EXPIRED = (
     "The user answered the server's question, but the call had been closed by then. "
     "Its outcome is unknown; check before repeating it."
@@ -25,20 +25,20 @@ EXPIRED = (
 
 
 class InputNeeded(Exception):
+    """A call cannot go on until the user has answered its server's questions."""
+
     def __init__(self, requests: dict[str, types.ElicitRequestParams], state: str | None) -> None:
-        self.request = InputRequest({id: _form(one) for id, one in requests.items()}, state)
+        self.request = InputRequest({id: _form(asked) for id, asked in requests.items()}, state)
 
 
 def _form(params: types.ElicitRequestParams) -> Form:
     message = clean(params.message)
     if isinstance(params, types.ElicitRequestURLParams):
         return Form(f"{message}\nIf you agree, visit {clean(params.url)} and then answer yes.")
-    fields, required = (params.requested_schema.get(key) for key in ("properties", "required"))
-    return Form(
-        message,
-        {name: one if isinstance(one, dict) else {} for name, one in (fields or {}).items()},
-        tuple(map(str, required or ())),
-    )
+    fields = params.requested_schema.get("properties") or {}
+    required = params.requested_schema.get("required") or ()
+    schemas = {name: schema if isinstance(schema, dict) else {} for name, schema in fields.items()}
+    return Form(message, schemas, tuple(map(str, required)))
 
 
 def raise_if_asking(result: dict[str, Any]) -> None:
@@ -47,7 +47,11 @@ def raise_if_asking(result: dict[str, Any]) -> None:
         return
     parsed = types.InputRequiredResult.model_validate(result, by_name=False)
     requests = parsed.input_requests or {}
-    forms = {id: one.params for id, one in requests.items() if isinstance(one, types.ElicitRequest)}
+    forms = {
+        id: request.params
+        for id, request in requests.items()
+        if isinstance(request, types.ElicitRequest)
+    }
     if forms and len(forms) == len(requests):
         raise InputNeeded(forms, parsed.request_state)
 
@@ -63,12 +67,14 @@ def responses(answers: Answers) -> dict[str, Any]:
 
 @dataclass(eq=False)
 class _Call:
+    """An open call, and its questions, each with the future that takes its answer."""
+
     task: "asyncio.Task[types.CallToolResult]" = field(init=False)
     questions: dict[str, tuple[types.ElicitRequestParams, "asyncio.Future[Any]"]] = field(
         default_factory=dict
     )
     changed: asyncio.Event = field(default_factory=asyncio.Event)
-    expiry: asyncio.TimerHandle | None = None  # set while the user is being asked
+    expiry: asyncio.TimerHandle | None = None  # This is set while the user is being asked.
 
 
 # Over HTTP, the SDK handles a question in the context of the call whose response carried it.
@@ -80,7 +86,7 @@ class OpenCalls:
 
     def __init__(self) -> None:
         self._calls: dict[str, _Call] = {}
-        self._unmatched = 0  # questions whose call is not known yet
+        self._unmatched = 0  # The number of questions whose call is not known yet.
         self._give_up = asyncio.Future[None]()
 
     async def start(self, work: Coroutine[Any, Any, types.CallToolResult]) -> types.CallToolResult:
@@ -94,7 +100,8 @@ class OpenCalls:
         return await self._wait(id)
 
     async def resume(self, answers: Answers) -> types.CallToolResult:
-        if not (answers.state and (call := self._calls.get(answers.state)) and call.expiry):
+        call = self._calls.get(answers.state or "")
+        if not (answers.state and call and call.expiry):
             raise ToolError(EXPIRED)
         call.expiry.cancel()
         call.expiry = None
@@ -125,15 +132,19 @@ class OpenCalls:
             self._drop(id)
 
     async def _sole_call(self) -> _Call | None:
-        """Over stdio a question does not name its call, so wait until only one can have sent it.
+        """Wait until only one call can have sent a question, and return that call.
 
-        If several ask at once, none is chosen: a guess could show one user another's question.
+        Over stdio a question does not name its call. If several calls ask at once, none is chosen,
+        since a guess could show one user another's question.
         """
         calls = [call for call in self._calls.values() if not call.questions]
         self._unmatched += 1
         try:
-            while len(calls := [call for call in calls if not call.task.done()]) > 1:
-                if len(calls) <= self._unmatched:  # each waits for an answer, so none will end
+            while True:
+                calls = [call for call in calls if not call.task.done()]
+                if len(calls) <= 1:
+                    return calls[0] if calls else None
+                if len(calls) <= self._unmatched:  # Each waits for an answer, so none will end.
                     self._give_up.set_result(None)
                     self._give_up = asyncio.Future()
                     return None
@@ -142,7 +153,6 @@ class OpenCalls:
                 await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
                 if give_up.done():
                     return None
-            return calls[0] if calls else None
         finally:
             self._unmatched -= 1
 
@@ -151,7 +161,8 @@ class OpenCalls:
         try:
             while not call.task.done():
                 if call.questions:
-                    asked = InputNeeded({key: one[0] for key, one in call.questions.items()}, id)
+                    requests = {key: params for key, (params, _) in call.questions.items()}
+                    asked = InputNeeded(requests, id)
                     call.expiry = asyncio.get_running_loop().call_later(
                         HOLD_SECONDS, self._drop, id
                     )
@@ -171,4 +182,4 @@ class OpenCalls:
             if not answer.done():
                 answer.set_result(types.ElicitResult(action="cancel"))
         if not (call.task.cancel() or call.task.cancelled()):
-            call.task.exception()  # or asyncio would log that nobody read it
+            call.task.exception()  # Otherwise asyncio would log that nobody read the exception.

@@ -29,18 +29,18 @@ from tickwork.runtime.tools.mcp.settings import Settings
 
 OPEN_SECONDS = 60.0
 MAX_PAGES = 1000
-FIRST_MODERN = "2026-07-28"  # the version from which a server sends no requests of its own
+FIRST_MODERN = "2026-07-28"  # From this version on, a server sends no requests of its own.
 
 # Without a handler, each stray line that a server prints would put a traceback on the terminal.
 logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 class McpSession:
-    """The SDK must be entered and left by one task, so each link has an owner that does both."""
+    """One connection. Its `owner` task holds it, since one task must enter and leave the SDK."""
 
     client: Client
     listing: list[types.Tool]
-    left_out: dict[str, str]  # the tools that cannot be used, and why
+    left_out: dict[str, str]  # The names of the tools that cannot be used, each with the reason.
 
     def __init__(
         self, settings: Settings, folder: Path | None, on_change: Callable[[], None]
@@ -49,10 +49,10 @@ class McpSession:
         self._folder = folder
         self._on_change = on_change
         self._auth: UserAuth | None = None
-        self._status = 0  # of the latest HTTP response
+        self._status = 0  # The status of the latest HTTP response.
         self._faults: dict[str, str] = {}
         self.calls = OpenCalls()
-        self.outdated = False  # the server's tools have changed since `listing`
+        self.outdated = False  # Whether the server's tools have changed since `listing` was read.
         self._settled = asyncio.Event()
         self._scope = anyio.CancelScope()
         self.failure = ""
@@ -64,7 +64,7 @@ class McpSession:
         return self.client.protocol_version >= FIRST_MODERN
 
     def explain(self, error: BaseException) -> str:
-        """Why a request failed, with no secret in it."""
+        """Say why a request failed, with no secret in it."""
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         text = str(error) if isinstance(error, MCPError) else explain(error)
@@ -75,7 +75,7 @@ class McpSession:
         return self._settings.redact(text)
 
     async def usable(self) -> bool:
-        """Wait until it has opened or failed. If not usable, `failure` says why."""
+        """Wait until the link has opened or failed. If it has failed, `failure` says why."""
         await self._settled.wait()
         return not self.failure
 
@@ -95,7 +95,8 @@ class McpSession:
             if answers:
                 return await self.calls.resume(answers)
             return await self.calls.start(self.client.call_tool(name, arguments))
-        given, state = (responses(answers), answers.state) if answers else (None, None)
+        given = responses(answers) if answers else None
+        state = answers.state if answers else None
         return await self.client.call_tool(
             name, arguments, input_responses=given, request_state=state
         )
@@ -138,7 +139,7 @@ class McpSession:
             opening.deadline = float("inf")
             with self._scope:
                 self._settled.set()
-                self._on_change()  # a server that has restarted may have other tools
+                self._on_change()  # A server that has restarted may have other tools.
                 await self._watch_tools()
                 await anyio.sleep_forever()
             opening.deadline = anyio.current_time() + 5
@@ -155,7 +156,7 @@ class McpSession:
         http = httpx2.AsyncClient(
             headers=server.headers,
             auth=self._auth,
-            timeout=httpx2.Timeout(30, read=None),  # the caller's deadline bounds a call
+            timeout=httpx2.Timeout(30, read=None),  # The caller's deadline bounds a call.
             event_hooks={"response": [self._on_response]},
         )
         url = server.url or ""
@@ -172,7 +173,7 @@ class McpSession:
         )
 
     async def _on_response(self, response: httpx2.Response) -> None:
-        """The SDK reports every HTTP error in the same words, without its status."""
+        """Note a response's status, which the SDK leaves out of its errors."""
         if response.request.method == "POST" or self._settings.server.sse:
             self._status = response.status_code
             if self._status == 401 and not self._auth:
@@ -190,7 +191,8 @@ class McpSession:
             name = str(tool.get("name") if isinstance(tool, dict) else None)
             try:
                 tools.append(repair_tool(tool))
-                self._faults[name] = "its x-mcp-header is invalid"  # if the SDK now drops it
+                # This reason is reported only if the SDK goes on to drop the tool.
+                self._faults[name] = "its x-mcp-header is invalid"
             except ValueError as error:
                 self._faults[name] = str(error)
         return result | {"tools": tools}
@@ -200,17 +202,18 @@ class McpSession:
             self._changed()
 
     async def _watch_tools(self) -> None:
-        """A newer server tells of changes only to a client that has subscribed."""
+        """Subscribe to changes of the tools, which a newer server announces only to subscribers."""
         tools = self.client.server_capabilities.tools
         pause = 1
         while self.is_modern and tools and tools.list_changed:
             with suppress(MCPError, OAuthError, SubscriptionLost):
                 async with self.client.listen(tools_list_changed=True) as changes:
-                    self._changed()  # it may have changed before the subscription began
+                    self._changed()  # The list may have changed before the subscription began.
                     async for _ in changes:
                         self._changed()
             self._changed()
-            await anyio.sleep(pause := min(pause * 2, 300))
+            pause = min(pause * 2, 300)
+            await anyio.sleep(pause)
 
     def _changed(self) -> None:
         self.outdated = True
@@ -228,6 +231,8 @@ class McpSession:
             cursor = page.next_cursor
             if not cursor:
                 self.listing = list(tools.values())
-                self.left_out = {k: why for k, why in self._faults.items() if k not in tools}
+                self.left_out = {
+                    name: why for name, why in self._faults.items() if name not in tools
+                }
                 return
         raise ToolError(f"its list of tools is longer than {MAX_PAGES} pages")

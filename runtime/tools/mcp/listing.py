@@ -13,13 +13,15 @@ from tickwork.runtime.tools.base import Tool
 
 @dataclass(eq=False)
 class Listing:
+    """A server's tools by name, and its instructions for the model."""
+
     tools: dict[str, Tool]
     instructions: str
-    left_out: dict[str, str]  # the tools that cannot be used, and why
-    stale: bool = False  # the server's tools may have changed since
+    left_out: dict[str, str]  # The names of the tools that cannot be used, each with the reason.
+    stale: bool = False  # Whether the server's tools may have changed since they were listed.
 
     def for_run(self, server: str, used: list[str], before: Facts | None) -> "Listing":
-        """What a run that names these tools gets. `SERVER__` in `used` stands for all of them.
+        """Return the listing for a run that uses these tools. `SERVER__` stands for all of them.
 
         A resumed run keeps the tools that it had `before`, so that its prompt stays the same.
         """
@@ -27,20 +29,24 @@ class Listing:
         instructions = self.instructions
         whole = f"{server}__"
         if before and server in before.servers:
-            kept = {n: self._as(spec) for n, spec in before.tools.items() if n.startswith(whole)}
+            kept = {
+                name: self._with_spec(spec)
+                for name, spec in before.tools.items()
+                if name.startswith(whole)
+            }
             added = {name: tools[name] for name in used if name in tools and name not in kept}
             tools = kept | added
             instructions = before.servers[server]
         for name in used:
             if name != whole and name not in tools:
                 why = self.left_out.get(name)
-                problem = (
-                    f"{name} cannot be used, since {why}" if why else unknown("tool", name, tools)
-                )
-                raise ConfigError(f"MCP server {server}: {problem}")
+                if why:
+                    raise ConfigError(f"MCP server {server}: {name} cannot be used, since {why}")
+                raise ConfigError(f"MCP server {server}: {unknown('tool', name, tools)}")
         return Listing(tools, instructions, self.left_out if whole in used else {})
 
-    def _as(self, spec: ToolSpec) -> Tool:
+    def _with_spec(self, spec: ToolSpec) -> Tool:
+        """Return the server's current tool, described as it was when a run began."""
         now = self.tools.get(spec.name)
         if now:
             read_only = spec.read_only and now.spec.read_only

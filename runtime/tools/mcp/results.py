@@ -43,7 +43,7 @@ def _parsed(text: str) -> Any:
 
 
 def _as_file(block: types.ContentBlock) -> File | str | None:
-    """An image or a PDF, or what is wrong with it. None for any other kind of content."""
+    """Return an image or a PDF, or what is wrong with it, or None for any other content."""
     match block:
         case types.ImageContent(data=encoded):
             name = None
@@ -52,7 +52,8 @@ def _as_file(block: types.ContentBlock) -> File | str | None:
         case _:
             return None
     try:
-        return File(data, name) if type_of(data := base64.b64decode(encoded)) else None
+        data = base64.b64decode(encoded)
+        return File(data, name) if type_of(data) else None
     except (UsageError, ValueError) as error:
         return f"[A file is not shown: {error}]"
 

@@ -27,7 +27,7 @@ _HINTS = ("readOnlyHint", "idempotentHint")
 
 
 def tool_name(server: str, tool: str) -> str:
-    """`server__tool`. A name changed to suit providers ends in a hash of the original."""
+    """Return `server__tool`. A name that is changed to suit providers ends in a hash."""
     wanted = f"{server}__{tool}"
     valid = re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", wanted)
     return valid if valid == wanted and len(valid) <= 64 else _hashed(valid, wanted)
@@ -38,8 +38,9 @@ def _hashed(valid: str, wanted: str) -> str:
 
 
 def repair_tool(tool: Any) -> Json:
-    """The parts of a listed tool that are used, made valid. A ValueError says why they can't be."""
-    if not (isinstance(tool, dict) and isinstance(name := tool.get("name"), str) and name):
+    """Return the parts of a listed tool that are used, made valid, or raise `ValueError`."""
+    name = tool.get("name") if isinstance(tool, dict) else None
+    if not (isinstance(name, str) and name):
         raise ValueError("it has no name")
     try:
         schema = _repair_root(tool.get("inputSchema") or {})
@@ -61,7 +62,8 @@ def _repair_root(given: Any) -> Json:
     # Checking each keyword alone is slow, so it is done only for a schema that needs it.
     schema = _repair_all(given, strict=False)
     if not _is_valid(schema):
-        compile_schema(schema := _repair_all(given, strict=True))
+        schema = _repair_all(given, strict=True)
+        compile_schema(schema)
     kinds = schema.get("type", "object")
     if "object" not in (kinds if isinstance(kinds, list) else [kinds]):
         raise ValueError(f"its input schema describes a value of type {kinds}, not arguments")
@@ -69,9 +71,9 @@ def _repair_root(given: Any) -> Json:
 
 
 def _inlined(schema: Json, root: Json) -> Json:
-    """The schema, with the references that declare its own properties written out."""
+    """Return the schema, with the references that declare its own properties written out."""
     own = {key: value for key, value in schema.items() if key != "$ref"}
-    own |= {key: [_inlined(one, root) for one in own[key]] for key in _BRANCHES if key in own}
+    own |= {key: [_inlined(part, root) for part in own[key]] for key in _BRANCHES if key in own}
     target = _target(schema.get("$ref"), root)
     if not target:
         return own
@@ -82,21 +84,20 @@ def _inlined(schema: Json, root: Json) -> Json:
 
 
 def _repair_all(root: Json, *, strict: bool) -> Json:
-    """The repaired schema. What a fragile reference points to is copied into `$defs`."""
+    """Return the repaired schema. What a fragile reference points to is copied into `$defs`."""
     moved: list[str] = []
     schema = _repair(root, root, moved, strict=strict)
     copies = {}
-    for reference in moved:  # which grows, since a copy may have references of its own
-        copies[_hashed("ref", reference)] = _repair(
-            _target(reference, root), root, moved, strict=strict
-        )
+    for reference in moved:  # The list grows, since a copy may have references of its own.
+        target = _target(reference, root)
+        copies[_hashed("ref", reference)] = _repair(target, root, moved, strict=strict)
     own = schema["$defs"] if isinstance(schema.get("$defs"), dict) else {}
     return schema | {"$defs": own | copies} if copies else schema
 
 
 def _repair(given: Any, root: Json, moved: list[str], *, strict: bool) -> Json:
-    """The schema in draft 2020-12. If `strict`, any keyword that is still invalid is dropped."""
-    if isinstance(given, str):  # the name of a type, where a schema belongs
+    """Convert a schema to draft 2020-12. If `strict`, drop any keyword that is still invalid."""
+    if isinstance(given, str):  # A type's name stands where a schema belongs.
         given = {"type": given}
     if not isinstance(given, dict):
         return {"not": {}} if given is False else {}
@@ -104,16 +105,17 @@ def _repair(given: Any, root: Json, moved: list[str], *, strict: bool) -> Json:
     repair = partial(_repair, root=root, moved=moved, strict=strict)
     for key, value in _modernise(given).items():
         if key in _NAMED and isinstance(value, dict):
-            schema[key] = {name: repair(one) for name, one in value.items()}
+            schema[key] = {name: repair(part) for name, part in value.items()}
         elif key in (*_BRANCHES, "prefixItems") and isinstance(value, list) and value:
-            schema[key] = [repair(one) for one in value]
+            schema[key] = [repair(part) for part in value]
         elif key in _NESTED:
             schema[key] = value if isinstance(value, bool) else repair(value)
         elif key == "$ref":
             if _target(value, root) is None:
                 continue
             if not _LASTING.fullmatch(value):
-                moved += [] if value in moved else [value]
+                if value not in moved:
+                    moved.append(value)
                 value = f"#/$defs/{_hashed('ref', value)}"
             schema[key] = value
         elif not strict or _is_valid({key: value}):
@@ -134,25 +136,30 @@ def _modernise(given: Json) -> Json:
     if isinstance(kind, str):
         schema["type"] = _TYPES.get(kind.lower(), kind.lower())
     elif isinstance(kind, list):
-        kinds = ("null" if one is None else str(one).lower() for one in kind)
-        schema["type"] = list(dict.fromkeys(_TYPES.get(one, one) for one in kinds))
+        kinds = ("null" if name is None else str(name).lower() for name in kind)
+        schema["type"] = list(dict.fromkeys(_TYPES.get(name, name) for name in kinds))
     required = schema.pop("required", None)
     properties = schema.get("properties")
-    names = [one for one in required if isinstance(one, str)] if isinstance(required, list) else []
+    names = []
+    if isinstance(required, list):
+        names = [name for name in required if isinstance(name, str)]
     if isinstance(properties, dict):
-        fields = ((name, one) for name, one in properties.items() if isinstance(one, dict))
-        names += [name for name, one in fields if one.get("required") is True]
-    return schema | ({"required": list(dict.fromkeys(names))} if names else {})
+        for name, part in properties.items():
+            if isinstance(part, dict) and part.get("required") is True:
+                names.append(name)
+    if names:
+        schema["required"] = list(dict.fromkeys(names))
+    return schema
 
 
 def _target(reference: Any, root: Json) -> Json | None:
-    """The part of the document that a reference points to."""
+    """Return the part of the document that a reference points to."""
     if not (isinstance(reference, str) and re.match(r"#(/|$)", reference)):
         return None
     found: Any = root
     for part in unquote(reference).split("/")[1:]:
         if isinstance(found, list):
-            found = {str(index): one for index, one in enumerate(found)}
+            found = {str(index): item for index, item in enumerate(found)}
         name = part.replace("~1", "/").replace("~0", "~")
         found = found.get(name) if isinstance(found, dict) else None
     return found if isinstance(found, dict) else None
@@ -162,7 +169,7 @@ def _is_valid(schema: Json) -> bool:
     return _compiles(json.dumps(schema))
 
 
-@lru_cache(1024)  # the check of a connection before a call lists the same tools again
+@lru_cache(1024)  # Checking a connection before a call lists the same tools again.
 def _compiles(text: str) -> bool:
     try:
         compile_schema(json.loads(text))
@@ -172,7 +179,7 @@ def _compiles(text: str) -> bool:
 
 
 def rename_arguments(schema: Json) -> tuple[Json, dict[str, str]]:
-    """The schema with argument names that every API accepts, and the original of each new name.
+    """Return the schema with argument names that every API accepts, and each new name's original.
 
     Anthropic refuses a whole request over one name such as `$filter` or `ids[]`.
     """
@@ -197,7 +204,7 @@ def _renamed(schema: Json, new: dict[str, str]) -> Json:
     changed = dict(schema)
     for key, value in schema.items():
         if key == "properties":
-            changed[key] = {new.get(name, name): one for name, one in value.items()}
+            changed[key] = {new.get(name, name): part for name, part in value.items()}
         elif key == "required":
             changed[key] = [new.get(name, name) for name in value]
         elif key in _BRANCHES:

@@ -21,7 +21,7 @@ class McpConnections:
         self._connectors: dict[tuple[str, str, Path | None], Connector] = {}
 
     async def listing(self, name: str, server: McpServer, folder: Path | None = None) -> Listing:
-        """What the server offers, or a `ConfigError` that says why it cannot be used.
+        """Return what a server offers, or raise a `ConfigError` that says why it cannot be used.
 
         A server that is a command runs in `folder`.
         """

@@ -13,16 +13,20 @@ _SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
 
 
 class Settings:
+    """A server's settings as they are used, and the secrets among them."""
+
     def __init__(self, name: str, server: McpServer) -> None:
         self.name = name
-        self._hidden: dict[str, str] = {}  # each secret, and what a message shows in its place
+        # This maps each secret to what a message shows in its place.
+        self._hidden: dict[str, str] = {}
         self._variables = dict(os.environ)
         env = {key: self._fill(value) for key, value in server.env.items()}
         self._variables |= env
         script = _script_in(server)
-        oauth = server.oauth and server.oauth.model_copy(
-            update={key: self._fill(one) for key, one in server.oauth if isinstance(one, str)}
-        )
+        oauth = server.oauth
+        if oauth:
+            texts = {key: self._fill(value) for key, value in oauth if isinstance(value, str)}
+            oauth = oauth.model_copy(update=texts)
         filled = {
             "command": server.command and self._path(server.command),
             "args": tuple(
@@ -42,7 +46,7 @@ class Settings:
                 raise ConfigError(f"MCP server {name!r}: {header} must be one line of ASCII.")
 
     def redact(self, text: str) -> str:
-        """A message without secrets. The name of a variable takes the place of its value."""
+        """Return a message without secrets. The name of a variable takes the place of its value."""
         for secret in sorted(self._hidden, key=len, reverse=True):
             if len(secret) >= SHORTEST_SECRET:
                 text = text.replace(secret, self._hidden[secret])
@@ -64,24 +68,24 @@ class Settings:
 
 
 def _script_in(server: McpServer) -> int | None:
-    """Which argument is a shell's script. The shell would run a value that was pasted into it."""
+    """Return the index of a shell's script, in which a value that was filled in would be run."""
     shell = Path(server.command or "").name in _SHELLS
     for index, arg in enumerate(server.args):
         if shell and re.fullmatch(r"-[a-z]*c", arg):
             return index + 1
-        shell = shell or Path(arg).name in _SHELLS  # as after `env` or `docker run`
+        shell = shell or Path(arg).name in _SHELLS  # A shell may follow `env` or `docker run`.
     return None
 
 
 def _secrets_in(server: McpServer) -> list[str]:
-    """The values whose names mark them as secret. Other programs' files hold them in plain text."""
+    """Return the values whose names mark them as secret, even if no variable supplied them."""
     pairs = [*server.env.items(), *server.headers.items(), *(server.oauth or ())]
     pairs += zip(server.args, server.args[1:], strict=False)
     for text in (server.url or "", *server.args):
         pairs += re.findall(r"(?<![\w-])([\w-]+)=([^&]+)", text)
-        pairs += [("password", one) for one in re.findall(r"://[^/:@]*:([^/@]+)@", text)]
+        pairs += [("password", word) for word in re.findall(r"://[^/:@]*:([^/@]+)@", text)]
     values = [
-        value.split()[-1]  # without a scheme such as "Bearer"
+        value.split()[-1]  # This leaves out a scheme such as "Bearer".
         for name, value in pairs
         if isinstance(value, str) and value.strip() and _is_secret(name)
     ]

@@ -22,7 +22,8 @@ class Ends:
     def __init__(self) -> None:
         self._start = bytearray()
         self._end: deque[bytes] = deque()
-        self._end_size = self._dropped = 0
+        self._end_size = 0
+        self._dropped = 0
 
     def add(self, chunk: bytes) -> None:
         room = HALF - len(self._start)
@@ -40,13 +41,13 @@ class Ends:
         text = (self._start + b"".join(self._end)).decode(errors="replace")
         if not self._dropped and size(text) <= MAX_BYTES:
             return text
-        keep = HALF - 64  # clear of the seam, and with room for the note
+        keep = HALF - 64  # This stays clear of the gap, and leaves room for the note.
         missing = self._dropped + size(text) - 2 * keep
         return f"{head(text, keep)}\n[about {missing} bytes left out]\n{tail(text, keep)}"
 
 
 def as_displayed(text: str) -> str:
-    """Without escape codes, and with only the last state of what was drawn over."""
+    """Remove escape codes, and keep only the last state of text that was drawn over."""
     if "\x1b" in text:
         first, *rest = _UP.split(_TO_LINE_START.sub("\r", text))
         lines = first.split("\n")
@@ -57,6 +58,7 @@ def as_displayed(text: str) -> str:
 
 
 def _last_state(line: str) -> str:
+    """Apply a line's carriage returns and backspaces."""
     drawn = [part for part in line.split("\r") if part.strip()]
     first, *rest = (drawn[-1] if drawn else "").split("\b")
     kept = list(first)

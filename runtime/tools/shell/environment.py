@@ -19,19 +19,19 @@ _NO_PERSON = {
     "DEBIAN_FRONTEND": "noninteractive",
     "TERM": "dumb",
     "NO_COLOR": "1",
-    "PYTHONUNBUFFERED": "1",  # so that a command which is killed has printed what it had
+    "PYTHONUNBUFFERED": "1",  # A command that is killed has then printed all that it had.
 }
 
 
 def for_commands(config: Config) -> dict[str, str]:
-    """The variables of a command, which tell it that no person is there to answer or to look."""
+    """Return a command's variables, which tell it that no person is there to answer."""
     dropped = (*_ASKS_FOR_PASSWORD, *_FORCES_COLOUR)
-    kept = {name: one for name, one in without_secrets(config).items() if name not in dropped}
+    kept = {name: value for name, value in without_secrets(config).items() if name not in dropped}
     return kept | _NO_PERSON
 
 
 def without_secrets(config: Config) -> dict[str, str]:
-    """This process's variables, less the configured keys and whatever looks like a credential."""
+    """Return this process's variables, less the configured keys and any likely credential."""
     named = {provider.api_key_env for provider in config.providers.values()}
     for provider in config.providers.values():
         named |= variables_in(provider.headers.values())
@@ -49,5 +49,6 @@ def without_secrets(config: Config) -> dict[str, str]:
         if name not in named
         and not SECRET_NAME.search(name)
         and not _SECRET_VALUE.search(value)
-        and not _GIT_SETTING.fullmatch(name)  # may hold a token, and git needs all or none
+        # One of git's settings may hold a token, and git needs all of them or none.
+        and not _GIT_SETTING.fullmatch(name)
     }

@@ -14,7 +14,7 @@ from tickwork.runtime.tools.shell.environment import without_secrets
 MAX_NEW_FILES = 50
 MAX_NEW_CHARACTERS = 20_000
 SECONDS = 60
-PLAIN = (
+DIFF_OPTIONS = (
     "--no-color --no-ext-diff --no-textconv --src-prefix=a/ --dst-prefix=b/ --relative "
     "--submodule=short --ignore-submodules=dirty"
 )
@@ -51,9 +51,10 @@ def git_diff(context: ToolContext) -> str:
         if key.startswith("filter."):
             settings[key] = "false" if key.endswith(".required") else ""
     base = git("rev-parse", "-q", "--verify", "HEAD", check=False)
-    base = base or git("hash-object", "-t", "tree", "--stdin")  # before the first commit
+    if not base:  # There is no commit yet, so the base is the empty tree.
+        base = git("hash-object", "-t", "tree", "--stdin")
     new = git("ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1]
-    parts = [git("diff", *PLAIN.split(), base.strip(), "--")]
+    parts = [git("diff", *DIFF_OPTIONS.split(), base.strip(), "--")]
     parts += [_new_file(space, name) for name in new[:MAX_NEW_FILES]]
     if len(new) > MAX_NEW_FILES:
         parts.append(f"[{len(new) - MAX_NEW_FILES} more new files are not shown.]")
@@ -61,8 +62,11 @@ def git_diff(context: ToolContext) -> str:
 
 
 def _new_file(space: Workspace, name: str) -> str:
-    with suppress(OSError, ToolError), open_text(path := space.resolve(name)) as file:
-        text = file.read(MAX_NEW_CHARACTERS + 1)
+    """Return an untracked file as a diff, or only its name if it is large, binary or secret."""
+    with suppress(OSError, ToolError):
+        path = space.resolve(name)
+        with open_text(path) as file:
+            text = file.read(MAX_NEW_CHARACTERS + 1)
         if len(text) <= MAX_NEW_CHARACTERS and not SECRETS.search(path.as_posix()):
             lines = text.removesuffix("\n").split("\n") if text else []
             added = "".join(f"+{line}\n" for line in lines)

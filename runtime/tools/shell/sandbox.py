@@ -12,21 +12,23 @@ ENGINE_VARIABLE = "TICKWORK_CONTAINER_COMMAND"
 ENGINES = ("docker", "podman", "nerdctl")
 PROBE_SECONDS = 20
 
-_working: set[tuple[str, ...]] = set()  # probes that passed; a failed one is tried again
+_working: set[tuple[str, ...]] = set()  # The probes that passed. One that failed is tried again.
 
 
 class ShellCommand(NamedTuple):
+    """How to start a command, and how to stop what killing its process group does not reach."""
+
     argv: list[str]
-    cleanup: list[str] | None = None  # stops what killing the process group does not reach
+    cleanup: list[str] | None = None
 
 
 def shell_program() -> str:
-    """The shell that runs commands outside a container."""
+    """Return the shell that runs commands outside a container."""
     return shutil.which("bash") or "/bin/sh"
 
 
 def check_sandbox(sandbox: Sandbox | None) -> str | None:
-    """Why the sandbox cannot be used here, or None if it can. Blocks while it finds out."""
+    """Return why a sandbox cannot be used here, or None if it can. This call blocks."""
     if sandbox is None or sandbox.kind == "none":
         return None
     try:
@@ -50,9 +52,9 @@ def check_sandbox(sandbox: Sandbox | None) -> str | None:
 
 
 def confine(sandbox: Sandbox, argv: list[str], workdir: str) -> ShellCommand:
-    """How to run `SHELL -c COMMAND` in the sandbox. The workdir keeps its path."""
+    """Wrap `SHELL -c COMMAND` so that it runs in the sandbox. The workdir keeps its path."""
     mounts = [(workdir, workdir, "rw"), *_mounts(sandbox, workdir)]
-    mounts.sort(key=lambda mount: len(mount[1]))  # so that no mount hides one inside it
+    mounts.sort(key=lambda mount: len(mount[1]))  # No mount then hides one that is inside it.
     if sandbox.kind == "namespace":
         options = _bubblewrap(sandbox)
         for source, target, mode in mounts:
@@ -89,7 +91,8 @@ def _bubblewrap(sandbox: Sandbox) -> list[str]:
 
 
 def _engine(sandbox: Sandbox) -> str:
-    names = [chosen] if (chosen := os.environ.get(ENGINE_VARIABLE) or sandbox.engine) else ENGINES
+    chosen = os.environ.get(ENGINE_VARIABLE) or sandbox.engine
+    names = [chosen] if chosen else ENGINES
     for name in names:
         program = shutil.which(name)
         if program:
@@ -104,13 +107,15 @@ def _image(sandbox: Sandbox) -> str:
 
 
 def _mounts(sandbox: Sandbox, workdir: str) -> list[tuple[str, str, str]]:
-    """Each `SOURCE[:TARGET][:ro|rw]` as its three parts. Read-only is the default."""
+    """Split each `SOURCE[:TARGET][:ro|rw]` into its three parts. Read-only is the default."""
     mounts = []
     for entry in sandbox.mounts:
         parts = entry.split(":")
         mode = parts.pop() if len(parts) > 1 and parts[-1] in ("ro", "rw") else "ro"
         if len(parts) > 2 or not all(parts):
             raise ToolError(f"the mount {entry!r} is not written as SOURCE[:TARGET][:ro|rw].")
-        paths = [os.path.normpath(os.path.join(workdir, os.path.expanduser(p))) for p in parts]
+        paths = [
+            os.path.normpath(os.path.join(workdir, os.path.expanduser(part))) for part in parts
+        ]
         mounts.append((paths[0], paths[-1], mode))
     return mounts

@@ -11,8 +11,8 @@ from tickwork.runtime.tools.shell.environment import for_commands
 from tickwork.runtime.tools.shell.processes import OutputSoFar, Process, jobs_of
 from tickwork.runtime.tools.shell.sandbox import ShellCommand, check_sandbox, confine, shell_program
 
-MAX_JOBS = 32  # that one run may have running
-START_SECONDS = 0.5  # so that a job which fails at once is reported at once
+MAX_JOBS = 32  # The most background jobs that one run may have running.
+START_SECONDS = 0.5  # A new job is watched this long, so that an early failure is reported.
 
 
 async def shell(
@@ -22,14 +22,15 @@ async def shell(
     background: bool = False,
     job: str = "",
 ) -> ToolOutput:
-    """The caller enforces `timeout`, by cancelling the call."""
+    """Run a command, or attend to a job. The caller enforces `timeout` by cancelling the call."""
     if job:
         return await _attend(context, job, command.strip(), timeout)
     if os.name != "posix":
         raise ToolError("The shell tool needs a POSIX system. On Windows, run under WSL.")
     workdir = Workspace(context).root
     launch, warning = await _launch(context, command, workdir)
-    if background and sum(one.code is None for one in jobs_of(context).values()) >= MAX_JOBS:
+    running = [other for other in jobs_of(context).values() if other.code is None]
+    if background and len(running) >= MAX_JOBS:
         raise ToolError(f"Not run: {MAX_JOBS} jobs are running already. Stop one first.")
     process = Process(launch, workdir, for_commands(context.config))
     if background:
@@ -53,7 +54,7 @@ async def shell(
 async def _launch(
     context: ToolContext, command: str, workdir: str
 ) -> tuple[ShellCommand, str | None]:
-    """How to start the command, and a warning if that is without the sandbox it should have."""
+    """Return how to start a command, and a warning if it must run without its sandbox."""
     launch = ShellCommand([shell_program(), "-c", command])
     sandbox = context.sandbox
     if sandbox is None or sandbox.kind == "none":
@@ -67,6 +68,7 @@ async def _launch(
 
 
 async def _attend(context: ToolContext, job: str, action: str, timeout: float | None) -> ToolOutput:
+    """Give the new output of a background job, or stop the job."""
     process = jobs_of(context).get(job)
     if action not in ("output", "stop"):
         raise ToolError('With job, command must be "output" or "stop". To run one, leave job out.')

@@ -60,7 +60,7 @@ def environment_info(context: ToolContext) -> dict[str, object]:
 
 
 def describe_environment(context: ToolContext) -> str:
-    """Git is not run, since a repository's own config can make it start other programs."""
+    """Describe the workdir. Git is not run, since a repository can make it start programs."""
     assert context.workdir is not None
     return (
         f"Working directory: {context.workdir}\nGit: {_git_state(context.workdir)}\n"
@@ -72,7 +72,7 @@ def _git_state(workdir: Path) -> str:
     for folder in (workdir, *workdir.parents):
         with suppress(OSError):
             git = folder / ".git"
-            if git.is_file():  # a worktree or a submodule
+            if git.is_file():  # The folder is a worktree or a submodule.
                 git = folder / _first_line(git).removeprefix("gitdir: ")
             if (git / "HEAD").is_file():
                 branch = re.fullmatch(r"ref: refs/heads/(\S+)", _first_line(git / "HEAD"))

@@ -13,14 +13,14 @@ from tickwork.runtime.encodings import detect_encoding
 _UNSEEN = re.compile(r"script|style|noscript|template|svg|nav|iframe|select")
 _BLOCK = re.compile(r"p|div|br|hr|tr|[uod]l|d[td]|table|title|section|article|blockquote|pre|h\d")
 _MARKS = {"li": "\n- "} | {f"h{level}": f"\n\n{'#' * level} " for level in range(1, 7)}
-# Closed here, because Beautiful Soup's own handling of them takes quadratic time.
+# `_Page` closes these elements, because Beautiful Soup's own way takes quadratic time.
 _VOID = {"area", "base", "br", "col", "hr", "img", "input", "link", "meta", "source", "wbr"}
 _MAX_DEPTH = 200
 _MEDIA = ("image/", "audio/", "video/", "font/", "application/pdf", "application/zip")
 
 
 def readable(body: bytes, kind: str, charset: str | None = None, url: str = "") -> str:
-    """HTML loses its markup but keeps headings, lists, code and links. Other text is unchanged."""
+    """Return a page as text. HTML loses its markup, but keeps headings, lists, code and links."""
     text = None if kind.startswith(_MEDIA) else _decode(body, charset)
     if text is None:
         return f"[{kind or 'binary data'}, {len(body)} bytes, which is not text]"
@@ -47,6 +47,8 @@ def _decode(body: bytes, charset: str | None) -> str | None:
 
 
 class _Page(BeautifulSoup):
+    """A parsed page whose depth is limited."""
+
     def pushTag(self, tag: Tag) -> None:
         """Close the elements that need no end tag, and those past a depth limit."""
         last = self.tagStack[-1].name if self.tagStack else ""
@@ -57,7 +59,10 @@ class _Page(BeautifulSoup):
 
 
 def _write(node: PageElement, parts: list[str], url: str, verbatim: bool = False) -> None:
-    if isinstance(node, Tag) and not _UNSEEN.fullmatch(name := node.name):
+    """Append a node's text to `parts`. With `verbatim`, its white space is kept."""
+    if isinstance(node, Tag) and not _UNSEEN.fullmatch(node.name):
+        name = node.name
+        href = str(node.get("href", ""))
         block = bool(_BLOCK.fullmatch(name))
         if name in ("td", "th") and not parts[-1].endswith("\n"):
             parts.append(" | ")
@@ -67,13 +72,17 @@ def _write(node: PageElement, parts: list[str], url: str, verbatim: bool = False
             _write(child, parts, url, verbatim or name == "pre")
         if block and name not in _VOID:
             parts.append("\n")
-        elif name == "a" and (href := str(node.get("href", ""))) and not href.startswith("#"):
+        elif name == "a" and href and not href.startswith("#"):
             with suppress(ValueError):
                 link = urljoin(url, href)
                 if link.startswith("http"):
                     parts.append(f" <{link}>")
-    elif isinstance(node, str) and not isinstance(node, PreformattedString):  # not a comment
-        text = node if verbatim else re.sub(r"\s+", " ", node)
-        text = text.lstrip() if parts[-1][-1].isspace() and not verbatim else text
+    elif isinstance(node, str) and not isinstance(node, PreformattedString):
+        # Comments and declarations are the preformatted strings, and are left out.
+        text: str = node
+        if not verbatim:
+            text = re.sub(r"\s+", " ", text)
+            if parts[-1][-1].isspace():
+                text = text.lstrip()
         if text:
             parts.append(text)

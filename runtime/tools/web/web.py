@@ -22,7 +22,7 @@ from tickwork.runtime.tools.web.html_text import readable
 
 MAX_REDIRECTS = 10
 SEARCH_ATTEMPTS = 6
-LONGEST_WAIT = 10  # seconds; a search service that asks for more is not tried again
+LONGEST_WAIT = 10  # A search service that asks for more seconds than this is not tried again.
 TIMEOUT = httpx.Timeout(30, connect=10)
 HEADERS = {"User-Agent": "tickwork", "Accept-Encoding": "gzip"}
 BRAVE_URL = "https://api.search.brave.com/res/v1/web/search"
@@ -98,7 +98,8 @@ async def web_search(
                 wait = _retry_after(response)
                 if wait is None or attempt == SEARCH_ATTEMPTS:
                     break
-                await asyncio.sleep(wait * random.uniform(1, 1 + attempt))  # spread parallel calls
+                # The random factor keeps parallel calls from all coming back together.
+                await asyncio.sleep(wait * random.uniform(1, 1 + attempt))
         if response.status_code == 429:
             raise ToolError("The search service's rate limit or quota is used up (HTTP 429).")
         if not response.is_success:
@@ -117,7 +118,7 @@ async def web_search(
 
 
 def _retry_after(response: httpx.Response) -> float | None:
-    """The seconds to wait before repeating a rate-limited search, if a short wait will do."""
+    """Return the seconds to wait before repeating a search, or None if waiting will not help."""
     if response.status_code != 429 or b"QUOTA_LIMITED" in response.content:
         return None
     # Brave lists the seconds left in each of its windows, shortest first.
@@ -135,7 +136,7 @@ def _tls() -> ssl.SSLContext:
 
 
 async def _addresses(url: httpx.URL, web: Web) -> list[str]:
-    """Where the URL's host is, if the config lets a model go there."""
+    """Return the addresses of a URL's host, or raise if the config keeps a model from them."""
     if url.scheme not in ("http", "https") or not url.host:
         raise ToolError(f"{url} is not an http:// or https:// address.")
     try:
@@ -175,7 +176,7 @@ async def _get_from(address: str, url: httpx.URL) -> tuple[httpx.Response, bytes
     ):
         body = bytearray()
         if not response.has_redirect_location:
-            # Inflated here, where the size can be capped before the memory is spent.
+            # The body is inflated here, where its size can be capped before the memory is spent.
             packed = response.headers.get("content-encoding", "").lower() in ("gzip", "deflate")
             inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
             async for chunk in response.aiter_raw():
