@@ -3,7 +3,6 @@
 import json
 import re
 import secrets
-from codecs import BOM_BE, BOM_LE
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -18,7 +17,7 @@ from pydantic import ValidationError
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.policy import Limits
 from tickwork.blueprints.schemas import compile_schema
-from tickwork.blueprints.source import unknown
+from tickwork.blueprints.source import decode, unknown
 from tickwork.blueprints.values import TOOL_ALIASES
 from tickwork.components import events as ev
 from tickwork.components.entries import Entry, measure
@@ -264,9 +263,8 @@ def _text_of(name: str, value: object) -> str:
     def decoded(one: object) -> str:
         if not isinstance(one, BYTES):
             return str(one)
-        with suppress(UnicodeDecodeError):
-            data = bytes(one)
-            text = data.decode("utf-16" if data[:2] in (BOM_LE, BOM_BE) else "utf-8-sig")
+        with suppress(ValueError):
+            text = decode(bytes(one))
             if "\0" not in text:
                 return text
         raise UsageError(
