@@ -76,6 +76,7 @@ class Round:
     asking: tuple[int, ...] = ()
     spawned: tuple["Agent", ...] = ()  # These are the children that the calls started.
     concluded: bool = False  # True if one of the calls ends the stage.
+    approval: ev.QuestionAsked | None = None  # This is the latest request to approve a call.
 
 
 @dataclass(slots=True, eq=False)
@@ -178,6 +179,8 @@ class Agent:
     said_last: bool = False  # True if `said` is newer than the submission.
     # The host's stored components are kept here as JSON, by the name of their class.
     components: dict[str, str] | None = None
+    # By path, the version of each file as the agent last read or wrote it.
+    file_versions: dict[str, str] | None = None
     wake_at: float = 0.0
     paused: str | None = None
     pause_code: ev.Code = ""

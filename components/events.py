@@ -438,6 +438,7 @@ class ToolFinished(Event):
     region: str | None = None
     wrote: bool = False  # it changed `entry.file`
     code: Code = ""
+    versions: dict[str, str] | None = None  # By path, the version of each file that it saw.
 
 
 class LateResult(Event):

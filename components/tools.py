@@ -70,6 +70,17 @@ class ToolOutput(Struct, frozen=True, omit_defaults=True):
     # If this is set, the call is made again with the user's answers.
     asks: InputRequest | None = None
     files: tuple[Attachment, ...] = ()
+    # By path, the version of each file that the call read or wrote.
+    versions: dict[str, str] | None = None
+
+
+class SeenFiles(Struct, frozen=True):
+    """What a call that changes a file may take that file to hold."""
+
+    # By path, the version of each file as the agent last read or wrote it.
+    versions: dict[str, str] | None = None
+    # If a person approved the call, this is the Unix time at which they were asked.
+    asked_at: float | None = None
 
 
 class ToolError(TickworkError):

@@ -40,6 +40,12 @@ def end_job(cursor: Cursor, key: str) -> None:
     cursor.changing = tuple(other for other in cursor.changing if other != key)
 
 
+def see_files(agent: Agent, versions: dict[str, str] | None) -> None:
+    if versions:
+        agent.file_versions = agent.file_versions or {}
+        agent.file_versions.update(versions)
+
+
 def spend(agent: Agent, usage: Usage) -> None:
     agent.usage += usage
     for budget in agent.budgets:

@@ -6,7 +6,7 @@ import zlib
 from tickwork.components import events as ev
 from tickwork.components import rendering
 from tickwork.components.agent import Agent, Attempts, Cursor, Round
-from tickwork.components.fold.base import begin_job, end_job, on, spend, step_to
+from tickwork.components.fold.base import begin_job, end_job, on, see_files, spend, step_to
 from tickwork.components.jobs import TURN
 
 
@@ -122,6 +122,7 @@ def _tool_finished(agent: Agent, event: ev.ToolFinished) -> None:
     if not entry.is_error and entry.tool not in cursor.succeeded:
         cursor.succeeded += (entry.tool,)
     if event.wrote and entry.file:
+        see_files(agent, event.versions)
         path = entry.file.path
         taints = agent.run.file_taints
         taints[path] = max(taints.get(path, 0), agent.window.taint)
@@ -143,6 +144,8 @@ def _round_closed(agent: Agent, event: ev.RoundClosed) -> None:
     window = agent.window
     seen: list[str] = []
     for index, call in enumerate(cursor.reply.calls):
+        # A read counts only now, since the model made this round's other calls without seeing it.
+        see_files(agent, cursor.round.results[index].versions)
         result = cursor.round.results[index].entry
         if call.name != "check_agent":  # Polling is no loop.
             seen += call.name, call.arguments, result.text, *(one.digest for one in result.files)

@@ -99,6 +99,8 @@ def _asked(agent: Agent, event: ev.QuestionAsked) -> None:
     agent.run.asked += 1
     agent.run.questions[event.question.id] = (event.key, event.question)
     agent.cursor.outcomes[event.key] = None
+    if event.question.kind == "approval":
+        agent.cursor.round.approval = event
 
 
 @on(ev.QuestionAnswered)

@@ -3,7 +3,7 @@
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, Cursor, FanOut
 from tickwork.components.context_window import RENDER, ContextWindow
-from tickwork.components.fold.base import begin_job, end_job, on, spend, step_to
+from tickwork.components.fold.base import begin_job, end_job, on, see_files, spend, step_to
 
 
 @on(ev.AgentEnded)
@@ -123,5 +123,6 @@ def _job_finished(agent: Agent, event: ev.JobFinished) -> None:
         agent.run.barrier = event.seq
     end_job(agent.cursor, event.key)
     agent.cursor.outcomes[event.key] = event.output
+    see_files(agent, event.output.versions)
     if event.usage:
         spend(agent, event.usage)

@@ -17,7 +17,7 @@ from tickwork.components.inference import ProviderError, Reply
 from tickwork.components.jobs import Hooked, Infer, Outcome, RunHook, RunTool
 from tickwork.components.models import Meter
 from tickwork.components.text import clean
-from tickwork.components.tools import ToolOutput
+from tickwork.components.tools import SeenFiles, ToolOutput
 from tickwork.runtime.config import Config
 from tickwork.runtime.core.active_run import ActiveRun
 from tickwork.runtime.core.deadlines import Deadlines, Report
@@ -200,6 +200,7 @@ class Executor:
             work.room,
             work.answers,
             job.call_id,
+            _seen_files(job),
         )
         return await program.tools[work.name].call(work.arguments, context)
 
@@ -244,6 +245,13 @@ async def _cancel(tasks: Iterable["asyncio.Task[Any]"]) -> None:
     cancelled = [task for task in tasks if task.cancel()]
     if cancelled:
         await asyncio.wait(cancelled, timeout=CLEANUP_SECONDS)
+
+
+def _seen_files(job: Job) -> SeenFiles:
+    approval = job.agent.cursor.round.approval
+    if approval and approval.key == f"approval:{job.key}":
+        return SeenFiles(job.agent.file_versions, approval.at)
+    return SeenFiles(job.agent.file_versions)
 
 
 def _run_context(active: ActiveRun) -> tuple[Any, Mapping[str, Any], Path | None]:

@@ -20,7 +20,7 @@ from tickwork.blueprints.policy import Sandbox
 from tickwork.components.entries import LEVELS
 from tickwork.components.jobs import Room
 from tickwork.components.text import clean
-from tickwork.components.tools import Answers, ToolError, ToolOutput, ToolSpec
+from tickwork.components.tools import Answers, SeenFiles, ToolError, ToolOutput, ToolSpec
 from tickwork.runtime.config import Config
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.media.file import File
@@ -53,6 +53,8 @@ class ToolContext(Generic[Deps]):
     answers: Answers | None = None
     # No other call has this id, and it is the same after a restart, so it is an idempotency key.
     call_id: str = ""
+    # The built-in tools that write use this to avoid overwriting someone else's change.
+    seen: SeenFiles = field(default_factory=SeenFiles)
 
 
 class Tool:

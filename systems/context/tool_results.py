@@ -94,7 +94,8 @@ def finish_call(tick: Tick, agent: Agent, index: int, output: ToolOutput) -> Non
         kept = entry.with_files(()).reworded(f"Region {name} did not keep the result.", note=None)
         name = CONVERSATION
     region = None if name == CONVERSATION else name
-    tick.record(agent, ev.ToolFinished(index, kept, region, output.content is not None))
+    wrote = output.content is not None
+    tick.record(agent, ev.ToolFinished(index, kept, region, wrote, versions=output.versions))
 
 
 def _reads_whole_file(call: ToolCall, output: ToolOutput) -> bool:

@@ -11,11 +11,12 @@ from tickwork.components.tools import ToolError, ToolOutput
 from tickwork.runtime.tools.base import MAX_BYTES, ToolContext
 from tickwork.runtime.tools.files.paths import Workspace
 from tickwork.runtime.tools.files.reading_media import pdf_text, read_media
-from tickwork.runtime.tools.files.textfiles import file_errors, open_text, reference
+from tickwork.runtime.tools.files.textfiles import file_errors, open_text, reference, storable
+from tickwork.runtime.tools.files.versions import current_version
 from tickwork.systems.context.token_budget import even_share
 
 PIECE = 1 << 16
-MOST_COUNTED = 1 << 28  # characters after a page, among which lines are counted
+MOST_COUNTED = 1 << 28  # Lines are counted in at most this many characters after a page.
 _LONGEST_NOTE = "\n[Showing lines 1-1000 of 1000000. Continue with read_file and offset=1001.]\n\n"
 
 
@@ -24,10 +25,10 @@ class _Lines:
     """Consecutive lines of a file."""
 
     lines: list[str]
-    first: int
-    total: int  # of the whole file
-    counted: bool = True  # or else the file has more than `total`
-    cut: bool = False  # its one line is longer than any result may be
+    first: int  # The number of the first line.
+    total: int  # The number of lines in the whole file.
+    counted: bool = True  # If this is false, the file has more than `total` lines.
+    cut: bool = False  # Whether the only line was longer than any result may be.
 
     def shorten(self, room: Room, tokens: int) -> None:
         """Keep the lines that cost at most `tokens`, and always the first."""
@@ -37,7 +38,7 @@ class _Lines:
             del self.lines[1 + more :]
 
     def text(self, how: str = "") -> str:
-        """The lines, and unless they are the whole file, a note on where they are in it."""
+        """Return the lines, with a note on where they are unless they are the whole file."""
         text = "".join(self.lines)
         last = self.first + len(self.lines) - 1
         if self.cut:
@@ -57,17 +58,20 @@ def read_file(
     limit: int | None = None,
     line_numbers: bool = False,
 ) -> ToolOutput:
-    """A line that is too long for a page is returned whole, for `recall` to page through."""
+    """Read a page. A line that is too long for one is returned whole, for `recall` to page."""
     space = Workspace(context)
     room = context.room
     real = space.resolve(path)
     with file_errors(path):
+        # The version is taken first, so that a change during the read makes it out of date.
+        version = current_version(real)
         source: Path | str = real
         media = read_media(real, path)
         if media:
             if not media.attachment.is_pdf or not (offset or limit):
                 file = reference(space.name(real), media.attachment.digest)
-                return ToolOutput(str(media), file=file, files=(media.attachment,))
+                files = (media.attachment,)
+                return ToolOutput(str(media), file=file, files=files, versions={file.path: version})
             source = pdf_text(media)
         page = _read(source, max(int(offset or 1), 1), limit, _most_bytes(room))
     bare = page.lines[:]
@@ -76,45 +80,54 @@ def read_file(
     if room and room.cost(page.text()) > room.tokens:
         page.shorten(room, room.tokens - room.cost(_LONGEST_NOTE))
     file = reference(space.name(real), "".join(bare[: len(page.lines)]))
-    return ToolOutput(page.text() or "[The file is empty.]", file=file)
+    text = page.text() or "[The file is empty.]"
+    return ToolOutput(text, file=file, versions={file.path: version})
 
 
 def read_files(context: ToolContext, paths: list[str]) -> ToolOutput:
-    """Each file gets an equal part of the room, and small ones leave theirs to the rest."""
+    """Read several files. Each gets an equal share of the room, and small ones leave the rest."""
     room = context.room or Room(MAX_BYTES, MAX_BYTES)
     paths = list(dict.fromkeys(paths))
     most = min(_most_bytes(room), max(MAX_BYTES // max(len(paths), 1), 1))
     space = Workspace(context)
-    found = dict[str, _Lines | str]()
+    pages: dict[str, _Lines] = {}
+    errors: dict[str, str] = {}
+    versions: dict[str, tuple[str, str]] = {}
     for path in paths:
         try:
             with file_errors(path):
-                found[path] = _read(space.resolve(path), 1, None, most, longest=most)
+                real = space.resolve(path)
+                versions[path] = (storable(space.name(real)), current_version(real))
+                pages[path] = _read(real, 1, None, most, longest=most)
         except ToolError as error:
-            found[path] = f"[{error}]"
-    pages = {path: one for path, one in found.items() if isinstance(one, _Lines)}
-    errors = sum(room.cost(f"{one}\n\n") for one in found.values() if isinstance(one, str))
+            errors[path] = f"[{error}]"
+    left = room.tokens - sum(room.cost(f"{error}\n\n") for error in errors.values())
     costs = {path: room.cost(f"{_section(path, page)}\n\n") for path, page in pages.items()}
-    share = even_share(list(costs.values()), room.tokens - errors)
+    share = even_share(list(costs.values()), left)
     for path, page in pages.items():
         if costs[path] > share:
             tokens = share - room.cost(f"==> {path} <==\n{_LONGEST_NOTE}")
             page.shorten(room, tokens)
             if room.cost("".join(page.lines)) > tokens:
-                found[path] = f"[{path}: No room here. Use read_file.]"
-    sections = (one if isinstance(one, str) else _section(path, one) for path, one in found.items())
-    return ToolOutput("\n\n".join(sections) or "No paths given.", is_error=not pages)
+                errors[path] = f"[{path}: No room here. Use read_file.]"
+    sections = [errors.get(path) or _section(path, pages[path]) for path in paths]
+    shown = dict(versions[path] for path in paths if path not in errors)
+    text = "\n\n".join(sections) or "No paths given."
+    return ToolOutput(text, is_error=not pages, versions=shown or None)
 
 
 def read_seed(
     context: ToolContext, paths: list[str] | None = None, pattern: str | None = None
 ) -> ToolOutput:
+    """Read the files that seed a region. A file that does not exist is passed over."""
     space = Workspace(context)
     names = [*(paths or ()), *(space.find(pattern) if pattern else ())]
     sections = []
     skipped = []
     left = MAX_BYTES
-    files: dict[Path, str] = {}  # a link, as CLAUDE.md often is to AGENTS.md, is not read twice
+    versions: dict[str, str] = {}
+    # Files are keyed by their real paths, since CLAUDE.md is often a link to AGENTS.md.
+    files: dict[Path, str] = {}
     for name in names:
         real = space.resolve(name)
         if real.exists():
@@ -124,13 +137,16 @@ def read_seed(
             with file_errors(name):
                 if left <= 0:
                     raise OSError("Not read, because the files before it reached the size limit")
+                version = current_version(real)
                 sections.append(_section(name, _read(real, 1, None, left, left)))
+                versions[storable(space.name(real))] = version
                 left -= size(sections[-1])
         except ToolError as error:
             skipped.append(f"[{error}]")
     return ToolOutput(
         "\n\n".join(sections),
         warning=f"a seed skipped {len(skipped)} file(s), first {skipped[0]}" if skipped else None,
+        versions=versions or None,
     )
 
 
@@ -147,7 +163,7 @@ def missing_files(context: ToolContext, paths: list[str]) -> list[str]:
 
 
 def _most_bytes(room: Room | None) -> int:
-    """More than this cannot fit, since no text has five bytes to the token."""
+    """Return the most bytes that could fit, given that no text has five bytes to the token."""
     return min(room.size, room.tokens * 5, MAX_BYTES) if room else MAX_BYTES
 
 
@@ -156,18 +172,18 @@ def _section(path: str, page: _Lines) -> str:
 
 
 def _read(source: Path | str, first: int, limit: int | None, most: int, longest: int = 0) -> _Lines:
-    """Lines of `most` bytes in all. The first is kept whatever that is, up to `longest` bytes."""
+    """Read lines of up to `most` bytes in all. The first is always kept, up to `longest` bytes."""
     longest = longest or MAX_BYTES
     page = _Lines([], first, 0)
     with open_text(source) if isinstance(source, Path) else io.StringIO(source) as file:
         last = ""
         while page.total < first - 1 and (piece := file.readline(PIECE)):
-            page.total = page.total + piece.endswith("\n")
+            page.total += piece.endswith("\n")
             last = piece
         while len(page.lines) != limit and most >= 0 and (line := file.readline(longest + 1)):
-            page.total = page.total + line.endswith("\n")
+            page.total += line.endswith("\n")
             last = line
-            most = most - size(line)
+            most -= size(line)
             if not page.lines:
                 page.lines = [head(line, longest)]
                 page.cut = size(line) > longest
@@ -177,11 +193,12 @@ def _read(source: Path | str, first: int, limit: int | None, most: int, longest:
             piece = file.read(PIECE)
             if not piece:
                 break
-            page.total = page.total + piece.count("\n")
+            page.total += piece.count("\n")
             last = piece
         else:
             page.counted = False
-    page.total += bool(last) and not last.endswith("\n")
+    if last and not last.endswith("\n"):
+        page.total += 1
     if first > max(page.total, 1):
         raise OSError(f"Has only {page.total} lines")
     return page

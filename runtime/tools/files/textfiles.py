@@ -84,4 +84,9 @@ def replace_file(path: Path, data: bytes) -> None:
 def reference(name: str, text: str) -> FileRef:
     """Identify a text that was read from a file or written to it."""
     digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
-    return FileRef(name.encode(errors="replace").decode(), digest[:12])
+    return FileRef(storable(name), digest[:12])
+
+
+def storable(name: str) -> str:
+    """Replace the bytes of a file's name that are not valid Unicode, which no store accepts."""
+    return name.encode(errors="replace").decode()

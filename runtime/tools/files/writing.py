@@ -19,6 +19,7 @@ from tickwork.runtime.tools.files.textfiles import (
     reference,
     replace_file,
 )
+from tickwork.runtime.tools.files.versions import check_unchanged, written_version
 
 # Agents that edit one file at the same time must not undo each other's changes.
 _LOCKS = [threading.Lock() for _ in range(64)]
@@ -77,42 +78,57 @@ class _Saved:
 def write_file(context: ToolContext, path: str, content: str) -> ToolOutput:
     space = Workspace(context)
     real = space.resolve(path, write=True)
+    name = space.name(real)
     old = _Saved()
     with file_errors(path), _LOCKS[hash(real) % len(_LOCKS)]:
-        with suppress(OSError):  # it is new, or not text
+        check_unchanged(context.seen, real, name)
+        with suppress(OSError):  # The file is new, or is not text.
             old = _Saved.read(real)
         text = old.body.decode(old.encoding, "replace")
         content = new_text(text, {"content": content})
-        end = line_end(text)
         old.check(content)
         if old.mark:
             content = content.removeprefix("\ufeff")
         data = old.mark + content.encode(old.encoding)
         replace_file(real, data)
-    name = space.name(real)
+        version = written_version(real, data)
     if len(old.body) <= MAX_BYTES:
         report_change(context, name, text or None, content)
-    kept = [old.encoding] * (old.encoding != "utf-8") + ["a byte-order mark"] * bool(old.mark)
-    kept += {"\r\n": ["CRLF line ends"], "\r": ["CR line ends"]}.get(end, [])
-    note = f" Its format was kept: {', '.join(kept)}." if kept else ""
-    message = f"Wrote {len(data)} bytes to {name}.{note}"
-    return ToolOutput(message, file=reference(name, content), content=content)
+    message = f"Wrote {len(data)} bytes to {name}.{_format_note(old, text)}"
+    file = reference(name, content)
+    return ToolOutput(message, file=file, content=content, versions={file.path: version})
 
 
 def edit_file(context: ToolContext, path: str, **arguments: Any) -> ToolOutput:
     space = Workspace(context)
     edits = edits_in(arguments)
     real = space.resolve(path, write=True)
+    name = space.name(real)
     with file_errors(path), _LOCKS[hash(real) % len(_LOCKS)]:
+        check_unchanged(context.seen, real, name)
         old = _Saved.read(real)
         if len(old.body) > MAX_BYTES:
             raise OSError(f"Is larger than {MAX_BYTES >> 20} MiB, too large to edit")
         old.check("".join(edit.new_str for edit in edits))
         body, lines = old.edited(edits)
         replace_file(real, old.mark + body)
-    name = space.name(real)
+        version = written_version(real, old.mark + body)
     content = body.decode(old.encoding, "replace")
     report_change(context, name, old.body.decode(old.encoding, "replace"), content)
     count = f" in {len(lines)} places," if len(lines) > 1 else ""
     message = f"Edited {name}{count} at {listed(lines)}."
-    return ToolOutput(message, file=reference(name, content), content=content)
+    file = reference(name, content)
+    return ToolOutput(message, file=file, content=content, versions={file.path: version})
+
+
+def _format_note(old: _Saved, text: str) -> str:
+    """Tell the model how a file was saved, if that is not as UTF-8 with LF line ends."""
+    kept = []
+    if old.encoding != "utf-8":
+        kept.append(old.encoding)
+    if old.mark:
+        kept.append("a byte-order mark")
+    end = line_end(text)
+    if end != "\n":
+        kept.append("CRLF line ends" if end == "\r\n" else "CR line ends")
+    return f" Its format was kept: {', '.join(kept)}." if kept else ""
