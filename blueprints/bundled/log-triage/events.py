@@ -35,14 +35,16 @@ CRASH = re.compile(r"panic: |fatal error: |Exception in thread |Unhandled [Ee]xc
 
 @dataclass
 class Event:
+    """One message in a log, together with the lines that continue it."""
+
     level: str | None
     message: str
     timed: bool = False
     header: str = ""
-    traced: bool = False  # it has its exception, so another one is a new event
-    traceback: bool = False  # in a Python traceback, which names its exception last
-    unnamed: bool = False  # a traceback that no message introduced
-    explains: bool = False  # an exception that belongs to the event before, if frames follow it
+    traced: bool = False  # It has its exception already, so another one is a new event.
+    traceback: bool = False  # It is in a Python traceback, which names its exception last.
+    unnamed: bool = False  # It is a traceback that no message introduced.
+    explains: bool = False  # It is an exception of the event before it, if frames follow.
     counts: bool = True
 
 
@@ -55,11 +57,12 @@ class Scanner:
         self._following = False
 
     def scan(self, block: bytes) -> Iterator[tuple[str, str]]:
-        """The levels and messages in whole lines that have a line break at each end."""
+        """Return the level and message of each event that ends in this block of whole lines."""
         starts = _suspects(block)
         at = 1
         while at < len(block):
-            if not self._following and (start := starts[bisect_left(starts, at)]) > at:
+            start = at if self._following else starts[bisect_left(starts, at)]
+            if start > at:
                 self._begin(None)
                 at = start
             end = block.index(b"\n", at)
@@ -141,7 +144,7 @@ class Scanner:
             event.traced = True
             return bool(attached)
         if indented and not header and not records.TIME.match(text.lstrip(" [")):
-            if event.message.endswith(": "):  # .NET puts the message on a line of its own
+            if event.message.endswith(": "):  # .NET puts the message on a line of its own.
                 event.message += text.strip()
                 return True
             return not opens or event.timed or event.traced
@@ -153,22 +156,25 @@ def _same_header(line: str, header: str) -> bool:
 
 
 def _unwrap(line: str) -> str:
-    """A line as its program wrote it, without what a container's runtime or a terminal adds."""
+    """Return a line as its program wrote it, without what a container or a terminal added."""
     if line.startswith('{"log":'):
         with suppress(ValueError, RecursionError):
-            line = text if isinstance(text := json.loads(line)["log"], str) else line
+            text = json.loads(line)["log"]
+            if isinstance(text, str):
+                line = text
     return CONTAINER.sub("", COLOUR.sub("", line)).rstrip()
 
 
 def _suspects(block: bytes) -> list[int]:
-    """Where lines with a clue start, and the last line, which the next block may continue."""
+    """Return where each line with a clue starts, and the last line, which may be continued."""
     lower = block.lower()
     starts = {block.rfind(b"\n", 0, -1) + 1}
     for clue in CLUES:
         found = lower.find(clue)
         while found >= 0:
-            starts.add(start := lower.rfind(b"\n", 0, found + 1) + 1)
-            if not lower[start : start + 1].isdigit():  # it may continue the line before
+            start = lower.rfind(b"\n", 0, found + 1) + 1
+            starts.add(start)
+            if not lower[start : start + 1].isdigit():  # It may continue the line before.
                 starts.add(lower.rfind(b"\n", 0, start - 1) + 1 or 1)
             found = lower.find(clue, lower.find(b"\n", found + 1))
     return sorted(starts)

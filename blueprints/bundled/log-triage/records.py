@@ -35,7 +35,7 @@ GLOG = re.compile(rf"(?P<level>[IWEF])\d{{4,8}} {CLOCK} +\d+ (?P<program>[^\s:]+
 DOTNET = re.compile(
     rf"(?:[\d-]* ?{CLOCK} )?(?P<level>trce|dbug|info|warn|fail|crit): (?P<program>[\w.]+)\[\d+\]"
 )
-MONOLOG = re.compile(  # as Laravel and Symfony write it
+MONOLOG = re.compile(  # Laravel and Symfony write this format.
     rf"\[[\d-]{{10}}[T ]{CLOCK}\] (?P<program>[\w.-]+)\.(?P<level>{NAMES.upper()}|EMERGENCY): "
 )
 LEVEL = re.compile(
@@ -64,16 +64,19 @@ LOGGER = re.compile(r"\w+\.[\w.$]+ (?=\[)")
 
 
 class Record(NamedTuple):
-    level: str | None  # "error", "warning", or None for anything milder
+    """What one line says."""
+
+    level: str | None  # This is "error", "warning", or None for anything milder.
     message: str
-    stated: bool = False  # whether the line names its level
+    stated: bool = False  # Whether the line names its level.
     timed: bool = False
-    body: int = 0  # where the program's own text starts, after a header that every line gets
+    body: int = 0  # The index at which the program's own text starts, after any header.
 
 
 def read(line: str) -> Record:
-    """A level that the line states outweighs its wording."""
-    if line.startswith("{") and (fields := _json(line)):
+    """Parse a line. A level that the line states outweighs its wording."""
+    fields = _json(line) if line.startswith("{") else None
+    if fields:
         return _from_fields(fields, line)
     found = LOGCAT.match(line) or GLOG.match(line) or DOTNET.match(line) or MONOLOG.match(line)
     if found:
@@ -95,8 +98,9 @@ def _from_text(line: str) -> Record:
     time = TIME.search(line, 0, 100)
     request = REQUEST.search(line)
     stated = LEVEL.search(line, 0, request.start() if request else HEADER_WIDTH)
-    if time and (bare := BARE_LEVEL.match(line, time.end())):
-        stated = bare if not stated or bare.start(1) < stated.start() else stated
+    bare = BARE_LEVEL.match(line, time.end()) if time else None
+    if bare and (not stated or bare.start(1) < stated.start()):
+        stated = bare
     if stated:
         level = LEVELS.get(stated[stated.lastindex or 0].lower())
     elif request:
@@ -116,7 +120,7 @@ def _from_text(line: str) -> Record:
 
 
 def _source(header: str) -> str:
-    """The words before a level that name a program or logger, and not a time, node or thread."""
+    """Return the words that name a program or a logger, without any time, node or thread."""
     *before, header = TIME.split(header)
     words = re.sub(r"\[[^\]]*\d[^\]]*\]|\[main\]|\[$|\|", " ", header).split()
     if before:
@@ -125,11 +129,12 @@ def _source(header: str) -> str:
 
 
 def _without_context(text: str) -> str:
-    text = re.sub(r"^\d+ --- ", "", text.lstrip("]:|,- \t"))  # Spring's process id
+    text = re.sub(r"^\d+ --- ", "", text.lstrip("]:|,- \t"))  # This is Spring's process id.
     time = TIME.match(text, int(text.startswith("[")))
     if time:
         text = text[time.end() :].lstrip("]:|,- \t")
-    logger = found[0] if (found := LOGGER.match(text)) else ""
+    found = LOGGER.match(text)
+    logger = found[0] if found else ""
     start = len(logger)
     while context := CONTEXT.match(text, start):
         start = context.end()
@@ -141,6 +146,13 @@ def _json(line: str) -> Any:
         return json.loads(line)
     except (ValueError, RecursionError):
         return None
+
+
+def _level_name(number: int) -> str:
+    """Name a level as the libraries pino and bunyan number it."""
+    if number >= 50:
+        return "error"
+    return "warn" if number >= 40 else "info"
 
 
 def _from_fields(fields: dict[str, Any], line: str) -> Record:
@@ -159,8 +171,8 @@ def _from_fields(fields: dict[str, Any], line: str) -> Record:
         first("error err error.message err.message"),
     )
     message = ": ".join(dict.fromkeys(str(part) for part in parts if part))
-    if isinstance(stated, int):  # as pino and bunyan number them
-        stated = "error" if stated >= 50 else "warn" if stated >= 40 else "info"
+    if isinstance(stated, int):
+        stated = _level_name(stated)
     if stated:
         return Record(LEVELS.get(str(stated).lower()), message or line, True, True)
     return read(message.lstrip("{"))._replace(timed=True, body=0)

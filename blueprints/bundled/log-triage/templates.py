@@ -23,7 +23,7 @@ CODE = (
 )
 LABEL = r"[a-zA-Z\d][\w-]*"
 VARIABLE = re.compile(
-    r"(?:(?<![a-z])|(?![a-z]))"  # nothing starts inside a word, and saying so saves time
+    r"(?:(?<![a-z])|(?![a-z]))"  # Nothing starts inside a word, and saying so saves time.
     rf"(?:(?P<kept>{CODE})"
     r"|(?P<user>(?<=[Ii]nvalid user )\S+|(?<=\buser=)\S+|(?<=for user )\S+"
     r"|(?<=\b[Uu]ser )['\"]\S+['\"]"
@@ -34,15 +34,15 @@ VARIABLE = re.compile(
     r"|cn|de|uk|jp|hk|ru|br|fr|nl|mx)(?![\w(-]|\.\w)(?::\d+)?)"
     r"|(?P<ip>\b\d{1,3}(?:\.\d{1,3}){3}(?::\d+)?\b"
     r"|(?<![\w:])(?=[a-f:]*\d)(?:[\da-f]{1,4}(?::[\da-f]{1,4}){7}|[\da-f:]*::[\da-f:]+)(?![\w:]))"
-    # A file's path, and not a route.
+    # This matches a file's path, but not an HTTP route.
     r"|(?P<path>(?<![\w/:>.])(?<!GET )(?<!PUT )(?<!POST )(?<!PATCH )(?<!DELETE )(?<!HEAD )"
     r"(?!/api/|/v\d|/\d+\.\d)"
     r"(?:\.{0,2}(?:/+[\w.@+~=-]+){3,}|\.{1,2}/[\w./-]+|(?:/+[\w-]+)+\.\w+"
     r"|/(?:tmp|home|var|etc|mnt|data)/+[\w.-]+|[A-Z]:\\[\w.\\-]+)/*)"
     r"|(?P<n>(?:(?<=_id=)|(?<=\bid=)|(?<=[a-z]I[dD]=))[^\s,;)]+"
     r"|\b[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}\b|\b(?:[\da-fA-F]{2}:){5}[\da-fA-F]{2}\b"
-    r"|(?<=-)(?=[a-z]*\d)[a-z\d]{8,10}-[a-z\d]{5}\b"  # a Kubernetes pod
-    r"|\b[A-Z]+\d+(?:[-:][A-Z\d]{1,4}\b){2,}"  # a place in a rack
+    r"|(?<=-)(?=[a-z]*\d)[a-z\d]{8,10}-[a-z\d]{5}\b"  # This is a Kubernetes pod's name.
+    r"|\b[A-Z]+\d+(?:[-:][A-Z\d]{1,4}\b){2,}"  # This is a place in a rack.
     r"|(?<![^\W_])(?:0[xX][\da-fA-F]+|(?=[a-fA-F]*\d)[\da-fA-F]{4,}|[a-f]{8,}"
     r"|(?=[a-zA-Z]*\d+[a-zA-Z]+\d)[a-zA-Z\d]+"
     r"|(?![A-Z]?[a-z]{3,}[A-Z\d])(?=[a-zA-Z]*\d+[a-zA-Z])[a-zA-Z\d]{8,})(?![^\W_]|\.\d)"
@@ -52,6 +52,7 @@ REPEATED = re.compile(r"<n>(?:[-_:, ]?<n>)+")
 
 
 def template(message: str) -> str:
+    """Return a message with a placeholder, such as `<n>` or `<ip>`, for each value in it."""
     message = message.strip().partition("\n    at ")[0][:MAX_WIDTH]
     message = NOISE.sub("", records.TIME.sub("", message))
     message = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", message).replace("`", "'").split())

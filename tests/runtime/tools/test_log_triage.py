@@ -157,7 +157,7 @@ def test_a_stack_trace_by_itself_is_one_error(count, message):
 @pytest.mark.parametrize("block", [10, 1 << 20])
 @pytest.mark.parametrize("trace", list(TRACES.values())[:-1])
 def test_a_stack_trace_belongs_to_the_line_before_it(count, module, monkeypatch, trace, block):
-    monkeypatch.setattr(module, "BLOCK", block)
+    monkeypatch.setattr(module.counting.log_files, "BLOCK", block)
     text = "".join(f"2026-01-02 03:04:05 {level} no sale\n{trace}" for level in ("ERROR", "WARN"))
     assert count(text.encode() * 2)[1:] == ["2 x error: `no sale`", "2 x warning: `no sale`"]
 
@@ -207,8 +207,8 @@ def test_a_json_array_is_not_taken_for_a_clean_log(count):
 
 
 def test_counts_hold_across_blocks_long_lines_and_endless_variety(count, module, monkeypatch):
-    monkeypatch.setattr(module, "BLOCK", 1000)
-    monkeypatch.setattr(module, "MAX_GROUPS", 100)
+    monkeypatch.setattr(module.counting.log_files, "BLOCK", 1000)
+    monkeypatch.setattr(module.counting, "MAX_GROUPS", 100)
     rare = (f"ERROR {chr(0x4E00 + n)}\nERROR common\n" for n in range(500))
     lines = count(("x" * 50_000 + "\n" + "".join(rare)).encode())
     assert lines[0] == "log: 1001 lines, 1000 errors, 0 warnings."
