@@ -241,7 +241,11 @@ class AgentSpawned(Event):
     history: tuple[Entry, ...] = ()  # the conversation that it takes over
     task_is_message: bool = False  # it reads its task as a message, and no region is seeded with it
     files: tuple[Attachment, ...] = ()
-    system_message: str = ""  # As in `SystemMessageSet`.
+    # A chat client's system message, as in `SystemMessageSet`.
+    system_message: str = ""
+    # In the window, these summaries stand for the first `summarised` entries of the history.
+    summaries: tuple[Entry, ...] = ()
+    summarised: int = 0
 
 
 class AgentEnded(Event):

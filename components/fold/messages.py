@@ -9,7 +9,9 @@ def begin(agent: Agent) -> None:
     """Give a new agent the conversation that it takes over, and a task that is a message."""
     window = agent.window
     origin = agent.origin
-    for entry in origin.history:
+    for entry in origin.history[: origin.summarised]:
+        window.admit(entry, seen=True)
+    for entry in (*origin.summaries, *origin.history[origin.summarised :]):
         window.admit(entry, seen=True)
         window.conversation.add(entry, origin.seq)
         window.active = entry.id if entry.kind == "user" else window.next_id

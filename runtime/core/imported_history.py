@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from tickwork.components import events as ev
 from tickwork.components.entries import Entry
+from tickwork.components.fold import restore
 from tickwork.components.text import clean
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.loading.programs import Program
@@ -36,6 +37,25 @@ class ContinuedHistory(list[Mapping[str, Any]]):
         super().__init__([*heard, *unheard])
         self.heard = heard
         self.system_message = system_message
+        # These summaries stand for the first `summarised` entries.
+        self.summaries: list[Entry] = []
+        self.summarised = 0
+
+    def keep_summaries_of(self, events: Sequence[ev.Event]) -> None:
+        """Reuse what the earlier run wrote to make its own history fit for its first model call.
+
+        Otherwise each run of a long conversation would pay to summarise all of it again.
+        """
+        calls = (index for index, event in enumerate(events) if isinstance(event, ev.ModelCalled))
+        # A run that made no model call passes on only the summaries that it was given.
+        spawn = next(event.seq for event in events if isinstance(event, ev.AgentSpawned))
+        root = restore(events[0].run, events[: next(calls, spawn)]).root
+        entries = root.window.conversation.entries
+        if any(entry.note == "summary" for entry in entries):
+            count = len(root.origin.history)
+            kept = (entry.id for entry in entries if entry.id <= count)
+            self.summarised = min(kept, default=count + 1) - 1
+            self.summaries = [entry for entry in entries if entry.note in ("summary", "person")]
 
 
 def hook_context(

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypedDict
 
 import msgspec
+from msgspec.structs import replace
 from pydantic import ValidationError
 
 from tickwork.blueprints.blueprint import Blueprint
@@ -320,6 +321,10 @@ async def start(
     continued = given if isinstance(given, ContinuedHistory) else None
     system_message = "" if continued is None else clean(continued.system_message)
     spawned = _opening(programs[0], task, files, history, system_message, launch)
+    if continued and continued.summaries:
+        numbered = enumerate(continued.summaries, len(history) + 1)
+        spawned.summaries = tuple(replace(summary, id=number) for number, summary in numbered)
+        spawned.summarised = continued.summarised
     if files or any(entry.files for entry in history):
         await _check_files(programs[0], spawned, lenient=continued is not None)
     limits = limits_of(blueprint) | ({} if host.batch else read_limits(options.get("limits")))

@@ -289,18 +289,20 @@ class ClientConversation:
 
     async def _start(self, message: Message) -> None:
         source = Point(self.run.id) if self.begun else self.source
-        earlier: list[dict[str, Any]] = []
         inputs = message.inputs
+        history = ContinuedHistory((), message.history, message.system)
         if source:
             events = await self._engine.journal.history(source.run)
             spawned = next(event for event in events if isinstance(event, ev.AgentSpawned))
             inputs = inputs or spawned.inputs
-            events = events[: source.seq] or [replace(spawned, task="")]
+            so_far = events[: source.seq] or [replace(spawned, task="")]
             # A message that a hook answered was kept from the model, and must stay so.
-            heard = [event for event in events if not isinstance(event, ev.MessageAnswered)]
+            heard = [event for event in so_far if not isinstance(event, ev.MessageAnswered)]
             earlier = await messages_of(heard, ev.ROOT, self._engine.journal.document)
+            history = ContinuedHistory(earlier, message.history, message.system)
+            history.keep_summaries_of(events)
         options = self._options.copy()
-        options["history"] = ContinuedHistory(earlier, message.history, message.system)
+        options["history"] = history
         options["files"] = message.files
         await self._world.spawn(self.blueprint, message.text, inputs, id=self._next_id, **options)
         await self._use_newest_run()

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import re
 import subprocess
 
 import pytest
@@ -351,3 +352,19 @@ async def test_a_late_hang_up_does_not_stop_a_turn_that_was_resent_elsewhere(cas
         await until(lambda: not engine_of(server.world).streams.heard(info.id))
         cashier.held.clear()
         assert (await resend, cashier.paid) == ("Heard #a #a-paid", ["#a"])
+
+
+async def test_each_run_of_a_long_thread_starts_from_the_summary_of_the_last(tmp_path):
+    model = StrictModel(lambda _: "Words. " * 200, window=8000)
+    async with hosted(tmp_path, model, {"job": "[stages.work]"}) as server:
+        ann = FrontEnd(server, "job")
+        for number in range(50):
+            model.requests.clear()
+            await ann.say(f"Question {number}.")
+            assert len(model.requests) <= 2
+            shown = "\n".join(entry.text for entry in model.requests[-1].messages)
+            assert re.findall(r"Question (\d+)", shown) == [str(n) for n in range(number + 1)]
+        assert "[Summary of" in shown
+        await ann.reload()
+        assert len(ann.messages) == 100
+        await replays(server, tmp_path)
