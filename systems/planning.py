@@ -22,6 +22,7 @@ from tickwork.components.tool_result_routing import ToolResultRouting
 from tickwork.systems.context.updates import BATCH_HINT, SHELL_HINT
 from tickwork.systems.policy.grants import rules_for
 from tickwork.systems.tools.output import content_schema
+from tickwork.systems.tools.transfer import targets
 from tickwork.systems.toolsets import (
     NO_TOOLS,
     OWN_TOOLS,
@@ -87,6 +88,8 @@ def make_plan(blueprint: Blueprint, facts: Facts, launch: Launch) -> Plan:
             },
         )
         child = roles["child"][name] = complete(draft)
+        if targets(child) and "transfer" in facts.tools:
+            warn(f"stage {name!r} cannot transfer its chat, since your tool is named transfer")
         roles["worker"][name] = replace(child, edges=blueprint.edges(name, worker=True))
         final = blueprint.can_end_in(name)
         root = replace(child, final=final)

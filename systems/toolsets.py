@@ -74,9 +74,10 @@ def offered(
         shared = {key: schema[key] for key in _DEFINITIONS if key in schema}
         content = {key: value for key, value in schema.items() if key not in shared}
         found[tool.name] = replace(_with_property(tool, "content", content, shared), strict=True)
-    found.pop("transfer", None)
-    if targets(stage):
-        found["transfer"] = transfer_tool(stage)
+    if "transfer" not in facts.tools:
+        found.pop("transfer", None)
+        if targets(stage):
+            found["transfer"] = transfer_tool(stage)
     found |= {tool.name: tool for tool in _memory_tools(stage, found)}
     return toolset([*found.values(), RECALL] if found and context.recall else found.values())
 

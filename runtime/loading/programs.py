@@ -307,7 +307,9 @@ def _by_name(tools: Iterable[Any]) -> dict[str, Tool]:
         if not isinstance(tool, Tool):
             raise UsageError(f"{tool!r} is not a tool. Decorate the function with @tool.")
         name = tool.spec.name
-        if name in OWN_TOOLS or found.setdefault(name, tool) is not tool:
+        # A host that moves money may well call its tool `transfer`, so that name is not reserved.
+        reserved = name in OWN_TOOLS and name != "transfer"
+        if reserved or found.setdefault(name, tool) is not tool:
             raise UsageError(f"a tool named {name} exists already. Use @tool(name=...).")
         meant = TOOL_ALIASES.get(name)
         if meant:

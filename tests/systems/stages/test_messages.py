@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from support.worlds import StrictModel, blueprint, play, world_for
-from tickwork import Conflict, UsageError, testing, tool
+from tickwork import Conflict, testing, tool
 from tickwork import events as ev
 from tickwork.testing import call
 
@@ -78,14 +78,16 @@ async def test_a_wrong_target_a_second_transfer_and_an_unmet_gate_go_back_to_the
     assert [e.stage for e in played.events if isinstance(e, ev.StageEntered)] == ["talk"]
 
 
-def test_a_hosts_tool_cannot_take_the_name_transfer():
+async def test_a_hosts_own_tool_named_transfer_still_runs():
     @tool
     def transfer(amount: int) -> str:
         """Move money."""
         return f"moved {amount}"
 
-    with pytest.raises(UsageError, match=r"transfer exists already. Use @tool\(name="):
-        world_for(StrictModel([]), tools=[transfer])
+    text = DESK.replace('mode = "chat"', 'mode = "chat"\navailable_tools = ["transfer"]', 1)
+    played = await play(text, [call("transfer", amount=5), echo], world={"tools": [transfer]})
+    assert played.result.output == "re: moved 5"
+    assert "cannot transfer its chat" in played.result.warnings[0]
 
 
 async def test_a_hook_edits_or_answers_each_message_and_no_model_sees_what_it_answered(tmp_path):
