@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 
 MIN_CACHED_TOKENS = 1024
 MAX_CONTINUATIONS = 8
+_NO_TOOLS = (
+    "answered without its tools, since its chat template does not support them. "
+    "Use a model that is trained to call tools."
+)
 _DIALECTS = {
     "anthropic": ("anthropic", "Messages"),
     "openai-chat": ("openai_chat", "Chat"),
@@ -48,6 +52,7 @@ class Remote:
         self._dialects: dict[str, tuple[Dialect, str]] = {}
         self._transport: Transport | None = None
         self._stagger = Stagger()
+        self._drops_tools = False
 
     @property
     def transport(self) -> "Transport":
@@ -74,7 +79,9 @@ class Remote:
         if endpoint.preset == "ollama":
             return await context_probe.ask_ollama(ask, model, endpoint.address)
         if endpoint.local or (endpoint.url.startswith("http:") and not self._is_cloud):
-            return await context_probe.ask_compatible(ask, model)
+            facts = await context_probe.ask_compatible(ask, model)
+            self._drops_tools = facts.drops_tools
+            return facts
         return ModelFacts("server")
 
     async def look_up(self, model: str) -> ModelFacts:
@@ -169,6 +176,8 @@ class Remote:
             if not more or full or continued >= MAX_CONTINUATIONS:
                 reply = reader.reply(request.model, dialect.bound)
                 reply.warnings = warnings
+                if self._drops_tools and request.tools:
+                    reply.warnings += (f"{request.model} {_NO_TOOLS}",)
                 return reply
             continued += 1
             reader.resume = None

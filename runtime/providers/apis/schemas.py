@@ -49,7 +49,7 @@ def _standard(schema: Any) -> Any:
         elif keyword in _SIMPLE and not (keyword == "pattern" and _RARE_SYNTAX.search(str(value))):
             kept[keyword] = value
     if kept.get("type") == "array":
-        kept.setdefault("items", {})  # OpenAI and Gemini refuse an array without it
+        kept.setdefault("items", {})  # OpenAI and Gemini refuse an array without it.
     return kept
 
 

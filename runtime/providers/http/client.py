@@ -116,10 +116,11 @@ class HttpxClient:
 def _new_client(endpoint: Endpoint, proxy: str | None) -> httpx.AsyncClient:
     context = tls.context_for(endpoint)
     secure = proxy is not None and proxy.lower().startswith("https:")
+    proxy_context = context if secure else None
     try:
         return httpx.AsyncClient(
             verify=context,
-            proxy=httpx.Proxy(proxy, ssl_context=context if secure else None) if proxy else None,
+            proxy=httpx.Proxy(proxy, ssl_context=proxy_context) if proxy else None,
             limits=httpx.Limits(keepalive_expiry=KEEP_SECS),  # The engine limits concurrent calls.
             trust_env=False,
         )

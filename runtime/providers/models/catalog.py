@@ -43,6 +43,7 @@ class ModelFacts(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     provisional: bool = False  # The source could not be asked, and should be asked again.
     images: bool | None = None
+    drops_tools: bool = False  # The model's chat template has no place for tools.
     service_tiers: tuple[ServiceTier, ...] = ()
 
 

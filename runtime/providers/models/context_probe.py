@@ -41,7 +41,9 @@ async def ask_compatible(ask: Ask, model: str) -> ModelFacts:
         return ModelFacts("server")
     with suppress(*_ODD_SHAPE):
         images = props.get("modalities", {}).get("vision")
-        return _facts(props["default_generation_settings"]["n_ctx"], images)
+        window = _count(props["default_generation_settings"]["n_ctx"])
+        drops_tools = props.get("chat_template_caps", {}).get("supports_tools") is False
+        return ModelFacts("server", window, images=images, drops_tools=drops_tools)
     _, listing = await ask("/v1/models")
     with suppress(*_ODD_SHAPE):
         return _facts(_row(listing, model.partition("/")[2])["max_model_len"])

@@ -39,7 +39,7 @@ def _parse(pattern: str, flags: int = 0) -> Any:
     info = _core.Info(flags, source.char_type, {})
     info.guess_encoding = regex.UNICODE
     source.ignore_space = bool(info.flags & regex.VERBOSE)
-    if hasattr(source, "use_unicode_space"):  # only in newer versions
+    if hasattr(source, "use_unicode_space"):  # Only newer versions have this.
         source.use_unicode_space(bool(info.flags & regex.VERSION1))
     try:
         return _core._parse_pattern(source, info)

@@ -180,3 +180,15 @@ async def test_the_examples_in_the_docs_work(lab):
     assert (await lab.agent_of(gateway, "shout/anything").step()).text == "BEGIN."
     page += (Path(__file__).parents[3] / "docs" / "connecting.md").read_text(encoding="utf-8")
     assert all(f"`{key}`" in page for key in ProviderConfig.model_fields)
+
+
+@pytest.mark.parametrize("supported", [False, True])
+async def test_a_server_that_drops_the_tools_does_not_do_so_in_silence(lab, supported):
+    server = lab.server("one", "two")
+    server.pages["/props"] = {
+        "default_generation_settings": {"n_ctx": 9000},
+        "chat_template_caps": {"supports_tools": supported},
+    }
+    agent = lab.agent_of(lab.gateway(providers={"lab": {"base_url": f"{server.url}/v1"}}), "lab/m")
+    assert not (await agent.sibling().step(tools=())).warnings
+    assert ("without its tools" in "".join((await agent.step()).warnings)) != supported

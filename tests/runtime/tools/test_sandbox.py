@@ -3,6 +3,8 @@
 import asyncio
 import fcntl
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -104,3 +106,23 @@ async def test_a_container_gets_its_limits_and_is_removed_on_cancel(call, work, 
         assert part in run
     assert run.endswith(f"debian -c {command}")
     assert f"--name {removal.removeprefix('rm --force ')} " in run
+
+
+async def test_a_container_is_removed_after_a_crash(work, engine_calls):
+    program = """
+import asyncio, os
+from tickwork.blueprints.policy import Sandbox
+from tickwork.runtime.tools.base import ToolContext
+from tickwork.runtime.tools.shell.shell import shell
+async def main():
+    context = ToolContext(workdir=".", sandbox=Sandbox(kind="container", image="debian"))
+    call = asyncio.create_task(shell(context, "touch started; sleep 20"))
+    while not os.path.exists("started"):
+        await asyncio.sleep(0.02)
+    os.kill(os.getpid(), 9)
+asyncio.run(main())
+"""
+    assert subprocess.run([sys.executable, "-c", program], cwd=work, timeout=30).returncode == -9
+    async with asyncio.timeout(10):
+        while not engine_calls()[-1].startswith("rm --force tickwork-"):
+            await asyncio.sleep(0.02)
