@@ -55,8 +55,10 @@ async def test_a_file_outlives_its_process_and_is_freed_with_its_last_run(tmp_pa
 async def test_a_message_from_another_world_carries_its_file(tmp_path):
     model, store = counting(), tmp_path / "runs.db"
     async with world_for(model, store=store) as owner, world_for(None, store=store) as other:
-        await (await owner.spawn(blueprint(CHAT), id="a")).result()
-        assert await (await other.get("a")).ask("This?", [File(PHOTO)]) == f"[{len(PHOTO)}]"
+        run = await owner.spawn(blueprint(CHAT), id="a")
+        await run.result()
+        await (await other.get("a")).send("This?", [File(PHOTO)])
+        assert (await run.result()).output == f"[{len(PHOTO)}]"
     assert files_of(model.requests[0]) == [PHOTO]
 
 
