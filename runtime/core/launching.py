@@ -112,7 +112,8 @@ def _launch(options: Options, host: str) -> ev.Launch:
     extra = options.keys() - Options.__annotations__.keys()
     if extra:
         raise TypeError(unknown("option", min(extra), Options.__annotations__))
-    folder = None if (workdir := options.get("workdir")) is None else resolve_workdir(workdir)
+    workdir = options.get("workdir")
+    folder = None if workdir is None else resolve_workdir(workdir)
     allow = options.get("allow", ())
     schema = options.get("output_schema")
     names = [allow] if isinstance(allow, str) else allow
@@ -128,7 +129,8 @@ def _launch(options: Options, host: str) -> ev.Launch:
     if record:
         from tickwork.runtime.store.recording_file import holder
 
-        holder(record := Path(record).expanduser().absolute())
+        record = Path(record).expanduser().absolute()
+        holder(record)  # This raises if the file cannot take a recording.
     return ev.Launch(
         options.get("model"),
         folder,
@@ -145,15 +147,18 @@ def _launch(options: Options, host: str) -> ev.Launch:
 async def prepare(
     engine: Engine, blueprint: Blueprint, options: Options
 ) -> tuple[ev.Launch, list[Program]]:
-    """The blueprint's program and its workers', so that their mistakes show before a run starts."""
+    """Prepare the blueprint and its workers, so that their mistakes show before a run starts."""
     launch = _launch(options, engine.placement.name)
     sources = engine.programs.sources(blueprint)
     names = sources.with_workers(blueprint.agent.name)
     programs = [await engine.programs.prepare(sources, name, launch) for name in names]
     if launch.allow:
-        known = {"*", *(tool for one in programs for tool in (*one.tools, *one.plan.tools))}
+        known = {"*"}
+        for program in programs:
+            known.update(program.tools, program.plan.tools)
+        strange = set(launch.allow) - known
         # With other blueprints in reach, a name may be one of their tools.
-        if len(sources.stored) == len(programs) and (strange := set(launch.allow) - known):
+        if len(sources.stored) == len(programs) and strange:
             raise UsageError(f"allow: {unknown('tool', min(strange), known)}")
     check_prices(programs, read_limits(options.get("limits")))
     return launch, programs
@@ -176,7 +181,8 @@ def _check_inputs(program: Program, task: str, inputs: Mapping[str, str]) -> Non
     if stage.layout[blueprint.task_region].required and not task.strip():
         raise UsageError(f"{program.name} needs a task. Give one with --task.")
     for spec in blueprint.stages.values():
-        if spec.items_from and (source := spec.items_from.input) in inputs and source:
+        source = spec.items_from.input if spec.items_from else None
+        if source and source in inputs:
             try:
                 read_items(source, inputs[source])
             except ToolError as error:
@@ -184,7 +190,8 @@ def _check_inputs(program: Program, task: str, inputs: Mapping[str, str]) -> Non
     model = stage.inference.models[0]
     room = model.context_window - reply_room(stage.inference, model, model.context_window)
     room -= stage.tools.tokens + measure(stage.instructions) + FRAME + 2 * HEADING
-    if task and (tokens := measure(task)) > room:
+    tokens = measure(task)
+    if task and tokens > room:
         raise UsageError(
             f"the task is about {tokens} tokens, and {model.id} has room for {max(room, 0)}. "
             "Shorten it, put the bulk in a file that the agent reads, or use a larger model."
@@ -199,7 +206,10 @@ def _opening(
     system_message: str,
     launch: ev.Launch,
 ) -> ev.AgentSpawned:
-    """A task is read as a message where it follows a history, or where a hook must see it."""
+    """Return the root agent's first event.
+
+    Its task is a message if it follows a history, or if a hook must see it.
+    """
     blueprint = program.plan.blueprint
     stage = blueprint.stages[blueprint.entry]
     waits = stage.mode == "chat" and not launch.unattended
@@ -246,6 +256,7 @@ async def _check_files(program: Program, spawned: ev.AgentSpawned, *, lenient: b
 
 
 def plain_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the metadata as it will be when it is read back from JSON."""
     if not metadata:
         return {}
     try:
@@ -257,6 +268,7 @@ def plain_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def texts_of(inputs: Mapping[str, Any]) -> dict[str, str]:
+    """Return the inputs as text. A value that is neither text nor bytes becomes JSON."""
     return {name: clean(_text_of(name, value)) for name, value in inputs.items()}
 
 
@@ -292,6 +304,7 @@ async def start(
     options: Options,
     host: HostOptions,
 ) -> str:
+    """Check and launch a run, and return its id."""
     check_id(id)
     if not isinstance(task, str):
         raise UsageError(f"the task must be text, not {type(task).__name__}")

@@ -29,27 +29,31 @@ from tickwork.runtime.run import state_of
 from tickwork.runtime.threads import in_thread
 from tickwork.runtime.world import World
 
-# Gives a world that is not open yet, with these MCP servers added to its config.
+# A function that returns an unopened world, with these MCP servers added to its config.
 Worlds = Callable[[Mapping[str, McpServer]], World]
-LISTED = 200  # sessions
+LISTED = 200  # The list of sessions is made from this many of the newest runs.
+# These are error codes of JSON-RPC.
+NOT_FOUND = -32002
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
 
 
 @dataclass
 class _Session:
-    """Each has its own world, whose config has the editor's servers. So no run stores them."""
+    """An editor's thread. Its own world has the editor's servers, so that no run stores them."""
 
     id: str
     workdir: Path
     blueprint: Blueprint
     world: World
     exits: AsyncExitStack
-    # The editor's servers that have not been tried yet, and then those that work.
+    # The names of the editor's servers. Once they have been tried, only those that work are left.
     servers: list[str]
-    # Why each server that is left out cannot be used, until the user has been told.
+    # A warning for each server whose settings cannot be used.
     warnings: list[str]
     servers_tried: bool = False
     prompts: set[asyncio.Task[None]] = field(default_factory=set)
-    plan: list[schema.PlanEntry] = field(default_factory=list)  # as the editor has it
+    plan: list[schema.PlanEntry] = field(default_factory=list)  # The plan that the editor shows.
 
 
 async def serve(
@@ -58,7 +62,7 @@ async def serve(
     worlds: Worlds,
     channel: Channel,
 ) -> None:
-    """Until the editor closes the connection."""
+    """Serve the editor until it closes the connection."""
     async with AsyncExitStack() as exits:
         agent = _Agent(blueprint, options, worlds, exits)
         await acp.run_agent(cast(acp.Agent, agent), channel)
@@ -139,7 +143,8 @@ class _Agent:
         await self.cancel(session_id)
         session = self._sessions.pop(session_id, None)
         if session:
-            async with self._conversation(session):  # once its prompts have stopped
+            # Entering the conversation waits until its prompts have stopped.
+            async with self._conversation(session):
                 pass
             await session.exits.aclose()
 
@@ -237,17 +242,18 @@ class _Agent:
                     await exits.enter_async_context(conversation)
                     await self._converse(session, conversation, message)
 
-                session.prompts.add(work := asyncio.create_task(converse()))
+                work = asyncio.create_task(converse())
+                session.prompts.add(work)
                 try:
                     await work
                 except asyncio.CancelledError:
-                    if work in session.prompts:  # the connection is closing, and not by a Stop
+                    if work in session.prompts:  # This is no Stop. The connection is closing.
                         raise
                     await conversation.stop()
                 finally:
                     session.prompts.discard(work)
         if conversation.reply.error:
-            raise acp.RequestError(-32603, conversation.reply.error)
+            raise acp.RequestError(INTERNAL_ERROR, conversation.reply.error)
         stopped = work.cancelled() or conversation.reply.stopped
         return schema.PromptResponse(stop_reason="cancelled" if stopped else "end_turn")
 
@@ -262,7 +268,7 @@ class _Agent:
         await self._try_servers(session, conversation)
         await self._leave_run_without_its_servers(session, conversation)
         asked = await conversation.questions()
-        if asked and not _in_chat(asked):  # the editor was closed over a permission request
+        if asked and not _in_chat(asked):  # The editor was closed during a permission request.
             await self._show(session, conversation, await conversation.go_on())
             if conversation.reply.stopped:
                 return
@@ -301,7 +307,8 @@ class _Agent:
         self, session: _Session, conversation: ClientConversation, question: ev.Question
     ) -> str | None:
         own = call_id_of(await state_of(conversation.run), question)
-        id = own or f"{conversation.run.id}/{question.id}"  # a child's calls are not shown
+        # The editor has not been shown the calls of a child, so those get an id here.
+        id = own or f"{conversation.run.id}/{question.id}"
         call = acp_updates.call_to_approve(question, id, session.workdir)
         if not own:
             await self._tell(
@@ -333,7 +340,7 @@ class _Agent:
 
 
 def _in_chat(questions: list[ev.Question]) -> bool:
-    """Whether the first is asked in words, and answered by the next prompt."""
+    """Return whether the first question is asked in words, and answered by the next prompt."""
     return bool(questions) and questions[0].kind != "approval"
 
 
@@ -342,7 +349,9 @@ def _protocol_errors() -> Iterator[None]:
     try:
         yield
     except TickworkError as error:
-        code = -32602 if isinstance(error, UsageError) else -32603
-        raise acp.RequestError(
-            -32002 if isinstance(error, UnknownRun) else code, str(error)
-        ) from None
+        code = INTERNAL_ERROR
+        if isinstance(error, UnknownRun):
+            code = NOT_FOUND
+        elif isinstance(error, UsageError):
+            code = INVALID_PARAMS
+        raise acp.RequestError(code, str(error)) from None

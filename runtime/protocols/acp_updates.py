@@ -41,10 +41,14 @@ def message_of(prompt: list[Any]) -> Message:
                 files.append(File.from_base64(block.data))
             case schema.ResourceContentBlock():
                 texts.append(f"[{block.name}]({block.uri})")
-            case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents() as one):
-                texts.append(f"The contents of {one.uri}:\n{one.text}")
-            case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as one):
-                files.append(File.from_base64(one.blob, one.uri.rpartition("/")[2]))
+            case schema.EmbeddedResourceContentBlock(
+                resource=schema.TextResourceContents() as file
+            ):
+                texts.append(f"The contents of {file.uri}:\n{file.text}")
+            case schema.EmbeddedResourceContentBlock(
+                resource=schema.BlobResourceContents() as blob
+            ):
+                files.append(File.from_base64(blob.blob, blob.uri.rpartition("/")[2]))
             case _:
                 raise UsageError(f"a prompt cannot hold {block.type}. Send text, images or PDFs.")
     return Message("\n\n".join(texts), files)
@@ -70,7 +74,7 @@ def tool_updates(event: ev.Event, workdir: Path) -> Iterator[Any]:
 
 
 def _details(tool: str, arguments: Any, workdir: Path) -> dict[str, Any]:
-    """The arguments are as the model wrote them, and need not fit the tool."""
+    """Describe a call. Its arguments are as the model wrote them, and need not fit the tool."""
     given = arguments if isinstance(arguments, dict) else {}
     texts = {name: value for name, value in given.items() if isinstance(value, str)}
     about = (
@@ -90,7 +94,7 @@ def _details(tool: str, arguments: Any, workdir: Path) -> dict[str, Any]:
 
 
 def _diffs(path: str, arguments: dict[str, Any]) -> Iterator[schema.FileEditToolCallContent]:
-    """From the arguments alone, since a call that needs no approval may have run by now."""
+    """Yield diffs from the arguments alone, since the call may have changed the file by now."""
     edits = arguments.get("edits")
     for edit in edits if edits and isinstance(edits, list) else [arguments]:
         match edit:
@@ -123,7 +127,7 @@ def permission_options(question: ev.Question) -> list[schema.PermissionOption]:
 
 
 def plan_of(agent: Agent, blueprint: Blueprint) -> list[schema.PlanEntry]:
-    """The items of its checklists."""
+    """Return the items of the agent's checklists."""
     layout = blueprint.layout(agent.cursor.stage) if agent.cursor.stage in blueprint.stages else {}
     return [
         schema.PlanEntry(

@@ -172,7 +172,7 @@ class _Translation:
 
     def _key_of(self, messages: Sequence[Any]) -> str:
         """Return the key of the user's words in these messages, or "" if there are none."""
-        texts = [_chat_message(one).text for one in messages if one.role == "user"]
+        texts = [_chat_message(sent).text for sent in messages if sent.role == "user"]
         return key_of(self._id, texts) if texts else ""
 
     async def _act(self) -> Events | None:
@@ -189,8 +189,8 @@ class _Translation:
                 message.inputs = inputs
         # Once a thread has begun, the client's copy cannot rewrite what was said.
         if not (conversation.begun or conversation.source):
-            spoken = (one for one in earlier if one.role in ("user", "assistant"))
-            message.history = await history_of([_chat_message(one) for one in spoken])
+            spoken = (sent for sent in earlier if sent.role in ("user", "assistant"))
+            message.history = await history_of([_chat_message(sent) for sent in spoken])
         elif newest.id == self._first_message_id:
             await conversation.stop()
             await conversation.branch(None)
@@ -207,10 +207,11 @@ class _Translation:
         conversation = self._conversation
         answers = {}
         questions = await conversation.questions()
-        asked = {self._interrupt_id(one): one for one in questions}
+        asked = {self._interrupt_id(question): question for question in questions}
         if questions and await self._turn.began_in_format_2():
+            # The front end may hold an id from before the migration, which counted the runs.
             count = len(await conversation.runs())
-            asked |= {f"{count}-{one.id}": one for one in questions}
+            asked |= {f"{count}-{question.id}": question for question in questions}
         for entry in entries:
             question = asked.get(entry.interrupt_id)
             if not question:
@@ -227,7 +228,7 @@ class _Translation:
         return await conversation.answer(answers)
 
     def _interrupt_id(self, question: ev.Question) -> str:
-        """Each run numbers its questions from 1, and a thread may have several runs."""
+        """Return an id that is unique in the thread, though each run numbers its own questions."""
         _, _, suffix = self._conversation.run.id.partition("~")
         return f"{question.id}.{suffix or 0}"
 
@@ -241,7 +242,8 @@ class _Translation:
                     yield ui.TextMessageStartEvent(message_id=self._message, role="assistant")
                 yield ui.TextMessageContentEvent(message_id=self._message, delta=event.text)
             case ev.ModelReplied():
-                self._message = self._message if self._writing else _new_id()
+                if not self._writing:
+                    self._message = _new_id()
                 yield from self._end_text()
             case ev.ToolCalled(id=id):
                 yield ui.ToolCallStartEvent(
@@ -266,7 +268,9 @@ class _Translation:
         run = self._conversation.run
         messages = await run.messages()
         root = (await state_of(run)).root
-        if root.run.questions and root.cursor.step == "replied":  # its calls are not all done
+        if (
+            root.run.questions and root.cursor.step == "replied"
+        ):  # Some of the reply's calls are open.
             done = (finished.entry for finished in root.cursor.round.results.values())
             messages += map(message_of, (root.cursor.reply, *done))
         snapshot = list(map(_from_chat, messages))
@@ -277,22 +281,25 @@ class _Translation:
     async def _outcome(self) -> ui.RunFinishedOutcome:
         reply = self._conversation.reply
         if not reply.questions:
-            return (
-                ui.RunFinishedCancelledOutcome()
-                if reply.stopped
-                else ui.RunFinishedSuccessOutcome()
-            )
+            if reply.stopped:
+                return ui.RunFinishedCancelledOutcome()
+            return ui.RunFinishedSuccessOutcome()
         run = await state_of(self._conversation.run)
         interrupts = [
             ui.Interrupt(
-                id=self._interrupt_id(one),
-                reason="tool_call" if one.kind == "approval" else "input_required",
-                message=one.prompt,
-                tool_call_id=call_id_of(run, one),
-                response_schema={"type": "string"} | ({"enum": one.options} if one.options else {}),
-                metadata={"tool": one.tool, "arguments": one.arguments, "document": one.document},
+                id=self._interrupt_id(question),
+                reason="tool_call" if question.kind == "approval" else "input_required",
+                message=question.prompt,
+                tool_call_id=call_id_of(run, question),
+                response_schema={"type": "string"}
+                | ({"enum": question.options} if question.options else {}),
+                metadata={
+                    "tool": question.tool,
+                    "arguments": question.arguments,
+                    "document": question.document,
+                },
             )
-            for one in reply.questions
+            for question in reply.questions
         ]
         return ui.RunFinishedInterruptOutcome(interrupts=interrupts)
 
@@ -317,7 +324,7 @@ def _chat_message(message: Any) -> ChatMessage:
 
 
 def _to_chat(message: Any) -> dict[str, Any]:
-    """The text and files of a user's or an assistant's message."""
+    """Return a user's or an assistant's message in the form of Chat Completions."""
     if not isinstance(message.content, list):
         return {"role": message.role, "content": message.content}
     parts: list[dict[str, Any]] = []

@@ -32,7 +32,7 @@ def _failure(status: int, message: str) -> str:
 
 
 def error_response(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
-    # OpenAI's clients repeat a request that fails, and its run may have changed things.
+    # OpenAI's clients would repeat a failed request, and so pay for a run that fails again.
     headers = {"x-should-retry": "false", **(headers or {})}
     return Response(_failure(status, message), status, headers, "application/json")
 
@@ -42,7 +42,7 @@ def model_entry(name: str) -> dict[str, Any]:
 
 
 class ChatCompletions:
-    """An ASGI application. `find` gives the blueprint of a name, and its runs' options."""
+    """The ASGI application. `find` returns a name's blueprint, and the options of its runs."""
 
     def __init__(
         self, world: World, host: str, find: Callable[[str], tuple[Blueprint, Options]]

@@ -138,24 +138,28 @@ class ChatRequest:
         self.body = body
         self.server = server
         self.stream = bool(body.stream)
-        system_texts = (one.text for one in body.messages if one.role in SYSTEM_ROLES)
+        system_texts = (message.text for message in body.messages if message.role in SYSTEM_ROLES)
         self.system = "\n\n".join(system_texts).strip()
-        self.spoken = [one for one in body.messages if one.role not in SYSTEM_ROLES]
+        self.spoken = [message for message in body.messages if message.role not in SYSTEM_ROLES]
         while self.spoken and self.spoken[-1].is_reply and not self.spoken[-1].text.strip():
             self.spoken.pop()
         if not self.spoken or not (self.is_message or self.spoken[-1].is_reply):
-            raise UsageError("messages: the last one must be the user's, or a reply to continue")
+            raise UsageError(
+                "messages: the last message must be the user's, or a reply to continue"
+            )
         # For each count of the spoken messages: the key up to the last of them that is not a reply,
         # and the text of the replies after it. A reply that was continued thus counts as one.
         base = key_of(server, body.model, body.user, body.inputs, body.output_schema)
         reply = ""
         self._steps = [(base, reply)]
-        for one in self.spoken:
-            if one.is_reply:
-                reply += squeezed(one.text)
+        for message in self.spoken:
+            if message.is_reply:
+                reply += squeezed(message.text)
             else:
                 before = _with_reply(base, reply)
-                base = key_of(before, one.role, one.text, one.file_parts, one.tool_calls)
+                base = key_of(
+                    before, message.role, message.text, message.file_parts, message.tool_calls
+                )
                 reply = ""
             self._steps.append((base, reply))
 
@@ -212,7 +216,7 @@ class ChatRequest:
 
 async def history_of(messages: list[ChatMessage]) -> list[dict[str, Any]]:
     """Return a client's messages as a history. One with files and no reply was refused."""
-    said = [one for one in messages if one.text.strip() or not one.is_reply]
+    said = [message for message in messages if message.text.strip() or not message.is_reply]
     history = []
     for message, following in zip_longest(said, said[1:]):
         has_reply = following is not None and following.role != "user"

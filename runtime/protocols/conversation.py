@@ -220,7 +220,7 @@ class ClientConversation:
     async def take_up(self, start: Point) -> Events:
         """Show the turn after this point from its beginning, and finish it if it was cut short."""
         past = await self._events_after(start)
-        stops = [type(one) for one in past if isinstance(one, ev.Interrupted | ev.TurnRetried)]
+        stops = [type(event) for event in past if type(event) in (ev.Interrupted, ev.TurnRetried)]
         answered_by_hook = any(isinstance(event, ev.MessageAnswered) for event in past)
 
         async def act() -> None:

@@ -8,10 +8,11 @@ from tickwork.runtime.errors import UsageError
 
 
 def json_in(data: bytes) -> Any:
-    """Lone surrogates are replaced. JavaScript leaves one when it cuts an emoji in two."""
+    """Parse JSON, and replace lone surrogates, which JavaScript leaves when it cuts an emoji."""
     try:
         value = json.loads(data)
         text = json.dumps(value, ensure_ascii=False)
-        return value if (cleaned := clean(text)) == text else json.loads(cleaned)
+        cleaned = clean(text)
+        return value if cleaned == text else json.loads(cleaned)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"the request is not JSON: {error}") from None

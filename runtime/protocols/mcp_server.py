@@ -72,8 +72,9 @@ async def serve(
     offered: Sequence[tuple[Blueprint, Options]],
     channel: Channel,
 ) -> None:
-    """Until the host closes the connection."""
-    tools = _Tools(world, offered, lines := _Lines(channel))
+    """Serve the host until it closes the connection."""
+    lines = _Lines(channel)
+    tools = _Tools(world, offered, lines)
     server = Server(
         "tickwork", version=version("tickwork"), on_list_tools=tools.list, on_call_tool=tools.call
     )
@@ -103,10 +104,10 @@ def _describe(blueprint: Blueprint) -> types.Tool:
             "type": "object",
             "properties": {
                 "task": {"type": "string", "description": "What the agent should do."},
-                **{one: {"type": "string"} for one in inputs},
+                **{key: {"type": "string"} for key in inputs},
                 "run_id": {"type": "string", "description": RUN_ID},
             },
-            "required": ["task", *(one for one, needed in inputs.items() if needed)],
+            "required": ["task", *(key for key, needed in inputs.items() if needed)],
             "additionalProperties": False,
         },
         output_schema=RESULT,
@@ -149,7 +150,8 @@ class _Tools:
                 try:
                     return await _attend(context, conversation, await _act(conversation, params))
                 except asyncio.CancelledError:
-                    if not self._lines.closed:  # else the run is paused as its world closes
+                    # If the host has gone, the run is paused when its world closes.
+                    if not self._lines.closed:
                         with anyio.CancelScope(shield=True):
                             await _abandon(conversation, whole=not given.get("run_id"))
                     raise
@@ -172,10 +174,10 @@ async def _abandon(conversation: ClientConversation, *, whole: bool) -> None:
 async def _act(
     conversation: ClientConversation, params: types.CallToolRequestParams
 ) -> Events | None:
-    """None if the person has put a question aside."""
+    """Do what the call asks. Return the events, or None if a person put a question aside."""
     inputs = dict(params.arguments or {})
     task = inputs.pop("task", "")
-    _ = inputs.pop("run_id", None)
+    inputs.pop("run_id", None)
     asked = await conversation.questions()
     if params.request_state:
         for question in asked:
@@ -185,7 +187,7 @@ async def _act(
         return await conversation.go_on()
     if conversation.begun and not task.strip():
         return await conversation.go_on()
-    if asked and asked[0].kind == "approval":  # the caller is a model, and may not approve
+    if asked and asked[0].kind == "approval":  # The caller is a model, and may not approve.
         raise Conflict(_how_to_answer(conversation, asked[0]))
     return await conversation.say(Message(task, inputs=inputs), answers=True)
 
@@ -207,18 +209,21 @@ async def _answer(
 async def _attend(
     context: Context, conversation: ClientConversation, events: Events | None
 ) -> Outcome:
+    """Report progress and ask the host's user any questions, until there is a result."""
     steps = itertools.count(1)
-    able = context.session.client_capabilities
-    forms = able and able.elicitation and (able.elicitation.form or not able.elicitation.url)
+    capabilities = context.session.client_capabilities
+    elicitation = capabilities and capabilities.elicitation
+    shows_forms = elicitation and (elicitation.form or not elicitation.url)
     while events:
         async for event in events:
             news = _progress(event)
             if news:
                 await context.session.report_progress(next(steps), message=news)
-        if not (forms and conversation.reply.questions):
+        if not (shows_forms and conversation.reply.questions):
             break
-        form = _form(question := conversation.reply.questions[0])
-        if context.protocol_version in MODERN_PROTOCOL_VERSIONS:  # the host calls again
+        question = conversation.reply.questions[0]
+        form = _form(question)
+        if context.protocol_version in MODERN_PROTOCOL_VERSIONS:  # The host will call again.
             request = types.ElicitRequest(params=form)
             return types.InputRequiredResult(
                 input_requests={question.id: request}, request_state=conversation.id

@@ -15,7 +15,7 @@ from tickwork.runtime.protocols.json_input import json_in
 
 CHUNK = 65536
 LONGEST_LINE = 64 * 1024 * 1024
-PATIENCE = 2  # seconds for a client to read the last messages
+PATIENCE = 2  # A client gets this many seconds to read the last messages.
 
 
 class Channel:
@@ -26,7 +26,7 @@ class Channel:
         self._writer = writer
 
     async def receive(self) -> dict[str, Any] | None:
-        """None once the client has closed its end."""
+        """Return the next message, or None once the client has closed its end."""
         while not self._reader.at_eof():
             try:
                 line = await self._reader.readline()
@@ -35,7 +35,7 @@ class Channel:
                 message = json_in(line)
             except ConnectionError:
                 break
-            except (ValueError, UsageError) as reason:  # the first is for a line that is too long
+            except (ValueError, UsageError) as reason:  # A line that is too long is a ValueError.
                 await self._refuse(None, -32700, str(reason))
                 continue
             match message:
@@ -57,7 +57,7 @@ class Channel:
 
     async def write(self, line: str) -> None:
         self._writer.write(line.encode())
-        with suppress(ConnectionError):  # `receive` reports that the client has gone
+        with suppress(ConnectionError):  # `receive` reports that the client has gone.
             await self._writer.drain()
 
     async def close(self) -> None:
@@ -66,8 +66,9 @@ class Channel:
 
 @asynccontextmanager
 async def standard_channel() -> AsyncIterator[Channel]:
-    """From now on, whatever else prints writes to standard error, and whatever reads finds nothing.
+    """Take standard input and output for a channel.
 
+    From now on, whatever else prints writes to standard error, and whatever reads finds nothing.
     The descriptors themselves are replaced, so that holds for C code and child processes too.
     Threads do the copying, since an event loop cannot watch a file, or a pipe on Windows.
     """
@@ -93,7 +94,8 @@ async def standard_channel() -> AsyncIterator[Channel]:
                 output.flush()
 
     threading.Thread(target=receive, daemon=True).start()
-    (sender := threading.Thread(target=send, daemon=True)).start()
+    sender = threading.Thread(target=send, daemon=True)
+    sender.start()
     reader, writer = await asyncio.open_connection(sock=ours, limit=LONGEST_LINE)
     try:
         yield Channel(reader, writer)

@@ -48,7 +48,7 @@ from tickwork.runtime.world import World, engine_of
 T = TypeVar("T")
 
 # All of these are in seconds.
-RESENT_WITHIN = 86_400  # A later request that looks like a resend is a new one.
+RESENT_WITHIN = 86_400  # After this time, a repeated request is a new one.
 HANG_UP_LAG = 0.5  # The time that a server may need to notice that a client has gone.
 RESEND_GRACE = 3.0  # The time for which a tool call outlives its client, in case of a resend.
 POLL = 0.05
@@ -165,7 +165,7 @@ class ClientTurn:
         conversation = await self._enter(secrets.token_hex(6))
         await conversation.branch(base, copy=not message.history)
         # In the run that was copied, the call may have been approved and made already.
-        approves = any(one.kind == "approval" for one in await conversation.questions())
+        approves = any(asked.kind == "approval" for asked in await conversation.questions())
         return await self._say(message, answers=may_answer and not approves)
 
     async def _say(self, message: Message, *, answers: bool = False) -> Events:
@@ -230,7 +230,10 @@ class ClientTurn:
     async def _undelivered(
         self, request: str, variant: str | None, accept: Callable[[TurnRow], Awaitable[bool]]
     ) -> TurnRow | None:
-        """Return the newest accepted turn of a request whose reply did not reach its client."""
+        """Return the newest accepted turn of a request whose reply did not reach its client.
+
+        A `variant` is given when looking for a resend, which must also be recent.
+        """
         deadline = time.monotonic() + HANG_UP_LAG
         while True:
             rows = await self._query(table.with_request, request, delivered=False, variant=variant)
@@ -295,8 +298,9 @@ class ClientTurn:
         if not conversation.begun:
             return
         before = []
-        for latest in (True, False) if earlier else ():
-            before += await self._query(table.with_outcome, earlier, latest=latest)
+        if earlier:
+            before += await self._query(table.with_outcome, earlier, latest=True)
+            before += await self._query(table.with_outcome, earlier, latest=False)
         if before:
             row = max(before, key=lambda row: row.number)
             if row.latest and row.run == conversation.run.id:
@@ -304,6 +308,7 @@ class ClientTurn:
             await conversation.stop()
             await conversation.branch(Point(row.run) if row.latest else _end_of(row))
             return
+        # The earlier messages show nothing, but the message's id may be one that was sent before.
         for delivered in (False, True):
             before += await self._query(table.with_request, self._keys.request, delivered=delivered)
         replaced = [row for row in before if row.attempt != self._keys.attempt]
@@ -358,6 +363,7 @@ class ClientTurn:
             await self._query(table.update, self._row.number, outcome=outcome, upto_seq=upto)
 
     async def _let_go(self) -> None:
+        """Store how the turn was left. After an error, a resend may still have to take it up."""
         row = self._row
         if not row:
             return
@@ -382,10 +388,11 @@ class ClientTurn:
     async def _is_changing_things(self) -> bool:
         state = await state_of(self.conversation.run)
         jobs = (job for agent in state.agents.values() for job in agent.jobs.values())
-        return any(isinstance(j.work, RunTool | RunHook) and not j.work.read_only for j in jobs)
+        calls = (job.work for job in jobs if isinstance(job.work, RunTool | RunHook))
+        return any(not call.read_only for call in calls)
 
     async def _stop_unless_resent(self) -> None:
-        """A model that is told that its call was stopped would make the call again."""
+        """Wait for a resend before stopping, since a model would make a stopped call again."""
         deadline = time.monotonic() + RESEND_GRACE
         while time.monotonic() < deadline and await self._is_changing_things():
             await asyncio.sleep(POLL)

@@ -46,7 +46,7 @@ def fork(
     )
     reason = f"forked from {source} at step {step}"
     now = max(time.time(), events[-1].at + 1e-3)
-    if model:  # a config that a host attached would overrule it
+    if model:  # A config that a host attached would overrule the new model.
         events += _detach_configs(events, now)
     events.append(ev.Adopted(held=True, forked=True, agent=ev.ROOT, at=now))
     pause = ev.Commanded("pause", reason), ev.Paused(reason), ev.StatusChanged("paused", reason)
@@ -84,14 +84,13 @@ def _store_copy(store: Store, write: Write) -> None:
 
 def _detach_configs(events: Sequence[ev.Event], now: float) -> list[ev.Event]:
     name = InferenceConfig.__name__
-    attached = {
-        e.agent: e.data for e in events if isinstance(e, ev.ComponentSet) and e.name == name
-    }
+    changes = (event for event in events if isinstance(event, ev.ComponentSet))
+    attached = {change.agent: change.data for change in changes if change.name == name}
     return [ev.ComponentSet(name, agent=agent, at=now) for agent, data in attached.items() if data]
 
 
 def _rename_workdir(events: Sequence[ev.Event], old: str, new: str) -> None:
-    """The model must not be told that it works in the original's folder."""
+    """Change the events that would tell the model that it works in the original's folder."""
     for event in events:
         if isinstance(event, ev.JobFinished) and event.key == ENVIRONMENT:
             event.output = replace(event.output, text=event.output.text.replace(old, new, 1))
@@ -100,8 +99,11 @@ def _rename_workdir(events: Sequence[ev.Event], old: str, new: str) -> None:
 
 
 def _until(events: Sequence[ev.Event], agent: str, step: int | None) -> tuple[list[ev.Event], int]:
+    """Return the events before a step's model call, and that step, which defaults to the last."""
     positions = step_positions(events, agent)
-    if not 1 <= (step := len(positions) if step is None else step) <= len(positions):
+    if step is None:
+        step = len(positions)
+    if not 1 <= step <= len(positions):
         raise UsageError(f"there is no step {step}; agent {agent} has made {len(positions)}")
     # The whole of that tick is kept, since other agents are between states until it ends.
     end = positions[step - 1]

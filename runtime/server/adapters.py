@@ -18,17 +18,18 @@ from tickwork.runtime.server.service import Service
 
 
 def add_adapters(app: FastAPI, service: Service) -> None:
-    """Their own protocols describe these routes, so the OpenAPI document leaves them out."""
+    """Add the routes. Their protocols describe them, so the OpenAPI document leaves them out."""
 
     def find(name: str) -> tuple[Blueprint, Options]:
-        if name not in (known := catalog(service.policy.folders)):
+        known = catalog(service.policy.folders)
+        if name not in known:
             raise UnknownRun(unknown("blueprint", name[:200], known))
         blueprint = Blueprint.load(known[name])
         return blueprint, service.policy.defaults(blueprint)
 
     @app.get("/v1/models", include_in_schema=False)
     async def list_models() -> Response:
-        names = [one.name for one in service.blueprints() if not one.error]
+        names = [info.name for info in service.blueprints() if not info.error]
         return json({"object": "list", "data": list(map(model_entry, names))})
 
     @app.get("/v1/models/{name}", include_in_schema=False)
@@ -54,7 +55,7 @@ def add_adapters(app: FastAPI, service: Service) -> None:
 
 @dataclass
 class _PerRequest:
-    """A reply can take any time, so a server that shuts down cuts it off. Its run is paused."""
+    """An application that is made for each request, and is cut off if the server stops."""
 
     service: Service
     make: Callable[[Scope], ASGIApp]

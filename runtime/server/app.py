@@ -19,7 +19,7 @@ from tickwork.runtime.server.guard import Guard, refusal_at
 from tickwork.runtime.server.routes import ANSWERS, answer, api, json
 from tickwork.runtime.server.service import Service
 
-# The system's own table is not asked, as on Windows it can call a script plain text.
+# The system's table of media types is not used, since on Windows it can call a script plain text.
 MEDIA = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 
 
@@ -27,7 +27,7 @@ def make_app(service: Service, token: str, hosts: Iterable[str] = ()) -> ASGIApp
     app = FastAPI(
         title="Tickwork",
         version=version("tickwork"),
-        docs_url=None,  # those pages load their scripts from other hosts
+        docs_url=None,  # These pages would load their scripts from other hosts.
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )

@@ -36,7 +36,7 @@ _PAGE = """<!doctype html>
 
 
 async def export_html(run: Run) -> str:
-    """The page opens on the handle's agent, and holds all of the run's."""
+    """Return a page with all of the run's agents, which opens on this handle's agent."""
     view = RunView(run)
     await view.catch_up()
     data = {
@@ -56,7 +56,7 @@ async def export_html(run: Run) -> str:
 
 
 def _joined(name: str, seen: set[str]) -> str:
-    """A module after those that it imports, in one scope. So their top-level names must differ."""
+    """Return a module preceded by its imports. They share one scope, so their names must differ."""
     if name in seen:
         return ""
     seen.add(name)

@@ -31,7 +31,7 @@ def refusal(status: int, message: str, headers: Mapping[str, str] | None = None)
 def refusal_at(
     path: str, status: int, message: str, headers: Mapping[str, str] | None = None
 ) -> Response:
-    """In the form that the clients of that path expect."""
+    """Return an error in the form that the clients of this path expect."""
     form = error_response if path.split("/")[1:2] == ["v1"] else refusal
     return form(status, message, headers)
 
@@ -52,8 +52,9 @@ def _is_address(name: str) -> bool:
 
 
 class Guard:
-    """`hosts` are the names that it answers to, besides localhost and bare addresses.
+    """The ASGI middleware that makes those checks.
 
+    `hosts` are the names that it answers to, besides localhost and bare addresses.
     A page on another site can point a name of its own at this machine, but not an address.
     """
 
@@ -79,7 +80,8 @@ class Guard:
                 return
             body += message.get("body", b"")
             more = message.get("more_body", False)
-            refused = refusal_at(scope["path"], 413, TOO_LARGE) if len(body) > MAX_BODY else None
+            if len(body) > MAX_BODY:
+                refused = refusal_at(scope["path"], 413, TOO_LARGE)
         unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 
         async def replay() -> Message:

@@ -12,20 +12,20 @@ from tickwork.runtime.server.app import make_app
 from tickwork.runtime.server.service import Service
 from tickwork.runtime.world import drain
 
-GRACE = 2  # seconds for requests in flight
+GRACE = 2  # Requests in flight get this many seconds to finish when the server stops.
 
 
 def listen(host: str, port: int) -> socket.socket:
     try:
         found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
-        family, *_, address = min(found, key=lambda one: one[0] != socket.AF_INET)
+        family, *_, address = min(found, key=lambda candidate: candidate[0] != socket.AF_INET)
         listener = socket.create_server(address, family=family, backlog=2048)
     except (OSError, UnicodeError) as error:
         raise UsageError(
             f"cannot listen on {host} port {port}: {getattr(error, 'strerror', None) or error}. "
             "Choose another --host or --port."
         ) from None
-    # Connections inherit it. Without it, each small answer waits 40 ms for an acknowledgement.
+    # Connections inherit this option. Without it, each small answer is delayed by 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 

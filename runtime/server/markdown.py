@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from markdown_it import MarkdownIt
     from markdown_it.token import Token
 
-LONGEST = 50_000  # characters; a longer text is shown as it is
+LONGEST = 50_000  # A text with more characters is shown without formatting.
 _LINKS = ("http://", "https://", "mailto:")
 
 
@@ -30,10 +30,11 @@ def markdown_tree(text: str) -> list[Any]:
 def _nodes(tokens: "list[Token]") -> list[Any]:
     path: list[list[Any]] = [[]]
     for token in tokens:
-        if token.hidden:  # the paragraphs of a tight list
+        if token.hidden:  # The paragraphs of a tight list are hidden.
             continue
         if token.nesting > 0:
-            path[-1].append(node := _opened(token))
+            node = _opened(token)
+            path[-1].append(node)
             path.append(node)
         elif token.nesting < 0:
             path.pop()

@@ -17,8 +17,10 @@ from tickwork.runtime.server.schemas import StartRequest
 
 @dataclass(frozen=True)
 class ServerPolicy:
-    workdir: Path  # resolved
-    folders: tuple[Path, ...] = ()  # of blueprints
+    """The options that a server was started with."""
+
+    workdir: Path  # This path is already resolved.
+    folders: tuple[Path, ...] = ()  # Blueprints are found in these folders.
     model: str | None = None
     allow: tuple[str, ...] = ()
     limits: Mapping[str, float] = field(default_factory=dict)
@@ -27,11 +29,11 @@ class ServerPolicy:
 
     @property
     def name(self) -> str:
-        """What its runs are stored under, so that it knows them after a restart."""
+        """The host name in the server's runs, by which it knows them after a restart."""
         return f"serve {self.workdir}"
 
     def options(self, start: StartRequest, tools: set[str] | None) -> Options:
-        """`tools` are those that the blueprint can reach, where that is known."""
+        """Return the options of a caller's run, which can reach `tools` if those are known."""
         if start.model != self.model and (start.model or "").strip().lower().startswith("llama/"):
             raise Forbidden("a llama/ model names a file, so only the server's --model can be one")
         allow = start.allow
@@ -52,19 +54,21 @@ class ServerPolicy:
         )
 
     def defaults(self, blueprint: Blueprint) -> Options:
-        """For a caller who chooses nothing but the blueprint."""
+        """Return the options for a caller who chooses nothing but the blueprint."""
         return self.options(StartRequest.model_validate({"blueprint": ""}), self.tools(blueprint))
 
     def tools(self, blueprint: Blueprint) -> set[str] | None:
-        """One server's --allow covers many blueprints, and a run refuses a name that it lacks."""
+        """Return the tools that a blueprint can reach, or None if the server allows none.
+
+        A server's --allow covers many blueprints, but a run refuses the name of a tool it lacks.
+        """
         if not self.allow:
             return None
         found = Sources.gather(blueprint, self.folders).loaded.values()
-        stages = [stage for one in found for stage in one.stages.values()]
+        stages = [stage for reached in found for stage in reached.stages.values()]
         servers = tuple(f"{name}__" for stage in stages for name in stage.available_connectors)
-        seeds = [
-            spec.seed for one in found for name in one.stages for spec in one.layout(name).values()
-        ]
+        layouts = [reached.layout(name) for reached in found for name in reached.stages]
+        seeds = [spec.seed for layout in layouts for spec in layout.values()]
         return {
             *(name for stage in stages for name in stage.available_tools),
             *(name for name in self.allow if name.startswith(servers)),
@@ -73,6 +77,7 @@ class ServerPolicy:
         }
 
     def within(self, limits: Limits | None) -> dict[str, float]:
+        """Return the limits that a caller asks for, unless one is above the server's."""
         asked = read_limits(limits)
         for name, value in asked.items():
             if value > self.limits.get(name, value):
@@ -80,7 +85,7 @@ class ServerPolicy:
         return asked
 
     def check_steering(self, id: str, launch: Launch) -> None:
-        """The store also has the command line's runs, and a message would borrow their rights."""
+        """Refuse to steer a run of the command line that has rights which the server lacks."""
         if launch.host == self.name:
             return
         if launch.workdir and not Path(launch.workdir).is_relative_to(self.workdir):
@@ -97,6 +102,7 @@ class ServerPolicy:
         )
 
     def _beyond(self, tools: list[str]) -> str | None:
+        """Return one of these tools that the server does not allow, if there is any."""
         wider = {canonical(name) for name in tools}.difference(self.allow)
         return None if "*" in self.allow else min(wider, default=None)
 
@@ -115,5 +121,5 @@ def canonical(tool: str) -> str:
 
 
 def allowed_tools(given: Iterable[str]) -> tuple[str, ...]:
-    """The names in the values of --allow."""
+    """Return the tool names in the values of --allow."""
     return tuple(canonical(name) for some in given for name in some.replace(",", " ").split())

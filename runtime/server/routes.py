@@ -21,11 +21,12 @@ from tickwork.runtime.server.streaming import RunEvents
 from tickwork.runtime.server.wire import encode
 from tickwork.runtime.views.inspection import ContextView
 
-LARGEST = 2**63 - 1  # of the store's integers
-ANSWERS: set[type] = set()  # the types that the OpenAPI document must define
+LARGEST = 2**63 - 1  # The store holds no larger integer.
+ANSWERS: set[type] = set()  # The OpenAPI document must define these types.
 
 
 def answer(kind: type, description: str = "") -> dict[str, Any]:
+    """Return the OpenAPI description of a response of this type."""
     ANSWERS.add(kind)
     schema = {"$ref": f"#/components/schemas/{kind.__name__}"}
     return {
@@ -48,7 +49,8 @@ DETAIL: dict[int | str, dict[str, Any]] = {200: answer(RunDetail, "The run as it
 
 api = APIRouter(
     prefix="/api",
-    dependencies=[Depends(HTTPBearer(auto_error=False))],  # for the document; the guard checks it
+    # This only puts the token in the OpenAPI document. The guard checks it.
+    dependencies=[Depends(HTTPBearer(auto_error=False))],
     responses={"default": answer(schemas.Failure, "What was wrong, and what to do about it.")},
 )
 
@@ -143,10 +145,10 @@ async def send_message(service: Served, id: str, message: schemas.Message) -> Re
     return json(await service.detail(run))
 
 
-@api.get("/runs/{id}/messages", responses={200: answer(schemas.Conversation)})
+@api.get("/runs/{id}/messages", responses={200: answer(schemas.MessageList)})
 async def get_messages(service: Served, id: str, agent: str = ROOT) -> Response:
     """An agent's whole conversation, as Chat Completions messages."""
-    return json(schemas.Conversation(await (await service.run(id, agent)).messages()))
+    return json(schemas.MessageList(await (await service.run(id, agent)).messages()))
 
 
 @api.get(
@@ -166,21 +168,24 @@ async def get_file(service: Served, id: str, digest: str) -> Response:
 @api.post("/runs/{id}/interrupt", responses=DETAIL)
 async def interrupt_run(service: Served, id: str) -> Response:
     """Stop the model call and the tools, keep the text so far, and wait for a message."""
-    await (run := await service.steered(id)).interrupt()
+    run = await service.steered(id)
+    await run.interrupt()
     return json(await service.detail(run))
 
 
 @api.post("/runs/{id}/answers", responses=DETAIL)
 async def answer_question(service: Served, id: str, given: schemas.Answer) -> Response:
     """Answer an open question."""
-    await (run := await service.steered(id)).answer(given.question, given.value)
+    run = await service.steered(id)
+    await run.answer(given.question, given.value)
     return json(await service.detail(run))
 
 
 @api.post("/runs/{id}/pause", responses=DETAIL)
 async def pause_run(service: Served, id: str, target: schemas.Target | None = None) -> Response:
     """Start nothing new. Calls in flight still land."""
-    await (run := await service.run(id, target.agent if target else ROOT)).pause()
+    run = await service.run(id, target.agent if target else ROOT)
+    await run.pause()
     return json(await service.detail(run))
 
 
@@ -202,11 +207,13 @@ async def resume_run(service: Served, id: str, how: schemas.Resumption | None = 
 @api.post("/runs/{id}/cancel", responses=DETAIL)
 async def cancel_run(service: Served, id: str, target: schemas.Target | None = None) -> Response:
     """End it for good, with its tools and descendants."""
-    await (run := await service.run(id, target.agent if target else ROOT)).cancel()
+    run = await service.run(id, target.agent if target else ROOT)
+    await run.cancel()
     return json(await service.detail(run))
 
 
-# The console's own. Their form may change with any release, so the document leaves them out.
+# These routes are the console's own. They may change with any release, so the OpenAPI document
+# leaves them out.
 
 
 @api.get("/runs/{id}/outline", include_in_schema=False)

@@ -34,9 +34,9 @@ from tickwork.runtime.threads import in_thread
 from tickwork.runtime.tools.files.changes import pending_change
 from tickwork.runtime.views.spending import RunSpending, agent_statuses, current_result
 
-STRIDE = 500  # events to apply before yielding to the event loop
-KEPT = 8  # views in the cache
-CARDS = 5  # questions that the page shows at once
+STRIDE = 500  # A view applies this many events before it yields to the event loop.
+KEPT = 8  # The cache holds this many views.
+CARDS = 5  # The page shows this many questions at once.
 
 
 class RunDetail(Struct, kw_only=True):
@@ -74,6 +74,8 @@ def detail_of(state: RunState, listed: RunInfo) -> RunDetail:
 
 
 class RunView:
+    """What the console has read of one run. `catch_up` reads the events that are new."""
+
     def __init__(self, run: Run) -> None:
         self.state = RunState(run.id)
         self._run = run
@@ -93,13 +95,14 @@ class RunView:
                     await asyncio.sleep(0)
             if self.state.prepared.keys() - self._graphs.keys():
                 self._graphs = dict.fromkeys(self.state.prepared)
-                with suppress(BlueprintError):  # its Python files are gone; the paths still show
+                # If a blueprint's Python files are gone, its agents are shown without a graph.
+                with suppress(BlueprintError):
                     found = await self._run.blueprints()
-                    self._graphs |= {name: graph_of(one) for name, one in found.items()}
+                    self._graphs |= {name: graph_of(blueprint) for name, blueprint in found.items()}
 
     async def _learn_dialects(self, event: ev.Prepared) -> None:
         facts = msgspec.json.decode(await document_of(self._run, event.facts), type=Facts)
-        for model in (one for stage in facts.models.values() for one in stage if one.api):
+        for model in (model for stage in facts.models.values() for model in stage if model.api):
             endpoint = Endpoint(model.id.partition("/")[0], cast(Api, model.api), "")
             self._dialects[model.id] = dialect_for(endpoint, model.id)
 
@@ -115,7 +118,7 @@ class RunView:
         statuses = agent_statuses(self.state, detail.status)
         return {
             "run": with_all_fields(detail),
-            "agents": [self._row(one, statuses[one.id]) for one in self.state.root.tree()],
+            "agents": [self._row(agent, statuses[agent.id]) for agent in self.state.root.tree()],
             "graphs": self._graphs,
             "spent": self._spending(),
             "limits": self._limits(),
@@ -123,7 +126,7 @@ class RunView:
         }
 
     def _spending(self) -> dict[str, dict[str, dict[str, Any]]]:
-        """By blueprint and stage: its own usage, and that of the other blueprints it ran."""
+        """Return what each stage spent, alone and with the other blueprints that it ran."""
         own: dict[tuple[str, str], Usage] = defaultdict(Usage)
         started: dict[tuple[str, str], list[Usage]] = defaultdict(list)
         for id, agent in self.state.agents.items():
@@ -148,17 +151,18 @@ class RunView:
         return spent
 
     def _limits(self) -> dict[str, dict[str, float]]:
-        """By owner, the lowest limit of each kind on an agent that has not ended."""
+        """Return each owner's lowest limit of each kind, among agents that have not ended."""
         lowest: dict[str, dict[str, float]] = {}
         for agent in self.state.root.tree():
-            if not agent.ended and (owner := limits_owner(agent)) is not None:
+            owner = limits_owner(agent)
+            if owner is not None and not agent.ended:
                 for name, value in agent.budgets[-1].limits.items():
                     known = lowest.setdefault(owner, {})
                     known[name] = min(value, known.get(name, value))
         return lowest
 
     async def changes(self) -> dict[str, Any]:
-        """By question, what a call that waits for approval would do to a file that exists."""
+        """Return what each call that awaits approval would do to an existing file, by question."""
         found = {}
         for _, question in list(islice(self.state.questions.values(), CARDS)):
             change = await in_thread(pending_change, question, self.state.launch.workdir)
@@ -185,7 +189,10 @@ class RunView:
     async def timeline(
         self, agent_id: str, after: int = 0, streamed: tuple[int, str] | None = None
     ) -> dict[str, Any]:
-        """`streamed` is the step and the text so far of a call that was in flight just now."""
+        """Return an agent's records from position `after` on.
+
+        `streamed` is the step and the text so far of a model call that was in flight just now.
+        """
         agent = self.state.agents.get(agent_id)
         if agent is None:
             raise UnknownRun(f"run {self.state.id} has no agent {agent_id!r}")
@@ -196,16 +203,12 @@ class RunView:
 
 
 def _formatted(records: list[Record], draft: str | None) -> dict[str, Any]:
-    """Markdown is parsed only for the agents that someone looks at."""
-    return {
-        "records": [
-            one | {"text": markdown_tree(one["text"])}
-            if one.get("role") in ("assistant", "output")
-            else one
-            for one in records
-        ],
-        "draft": None if draft is None else markdown_tree(draft),
-    }
+    """Parse the Markdown of replies. This is done only for the agents that someone looks at."""
+    formatted = records.copy()
+    for index, record in enumerate(records):
+        if record.get("role") in ("assistant", "output"):
+            formatted[index] = record | {"text": markdown_tree(record["text"])}
+    return {"records": formatted, "draft": None if draft is None else markdown_tree(draft)}
 
 
 def graph_of(blueprint: Blueprint) -> dict[str, Any]:
@@ -222,14 +225,15 @@ def graph_of(blueprint: Blueprint) -> dict[str, Any]:
 
 
 class RunViewCache:
-    """Keeps the views that were read last, so that watching a run costs only its new events."""
+    """The views that were read last, so that watching a run costs only its new events."""
 
     def __init__(self) -> None:
         self._kept: dict[tuple[str, float], RunView] = {}
 
     async def of(self, run: Run, listed: RunInfo) -> RunView:
-        key = (run.id, listed.started)  # a deleted run's id may be used again
-        view = self._kept[key] = self._kept.pop(key) if key in self._kept else RunView(run)
+        key = (run.id, listed.started)  # A deleted run's id may be used again.
+        view = self._kept.pop(key, None) or RunView(run)
+        self._kept[key] = view
         if len(self._kept) > KEPT:
             del self._kept[next(iter(self._kept))]
         await view.catch_up()

@@ -68,7 +68,7 @@ class Failure(Struct):
     error: str
 
 
-class Conversation(Struct):
+class MessageList(Struct):
     messages: list[dict[str, Any]]
 
 

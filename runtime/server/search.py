@@ -8,12 +8,13 @@ from tickwork.runtime.results import LISTED, RunInfo
 from tickwork.runtime.run import task_of
 from tickwork.runtime.world import World
 
-AT_ONCE = 50  # reads queued on the store's thread, which commits also need
+AT_ONCE = 50  # At most this many reads are queued on the store's thread, which commits also need.
 
 
 class Search:
-    """A listing has only the start of a long task, so the rest is read from the journal.
+    """A search of the runs, which remembers its latest answers.
 
+    A listing has only the start of a long task, so the rest is read from the journal.
     A page repeats its search to stay up to date, so the latest search's answers are kept.
     """
 
@@ -53,5 +54,5 @@ class Search:
     async def _task(self, run: RunInfo) -> str:
         try:
             return await task_of(await self._world.get(run.id))
-        except (UnknownRun, StoreError):  # one deleted or damaged run must not spoil the search
+        except (UnknownRun, StoreError):  # A deleted or damaged run must not spoil the search.
             return run.task

@@ -23,11 +23,11 @@ from tickwork.runtime.server.streaming import Watchers
 from tickwork.runtime.threads import in_thread
 from tickwork.runtime.world import World, engine_of
 
-SCANNED = 1000  # runs read at a time by a search
+SCANNED = 1000  # A search reads this many runs at a time.
 
 
 async def uploaded(uploads: list[Upload]) -> list[File]:
-    return [await in_thread(File.from_base64, one.data, one.name) for one in uploads]
+    return [await in_thread(File.from_base64, upload.data, upload.name) for upload in uploads]
 
 
 class Service:
@@ -43,6 +43,7 @@ class Service:
         return await self.world.get(id if agent == ROOT else f"{id}/{agent}")
 
     async def steered(self, id: str, agent: str = ROOT) -> Run:
+        """Return a run that callers may answer, message or resume."""
         run = await self.run(id, agent)
         self.policy.check_steering(id, (await state_of(run)).launch)
         return run
@@ -52,29 +53,32 @@ class Service:
         return detail_of(await state_of(run), listed)
 
     async def outline(self, id: str) -> dict[str, Any]:
-        listed = await (run := await self.run(id)).info()
+        run = await self.run(id)
+        listed = await run.info()
         view = await self.views.of(run, listed)
         try:
             self.policy.check_steering(id, view.state.launch)
             changes = await view.changes()
-        except Forbidden:  # its files are not this server's to read
+        except Forbidden:  # The run's files are not this server's to read.
             changes = {}
         return view.outline(listed) | {"changes": changes}
 
     async def timeline(self, id: str, agent: str, after: int) -> dict[str, Any]:
         run = await self.run(id)
-        streamed = reply_so_far(run, agent)  # first, since the reply may land during the read
+        # This is read first, since the reply may be finished while the view catches up.
+        streamed = reply_so_far(run, agent)
         view = await self.views.of(run, await run.info())
         return await view.timeline(agent, after, streamed)
 
     async def start(self, start: StartRequest) -> tuple[Run, bool]:
-        """The run, already stored, and whether it is new."""
+        """Start a run unless it exists. Return it once it is stored, and whether it is new."""
         known = catalog(self.policy.folders)
         if start.blueprint not in known:
             raise UsageError(unknown("blueprint", start.blueprint[:200], known))
         blueprint = Blueprint.load(known[start.blueprint])
         options = self.policy.options(start, self.policy.tools(blueprint))
-        options["files"] = files = await uploaded(start.files)
+        files = await uploaded(start.files)
+        options["files"] = files
         id = secrets.token_hex(6) if start.id is None else start.id
         async with self._starting.setdefault(id, asyncio.Lock()):
             try:
@@ -83,8 +87,9 @@ class Service:
             except Conflict:
                 run = await self.world.get(id)
         first = (await state_of(run)).root.origin
-        task = caption(clean(start.task), attached := attachments(files))
-        texts = {name: clean(one) for name, one in start.inputs.items() if isinstance(one, str)}
+        attached = attachments(files)
+        task = caption(clean(start.task), attached)
+        texts = {name: clean(text) for name, text in start.inputs.items() if isinstance(text, str)}
         if (
             (first.blueprint, first.task) != (blueprint.agent.name, task)
             or [file.digest for file in first.files] != [file.digest for file in attached]
@@ -100,25 +105,29 @@ class Service:
         found = []
         for name, path in sorted(catalog(self.policy.folders).items()):
             try:
-                one = Blueprint.load(path)
+                loaded = Blueprint.load(path)
             except BlueprintError as error:
                 found.append(BlueprintInfo(name, error=str(error)))
             else:
-                found.append(BlueprintInfo(name, one.agent.description, one.inputs, [*one.stages]))
+                found.append(
+                    BlueprintInfo(name, loaded.agent.description, loaded.inputs, [*loaded.stages])
+                )
         return found
 
     async def page(
         self, statuses: list[Status], search: str, limit: int, before: int | None, asking: bool
     ) -> RunPage:
         words = search.casefold().split()
-        more: list[Status] = (
-            ["running"] if asking and statuses and "running" not in statuses else []
-        )
+        # A run with one of these statuses is listed only if it has an open question.
+        more: list[Status] = []
+        if asking and statuses and "running" not in statuses:
+            more = ["running"]
         found: list[RunInfo] = []
         size = SCANNED if words else limit + 1
         while len(found) <= limit:
             some = await self.world.runs(statuses + more, limit=size, before=before)
-            wanted = [r for r in some if not r.parent and (r.questions or r.status not in more)]
+            whole_runs = [info for info in some if not info.parent]
+            wanted = [info for info in whole_runs if info.questions or info.status not in more]
             found += await self._search.matching(wanted, words)
             if len(some) < size:
                 break
@@ -132,7 +141,8 @@ class Service:
         """
         found = await self.world.runs(["paused", "waiting"])
         ours = [info for info in reversed(found) if info.host == self.policy.name]
-        await engine_of(self.world).own_unloaded([i.id for i in ours if i.status == "waiting"])
+        waiting = [info.id for info in ours if info.status == "waiting"]
+        await engine_of(self.world).own_unloaded(waiting)
         count = 0
         problems = []
         for info in ours:

@@ -31,7 +31,9 @@ class Watchers:
             task.cancel()
 
     async def wait(self, work: Coroutine[Any, Any, Any], seconds: float) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
+        """Do the work, until it is done, the time is up or the server stops."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
         try:
             await asyncio.wait([task], timeout=0 if self._closed else seconds)
             if task.done() and not task.cancelled():

@@ -24,17 +24,21 @@ from tickwork.runtime.views import said
 
 Record = dict[str, Any]
 
-ARCHIVED_CHARACTERS = 2_000_000  # of a text that the model was never shown whole
+# The console gets this many characters of a text that the model was never shown whole.
+ARCHIVED_CHARACTERS = 2_000_000
 PARAGRAPH = "\n\n"
 
 
 class Timeline:
-    """Records refer to each other by position. `step` is the first call after what they tell."""
+    """The records of one agent, which refer to each other by position.
+
+    A record's `step` is the first model call after what the record tells.
+    """
 
     def __init__(self, dialects: Mapping[str, Dialect]) -> None:
         self.records: list[Record] = []
         self.losses = 0
-        self._dialects = dialects  # by model
+        self._dialects = dialects  # The keys are the ids of models.
         self._entries: dict[tuple[object, ...], int] = {}
         self._wordings: dict[tuple[int, Wording], int] = {}
         self._readback = Readback(None)
@@ -42,11 +46,12 @@ class Timeline:
         self._paragraphs: dict[str, int] = {}
         self._shares = TokenAttribution()
         self._prompt: Prompt | None = None
-        self._told = 0  # messages of that prompt
+        self._told = 0  # This many of the prompt's messages have records.
         self._snapshot: str | None = None
         self._pressure: int | None = None
         self._results: dict[int, Entry] = {}
-        self._pointers: dict[int, str] = {}  # what stands in the conversation for a routed result
+        # The text that stands in the conversation for each routed result, by the result's id.
+        self._pointers: dict[int, str] = {}
 
     def follow(self, agent: Agent, event: ev.Event) -> None:
         """Call this just after the event has been applied to the agent."""
@@ -134,7 +139,7 @@ class Timeline:
         return self._entries[key]
 
     def _message(self, agent: Agent, entry: Entry, sent: Wording) -> int:
-        """The entry's record or, if the request worded it otherwise, one of the differences."""
+        """Return the position of the entry's record, or of a record of how it was reworded."""
         position = self._entry(agent, entry, CONVERSATION)
         record = {"calls": ()} | self.records[position]
         changes = {name: now for name, now in asdict(sent).items() if now != record.get(name)}
@@ -169,7 +174,7 @@ class Timeline:
         tokens: int,
         into: list[int] | None = None,
     ) -> None:
-        """`into` has the records of what the entries became, where that is known yet."""
+        """Record that entries were lost. `into` has the records of what they became, if known."""
         self.losses += reason != "replaced"
         self._add(
             agent,
@@ -210,7 +215,7 @@ class Timeline:
         added = [self._message(agent, entry, wording) for entry, wording in sent]
         if agent.window.hidden:
             fields["hidden"] = list(agent.window.hidden)
-        rendered = [name for name, one in agent.window.regions.items() if one.rendered]
+        rendered = [name for name, region in agent.window.regions.items() if region.rendered]
         if rendered:
             fields["rendered"] = rendered
         self._told = len(prompt.messages)
@@ -231,5 +236,6 @@ class Timeline:
 
 
 def _real(agent: Agent, tokens: int) -> int:
+    """Return an estimate of tokens, corrected by the counts that the agent's model has given."""
     call = agent.cursor.call
     return round(tokens * agent.window.factor(call.model if call else ""))

@@ -9,13 +9,16 @@ from tickwork.components.context_window import ContextWindow
 
 
 class TokenAttribution:
-    """Follows one agent's prompt. Text that has left its region, and is still sent, is stale."""
+    """The shares of one agent's prompt. Text that is sent after it left its region is stale."""
 
     def __init__(self) -> None:
         self.stale = 0
-        self._shown: dict[str, dict[int, int]] = defaultdict(dict)  # tokens, by region and entry
-        self._due: dict[str, dict[int, int]] = defaultdict(dict)  # what an update will tell it
-        self._counted = 0  # messages
+        # The tokens of each entry in the prompt, by region and entry id.
+        self._shown: dict[str, dict[int, int]] = defaultdict(dict)
+        # The same for the entries that the next update will add to the prompt.
+        self._due: dict[str, dict[int, int]] = defaultdict(dict)
+        # How many of the prompt's messages have been counted.
+        self._counted = 0
 
     def regions(self) -> dict[str, int]:
         return {name: sum(entries.values()) for name, entries in self._shown.items() if entries}
@@ -28,7 +31,8 @@ class TokenAttribution:
             case ev.SnapshotTaken():
                 self._shown.clear()
                 self._due.clear()
-                shown = (CONVERSATION, event.task_region, *(one.region for one in event.sections))
+                in_sections = (section.region for section in event.sections)
+                shown = (CONVERSATION, event.task_region, *in_sections)
                 self._show(window, filter(None, dict.fromkeys(shown)))
                 self.stale = 0
                 self._counted = len(messages)
@@ -57,8 +61,7 @@ class TokenAttribution:
         for name in names:
             region = window[name]
             self.stale += sum(self._shown[name].values())
-            self._shown[name] = (
-                {0: region.rendered_tokens}
-                if region.rendered
-                else {entry.id: entry.tokens for entry in region.entries}
-            )
+            if region.rendered:
+                self._shown[name] = {0: region.rendered_tokens}
+            else:
+                self._shown[name] = {entry.id: entry.tokens for entry in region.entries}

@@ -28,31 +28,31 @@ from tickwork.runtime.run import state_of
 from tickwork.runtime.server.wire import encode
 from tickwork.runtime.world import World
 
-POLL = 0.5  # seconds between looks at the store, at the least
-LATE = 60.0  # seconds by which a run may appear in the store after its start
-# seconds
-TIMEOUT = 15.0
-LONGEST_WAIT = 600.0
-GIVE_UP = 3 * 24 * 3600.0
-PAGE = 200
-AT_ONCE = 8
+# These five are in seconds.
+POLL = 0.5  # The shortest time between two looks at the store.
+LATE = 60.0  # A run may appear in the store this long after its start.
+TIMEOUT = 15.0  # The time for one call.
+LONGEST_WAIT = 600.0  # The longest time between two tries of a call.
+GIVE_UP = 3 * 24 * 3600.0  # A call that has failed for this long is dropped.
+PAGE = 200  # This many runs are read at a time.
+AT_ONCE = 8  # This many calls may be in flight.
 
 
 class _Ledger(msgspec.Struct):
     since: float  # Every run that changed later is in `runs`, or has not been seen yet.
-    runs: dict[str, str] = {}  # the id of each one's last delivered call, or ""
+    runs: dict[str, str] = {}  # The id of each run's last delivered call, or "" if it has none.
 
 
 @dataclass
 class _Progress:
-    settled: float = 0.0  # the run's `updated` when nothing was due
+    settled: float = 0.0  # The run's `updated` time when no call was last found to be due.
     failures: int = 0
     first_failure: float = 0.0
     next_try: float = 0.0
 
 
 class WebhookSender:
-    """For the runs whose `host` is this one. Make it before any of them can start."""
+    """The sender of calls about one host's runs. Make it before any of those runs can start."""
 
     def __init__(self, world: World, settings: Webhook, host: str, folder: Path) -> None:
         self._world = world
@@ -110,20 +110,22 @@ class WebhookSender:
                 self._sending[id] = asyncio.create_task(self._attend(client, info, progress))
 
     async def _runs(self) -> dict[str, RunInfo]:
-        """The unfinished, the new, and those that were either at the last look."""
+        """Return the runs that are unfinished or new, or that were so at the last look."""
         world = self._world
         ledger = self._ledger
-        found = {one.id: one for one in await world.runs(["running", "waiting", "paused"])}
+        found = {info.id: info for info in await world.runs(["running", "waiting", "paused"])}
         before = None
         while page := await world.runs(limit=PAGE, before=before):
-            found |= {one.id: one for one in page if one.updated >= ledger.since}
+            found |= {info.id: info for info in page if info.updated >= ledger.since}
             before = page[-1].number
             if before and page[-1].started < ledger.since - LATE:
                 break
         for id in ledger.runs.keys() - found.keys():
             with suppress(UnknownRun):
                 found[id] = await (await world.get(id)).info()
-        return {id: one for id, one in found.items() if one.host == self._host and not one.parent}
+        return {
+            id: info for id, info in found.items() if info.host == self._host and not info.parent
+        }
 
     async def _attend(self, client: httpx.AsyncClient, info: RunInfo, progress: _Progress) -> None:
         id = info.id
@@ -132,8 +134,8 @@ class WebhookSender:
             async with asyncio.timeout(TIMEOUT):
                 run = await state_of(await self._world.get(id))
                 if (run.at, run.status) != (info.updated, info.status):
-                    return  # it has moved on, and the next look will see to it
-                # What makes this call differ from the run's others, and not from its own repeats.
+                    return  # The run has moved on, and the next look will see to it.
+                # The cause differs between a run's calls, but is the same when one is repeated.
                 cause = run.asked if kind == "run.waiting" else (run.reason, run.usage.calls)
                 call = f"msg_{_digest(f'{id} {run.started} {kind} {cause}')}"
                 if self._ledger.runs.get(id) != call:
@@ -189,7 +191,7 @@ class WebhookSender:
 
 
 def _kind(info: RunInfo) -> str | None:
-    """The type of the call that a run in this state is owed."""
+    """Return the type of the call that is due for a run in this state, if any."""
     if info.status in ENDED:
         return "run.ended"
     if info.status == "waiting" and info.questions:

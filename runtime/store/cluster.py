@@ -19,12 +19,12 @@ class Share(NamedTuple):
     tokens: float = 0
     cost: float = 0
     agents: float = 0
-    held_tokens: float = 0  # the worst case of the calls in flight
+    held_tokens: float = 0  # This and `held_cost` are the worst case of the calls in flight.
     held_cost: float = 0
 
     @staticmethod
     def of(usages: Iterable[Usage]) -> "Share":
-        each = [(one.input_tokens + one.output_tokens, one.cost_usd or 0) for one in usages]
+        each = [(used.input_tokens + used.output_tokens, used.cost_usd or 0) for used in usages]
         return Share(*map(sum, zip(*each, strict=True)))
 
     def plus(self, other: Sequence[float]) -> "Share":
@@ -35,15 +35,20 @@ class Share(NamedTuple):
 
 
 class Account(NamedTuple):
-    others: Share  # the sum of every other run's
-    limits: dict[str, float] | None  # a batch's; those of a tree are in its journals
+    """What runs with common limits have spent, as one of those runs sees it."""
+
+    # The sum of every other run's share.
+    others: Share
+    # The limits, if the runs are a batch. The limits of a tree of shards are in its journals.
+    limits: dict[str, float] | None
 
 
 class ClusterStore(PostgresStore):
     @transaction
     def seize(self, id: str, fence: tuple[int, int]) -> tuple[bool, tuple[int, int]]:
-        """Own the run for a (segment, attempt) that is higher than any before. Gives the last one.
+        """Own the run if `fence`, a segment and an attempt, is higher than any before it.
 
+        Return whether the run is now owned, and the fence that it had.
         An earlier attempt loses the run even if its worker is alive. Any other world keeps it.
         """
         query = "SELECT seq, owner, lessee, segment, attempt FROM runs WHERE id = ?"
@@ -117,7 +122,8 @@ class ClusterStore(PostgresStore):
         """Replace an owned run's share of each account, if `fits` agrees while they are locked."""
         if self._lock_runs([id]).get(id, (0, None))[1] != self._me:
             raise Conflict(f"run {id} has another owner now")
-        accounts = self._accounts(id, names := sorted(shares))
+        names = sorted(shares)
+        accounts = self._accounts(id, names)
         if len(accounts) < len(names):
             self._open_accounts(id, names)
             accounts = self._accounts(id, names)

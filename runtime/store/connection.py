@@ -16,26 +16,27 @@ from tickwork.runtime.store.sqlite import SqliteStore
 
 T = TypeVar("T")
 Location = str | PathLike[str] | Callable[[], Store] | None
-LONGEST_PAUSE = 0.1  # seconds; SQLite tries for a lock at least this often
+LONGEST_PAUSE = 0.1  # In seconds. SQLite tries for a lock at least this often.
 CLOSED = "the World has closed. Use its runs inside its `async with`, or get them from a new one."
 
 
 def open_store(location: Location) -> Store:
     if callable(location):
         return location()
-    if isinstance(location, str) and (scheme := re.match(r"\s*([\w+]{2,})://", location)):
+    if location is None or location == ":memory:":
+        return SqliteStore(None)
+    scheme = re.match(r"\s*([\w+]{2,})://", str(location))
+    if scheme and isinstance(location, str):
         if scheme[1].lower() not in ("postgres", "postgresql"):
             raise ConfigError(f"a store is a path or a postgresql:// URL, not {scheme[1]}://")
         with needing_extra("cluster", "a PostgreSQL store"):
             from tickwork.runtime.store.cluster import ClusterStore
         return ClusterStore(location)
-    return SqliteStore(
-        None if location in (None, ":memory:") else Path(location or "").expanduser()
-    )
+    return SqliteStore(Path(location).expanduser())
 
 
 class StoreThread:
-    """Calls run in the order in which they were made."""
+    """A store and its thread, which runs calls in the order in which they were made."""
 
     store: Store
 

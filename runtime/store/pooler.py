@@ -10,7 +10,8 @@ from tickwork.runtime.errors import ConfigError
 
 QUERY = "SELECT pg_backend_pid()"
 ROUNDS = 3
-WAIT = 2.0  # seconds for a second session, which a full pool in session mode does not have
+# Seconds to wait for a second session, which a full pool in session mode cannot give.
+WAIT = 2.0
 
 Connection = psycopg.Connection[Any]
 
@@ -25,13 +26,16 @@ def require_session(db: Connection, parameters: dict[str, Any], name: str) -> No
 
 
 def _shared(db: Connection, parameters: dict[str, Any]) -> bool:
-    """Such a pooler moves a client between sessions, or gives its session to another client."""
+    """Return whether a pooler moves this client between sessions, or shares its session."""
     mine = _session(db)
-    if mine == db.info.backend_pid:  # a pooler greets its clients with a number of its own
+    if mine == db.info.backend_pid:  # A pooler would have sent a number of its own.
         return False
     with suppress(psycopg.OperationalError), closing(psycopg.connect(**parameters)) as other:
         for _ in range(ROUNDS):
-            if _session(db) != mine or (theirs := _session_soon(other)) == mine:
+            if _session(db) != mine:
+                return True
+            theirs = _session_soon(other)
+            if theirs == mine:
                 return True
             if theirs is None:
                 break
@@ -43,6 +47,7 @@ def _session(db: Connection) -> int:
 
 
 def _session_soon(db: Connection) -> int | None:
+    """Return the connection's session, or None if the pooler has none to give in time."""
     raw = db.pgconn
     session = None
     raw.send_query(QUERY.encode())

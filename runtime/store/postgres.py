@@ -20,10 +20,11 @@ from tickwork.runtime.store.sql import Store, check_format
 
 T = TypeVar("T")
 
-OUTAGE = 60.0  # seconds that a call waits for the server to come back
-GRACE = 10.0  # seconds that worlds have to connect again, once the server is back
-STALL = 3  # seconds that a silent world may keep others waiting for its locks
-LOCKS = 0x5469636B  # "Tick": with a second key, the advisory locks that belong to no world
+OUTAGE = 60.0  # A call waits this many seconds for the server to come back.
+GRACE = 10.0  # Worlds have this many seconds to connect again, once the server is back.
+STALL = 3  # A silent world may keep others waiting for its locks for this many seconds.
+# This is "Tick" in ASCII. With a second key, it names the advisory locks that belong to no world.
+LOCKS = 0x5469636B
 SCHEMA_LOCK = 1
 DOCUMENTS_LOCK = 2
 
@@ -42,7 +43,8 @@ SESSION = f"""
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off'"""
 
-# A crash of one server process restarts the rest, which shows only in that statistics begin anew.
+# The time at which the server last started. When one of its processes crashes it restarts the rest,
+# and the only sign of that is that its statistics are reset.
 STARTED = """
     SELECT extract(epoch FROM greatest(pg_postmaster_start_time(), stats_reset))::float8
     FROM pg_stat_bgwriter"""
@@ -113,7 +115,7 @@ MIGRATIONS = (
 
 
 def _parameters(url: str) -> dict[str, Any]:
-    """No error quotes the URL: in one that is malformed, any part may be the password."""
+    """Parse the URL. No error quotes it, since any part of a malformed URL may be the password."""
     problem = ConfigError(
         "the store's URL is malformed. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
         "with any of @ : / ? % and spaces in the password as %40 %3A %2F %3F %25 %20."
@@ -134,8 +136,9 @@ class _OwnerAway(Exception):
 
 
 class PostgresStore(Store):
-    """Ownership is an advisory lock of the world's own, which lasts as long as its connection.
+    """A store in PostgreSQL.
 
+    A world shows that it is alive by an advisory lock, which lasts as long as its connection.
     Every transaction also numbers itself in `receipts`. After a connection is lost, that tells
     whether its last commit happened.
 
@@ -148,7 +151,8 @@ class PostgresStore(Store):
     _FOR_UPDATE = " FOR NO KEY UPDATE"
 
     def __init__(self, url: str) -> None:
-        given = self._parameters = _parameters(url)
+        given = _parameters(url)
+        self._parameters = given
         port = f":{given['port']}" if "port" in given else ""
         self.name = f"postgresql://{given.get('host', '')}{port}/{given.get('dbname', '')}"
         self._key = secrets.randbits(63)
@@ -166,7 +170,7 @@ class PostgresStore(Store):
             raise self._failure(error) from None
 
     def _connect(self, since: str) -> None:
-        """`since` asks for the time from which other worlds have been able to connect."""
+        """Connect. The query `since` gives the time from which others could connect too."""
         db = psycopg.connect(autocommit=True, **self._parameters)
         try:
             require_session(db, self._parameters, self.name)
@@ -243,7 +247,8 @@ class PostgresStore(Store):
                     log().warning("waiting for the store", reason=self._reason(error))
                 if contended:
                     self._end_stalled()
-                time.sleep(delay := min(delay * 2, 0.5))
+                delay = min(delay * 2, 0.5)
+                time.sleep(delay)
 
     def _end_stalled(self) -> None:
         """Disconnect worlds that hang inside a transaction. They reconnect if they recover."""
@@ -279,7 +284,7 @@ class PostgresStore(Store):
 
     def _rows(self, query: str, *values: object) -> list[Any]:
         # PostgreSQL's text cannot hold NUL, so no run has one in its id.
-        given = [one.replace("\0", " ") if isinstance(one, str) else one for one in values]
+        given = [value.replace("\0", " ") if isinstance(value, str) else value for value in values]
         cursor = self._db.execute(query.replace("?", "%s"), given, binary=True)
         return [] if cursor.description is None else cursor.fetchall()
 
@@ -294,7 +299,7 @@ class PostgresStore(Store):
             return owner is not None
         if not self._rows("SELECT pg_try_advisory_xact_lock_shared(?)", int(owner, 16))[0][0]:
             return True
-        # One that closed has no receipt, and one that has written since then did return.
+        # A world that closed has no receipt, and a world that wrote after the restart has returned.
         query = f"SELECT FROM receipts WHERE owner = ? AND at < to_timestamp(?) AND {NOW} < ?"
         if self._rows(query, owner, self._up_since, self._up_since + GRACE):
             raise _OwnerAway
@@ -317,5 +322,6 @@ class PostgresStore(Store):
     def close(self) -> None:
         with suppress(psycopg.Error):
             self._rows("DELETE FROM receipts WHERE owner = ?", self._me)
-            self._rows("SELECT pg_advisory_unlock_all()")  # now, not once the server notices
+            # Closing frees the locks too, but only once the server has noticed it.
+            self._rows("SELECT pg_advisory_unlock_all()")
         self._db.close()

@@ -30,12 +30,13 @@ class Header(msgspec.Struct):
 
 class Document(msgspec.Struct, tag=True):
     digest: str
-    text: str  # JSON, but as a string, so that a tool that sorts keys cannot reorder a schema
+    # The JSON is kept as a string, so that a tool that sorts keys cannot reorder a schema.
+    text: str
 
 
 class File(msgspec.Struct, tag=True):
     digest: str
-    data: bytes  # an image or a PDF, in base64
+    data: bytes  # An image or a PDF, which is written in base64.
 
 
 class Tagged(msgspec.Struct):
@@ -54,7 +55,7 @@ class Recording:
 
 
 def lines(store: Store, id: str, after: int = 0) -> Iterator[bytes]:
-    """A recording, or the next part of one. Each document comes before the event that names it."""
+    """Yield a recording's lines from an event on. A document precedes the event that names it."""
     written = set()
     for event in store.read(id, after):
         if event.seq == 1:
@@ -70,7 +71,7 @@ def lines(store: Store, id: str, after: int = 0) -> Iterator[bytes]:
 
 
 def holder(path: Path) -> str | None:
-    """The run that a file records, or None if it is missing or empty. Refuses any other file."""
+    """Return the run that a file records, or None if it is missing or empty. Refuse other files."""
     with os_errors(f"cannot write {path}"):
         if path.exists() and not path.is_file():
             raise UsageError(f"{path} is not a file. Name a file for the recording.")
@@ -129,7 +130,7 @@ def load(path: str | os.PathLike[str]) -> Recording:
 
 
 def read(name: str, data: bytes) -> Recording:
-    """Only the last line may be incomplete. Any other damage is an error that names its line."""
+    """Parse a recording. Its last line may be incomplete, and any other damage is an error."""
     try:
         rows = [(n, row) for n, row in enumerate(_whole(data).split("\n"), 1) if row.strip()]
     except ValueError as error:
@@ -193,7 +194,8 @@ def _add(recording: Recording, row: str, version: int) -> None:
         return
     if version == 1:
         add_code(event)
-    if event.seq != (due := len(recording.events) + 1):
+    due = len(recording.events) + 1
+    if event.seq != due:
         raise ValueError(f"expected event {due} here, not {event.seq}")
     for digest in digests([event]):
         if digest not in recording.documents:

@@ -14,32 +14,38 @@ from tickwork.runtime.errors import StoreError
 from tickwork.runtime.results import RunInfo, info_of
 from tickwork.runtime.store.legacy import code_of
 
-if TYPE_CHECKING:  # listing runs needs neither jobs nor folds, which are slow to import
+if TYPE_CHECKING:  # Listing runs needs neither jobs nor folds, which are slow to import.
     from tickwork.components.jobs import Command
 
 
 class Write(msgspec.Struct, gc=False):
-    """One run's share of a commit: the events after `after`, up to `seq`."""
+    """One run's part of a commit, which holds its events after number `after`, up to `seq`."""
 
     run: str
     after: int
     seq: int
     events: bytes
     status: str
-    info: bytes | None  # an encoded RunInfo, where it has changed enough to matter
-    release: bool  # give up ownership
-    obeyed: Sequence[int]  # the inbox rows that these events carry out
-    uses: Sequence[str] = ()  # the documents that they name, which come in the same commit
+    # The run's encoded RunInfo, or None if that has not changed enough to be written again.
+    info: bytes | None
+    # Whether the world gives up the run with this commit.
+    release: bool
+    # The numbers of the inbox rows that these events carry out.
+    obeyed: Sequence[int]
+    # The digests of the documents that these events name, which come in the same commit.
+    uses: Sequence[str] = ()
 
 
 class Listing(msgspec.Struct, frozen=True):
+    """A run's row in the list of runs."""
+
     id: str
-    number: int  # rises in order of creation
+    number: int  # A newer run has a higher number.
     info: bytes
-    owned: bool  # by a world that is alive
+    owned: bool  # Whether a world that is alive owns the run.
 
     def read(self) -> RunInfo | None:
-        """None if the listing is damaged."""
+        """Return the run's entry, or None if it is damaged."""
         try:
             info = msgspec.json.decode(self.info, type=RunInfo)
         except (ValueError, TypeError):
@@ -48,7 +54,7 @@ class Listing(msgspec.Struct, frozen=True):
         return info
 
 
-END = 2**62  # past the last event of any run
+END = 2**62  # This number is beyond the last event of any run.
 encode = msgspec.json.Encoder().encode
 
 
@@ -70,7 +76,7 @@ def decode_command(data: bytes) -> "Command":
 
 
 def files_in(events: Iterable[Event]) -> Iterator[Attachment]:
-    """The images and PDFs that came into a run with these events."""
+    """Yield the images and PDFs that came into a run with these events."""
     for event in events:
         match event:
             case ev.AgentSpawned():
@@ -85,10 +91,12 @@ def files_in(events: Iterable[Event]) -> Iterator[Attachment]:
 
 
 def digests(events: Iterable[Event]) -> Iterator[str]:
-    """The documents that these events name."""
+    """Yield the digests of the documents that these events name."""
     for event in events:
-        if isinstance(event, RunStarted | Prepared):
-            yield event.sources if isinstance(event, RunStarted) else event.facts
+        if isinstance(event, RunStarted):
+            yield event.sources
+        elif isinstance(event, Prepared):
+            yield event.facts
         yield from (file.digest for file in files_in([event]))
 
 
@@ -107,7 +115,10 @@ def first_write(id: str, events: list[Event]) -> Write:
 def unpack(
     id: str, rows: Iterable[tuple[bytes, int]], after: int, last: int, upto: int = END
 ) -> list[Event]:
-    """The events of journal rows, which must be intact and have no gap up to `upto` or `last`."""
+    """Return the events of journal rows. Raise if any is damaged or missing up to the end.
+
+    The end is event `upto`, or the run's `last` event if that comes first.
+    """
     events: list[Event] = []
     seq = after
     for data, checksum in rows:

@@ -13,16 +13,18 @@ DAMAGED = "its entry in the list of runs is damaged; resuming the run rewrites i
 
 
 def stored_statuses(statuses: Sequence[str]) -> list[str]:
-    """Those to look under. A run whose process stopped is paused, but is stored as running."""
+    """Return the statuses to query. A run that its process's death paused is stored as running."""
     return sorted({*statuses, "running"} if "paused" in statuses else {*statuses})
 
 
 def listed(row: Listing, *, dropped: bool = False) -> RunInfo:
-    """The run as it is now. `dropped` says that its owner is alive, but could not save it."""
+    """Return the run as it is now. `dropped` says that its live owner could not save it."""
     info = row.read() or RunInfo(id=row.id, blueprint="?", status="paused", reason=DAMAGED)
     info.number = row.number
     if info.status == "running" and info.host == CLUSTER.name:
-        info.reason = None if row.owned else "waiting for its parts" if info.parts else QUEUED
+        info.reason = None
+        if not row.owned:
+            info.reason = "waiting for its parts" if info.parts else QUEUED
     elif info.status == "running" and (dropped or not row.owned):
         info.status = "paused"
         info.reason = INTERRUPTED
@@ -31,7 +33,7 @@ def listed(row: Listing, *, dropped: bool = False) -> RunInfo:
 
 
 def newest_first(store: Store, statuses: Sequence[str] = ()) -> Iterator[RunInfo]:
-    """The runs with these statuses, or all of them, read a page at a time."""
+    """Yield the runs with these statuses, or all runs, reading a page at a time."""
     before = None
     stored = stored_statuses(statuses)
     while rows := store.listings(statuses=stored, before=before, limit=PAGE):

@@ -15,10 +15,10 @@ P = ParamSpec("P")
 S = TypeVar("S", bound="Store")
 T = TypeVar("T")
 
-MOST_IDS = 500  # in one statement
-PAGE_BYTES = 128_000  # of a journal, which a reader holds at a time
-SWEPT_BYTES = 4_000_000  # freed by one transaction
-DELETED = -1  # the `seq` of a run that is gone, though some of its rows are still to be swept
+MOST_IDS = 500  # One statement names at most this many ids.
+PAGE_BYTES = 128_000  # A reader holds about this much of a journal at a time.
+SWEPT_BYTES = 4_000_000  # One transaction of a sweep frees about this much.
+DELETED = -1  # A run has this `seq` from its deletion until its rows have been swept.
 _UNUSED = "NOT EXISTS (SELECT 1 FROM uses WHERE uses.digest = documents.digest)"
 _CACHED = (
     "FROM states JOIN journal ON journal.run = states.run AND journal.seq = states.seq "
@@ -40,7 +40,7 @@ def _marks(values: Sequence[object]) -> str:
 
 
 def _first_rows(rows: list[tuple[T, int]], most: int) -> list[tuple[T, int]]:
-    """The first of these keys and sizes, up to the one that brings their sum to `most`."""
+    """Return the first rows of a key and a size, until their sizes add up to `most`."""
     for count, (_, size) in enumerate(rows, 1):
         most = most - size
         if most <= 0:
@@ -59,13 +59,16 @@ class Store(ABC):
     A run's row names its owner and its last event. A write that has either wrong is refused.
     """
 
-    shared: bool  # whether other worlds can reach it
-    name: str  # for messages
-    file: str = ""  # its real path, if it is a file
-    closing_since: float | None = None  # by `time.monotonic`; set from the world's thread
+    shared: bool  # Whether other worlds can reach the store.
+    name: str  # What error messages call the store.
+    file: str = ""  # The store's real path, if it is a file.
+    # The `time.monotonic` at which the world began to close. The world's thread sets it.
+    closing_since: float | None = None
+    # This world's name as an owner.
     _me: str
     _BYTES = "BLOB"
-    _FOR_UPDATE = ""  # where a transaction does not lock the whole database
+    # The clause that locks rows, for a database whose transactions do not lock all of it.
+    _FOR_UPDATE = ""
 
     @abstractmethod
     def _write(self, work: Callable[[], T]) -> T:
@@ -83,7 +86,7 @@ class Store(ABC):
         """Run a statement for each row. Its only placeholders are those of one `VALUES (…)`."""
 
     def _owner(self) -> str:
-        """This world's name, once others can tell that it is alive."""
+        """Return this world's name, after making sure that others can tell it is alive."""
         return self._me
 
     @abstractmethod
@@ -96,17 +99,25 @@ class Store(ABC):
         return self._rows(query + self._FOR_UPDATE, *ids)
 
     def _lock_runs(self, ids: Iterable[str]) -> dict[str, tuple[int, str | None]]:
-        """The last event and the owner of those that exist, locked until the commit."""
+        """Lock the runs until the commit. Return the last event and the owner of each, by id."""
         wanted = sorted(set(ids))
         found = {}
         for start in range(0, len(wanted), MOST_IDS):
             some = wanted[start : start + MOST_IDS]
             # Each length is a statement to prepare and keep, so only powers of two are used.
-            some += some[-1:] * ((1 << (len(some) - 1).bit_length()) - len(some))
+            padded_length = 1 << (len(some) - 1).bit_length()
+            some += some[-1:] * (padded_length - len(some))
             query = f"SELECT id, seq, owner FROM runs WHERE id IN ({_marks(some)}) ORDER BY id"
             for id, seq, owner in self._run_rows(query, some):
                 found[id] = (seq, owner)
         return found
+
+    def _lock_unowned(self, ids: Iterable[str]) -> dict[str, int]:
+        """Lock the runs, and return the last event of each one that no live world owns."""
+        runs = self._lock_runs(ids)
+        owners = {owner for _, owner in runs.values()}
+        alive = {owner for owner in owners if self._alive(owner)}
+        return {id: seq for id, (seq, owner) in runs.items() if owner not in alive}
 
     def _add_runs(self, ids: Iterable[str], owner: str | None) -> None:
         query = "INSERT INTO runs (id, owner) VALUES (?, ?) ON CONFLICT DO NOTHING"
@@ -115,7 +126,7 @@ class Store(ABC):
     def _add_and_lock(
         self, new: Sequence[str], owner: str | None, others: Iterable[str] = ()
     ) -> dict[str, tuple[int, str | None]]:
-        """A new run may have the id of a deleted one that has not been swept yet."""
+        """Add the new runs and lock all. A new run replaces a deleted one that has its id."""
         self._add_runs(new, owner)
         runs = self._lock_runs([*new, *others])
         reused = [id for id in new if id in runs and runs[id][0] == DELETED]
@@ -134,23 +145,25 @@ class Store(ABC):
 
     @transaction
     def commit(self, writes: Sequence[Write], documents: Mapping[str, bytes]) -> list[str]:
-        """Write all at once, durably. Gives the runs that were left out, having a new owner."""
+        """Write all at once, durably. Return the runs that were left out for a change of owner."""
         me = self._owner()
         kept = []
         lost = []
-        first_commits = {one.run: histories.split(one.events) for one in writes if not one.after}
+        first_commits = {
+            write.run: histories.split(write.events) for write in writes if not write.after
+        }
         if documents or any(history for _, history in first_commits.values()):
             self._lock_documents(alone=False)
         if documents:
             query = "INSERT INTO documents VALUES (?, ?) ON CONFLICT DO NOTHING"
             self._each(query, sorted(documents.items()))
-        runs = self._add_and_lock(list(first_commits), me, (one.run for one in writes))
-        for one in writes:
-            if runs.get(one.run) == (one.after, me):
-                runs[one.run] = (one.seq, None if one.release else me)
-                kept.append(one)
+        runs = self._add_and_lock(list(first_commits), me, (write.run for write in writes))
+        for write in writes:
+            if runs.get(write.run) == (write.after, me):
+                runs[write.run] = (write.seq, None if write.release else me)
+                kept.append(write)
             else:
-                lost.append(one.run)
+                lost.append(write.run)
         self._each(
             "INSERT INTO runs (seq, status, info, owner, id) VALUES (?, ?, ?, ?, ?) "
             "ON CONFLICT (id) DO UPDATE SET seq = excluded.seq, status = excluded.status, "
@@ -158,31 +171,35 @@ class Store(ABC):
             [(w.seq, w.status, w.info, None if w.release else me, w.run) for w in kept],
         )
         commits = []
-        for one in kept:
-            events, history = (one.events, []) if one.after else first_commits[one.run]
+        for write in kept:
+            events, history = (write.events, []) if write.after else first_commits[write.run]
             if history:
                 digest = histories.add(self._rows, history)
-                self._rows("UPDATE runs SET history = ? WHERE id = ?", digest, one.run)
-            if one.seq > one.after:
-                commits.append((one.run, one.seq, zlib.crc32(events), events))
+                self._rows("UPDATE runs SET history = ? WHERE id = ?", digest, write.run)
+            if write.seq > write.after:
+                commits.append((write.run, write.seq, zlib.crc32(events), events))
         self._each("INSERT INTO journal VALUES (?, ?, ?, ?)", commits)
         self._each(
             "INSERT INTO uses VALUES (?, ?) ON CONFLICT DO NOTHING",
-            [(one.run, digest) for one in kept for digest in one.uses],
+            [(write.run, digest) for write in kept for digest in write.uses],
         )
         self._each(
             "DELETE FROM inbox WHERE number IN (VALUES (?))",
-            [(number,) for one in kept for number in one.obeyed],
+            [(number,) for write in kept for number in write.obeyed],
         )
         return lost
 
     @transaction
     def reserve(self, ids: Sequence[str]) -> list[bool]:
-        """Own each id for a new run, unless it is taken."""
+        """Own each id for a new run, and return for each whether it was free."""
         runs = self._add_and_lock(ids, None)
         free = {id for id, (seq, owner) in runs.items() if not (seq or self._alive(owner))}
         self._own(free)
-        return [id in free and runs.pop(id, None) is not None for id in ids]
+        reserved = []
+        for id in ids:
+            reserved.append(id in free)
+            free.discard(id)  # An id that is asked for twice is given only once.
+        return reserved
 
     @transaction
     def claim(self, id: str) -> bool:
@@ -199,9 +216,7 @@ class Store(ABC):
     @transaction
     def claim_unowned(self, ids: Sequence[str]) -> list[str]:
         """Own those of the runs that no live world owns, and return them."""
-        runs = self._lock_runs(ids)
-        alive = {owner: self._alive(owner) for owner in {owner for _, owner in runs.values()}}
-        free = [id for id, (seq, owner) in runs.items() if seq > 0 and not alive[owner]]
+        free = [id for id, seq in self._lock_unowned(ids).items() if seq > 0]
         self._own(free)
         return free
 
@@ -211,14 +226,17 @@ class Store(ABC):
         self._rows("UPDATE runs SET owner = NULL WHERE id = ? AND owner = ?", id, self._me)
 
     def read(self, id: str, after: int = 0) -> list[Event]:
-        """The run's events. Raises UnknownRun."""
+        """Return the run's events after this number. Raises UnknownRun."""
         return self._events(id, after)[0]
 
     def page(self, id: str, after: int) -> tuple[list[Event], bool]:
-        """The next few whole commits of a run, and whether more follow. Raises UnknownRun."""
+        """Return a run's next few whole commits, and whether more follow. Raises UnknownRun."""
         query = "SELECT seq, length(events) FROM journal WHERE run = ? AND seq > ? ORDER BY seq"
         sizes = self._read(lambda: self._rows(f"{query} LIMIT 100", id, after))
-        return self._events(id, after, _first_rows(sizes, PAGE_BYTES)[-1][0] if sizes else END)
+        if not sizes:
+            return self._events(id, after)
+        upto, _ = _first_rows(sizes, PAGE_BYTES)[-1]
+        return self._events(id, after, upto)
 
     def _events(self, id: str, after: int, upto: int = END) -> tuple[list[Event], bool]:
         query = (
@@ -252,13 +270,13 @@ class Store(ABC):
                 return
 
     def cached_state(self, id: str, version: str) -> bytes | None:
-        """What `cache_state` kept, if it is intact and belongs to this version and this journal."""
+        """Return what `cache_state` kept, if it is intact and fits this version and journal."""
         query = f"SELECT CAST(data AS {self._BYTES}), states.checksum {_CACHED}"
         rows = self._read(lambda: self._rows(query, id, version))
         return next((data for data, checksum in rows if zlib.crc32(data) == checksum), None)
 
     def cached_extent(self, id: str, version: str) -> tuple[int, int]:
-        """The last event that the cached state includes, and its size in bytes; or zeros."""
+        """Return the cached state's last event and its size in bytes, or zeros if there is none."""
         query = f"SELECT states.seq, length(data) {_CACHED}"
         return next(iter(self._read(lambda: self._rows(query, id, version))), (0, 0))
 
@@ -271,7 +289,7 @@ class Store(ABC):
         self._rows(f"{query} WHERE run = ? AND seq = ?", version, zlib.crc32(data), data, id, seq)
 
     def task(self, id: str) -> str:
-        """The run's whole task, which is in its first commit. It is empty if the run is gone."""
+        """Return the run's whole task from its first commit, or "" if the run is gone."""
         query = (
             f"SELECT CAST(events AS {self._BYTES}), checksum FROM journal "
             "WHERE run = ? ORDER BY seq LIMIT 1"
@@ -294,7 +312,7 @@ class Store(ABC):
         before: int | None = None,
         limit: int | None = None,
     ) -> list[Listing]:
-        """Runs, newest first. `prefix` is how their ids begin."""
+        """Return the listings of runs, newest first. `prefix` is how their ids begin."""
         query = "SELECT id, number, info, owner FROM runs WHERE seq > 0"
         values = list[object](statuses)
         if statuses:
@@ -306,7 +324,9 @@ class Store(ABC):
             if value is not None:
                 query += f" AND {clause}"
                 values.append(value)
-        query += " ORDER BY number DESC" + ("" if limit is None else f" LIMIT {limit:d}")
+        query += " ORDER BY number DESC"
+        if limit is not None:
+            query += f" LIMIT {limit:d}"
 
         def work() -> list[Listing]:
             rows = self._rows(query, *values)
@@ -317,13 +337,13 @@ class Store(ABC):
 
     @transaction
     def post(self, id: str, command: bytes) -> int:
-        """Leave a command for the run's owner."""
-        self._lock_runs([id])  # so that one run's commands are numbered in order of commit
+        """Leave a command for the run's owner, and return its number."""
+        self._lock_runs([id])  # The lock numbers a run's commands in the order of their commits.
         self._each("INSERT INTO inbox (run, command) VALUES (?, ?)", [(id, command)])
         return int(self._rows("SELECT max(number) FROM inbox WHERE run = ?", id)[0][0])
 
     def inbox(self, id: str | None = None) -> list[tuple[int, str, bytes]]:
-        """The commands that wait for one run, or else for all of this world's."""
+        """Return the commands that wait for one run, or else for all of this world's runs."""
         where = "run = ?" if id else "(SELECT owner FROM runs WHERE runs.id = run) = ?"
         query = f"SELECT number, run, command FROM inbox WHERE {where} ORDER BY number"
         return self._read(lambda: self._rows(query, id or self._me))
@@ -334,9 +354,7 @@ class Store(ABC):
 
         With `even_waiting`, a run that is waiting is deleted whoever owns it.
         """
-        runs = self._lock_runs(ids)
-        alive = {owner: self._alive(owner) for owner in {owner for _, owner in runs.values()}}
-        free = {id for id, (seq, owner) in runs.items() if seq != DELETED and not alive[owner]}
+        free = {id for id, seq in self._lock_unowned(ids).items() if seq != DELETED}
         if even_waiting and ids:
             query = f"SELECT id FROM runs WHERE id IN ({_marks(ids)}) AND status = 'waiting'"
             free |= {id for (id,) in self._rows(f"{query} AND seq > 0", *ids)}
@@ -375,11 +393,12 @@ class Store(ABC):
 
     @transaction
     def _sweep_runs(self, ids: Sequence[str]) -> int:
-        """Gives how many of the first of them are finished with."""
+        """Remove rows of these deleted runs, in order. Return how many runs are finished."""
         runs = self._lock_runs(ids)
         room = SWEPT_BYTES
         done = 0
-        deleted = {id for id, (seq, _) in runs.items() if seq == DELETED}  # and not used again
+        # A new run may have taken one of the ids since the sweep began.
+        deleted = {id for id, (seq, _) in runs.items() if seq == DELETED}
         query = "SELECT seq, length(events) FROM journal WHERE run = ? ORDER BY seq DESC LIMIT ?"
         for id in ids:
             sizes = _first_rows(self._rows(query, id, MOST_IDS), room) if id in deleted else []

@@ -22,8 +22,8 @@ from tickwork.runtime.store.sql import Store, check_format
 T = TypeVar("T")
 
 APPLICATION_ID = 0x5469636B  # "Tick"
-BUSY_SECONDS = 5  # of waiting for another process's lock, before the log says so
-CLOSING_SECONDS = 10  # of waiting for it while the world closes
+BUSY_SECONDS = 5  # A longer wait for another process's lock is reported.
+CLOSING_SECONDS = 10  # A world that is closing waits this long for such a lock.
 LOCKED = (
     "Another process has the store locked, so this one is waiting. "
     "If that process is suspended, as by Ctrl-Z, continue it or end it."
@@ -89,13 +89,17 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
 
 @cache
 def _for_rows(query: str, count: int) -> str:
-    """The statement with its one `(?, …)` repeated."""
+    """Return the statement with its one `(?, …)` repeated for this many rows."""
     before, marks, after = re.split(r"(\(\?[?, ]*\))", query)
     return before + ",".join([marks] * count) + after
 
 
 class SqliteStore(Store):
-    """Ownership is a lock on a file of the world's own, which the system frees if it dies."""
+    """A store in a file or in memory.
+
+    A world shows that it is alive by locking a file of its own. The system frees that lock if the
+    world's process dies.
+    """
 
     def __init__(self, path: Path | None) -> None:
         self.shared = path is not None
@@ -104,7 +108,7 @@ class SqliteStore(Store):
         self.name = str(path or "in memory")
         self.file = os.path.realpath(path) if path else ""
         self._lock: sqlite3.Connection | None = None
-        self._unchecked_bytes = 0  # Committed since the spare room was last looked at.
+        self._unchecked_bytes = 0  # The bytes committed since the spare room was checked.
         with self._explained():
             if path and path.is_dir():
                 raise StoreError(f"{path} is a folder. Name a file, such as {path / 'runs.db'}.")
@@ -123,15 +127,17 @@ class SqliteStore(Store):
     def _open(self) -> None:
         db = self._db
         outdated = self._format() < FORMAT
-        if not self._format():  # these can be chosen only in a new file
+        if not self._format():  # These two can be chosen only in a new file.
             db.execute(f"PRAGMA page_size = {PAGE_SIZE}")
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
-        db.execute("PRAGMA cache_size = -2000")  # KiB, which a new page size would otherwise double
-        db.execute("PRAGMA temp_store = MEMORY")  # or a statement of many rows writes a file too
+        # This is the default of 2,000 KiB, which the larger page size would otherwise double.
+        db.execute("PRAGMA cache_size = -2000")
+        # Without this, a statement with many rows writes a temporary file.
+        db.execute("PRAGMA temp_store = MEMORY")
         if self._path:
-            with suppress(OSError):  # this folder is also how file tools know a store
+            with suppress(OSError):  # The file tools also recognise a store by this folder.
                 self._lock_path(self._me).parent.mkdir(exist_ok=True)
         if self._path and self._format() == 2:
             legacy.remove_recall_index(self.file)
@@ -177,7 +183,7 @@ class SqliteStore(Store):
         return self._read(attempt)
 
     def _read(self, work: Callable[[], T]) -> T:
-        """A lock is waited for until the world closes: giving up loses what tools have done."""
+        """Wait for a lock until the world closes, since giving up loses what tools have done."""
         began = time.monotonic()
         said = False
         with self._explained():
@@ -189,22 +195,25 @@ class SqliteStore(Store):
                     if not name.startswith(("SQLITE_BUSY", "SQLITE_PROTOCOL")):
                         raise
                 if self.closing_since and time.monotonic() > self.closing_since + CLOSING_SECONDS:
-                    self._db.execute("PRAGMA busy_timeout = 0")  # for the calls that are queued
+                    # The calls that are queued behind this one must not wait either.
+                    self._db.execute("PRAGMA busy_timeout = 0")
                     raise StoreError(
                         f"another process kept the store {self.name} locked while the world closed."
                     )
                 if not said and time.monotonic() - began >= BUSY_SECONDS:
                     notice(LOCKED, store=self.name)
                     said = True
-                time.sleep(0.01)  # some statements do not wait for a lock by themselves
+                time.sleep(0.01)  # Some statements do not wait for a lock by themselves.
 
     def _rows(self, query: str, *values: object) -> list[Any]:
         return self._db.execute(query, values).fetchall()
 
     def _each(self, query: str, rows: Sequence[Sequence[object]]) -> None:
         done = 0
-        while left := len(rows) - done:
-            count = min(1 << left.bit_length() - 1, MOST_ROWS)  # few sizes, each prepared once
+        while done < len(rows):
+            # Each count is a statement to prepare and keep, so only powers of two are used.
+            left = len(rows) - done
+            count = min(1 << (left.bit_length() - 1), MOST_ROWS)
             values = list(chain.from_iterable(rows[done : done + count]))
             self._db.execute(_for_rows(query, count), values)
             done += count
@@ -251,7 +260,7 @@ class SqliteStore(Store):
         return False
 
     def _shrink(self) -> Iterator[bool]:
-        """SQLite searches its list of free pages for each one, so that list must be kept short."""
+        """Give free pages back now. SQLite gets slower at it as its list of them grows."""
         while self._read(lambda: self._rows("PRAGMA freelist_count"))[0][0]:
             shrinks = self._rows("PRAGMA auto_vacuum")[0][0]
             if not (shrinks and self._try(f"PRAGMA incremental_vacuum({VACUUMED_PAGES})")):
@@ -262,7 +271,7 @@ class SqliteStore(Store):
         self._try("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _try(self, statement: str) -> bool:
-        """For work that the next sweep can do as well, if this one would have to wait."""
+        """Run a statement and return True, or else leave it to the next sweep if it must wait."""
         try:
             with self._explained(), suppress(sqlite3.OperationalError):
                 self._db.executescript(f"PRAGMA busy_timeout = 1000; {statement}")

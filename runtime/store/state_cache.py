@@ -20,8 +20,9 @@ from tickwork.components.agent import RunState
 from tickwork.components.events import Event
 from tickwork.runtime.store.sql import Store
 
-FEWEST_EVENTS = 200  # that make a new cache worth writing
-BYTES_PER_EVENT = 4000  # a larger state is written less often, so its cost for each event is level
+FEWEST_EVENTS = 200  # A new cache is worth writing after this many events.
+# A larger state is written less often, so that caching costs each event about this many bytes.
+BYTES_PER_EVENT = 4000
 # All the code that decides what state a journal gives, and how that is stored.
 SOURCES = (
     "components/**/*.py",
@@ -34,7 +35,7 @@ SOURCES = (
 
 
 def version_of(package: Path) -> str:
-    """An installation without its source files shares its caches with no other process."""
+    """Return a digest of `SOURCES`. Without those files it is random, so no cache is shared."""
     digest = sha256(f"{sys.version_info[:2]} {msgspec.__version__}".encode())
     for pattern in SOURCES:
         sources = [path.read_bytes() for path in sorted(package.glob(pattern))]
@@ -42,18 +43,20 @@ def version_of(package: Path) -> str:
     return digest.hexdigest()
 
 
-VERSION = version_of(Path(__file__).parents[2])  # now, before an upgrade can replace the files
+# This is read on import, before an upgrade can replace the files.
+VERSION = version_of(Path(__file__).parents[2])
 
 
 class _Unpickler(pickle.Unpickler):
-    """Builds only the data classes of `components`, and imports nothing."""
+    """An unpickler that builds only the data classes of `components`, and imports nothing."""
 
     def find_class(self, module: str, name: str) -> Any:
         found: Any = getattr(sys.modules.get(module), name, None)
         ours = isinstance(found, type) and found.__module__.startswith("tickwork.components.")
         if ours and (is_dataclass(found) or issubclass(found, msgspec.Struct)):
             return found
-        if found is Event().__reduce__()[0]:  # how msgspec builds one with keyword-only fields
+        # This is the function by which msgspec builds a struct that has keyword-only fields.
+        if found is Event().__reduce__()[0]:
             return found
         raise pickle.UnpicklingError(f"{module}.{name} is no part of a run's state")
 
@@ -63,7 +66,7 @@ def _cached(store: Store, id: str) -> RunState | None:
     if data:
         try:
             run = _Unpickler(io.BytesIO(data)).load()
-        except Exception:  # bad data can raise nearly anything
+        except Exception:  # Bad data can raise nearly anything.
             return None
         if isinstance(run, RunState) and run.id == id:
             return run
@@ -71,7 +74,7 @@ def _cached(store: Store, id: str) -> RunState | None:
 
 
 def load(store: Store, id: str, upto: int | None = None) -> RunState:
-    """The fold of the run's events, or of those up to this one. Raises UnknownRun."""
+    """Return the run's state, now or after event `upto`. Raises UnknownRun."""
     run = _cached(store, id)
     if run is None or (upto is not None and run.seq > upto):
         run = RunState(id)

@@ -26,9 +26,9 @@ class TurnRow(msgspec.Struct, frozen=True):
     # The turn's events come after `after_seq`. They end with `upto_seq`, which is 0 until then.
     after_seq: int = 0
     upto_seq: int = 0
-    # 1 until another turn follows this one in its run.
+    # This is 1 until another turn follows this one in its run.
     latest: int = 1
-    # 1 once the client has the reply, or has gone on without it.
+    # This is 1 once the client has the reply, or has gone on without it.
     delivered: int = 0
     # The text that a client had been sent when its reply broke off, if that is known.
     sent: str | None = None

@@ -36,13 +36,14 @@ status_option = click.option(
 
 
 def json_fields(info: RunInfo) -> dict[str, Any]:
+    """Return a run's entry as `--json` prints it."""
     fields = msgspec.structs.asdict(info) | {"usage": msgspec.structs.asdict(info.usage)}
     del fields["number"]
     return {"run_id": fields.pop("id"), **fields}
 
 
 def _whole_runs(store: Store, statuses: tuple[Status, ...], count: int) -> list[RunInfo]:
-    """Not the parts of distributed fan-outs, which would crowd out their parents."""
+    """Return the newest runs, without the shards of fan-outs, which would crowd out the rest."""
     return list(islice((info for info in newest_first(store, statuses) if not info.parent), count))
 
 
@@ -61,7 +62,7 @@ def ps(statuses: tuple[Status, ...], everything: bool, limit: int | None, as_jso
         else:
             live = _whole_runs(store, ("running", "waiting", "paused"), OPEN_SHOWN + 1)
             ended = _whole_runs(store, ENDED, ENDED_SHOWN + 1)
-            infos = sorted(live[:OPEN_SHOWN] + ended[:ENDED_SHOWN], key=lambda one: -one.number)
+            infos = sorted(live[:OPEN_SHOWN] + ended[:ENDED_SHOWN], key=lambda info: -info.number)
             more = len(infos) < len(live + ended)
     if as_json:
         return out_json([json_fields(info) for info in infos])
@@ -116,7 +117,8 @@ def prune(
     from tickwork.runtime.cli.worlds import execute, observer_world
     from tickwork.runtime.world import engine_of
 
-    age = (0 if runs else 30 * UNITS["d"]) if older_than is None else older_than
+    default_age = 0 if runs else 30 * UNITS["d"]
+    age = default_age if older_than is None else older_than
 
     if not dry_run:  # On a full disk, even opening the store can need room.
         spare_room.release_if_full(os.path.realpath(home.store_path()))
@@ -146,11 +148,11 @@ def prune(
         out_json({"deleted": deleted, "in_use": kept, "dry_run": dry_run})
     elif deleted:
         out("\n".join(deleted))
-    hint = " Without --older-than, it deletes only runs that ended over 30 days ago."
-    hint = hint if not (deleted or runs) and older_than is None else ""
-    note(
-        f"{'Would delete' if dry_run else 'Deleted'} {formatting.many(len(deleted), 'run')}.{hint}"
-    )
+    verb = "Would delete" if dry_run else "Deleted"
+    summary = f"{verb} {formatting.many(len(deleted), 'run')}."
+    if older_than is None and not (deleted or runs):
+        summary += " Without --older-than, it deletes only runs that ended over 30 days ago."
+    note(summary)
     if kept:
         note(f"In use by another process, and kept: {line(', '.join(kept))}")
         raise SystemExit(1)

@@ -23,7 +23,7 @@ Find = Callable[[str], tuple[Blueprint, Options]]
 
 
 def _policy_options(command: Command) -> Command:
-    """The command gets `find`, which loads a blueprint and gives the options of its runs."""
+    """Add the options, and pass the command `find`, which returns a blueprint and its options."""
 
     @model_option
     @click.option("--allow", metavar="TOOL", multiple=True, help="Pre-approve a tool; '*' for all.")
@@ -37,7 +37,8 @@ def _policy_options(command: Command) -> Command:
         policy = ServerPolicy(workdir.resolve(), folders, allow=allowed_tools(allow), **bounds)
 
         def find(name: str) -> tuple[Blueprint, Options]:
-            return (blueprint := Blueprint.load(name, folders)), policy.defaults(blueprint)
+            blueprint = Blueprint.load(name, folders)
+            return blueprint, policy.defaults(blueprint)
 
         return command(find=find, **rest)
 

@@ -82,12 +82,18 @@ def serve(
             note(f"Workdir: {workdir}")
             if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
                 note("Other machines can reach this server, over plain HTTP. Use a TLS proxy.")
-            count, problems = (0, []) if cluster else await service.resume_hosted()
-            for text in [f"Resumed {count} of its runs."] * bool(count) + problems:
-                note(text)
+            if not cluster:
+                count, problems = await service.resume_hosted()
+                if count:
+                    note(f"Resumed {count} of its runs.")
+                for problem in problems:
+                    note(problem)
             await (webhook.run_until(failure) if webhook else failure)
 
-    names = (*allow_host, *([] if re.fullmatch(r"localhost|[\d.]+|.*:.*", host) else [host]))
+    # The server always answers to localhost and to addresses, so only another name is added.
+    names = list(allow_host)
+    if not re.fullmatch(r"localhost|[\d.]+|.*:.*", host):
+        names.append(host)
     with hosting.listen(host, port) as listener, suppress(Interrupted):
         execute(host_runs())
     note("Stopped." if cluster else "Stopped. Runs in progress continue when it starts again.")
