@@ -10,8 +10,8 @@ from tickwork.components.entries import PUBLIC, Entry, Kind, measure
 from tickwork.components.events import RegionRendered, Section
 from tickwork.components.inference import Block
 
-SMALL_PROMPT = 4000  # tokens; a prompt up to this size is cheap to rebuild
-RENDER = 0  # stands among pending ids for a region's changed render
+SMALL_PROMPT = 4000  # A prompt of up to this many tokens is cheap to rebuild.
+RENDER = 0  # Among a region's pending ids, this one means that the region's render has changed.
 
 
 @dataclass(slots=True, eq=False)
@@ -20,13 +20,13 @@ class Region:
 
     name: str
     entries: list[Entry] = field(default_factory=list)
-    tokens: int = 0  # uncalibrated, like every count in this module
-    added: int = 0  # entries ever added
-    changed: int = 0  # the sequence number of its last change
-    grown: int = 0  # the size that a task or required seed stretched it to
+    tokens: int = 0  # Like every token count in this module, this is an uncalibrated estimate.
+    added: int = 0  # How many entries have ever been added.
+    changed: int = 0  # The number of the event that last changed the region.
+    grown: int = 0  # A task or a required seed has stretched the region's limit to this size.
     rendered: RegionRendered | None = None
     rendered_tokens: int = 0
-    passing: tuple[Entry, ...] = ()  # the entries that leave once the model has seen them
+    passing: tuple[Entry, ...] = ()  # These entries leave once the model has seen them.
 
     @property
     def text(self) -> str:
@@ -45,7 +45,7 @@ class Region:
             self.passing += (entry,)
 
     def latest(self, ids: Collection[int]) -> list[Entry]:
-        """The entries with these ids, found from the end."""
+        """Return the entries with these ids. The search starts from the newest entry."""
         found = (entry for entry in reversed(self.entries) if entry.id in ids)
         return list(islice(found, len(ids)))[::-1]
 
@@ -92,15 +92,19 @@ class Prompt:
     tools: tuple[str, ...] = ()
     tools_digest: str = ""
     tokens: int = 0
-    void: str | None = "start"  # why the next request needs a snapshot
-    dirty: bool = False  # a snapshot would differ from it
+    # Why the next request needs a snapshot, or None if it can extend this prompt.
+    void: str | None = "start"
+    dirty: bool = False  # True if a snapshot would differ from this prompt.
     # By region, the ids of the entries that the model has not been told of.
     pending: dict[str, list[int]] = field(default_factory=dict)
-    sent: int = 0  # the window's `next_id` when it was last sent
-    sent_tokens: int = 0  # its size then, which is what a snapshot would take from the cache
-    new_stage: bool = False  # a stage has been entered since then
-    waste: int = 0  # stale and surplus tokens, summed over the requests that carried them
-    memo: dict[str, Any] = field(default_factory=dict)  # see `Request.memo`
+    sent: int = 0  # The window's `next_id` when the prompt was last sent.
+    # The prompt's size when it was last sent. A snapshot would lose that much of the cache.
+    sent_tokens: int = 0
+    new_stage: bool = False  # True if a stage has been entered since the prompt was last sent.
+    # Stale and surplus tokens are summed here, over all the requests that carried them.
+    waste: int = 0
+    # Each request of this prompt gets this as `Request.memo`.
+    memo: dict[str, Any] = field(default_factory=dict)
 
     def append(self, entry: Entry) -> None:
         self.messages.append(entry)
@@ -109,7 +113,11 @@ class Prompt:
 
 @dataclass(slots=True)
 class Handoff:
-    """The handoff threshold that an agent has reached. Times are counts of its replies."""
+    """The handoff threshold that an agent has reached.
+
+    `reached` and `saved` are the agent's count of replies when it reached the threshold, and when
+    it last saved its notes.
+    """
 
     rung: str = "none"
     reached: int = 0
@@ -126,12 +134,15 @@ class ContextWindow:
     hidden: Collection[str] = ()
     prompt: Prompt = field(default_factory=Prompt)
     next_id: int = 1
-    unseen: list[int] = field(default_factory=list)  # ids of entries that no reply has followed
-    active: int = 0  # user messages from this id on are the active request
-    taint: int = PUBLIC  # the highest level that it has ever held
-    factors: dict[str, float] = field(default_factory=dict)  # real over estimated tokens, by model
-    limits: dict[str, int] = field(default_factory=dict)  # windows that providers have corrected
-    has_files: bool = False  # whether it has ever held an image or a PDF
+    # These are the ids of the entries that no reply has followed yet.
+    unseen: list[int] = field(default_factory=list)
+    active: int = 0  # The user's messages from this id on make up the active request.
+    taint: int = PUBLIC  # This is the highest level that the window has ever held.
+    # For each model, this is the ratio of real tokens to estimated tokens.
+    factors: dict[str, float] = field(default_factory=dict)
+    # Providers have corrected the window sizes of these models.
+    limits: dict[str, int] = field(default_factory=dict)
+    has_files: bool = False  # True if the window has ever held an image or a PDF.
     relieving: bool = False
     floor: int = 0
     handoff: Handoff | None = None
@@ -139,7 +150,7 @@ class ContextWindow:
     system_message: Entry | None = None
 
     def new_entry(self, kind: Kind, text: str, tokens: int = 0, **more: Any) -> Entry:
-        """An entry with the next id, for an event to add."""
+        """Return an entry with the next id, for an event to add."""
         return Entry(self.next_id, kind, text, tokens or measure(text), **more)
 
     def __getitem__(self, name: str) -> Region:
@@ -158,7 +169,10 @@ class ContextWindow:
         return self.prompt.sent == self.next_id and not (self.prompt.void or self.relieving)
 
     def factor(self, model: str) -> float:
-        """Until this model has answered, the most cautious of the others' factors serves."""
+        """Return the model's ratio of real to estimated tokens.
+
+        Until the model has answered, the highest ratio of the other models is used.
+        """
         return self.factors.get(model) or max(self.factors.values(), default=1.0)
 
     def holds(self, entry: Entry) -> bool:
@@ -182,12 +196,12 @@ class ContextWindow:
             self.unseen.append(entry.id)
 
     def mark_seen(self) -> None:
-        """A reply has come. What was written while it was under way is still unseen."""
+        """Note that a reply has come. Entries written during the call are still unseen."""
         self.unseen.clear()
         for ids in self.prompt.pending.values():
             self.unseen += ids
 
     def say(self, entry: Entry, seq: int) -> None:
-        """Add to the conversation, and so to the prompt."""
+        """Add an entry to the conversation, and so to the prompt."""
         self.conversation.add(entry, seq)
         self.prompt.append(entry)

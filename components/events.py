@@ -37,13 +37,13 @@ Step = Literal[
 # What programs compare, so that the sentence beside it can be reworded. "" is any other reason.
 Code = Literal[
     "",
-    "interrupted",  # paused because its process stopped
-    "resumable",  # loaded only to apply a command, and nothing else keeps it paused
-    "batch_limit",  # paused at a limit of its batch
-    "empty_workdir",  # paused because a cluster worker found its workdir empty
-    "queued",  # a fan-out worker that waits for its turn in a shard
-    "sibling_failed",  # a fan-out worker that was cancelled because another one failed
-    "abandoned",  # a tool call whose stage stopped before it returned
+    "interrupted",  # The run is paused because its process stopped.
+    "resumable",  # The run was loaded only to take a command, and nothing else keeps it paused.
+    "batch_limit",  # The run is paused at a limit of its batch.
+    "empty_workdir",  # The run is paused because a cluster worker found its workdir empty.
+    "queued",  # A fan-out worker waits for its turn in a shard.
+    "sibling_failed",  # A fan-out worker was cancelled because another one failed.
+    "abandoned",  # A tool call's stage stopped before the call returned.
 ]
 QuestionKind = Literal["approval", "text", "choice", "confirm", "review", "edit"]
 
@@ -60,10 +60,10 @@ class Launch(Value, frozen=True):
     allow: tuple[str, ...] = ()
     unattended: bool = False
     no_code: bool = False
-    host: str = ""  # the kind of world that resumes it after a restart, if any
+    host: str = ""  # A world of this kind resumes the run after a restart.
     output_schema: dict[str, Any] | None = None
-    record: str | None = None  # the file that its owner keeps a recording in
-    interactive: bool = False  # a person is there to send follow-ups
+    record: str | None = None  # The run's owner keeps a recording in this file.
+    interactive: bool = False  # A person is there to send follow-ups.
 
 
 class Question(Value, frozen=True):
@@ -87,8 +87,9 @@ class Section(Value, frozen=True):
     form: Literal["plain", "checklist", "rendered"] = "plain"
     about: str = ""
     cache: bool = False
-    lead: str = ""  # what opens it as an update, in place of the usual words
-    lead_only: bool = False  # the lead says all that the model needs
+    # If it is given, an update of the region opens with this in place of the usual words.
+    lead: str = ""
+    lead_only: bool = False  # The lead says all that the model needs.
 
 
 class Item(Value, frozen=True):
@@ -111,23 +112,25 @@ class Event(Struct, tag=True, kw_only=True, omit_defaults=True, gc=False):
 
 
 class RunStarted(Event):
-    sources: str  # the digest of the document that holds its blueprints
+    """The first event of every run."""
+
+    sources: str  # This is the digest of the document that holds the run's blueprints.
     launch: Launch = Launch()
     metadata: dict[str, Any] = {}
     batched: bool = False
-    edition: int = 1  # the PROMPT_EDITION that it began with
+    edition: int = 1  # The run began with this PROMPT_EDITION.
 
 
 class Adopted(Event):
     """A world took the run from the store. Jobs that were in flight before this are lost."""
 
-    held: bool = False  # only to apply a command
+    held: bool = False  # True if the run was taken only to apply a command.
     batched: bool = False
     forked: bool = False  # The model calls that were in flight are the original run's to pay for.
 
 
 class Commanded(Event):
-    """What follows came from outside the run, though an agent or a limit could have caused it."""
+    """The next event was caused by a command from outside, and not by an agent or a limit."""
 
     action: Literal["send", "pause", "cancel", "interrupt"]
     reason: str = ""
@@ -142,6 +145,8 @@ class Prepared(Event):
 
 
 class StatusChanged(Event):
+    """The run as a whole has a new status."""
+
     status: Status
     reason: str | None = None
     code: Code = ""
@@ -151,14 +156,17 @@ class Paused(Event):
     """The agent and its descendants start nothing new."""
 
     reason: str
-    stalled: bool = False  # its provider failed, so it is safe to try again
+    # True if the cause may pass, as an outage does, so `recover` lifts the pause.
+    stalled: bool = False
     code: Code = ""
 
 
 class Resumed(Event):
+    """Pauses of the agent and its descendants are lifted, and limits may be replaced."""
+
     limits: dict[str, float] = {}
-    only: str = ""  # if given, lift only pauses with this reason and those that are `stalled`
-    code: Code = ""  # if given, it is compared in place of `only`
+    only: str = ""  # If it is given, only pauses with this reason and stalled pauses are lifted.
+    code: Code = ""  # If it is given, it selects pauses in place of `only`.
     # `limits` also reaches the run and every agent below. These reach only their owner, which is
     # "" for the run, or the name of a blueprint for its agents that have limits of their own.
     limits_of: dict[str, dict[str, float]] = {}
@@ -169,19 +177,25 @@ class Warned(Event):
 
 
 class QuestionAsked(Event):
+    """The agent waits for a person. The answer is kept under `key` for the system that asked."""
+
     key: str
     question: Question
 
 
 class QuestionAnswered(Event):
+    """A person answered the question with this id."""
+
     id: str
     value: str
 
 
 class MessageSent(Event):
+    """A message was put in the agent's inbox."""
+
     text: str
     taint: int = 0
-    turn: str = ""  # an id, if its sender waits for a reply to this message alone
+    turn: str = ""  # The message has an id here if its sender waits for a reply to it alone.
     files: tuple[Attachment, ...] = ()
 
 
@@ -199,7 +213,7 @@ class MessageAnswered(Event):
     message: str
     text: str
     turn: str = ""
-    opens: bool = False  # no other reply was in progress
+    opens: bool = False  # No other reply was in progress.
 
 
 class Interrupted(Event):
@@ -226,20 +240,24 @@ class Transferred(Event):
 
 
 class AgentSpawned(Event):
+    """An agent was created. Its id is the event's `agent`."""
+
     blueprint: str
     task: str = ""
     inputs: dict[str, str] = {}
     label: str = ""
-    worker: bool = False  # runs one of its parent's stages
-    fanned: bool = False  # belongs to its parent's open fan-out
-    call: int | None = None  # the parent's call that asked for it
+    worker: bool = False  # True if the agent runs one of its parent's stages.
+    fanned: bool = False  # True if the agent belongs to its parent's open fan-out.
+    call: int | None = None  # This is the index of the parent's tool call that started the agent.
     inherited: dict[str, str] = {}
     limits: dict[str, float] = {}
     taint: int = 0
-    part: int = 0  # the shard of a distributed fan-out that runs it, if any
-    stand_in: bool = False  # in a shard, a placeholder for one of a worker's ancestors
-    history: tuple[Entry, ...] = ()  # the conversation that it takes over
-    task_is_message: bool = False  # it reads its task as a message, and no region is seeded with it
+    part: int = 0  # In a distributed fan-out, this is the number of the shard that runs the agent.
+    # True for a placeholder that represents one of a worker's ancestors in a shard.
+    stand_in: bool = False
+    history: tuple[Entry, ...] = ()  # The agent takes over this conversation.
+    # True if the agent reads its task as a message, so no region is seeded with the task.
+    task_is_message: bool = False
     files: tuple[Attachment, ...] = ()
     # A chat client's system message, as in `SystemMessageSet`.
     system_message: str = ""
@@ -249,40 +267,52 @@ class AgentSpawned(Event):
 
 
 class AgentEnded(Event):
+    """The agent has ended for good."""
+
     status: Ending
     error: str | None = None
     code: Code = ""
 
 
 class StageEntered(Event):
+    """The agent began a visit to a stage."""
+
     stage: str
     hidden: tuple[str, ...] = ()
-    rebuild: str = "stage entry"  # why the next request needs a snapshot; empty if it need not
-    why: str = ""  # what led here, in words for the model
+    # Why the next request needs a snapshot. It is empty if none is needed.
+    rebuild: str = "stage entry"
+    why: str = ""  # This tells the model what led to the stage.
 
 
 class Moved(Event):
+    """The agent went on to another step of its stage."""
+
     step: Step
-    tried: str | None = None  # the bounded retry that this move counts towards
-    choosing: bool = False  # the next reply names an edge
-    point: int = 0  # the interaction point under review
-    target: str | None = None  # the stage to leave for; None ends the agent
+    tried: str | None = None  # The move counts towards the limit on this kind of retry.
+    choosing: bool = False  # The next reply names an edge.
+    point: int = 0  # This is the index of the interaction point under review.
+    target: str | None = None  # The agent leaves for this stage, or ends if it is None.
     reason: str | None = None
     code: Code = ""
 
 
 class OutputSet(Event):
+    """The agent has a new output, which it submitted or which a hook or a function gave."""
+
     text: str
     submitted: bool = True
-    replaces: bool = False  # though it is not submitted, it replaces an earlier submission
+    # True if the text replaces an earlier submission, though it is not submitted itself.
+    replaces: bool = False
 
 
 class FanOutStarted(Event):
+    """The agent began to spread these items over workers."""
+
     items: tuple[Item, ...]
     blueprint: str
     stage: str | None = None
     skipped: tuple[str, ...] = ()
-    taint: int = 0  # of the items
+    taint: int = 0  # This is the taint level of the items.
 
 
 class FanOutMerged(Event):
@@ -297,12 +327,12 @@ class JobStarted(Event):
 
 
 class JobFinished(Event):
-    """A seed, hook, check or summary finished."""
+    """A seed, hook, check, summary or stage's function finished."""
 
     key: str
     output: ToolOutput
     usage: Usage | None = None
-    model: str = ""  # that the usage is of
+    model: str = ""  # The usage belongs to this model.
 
 
 # What a host's systems do
@@ -311,13 +341,13 @@ class JobFinished(Event):
 class HostPosition(Value, frozen=True):
     """Where in a tick a host's system acted on an agent, so that a replay can act there too."""
 
-    phase: str = ""  # empty outside a tick
+    phase: str = ""  # This is empty if the host acted outside a tick.
     next_id: int = 0
     marker: str = ""
 
 
 class HostWrote(Event):
-    """It wrote to a region. If that added an entry, the entry's id is `position.next_id`."""
+    """A host's system wrote to a region. An entry that it added has the id `position.next_id`."""
 
     position: HostPosition
     region: str
@@ -326,7 +356,7 @@ class HostWrote(Event):
 
 
 class ComponentSet(Event):
-    """A stored component was attached or changed, or with no `data` detached."""
+    """A stored component was attached or changed. If `data` is None, it was detached."""
 
     name: str
     data: str | None = None  # JSON
@@ -334,7 +364,7 @@ class ComponentSet(Event):
 
 
 class WakeSet(Event):
-    """The time at which the agent's host wants a tick. 0 says that this time has come."""
+    """A host's system wants a tick at this time. A time of 0 says that the tick has been given."""
 
     time: float = 0.0
 
@@ -343,13 +373,13 @@ class WakeSet(Event):
 
 
 class Submitted(Event):
-    """Only the workers of this task queue run it."""
+    """The run was given to the cluster, and only the workers of this task queue may run it."""
 
     queue: str
-    tree: str  # a name that it shares with its shards alone
-    batch: str = ""  # the account of its batch's limits
-    filled: bool = False  # its workdir had files in it
-    parent: str = ""  # of a shard, the run that started it and passed on the fields below
+    tree: str  # Only the run and its shards have this name.
+    batch: str = ""  # This account holds the limits of the run's batch.
+    filled: bool = False  # True if the workdir had files in it.
+    parent: str = ""  # A shard was started by this run, which passed on the fields below.
     elapsed: float = 0.0
     approved: tuple[str, ...] = ()
     file_taints: dict[str, int] = {}
@@ -372,10 +402,10 @@ class Reported(Event):
     elapsed: float = 0.0
     approved: tuple[str, ...] = ()
     file_taints: dict[str, int] = {}
-    spent: dict[str, Usage] = {}  # since the last report
+    spent: dict[str, Usage] = {}  # Each worker has spent this much since the last report.
     taints: dict[str, int] = {}
     finished: tuple[str, ...] = ()
-    closed: tuple[str, ...] = ()  # questions that are no longer open there
+    closed: tuple[str, ...] = ()  # These questions are no longer open in the shard.
     code: Code = ""
 
 
@@ -383,28 +413,36 @@ class Reported(Event):
 
 
 class ModelCalled(Event):
+    """A request was sent to the agent's model."""
+
     model: str
-    estimate: int  # uncalibrated
+    estimate: int  # This is the uncalibrated size of the request.
     window: int
     max_output_tokens: int
     allowed: tuple[str, ...] | None = None
     stale: int = 0
-    surplus: int = 0  # tokens of old results beyond the working set
+    surplus: int = 0  # The request holds this many tokens of old results beyond the working set.
 
 
 class ModelReplied(Event):
+    """The agent's model replied."""
+
     entry: Entry
     usage: Usage
     stop: Literal["end", "length", "refusal"] = "end"
-    verdict: ToolOutput | None = None  # of the `after_inference` hook, whose text the entry has
-    withheld: int = 0  # tokens of a cut-off text that the hook will see once it is whole
+    # This is what the `after_inference` hook returned. The entry has the hook's text already.
+    verdict: ToolOutput | None = None
+    # This many tokens of a cut-off reply are kept back until the hook can see the whole.
+    withheld: int = 0
 
 
 class ModelFailed(Event):
+    """A model call failed, after any retries."""
+
     kind: str
     message: str
     failover: bool = False
-    window: int | None = None  # the model's real window, after an overflow
+    window: int | None = None  # After an overflow, this is the model's real window.
     factor: float | None = None
 
 
@@ -424,6 +462,8 @@ class ReplyEdited(Event):
 
 
 class ToolStarted(Event):
+    """The call with this index in the latest reply started."""
+
     index: int
     tool: str
     read_only: bool = False
@@ -437,10 +477,12 @@ class ToolAsked(Event):
 
 
 class ToolFinished(Event):
+    """The call with this index has its result, which joins the window when the round closes."""
+
     index: int
-    entry: Entry  # whole, as the region's `on_write` left it
+    entry: Entry  # The entry is whole, as the region's `on_write` hook left it.
     region: str | None = None
-    wrote: bool = False  # it changed `entry.file`
+    wrote: bool = False  # True if the call changed `entry.file`.
     code: Code = ""
     versions: dict[str, str] | None = None  # By path, the version of each file that it saw.
 
@@ -459,7 +501,7 @@ class LateResultsShown(Event):
 
 
 class RoundClosed(Event):
-    """A batch's results join the window, in call order. Both maps are by call index."""
+    """The results of a reply's calls join the window, in order. The maps are by call index."""
 
     step: Step = "ready"
     previews: dict[int, str] = {}
@@ -470,10 +512,12 @@ class RoundClosed(Event):
 
 
 class EntryAdded(Event):
+    """An entry was added to a region."""
+
     region: str
     entry: Entry
-    own: bool = False  # the model wrote it, so it needs no showing
-    grows: bool = False  # the region grows to hold it
+    own: bool = False  # The model wrote it, so it needs no showing.
+    grows: bool = False  # The region grows to hold it.
 
 
 class Archived(Event):
@@ -484,20 +528,26 @@ class Archived(Event):
 
 
 class MessageDelivered(Event):
+    """The agent read a message from its inbox."""
+
     entry: Entry
-    opens: bool = False  # it is the new active request
+    opens: bool = False  # True if the message is the new active request.
     turn: str = ""
 
 
 class EntriesRemoved(Event):
+    """Entries left a region, and a summary may have taken their place."""
+
     region: str
     ids: tuple[int, ...]
     reason: str
-    tokens: int = 0  # what this freed
-    summary: Entry | None = None  # goes to the head of the region
+    tokens: int = 0  # The removal freed this many tokens.
+    summary: Entry | None = None  # The summary stands where the last removed entry stood.
 
 
 class EntriesReplaced(Event):
+    """Each of these entries took the place of the one with its id."""
+
     region: str
     entries: tuple[Entry, ...]
     reason: str
@@ -505,12 +555,16 @@ class EntriesReplaced(Event):
 
 
 class HookReturned(Event):
+    """A region's hook returned this value, which a replay uses in place of calling the hook."""
+
     region: str
     point: str
     value: Any = None
 
 
 class RegionRendered(Event):
+    """A custom region's `render` hook returned something new."""
+
     region: str
     text: str
     messages: tuple[Entry, ...] = ()
@@ -521,8 +575,10 @@ class PressureRose(Event):
 
 
 class PressureEased(Event):
+    """Eviction has brought the window down to this many tokens."""
+
     tokens: int
-    floor: int = 0  # below this usage, another attempt would free nothing worth having
+    floor: int = 0  # Below this usage, another attempt would free nothing worth having.
 
 
 class RungReached(Event):
@@ -538,13 +594,16 @@ class ResetRequested(Event):
 
 
 class SnapshotTaken(Event):
+    """The prompt was rebuilt from the regions, in place of being extended."""
+
     reason: str
     model: str
     sections: tuple[Section, ...]
     tools: tuple[str, ...] = ()
     tools_digest: str = ""
     tool_tokens: int = 0
-    task_region: str = ""  # its task is the first user message, and is not in its section
+    # The task in this region is shown as the first user message, and not in the region's section.
+    task_region: str = ""
 
 
 class PromptExtended(Event):

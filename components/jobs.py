@@ -34,30 +34,35 @@ FUNCTION = "function"
 
 
 class Infer(Struct):
+    """A model call, which is the agent's own turn or a summary."""
+
     request: Request
     model: ModelInfo
     window: int = 0
     stale: int = 0
     calibrated: bool = False
     surplus: int = 0
-    hook: "RunHook | None" = None  # sees the reply's text before anything else does
-    choices: tuple[str, ...] = ()  # if given, nothing but one of these is kept of the text
-    begun: str = ""  # the withheld text that the reply continues
-    continues: bool = False  # if the reply is cut off, the model will be asked for the rest
+    hook: "RunHook | None" = None  # This hook sees the reply's text before anything else does.
+    # If choices are given, the reply's text is cut down to the one that it names.
+    choices: tuple[str, ...] = ()
+    begun: str = ""  # The reply continues this withheld text.
+    continues: bool = False  # If the reply is cut off, the model will be asked for the rest.
 
 
 class Room(Struct, frozen=True):
     """How large a result may be without being cut. A tool that pages keeps within it."""
 
     tokens: int
-    size: int  # in bytes
+    size: int  # This limit is in bytes.
 
     def cost(self, text: str) -> int:
-        """How many of `tokens` a text uses up, by whichever limit it comes nearer to."""
+        """Return how many of `tokens` a text uses up, by whichever limit it comes nearer to."""
         return max(estimate(text), size(text) * self.tokens // self.size + 1)
 
 
 class RunTool(Struct):
+    """Run a tool, for a model's call, a seed or an acceptance check."""
+
     name: str
     arguments: dict[str, Any]
     timeout: float
@@ -68,7 +73,7 @@ class RunTool(Struct):
 
     @property
     def exclusive(self) -> bool:
-        """Whether it must not overlap another call of its run that has side effects."""
+        """Whether the call must not overlap another call of its run that has side effects."""
         return not self.read_only
 
 
@@ -88,7 +93,7 @@ class RunHook(Struct):
 
     @property
     def exclusive(self) -> bool:
-        """Whether it must not overlap another call of its run that has side effects."""
+        """Whether the call must not overlap another call of its run that has side effects."""
         return self.is_stage and not self.read_only
 
 
@@ -103,8 +108,9 @@ class Hooked(Struct):
 
     reply: Reply
     verdict: ToolOutput
-    withheld: str = ""  # or its text so far, if it was cut off and the hook has yet to see it
-    tokens: int = 0  # what that adds to the next request
+    # If the reply was cut off, this is its text so far, which the hook has yet to see.
+    withheld: str = ""
+    tokens: int = 0  # The withheld text adds this many tokens to the next request.
 
 
 Work = Infer | RunTool | RunHook | Prepare
@@ -116,11 +122,11 @@ class Command(Struct, frozen=True, omit_defaults=True):
 
     action: Action
     agent: str
-    text: str = ""  # the message, the answer or the reason
+    text: str = ""  # This is the message, the answer or the reason.
     question: str = ""
     limits: dict[str, float] = {}
-    turn: str = ""  # the id of a message that is to get a reply of its own
-    code: Code = ""  # of the reason
+    turn: str = ""  # A message that is to get a reply of its own has an id here.
+    code: Code = ""  # This is the reason in a form that a program can compare.
     files: tuple[Attachment, ...] = ()
-    limits_of: dict[str, dict[str, float]] = {}  # as in `Resumed`
+    limits_of: dict[str, dict[str, float]] = {}  # See `Resumed.limits_of`.
     late: LateResult | None = None  # The result that a "report" carries.

@@ -45,18 +45,18 @@ class Run(Generic[T]):
         return f"<Run {self.id}>" if self.agent == ROOT else f"<Run {self.id}/{self.agent}>"
 
     async def result(self) -> Result[T]:
-        """The whole run's result, once it has ended, is paused or waits for a person."""
+        """Return the whole run's result, once it has ended, is paused or waits for a person."""
         await self._after_turns()
         result = await self._runs.result(self.id)
         kind = self._host.output_type
         if kind is not None and result.status == "complete":
             result.data = None
-            with suppress(ValidationError):  # a warning says why a run completed without it
+            with suppress(ValidationError):  # A warning says why a run completed without it.
                 result.data = read_output(kind, result.output)
         return result
 
     async def partial(self) -> AsyncGenerator[T, None]:
-        """The output as it streams, each time that more of it parses. The last is `result.data`."""
+        """Yield the output each time that more of it parses. The last value is `result.data`."""
         kind = self._host.output_type
         last = NOTHING
         drafts = Drafts(kind)
@@ -89,35 +89,35 @@ class Run(Generic[T]):
         return await self._runs.status(self.id, self.agent)
 
     def events(self, after: int = 0) -> AsyncGenerator[Event, None]:
-        """The whole run's events after this sequence number, until it ends or the world closes."""
+        """Yield the whole run's events after this number, until it ends or the world closes."""
         return self._engine.streams.follow(self.id, after)
 
     async def history(self, after: int = 0) -> list[Event]:
-        """The whole run's events so far, after this sequence number."""
+        """Return the whole run's events so far, after this sequence number."""
         return await self._engine.journal.history(self.id, after)
 
     async def info(self) -> RunInfo:
-        """The run's entry in `World.runs`."""
+        """Return the run's entry in `World.runs`."""
         return await self._runs.info(self.id)
 
     async def blueprints(self) -> dict[str, Blueprint]:
-        """The blueprints that the run has used, by name, as they were when it started."""
+        """Return the blueprints that the run has used, by name, as they were when it started."""
         run = await state_of(self)
         sources = Sources.read(await self._engine.journal.document(run.sources))
         return {name: sources[name] for name in run.prepared}
 
     async def pending(self) -> list[Question]:
-        """The questions that wait for a person."""
+        """Return the questions that wait for a person."""
         run = await self._runs.state(self.id)
         tree = {member.id for member in run.agents[self.agent].tree()}
         return [question for _, question in run.questions.values() if question.agent in tree]
 
     async def context(self, step: int | None = None) -> ContextView:
-        """The prompt of one model call, by default the latest."""
+        """Return the prompt of one model call, by default the latest."""
         return context_at(await self._engine.journal.history(self.id), self.agent, step)
 
     async def recording(self) -> bytes:
-        """The whole run so far, as the JSON Lines that `replay` takes."""
+        """Return the whole run so far, as the JSON Lines that `replay` takes."""
         from tickwork.runtime.store.recording_file import lines
 
         return await self._engine.journal.query(lambda store: b"".join(lines(store, self.id)))
@@ -130,7 +130,7 @@ class Run(Generic[T]):
         model: str | None = None,
         workdir: str | PathLike[str] | None = None,
     ) -> "Run[T]":
-        """A copy of the run, paused just before this agent's model call of that step."""
+        """Return a copy of the run, paused just before this agent's model call of that step."""
         from tickwork.runtime.recordings.fork import fork
 
         new = await self._engine.journal.query(
@@ -169,11 +169,11 @@ class Run(Generic[T]):
         await self._command("interrupt")
 
     async def messages(self) -> list[dict[str, Any]]:
-        """The agent's whole conversation as Chat Completions messages, which `history` takes."""
+        """Return the agent's conversation as the Chat Completions messages that `history` takes."""
         return await messages_of(await self.history(), self.agent, self._engine.journal.document)
 
     async def file(self, digest: str) -> File:
-        """An image or a PDF that the run was given, by the digest in an entry's `files`."""
+        """Return an image or a PDF that the run was given, by the digest in an entry's `files`."""
         for file in files_in(await self.history()):
             if file.digest == digest:
                 data = await self._engine.journal.document(digest)
@@ -194,7 +194,7 @@ class Run(Generic[T]):
         await self._runs.command(self.id, recovery(self.agent), self._host)
 
     async def cancel(self) -> None:
-        """End it for good, stopping its tools and descendants."""
+        """End the agent for good, and stop its tools and descendants."""
         await self._command("cancel")
 
     async def _command(self, action: Action, text: str = "", question: str = "") -> None:
@@ -203,7 +203,10 @@ class Run(Generic[T]):
         await self._runs.command(self.id, command, self._host)
 
     async def _after_turns(self) -> None:
-        """`turn` is not awaited, yet its message must come before whatever is called next."""
+        """Wait until the latest turn's message is recorded.
+
+        `turn` is not awaited, yet its message must come before whatever is called next.
+        """
         sent = self._runs.sending.get(self.id)
         if sent:
             await sent.wait()
@@ -216,17 +219,17 @@ def _text(text: str) -> str:
 
 
 async def document_of(run: Run, digest: str) -> bytes:
-    """A document that one of the run's events names."""
+    """Return a document that one of the run's events names."""
     return await run._engine.journal.document(digest)
 
 
 async def state_of(run: Run) -> RunState:
-    """The whole run as it is now, for Tickwork's own commands to read."""
+    """Return the whole run as it is now, for Tickwork's own commands to read."""
     return await run._runs.state(run.id)
 
 
 def reply_so_far(run: Run, agent_id: str) -> tuple[int, str] | None:
-    """The step and the streamed text of the agent's model call, if this world is making one."""
+    """Return the step and streamed text of the agent's model call, if this world is making one."""
     active = run._engine.active(run.id)
     agent = active.state.agents.get(agent_id) if active else None
     if not agent or not (job := agent.jobs.get(TURN)) or job.state != "running":
@@ -237,7 +240,10 @@ def reply_so_far(run: Run, agent_id: str) -> tuple[int, str] | None:
 async def resume_with(
     run: Run, limits: dict[str, float], limits_of: dict[str, dict[str, float]], *, descendants: bool
 ) -> None:
-    """Like `Run.resume`. Without `descendants`, agents that were paused separately stay paused."""
+    """Resume the run as `Run.resume` does.
+
+    Without `descendants`, agents that were paused separately stay paused.
+    """
     reason = "" if descendants else (await state_of(run)).agents[run.agent].paused
     if reason is None and (await run.info()).code == "interrupted":
         reason = INTERRUPTED
@@ -251,5 +257,5 @@ async def command_of(run: Run, action: Action, text: str = "") -> None:
 
 
 async def task_of(run: Run) -> str:
-    """The run's whole task, without reading the rest of its journal."""
+    """Return the run's whole task, without reading the rest of its journal."""
     return await run._engine.journal.query(lambda store: store.task(run.id))

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 
 BlueprintLike = Blueprint | str | PathLike[str]
 ConfigLike = str | PathLike[str] | Mapping[str, Any] | Config | None
-NO_TYPE: Any = None  # with a plain None, type checkers would take a result's data to be None
+NO_TYPE: Any = None  # With a plain None, type checkers would take a result's data to be None.
 
 
 class World:
@@ -133,7 +133,8 @@ class World:
         except BaseException:
             await self.__aexit__()
             raise
-        exits.callback(engine.streams.close)  # even if closing the engine is cut short
+        # The streams must close even if closing the engine is cut short.
+        exits.callback(engine.streams.close)
 
     async def __aexit__(self, *_: object) -> None:
         """Pause what is still running, once its calls with side effects have finished."""
@@ -201,7 +202,7 @@ class World:
     async def get(
         self, id: str, *, deps: Any = None, output_type: "TypeForm[T]" = NO_TYPE
     ) -> Run[T]:
-        """A run in the store, or with `RUN/AGENT` one of its agents."""
+        """Return a run in the store, or with `RUN/AGENT` one of its agents."""
         engine, runs = self._open()
         id, _, agent = id.partition("/")
         if agent and agent not in (await runs.state(id)).agents:
@@ -233,7 +234,7 @@ class World:
         before: int | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> list[RunInfo]:
-        """The runs in the store, newest first. They have all the values in `metadata`."""
+        """Return the runs in the store that have all the values in `metadata`, newest first."""
         statuses = [status] if isinstance(status, str) else status or ()
         for strange in set(statuses).difference(STATUSES):
             raise UsageError(unknown("status", strange, STATUSES))
@@ -241,7 +242,10 @@ class World:
         return await self._open()[1].infos(None, statuses, before, limit, wanted)
 
     async def delete(self, ids: Iterable[str]) -> list[str]:
-        """Delete runs for good. Gives those that were deleted; one that a world owns is not."""
+        """Delete runs for good, and return the ids of those deleted.
+
+        A run that a world owns stays.
+        """
         engine = self._open()[0]
         chosen = list(ids)
         await engine.journal.flush()
@@ -251,11 +255,11 @@ class World:
         return deleted
 
     def events(self) -> AsyncGenerator[Event, None]:
-        """The events of all this world's runs, from the first read until it closes."""
+        """Yield the events of all this world's runs, from the first read until the world closes."""
         return self._open()[0].streams.follow(None)
 
     async def describe(self, model: str) -> ModelInfo:
-        """The window and prices of "provider/name", as an `InferenceConfig` needs them."""
+        """Return the window and prices of "provider/name", as an `InferenceConfig` needs them."""
         self._open()
         return await self._gateway.describe(model)
 
@@ -269,7 +273,7 @@ class World:
 
 
 def place(world: World, placement: Placement) -> World:
-    """Set where a world's runs execute, before it opens. For Tickwork's own commands."""
+    """Set where a world's runs execute, before it opens. Only Tickwork's own commands do this."""
     world._placement = placement
     return world
 
@@ -291,7 +295,7 @@ async def work(
     world: World, slots: int | None = None, say: Callable[[str], None] = lambda _: None
 ) -> None:
     """Have an open world take the cluster's runs until this is cancelled."""
-    # this explains a missing extra
+    # Making the client first explains a missing extra, which the import below would not.
     engine, runs = world._open()
     cluster = world._cluster()
     from tickwork.runtime.cluster.worker import take_runs
@@ -332,7 +336,7 @@ def run_sync(
         async with World(config, tools, providers, store, functions=functions) as world:
             return await (await world.spawn(blueprint, task, inputs, id=id, **options)).result()
 
-    with suppress(RuntimeError):  # which means that no loop is running
+    with suppress(RuntimeError):  # A RuntimeError means that no loop is running.
         asyncio.get_running_loop()
         raise UsageError(
             "run_sync cannot block an event loop, such as a notebook's. "

@@ -13,7 +13,8 @@ from tickwork.systems.agents.late_results import keep_late_result
 from tickwork.systems.agents.lifecycle import end
 from tickwork.systems.flow import pause, warn
 
-State = tuple[ev.Status, str | None, ev.Code]  # a status, its reason and the reason's code
+# A state is a status, its reason and the reason's code.
+State = tuple[ev.Status, str | None, ev.Code]
 RUNNING: State = ("running", None, "")
 RESUMABLE: State = ("paused", "ready to resume", "resumable")
 YES = ("yes", "y", "true")
@@ -73,14 +74,14 @@ def _answer(tick: Tick, run: RunState, id: str, value: str) -> None:
     tick.record(run.agents[asked.agent], ev.QuestionAnswered(id, value))
     tick.mark(run.agents[asked.agent])
     approval = standing_approval(asked, value)
-    if approval:  # for calls that are waiting already too
+    if approval:  # The approval also covers the calls that are waiting already.
         for _, other in list(run.questions.values()):
             if value in other.options and standing_approval(other, value) == approval:
                 _answer(tick, run, other.id, "yes")
 
 
 def checked(run: RunState, command: Command) -> Command:
-    """The command in the form that `obey_commands` takes. One that cannot apply is a ValueError."""
+    """Return the command in the form that `obey_commands` takes, or raise ValueError."""
     agent = run.agents[command.agent]
     text = clean(command.text)
     if command.late and not run.root.ended:
@@ -92,9 +93,7 @@ def checked(run: RunState, command: Command) -> Command:
     if command.action == "interrupt" and agent.parent:
         raise ValueError("only a run's main agent waits for messages. Pause or cancel this one")
     if command.action != "answer":
-        who = (
-            f"agent {agent.id} was " if agent.parent else ""
-        )  # a resume tells pauses apart by this
+        who = f"agent {agent.id} was " if agent.parent else ""
         default = {"pause": f"{who}paused on request", "cancel": "cancelled on request"}
         return replace(command, text=text or default.get(command.action, ""))
     tree = {member.id for member in agent.tree()}
@@ -110,7 +109,7 @@ def checked(run: RunState, command: Command) -> Command:
 
 
 def read_answer(question: ev.Question, text: str) -> str:
-    """The answer in the form that its system expects. One that fits no option is a ValueError."""
+    """Return the answer in the form that its system expects, or raise ValueError if none fits."""
     said = text.strip()
     options = question.options
     if not said and question.optional:
@@ -138,7 +137,10 @@ def read_answer(question: ev.Question, text: str) -> str:
 
 
 def report_statuses(tick: Tick) -> None:
-    """Runs once the tick has settled, when a run that has no job is no longer running."""
+    """Record each run's new status.
+
+    This runs once the tick has settled, when a run that has no job is no longer running.
+    """
     for run in list(tick.touched):
         state = RUNNING if run.busy else _idle_state(run)
         if state != (run.status, run.reason, run.code):
@@ -160,6 +162,6 @@ def _idle_state(run: RunState) -> State:
     for shard in run.shards.values():
         if shard.status == "paused":
             return "paused", shard.reason, shard.code
-    if run.held and run.submitted:  # a worker has been woken for it
+    if run.held and run.submitted:  # A cluster worker has been woken for the run.
         return RUNNING
     return RESUMABLE if run.held else ("waiting", "the next message", "")

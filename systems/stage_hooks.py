@@ -43,7 +43,7 @@ def outcomes_of(children: Iterable[Agent]) -> list[dict[str, str | None]]:
 
 
 def call_script(tick: Tick, agent: Agent, key: str, file: str, function: str, **facts: Any) -> str:
-    """What the function returns, as JSON."""
+    """Return what the function returns, as JSON."""
     outcome = agent.cursor.outcomes.get(key)
     if outcome is None:
         job = hook_job(agent, file, function, repeated=key in agent.cursor.changing, **facts)
@@ -54,7 +54,7 @@ def call_script(tick: Tick, agent: Agent, key: str, file: str, function: str, **
 
 
 def run_hook(tick: Tick, agent: Agent, point: str, kind: type, key: str = "", **facts: Any) -> Any:
-    """The value, of this kind, that the stage's hook wants instead; None if it allows."""
+    """Run a stage hook. Return the value that it wants instead, or None if it allows."""
     file = getattr(agent.stage.spec.hooks, point)
     if file is None:
         return None
@@ -81,7 +81,10 @@ def _wanted(returned: str, point: str, file: str, kind: type) -> Any:
 
 
 def run_message_hook(tick: Tick, agent: Agent, key: str, text: str) -> tuple[str, bool]:
-    """The message as the `on_message` hook left it, or with True the hook's own reply to it."""
+    """Run the `on_message` hook, and return a text and whether that is the hook's own reply.
+
+    If it is not a reply, the text is the message as the hook left it.
+    """
     point = "on_message"
     file = _message_hook(agent)
     if file is None:
@@ -103,20 +106,24 @@ def message_verdict(returned: str, file: str, text: str) -> tuple[str, bool]:
 
 
 def _message_hook(agent: Agent) -> str | None:
-    """An interrupt can leave any stage waiting for a message, which must not evade a guardrail."""
+    """Return the file of the hook that screens the next message.
+
+    An interrupt can leave any stage waiting for a message, and that message must not evade a
+    guardrail.
+    """
     cursor = agent.cursor
     spec = agent.stage.spec
     blueprint = agent.stage.blueprint
     if cursor.step != "listening":
         return spec.hooks.on_message
-    reader = blueprint.stages[cursor.target or cursor.stage]  # a follow-up goes to its own stage
+    reader = blueprint.stages[cursor.target or cursor.stage]  # A follow-up goes to its own stage.
     if reader.hooks.on_message or reader.mode == "chat":
         return reader.hooks.on_message
     return blueprint.opening_hook
 
 
 def run_region_hook(tick: Tick, agent: Agent, point: str) -> None:
-    """Run a hook whose way to modify is new text for regions."""
+    """Run a hook that may return new text for regions, and write that text."""
     for name, text in (run_hook(tick, agent, point, dict) or {}).items():
         try:
             spec_of(agent, name)
@@ -127,7 +134,7 @@ def run_region_hook(tick: Tick, agent: Agent, point: str) -> None:
 
 
 def run_check(tick: Tick, agent: Agent, key: str, file: str, function: str, text: str) -> list[str]:
-    """A script's reasons against an output."""
+    """Return a script's reasons against an output."""
     verdict = msgspec.json.decode(call_script(tick, agent, key, file, function, text=text))
     if verdict is False:
         return [f"{file} rejected it"]

@@ -50,6 +50,8 @@ class ClusterClient(Protocol):
 
 
 class Engine:
+    """Holds the runs that are in memory, and connects the tick loop to jobs and the journal."""
+
     def __init__(
         self,
         config: Config,
@@ -67,10 +69,13 @@ class Engine:
         self.placement = placement
         self.cluster = cluster
         self._active: dict[str, ActiveRun] = {}
-        self._parked: set[str] = set()  # waiting runs that it owns, but has unloaded
-        self._options: dict[str, HostOptions] = {}  # of unloaded runs that may come back
-        self._failures: dict[str, TickworkError] = {}  # why a run was dropped unsaved
-        self._stranded: dict[str, float] = {}  # when it dropped each run that it still owns
+        self._parked: set[str] = set()  # This world owns these waiting runs, but has unloaded them.
+        # These are the options of unloaded runs that may come back.
+        self._options: dict[str, HostOptions] = {}
+        # These errors say why each run was dropped unsaved.
+        self._failures: dict[str, TickworkError] = {}
+        # These runs were dropped unsaved at these times, and this world still owns them.
+        self._stranded: dict[str, float] = {}
         self._waiting_since: dict[str, float] = {}
         self.streams = Streams(db, lambda id: id in self._active or id in self._parked)
         self.journal = Journal(db, self.streams, self._unload_if_idle, self._lost)
@@ -113,7 +118,7 @@ class Engine:
         return active.host if active else self._options.get(id) or HostOptions()
 
     def batch_runs(self, ours: Callable[[str], bool]) -> tuple[dict[str, RunState], Budget | None]:
-        """Those of a batch's runs that are in memory, and the budget that any of its runs has."""
+        """Return a batch's runs that are in memory, and the budget that any of its runs has."""
         runs = {id: active.state for id, active in self._active.items() if ours(id)}
         budgets = [run.batch for run in runs.values()]
         budgets += [host.batch for id, host in self._options.items() if ours(id)]
@@ -158,7 +163,8 @@ class Engine:
     def _finished(self, job: Job, outcome: Outcome) -> None:
         if type(outcome) is ToolOutput and outcome.files:
             active = self.active(job.agent.run.id)
-            if active and job.agent.jobs.get(job.key) is job:  # or else it will be thrown away
+            # The output of an aborted job is not stored, so its files are not kept.
+            if active and job.agent.jobs.get(job.key) is job:
                 outcome = replace(outcome, files=self._keep(active, outcome.files))
         self.tick_loop.outcomes.append((job, outcome))
         self.wake()
@@ -184,12 +190,16 @@ class Engine:
             self._loop.call_soon(self.tick)
 
     def _advance(self) -> float:
-        """No two ticks share a time, however coarse the clock: a replay tells them apart by it."""
+        """Advance the tick's time.
+
+        No two ticks share a time, however coarse the clock, because a replay tells them apart by
+        it.
+        """
         self.tick_loop.now = max(time.time(), math.nextafter(self.tick_loop.now, math.inf))
         return self.tick_loop.now
 
     def tick(self) -> None:
-        """A tick serves every run, so it sees the context variables of none."""
+        """Run one tick. It serves every run, so it sees the context variables of none."""
         Context().run(self._tick)
 
     def _tick(self) -> None:
@@ -219,7 +229,7 @@ class Engine:
         yield self.tick_loop
 
     def wake_agents(self, run: RunState) -> None:
-        """Give the tick that was asked for by now, and note the run's next such time."""
+        """Wake the agents that are due, and schedule the next wake-up."""
         with self.changing(run) as tick_loop:
             for agent in run.agents.values():
                 if 0 < agent.wake_at <= tick_loop.now and not agent.ended:
@@ -234,7 +244,10 @@ class Engine:
     # Loading and unloading runs
 
     async def own(self, id: str, asked: "asyncio.Future[bool]") -> bool:
-        """Whether the store gave this world the id. If the caller is cancelled, give it back."""
+        """Return whether the store gave this world the run.
+
+        If the caller is cancelled, give the run back.
+        """
         try:
             return await asyncio.shield(asked)
         except asyncio.CancelledError:
@@ -249,12 +262,12 @@ class Engine:
         self._parked.difference_update(self._active)
 
     async def disown(self, id: str) -> None:
-        """Give back an id that was owned for a run which was then not loaded."""
+        """Give back a run that this world claimed but did not load."""
         if id not in self._parked:
             await asyncio.shield(self.db(lambda store: store.release(id)))
 
     async def release_stranded(self, id: str) -> None:
-        """Once the store works again, leave a run that was dropped unsaved for any world."""
+        """Release a run that was dropped unsaved, once the store works again."""
         if self._stranded.pop(id, None):
             try:
                 await self.disown(id)
@@ -269,14 +282,15 @@ class Engine:
         """Unload the runs that have been waiting since before this time, but keep owning them."""
         for id in list(takewhile(lambda id: self._waiting_since[id] < cutoff, self._waiting_since)):
             active = self._active[id]
-            if self.unstored_components(active.state):  # a host's own systems may be watching them
+            # The host's own systems may be watching those components, so the run stays loaded.
+            if self.unstored_components(active.state):
                 del self._waiting_since[id]
             elif active.durable == active.state.seq and not (active.waiters or active.obeyed):
                 self._parked.add(id)
                 self._unload(active)
 
     def unstored_components(self, run: RunState) -> dict[str, dict[type, object]]:
-        """By agent, the host's components that only this process has."""
+        """Return each agent's components that only this process has."""
         found = (
             (agent.id, {k: one for k, one in agent.attached.items() if k not in self._codecs})
             for agent in run.agents.values()
@@ -315,7 +329,10 @@ class Engine:
         return active
 
     def adopt(self, run: RunState, programs: list[Program], host: HostOptions) -> ActiveRun:
-        """Load a run from the store. Without its programs it is held: it only takes commands."""
+        """Load a run from the store.
+
+        Without its programs the run is held, and only takes commands.
+        """
         run.held = not programs
         active = self._admit(run, host)
         active.written = active.durable = run.seq
@@ -375,7 +392,7 @@ class Engine:
                 warn(self.tick_loop, run.root, text)
 
     def _unload_if_idle(self, active: ActiveRun) -> bool:
-        """Unload a run, and say so, unless it is running or waiting in this world."""
+        """Unload a run unless it is running or waiting in this world, and return whether it was."""
         run = active.state
         released = run.held or (active.wanted and not run.questions)
         active.wanted = False

@@ -19,7 +19,7 @@ _RUN_TO_THEIR_END = ("seeding", "entering", "calling", "leaving", "failing", "li
 
 
 def interrupt(tick: Tick, agent: Agent) -> None:
-    """Stop now, or else before the next model call."""
+    """Stop the agent's turn now, or else before its next model call."""
     for child in agent.children:
         end(tick, child, "cancelled", "its parent was interrupted")
     if agent.cursor.step == "listening" and not agent.inbox:

@@ -16,7 +16,8 @@ import pytest
 from support.model_server import ModelServer, call
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"]
+PAGES += sorted(ROOT.glob("docs/*.md"))
 WALKTHROUGHS = ("README.md", "tutorial.md")  # whose shell commands are run too
 
 
