@@ -181,7 +181,7 @@ class Programs:
         stand_in = next(iter(models.values()), (NO_MODEL,))
         models = dict.fromkeys(blueprint.stages, stand_in) | models
         used = self._mcp_tools_used(blueprint)
-        listings = {server: await self._connect(blueprint, server) for server in used}
+        listings = {server: await self.connect(blueprint, server) for server in used}
         before = msgspec.json.decode(earlier, type=Facts) if earlier and used else None
         instructions = {}
         notes = []
@@ -283,7 +283,8 @@ class Programs:
         used = {name: [tool for tool in named if tool.startswith(f"{name}__")] for name in servers}
         return {name: tools for name, tools in used.items() if tools}
 
-    async def _connect(self, blueprint: Blueprint, name: str) -> "Listing":
+    async def connect(self, blueprint: Blueprint, name: str) -> "Listing":
+        """Return what an MCP server of the blueprint or of the config offers."""
         from tickwork.runtime.tools.mcp.servers import McpConnections
 
         self._mcp = self._mcp or McpConnections()

@@ -51,7 +51,7 @@ async def problems(world: World, blueprint: Blueprint, names: list[str]) -> dict
 
     async def connect(name: str) -> None:
         try:
-            await engine_of(world).programs._connect(blueprint, name)
+            await engine_of(world).programs.connect(blueprint, name)
         except TickworkError as error:
             found[name] = _left_out(name, error)
 
