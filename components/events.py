@@ -488,9 +488,13 @@ class ToolFinished(Event):
 
 
 class LateResult(Event):
-    """A call ended after it was given up at a Stop or a deadline. The model has yet to be told."""
+    """A call ended after it was given up at a Stop or a deadline.
 
-    call: str  # The tool's name and its arguments, in one short line.
+    The agent and its descendants are shown the result before their next model calls.
+    """
+
+    name: str  # The name of the tool or of the stage's function.
+    call: str  # The name and the arguments, in one short line.
     text: str
     is_error: bool = False
     taint: int = 0

@@ -84,7 +84,7 @@ def checked(run: RunState, command: Command) -> Command:
     """Return the command in the form that `obey_commands` takes, or raise ValueError."""
     agent = run.agents[command.agent]
     text = clean(command.text)
-    if command.late and not run.root.ended:
+    if command.late:
         return command
     if agent.ended:
         raise Stale(f"it has ended ({agent.ended})")

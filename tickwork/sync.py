@@ -15,7 +15,7 @@ from tickwork.runtime.core.turn import Turn
 from tickwork.runtime.errors import StoreError, UsageError
 from tickwork.runtime.results import Result, T
 from tickwork.runtime.run import Run
-from tickwork.runtime.world import World
+from tickwork.runtime.world import World, drain
 
 CLOSED = "the SyncWorld is closed"
 _END = object()
@@ -86,10 +86,14 @@ class _Loop:
                 self._opened.set_exception(error)
 
     def close(self) -> None:
+        atexit.unregister(self.close)
+        # A tool that is finishing may still read from the world, so that stays open meanwhile.
+        if self._thread and not (self._closed or self._opened.exception()):
+            with suppress(StoreError, UsageError):
+                self.call(drain, self._world)
         with self._lock:
             was_closed = self._closed
             self._closed = True
-        atexit.unregister(self.close)
         if self._thread and not was_closed and not self._opened.exception():
             self._opened.result().call_soon_threadsafe(self._closing.set)
             self._thread.join()

@@ -130,7 +130,9 @@ def _tool_finished(agent: Agent, event: ev.ToolFinished) -> None:
 
 @on(ev.LateResult)
 def _late_result(agent: Agent, event: ev.LateResult) -> None:
-    agent.late_results += (event,)
+    for member in agent.tree():
+        if not member.ended:
+            member.late_results += (event,)
 
 
 @on(ev.LateResultsShown)

@@ -22,6 +22,8 @@ def spawned(run: RunState, event: ev.AgentSpawned) -> None:
         budget.agents += 1
     if parent:
         agent.parent_stage = parent.cursor.stage
+        # The parent delegated this work without knowing these results, so the child must be told.
+        agent.late_results = parent.late_results
         parent.idle_entries = 0
         parent.children.append(agent)
         if event.fanned and (fan := parent.cursor.fan):

@@ -11,7 +11,7 @@ from tickwork.components.tools import ToolOutput
 from tickwork.runtime.threads import Outcome, abandoned_call
 from tickwork.runtime.tools.base import failure_output, to_output
 from tickwork.runtime.tools.shell.processes import OutputSoFar
-from tickwork.systems.flow import unknown_outcome
+from tickwork.systems.flow import place, unknown_outcome
 
 Report = Callable[[Job, ToolOutput], Awaitable[None]]
 
@@ -32,6 +32,9 @@ class Deadlines:
     def watchers(self) -> dict[asyncio.Task[None], str]:
         return {task: name for tasks in self._overdue.values() for task, name in tasks.items()}
 
+    def has_overdue(self, run: str) -> bool:
+        return run in self._overdue
+
     async def within(
         self, job: Job, work: RunTool | RunHook, do: Callable[[], Awaitable[ToolOutput]]
     ) -> ToolOutput:
@@ -40,7 +43,7 @@ class Deadlines:
         if work.exclusive and (run in self._overdue or job.agent.late_results):
             refusal = await self._wait_for_overdue(job, work.timeout)
             if refusal:
-                return ToolOutput(refusal, is_error=True)
+                return refusal
         try:
             async with asyncio.timeout(work.timeout) as deadline:
                 return await do()
@@ -57,28 +60,31 @@ class Deadlines:
                 watcher = asyncio.create_task(self._watch(job, thread))
                 self._overdue.setdefault(run, {})[watcher] = work.name
                 watcher.add_done_callback(partial(self._forget, run))
-        return _timed_out(job, work)
+        return _timed_out(job, work, watched=thread is not None)
 
-    async def _wait_for_overdue(self, job: Job, seconds: float) -> str | None:
-        """Wait for the run's overdue calls, and return the reason if this job must not run."""
+    async def _wait_for_overdue(self, job: Job, seconds: float) -> ToolOutput | None:
+        """Wait for the run's overdue calls, and return a refusal if this job must not run."""
         run = job.agent.run.id
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while run in self._overdue:
                     await asyncio.wait(self._overdue[run])
         for name in self._overdue.get(run, {}).values():
-            return f"Not run: an earlier call of {name} is still running, and must end first."
+            reason = f"an earlier call of {name} is still running, and must end first"
+            warning = f"a call in {place(job.agent)} was not run, since {reason}"
+            return ToolOutput(f"Not run: {reason}.", is_error=True, warning=warning)
         if job.is_tool_call and job.agent.late_results:
-            return (
+            text = (
                 "Not run: you made this call before you had the result of an earlier one, which "
                 "follows. Read that, and make this call again only if it is still needed."
             )
+            return ToolOutput(text, is_error=True)
         return None
 
     async def _watch(self, job: Job, thread: "asyncio.Future[Outcome]") -> None:
         value, error = await thread
-        if job.is_tool_call:
-            await self._report(job, failure_output(error) if error else to_output(value))
+        output = failure_output(error) if error else to_output(value)
+        await self._report(job, output)
 
     def _forget(self, run: str, watcher: "asyncio.Task[None]") -> None:
         del self._overdue[run][watcher]
@@ -96,7 +102,7 @@ def _killed(output: str, job: Job, work: RunTool | RunHook) -> ToolOutput:
     return ToolOutput(text, is_error=True, warning=warning)
 
 
-def _timed_out(job: Job, work: RunTool | RunHook) -> ToolOutput:
+def _timed_out(job: Job, work: RunTool | RunHook, *, watched: bool) -> ToolOutput:
     """Return the output of a call that passed its deadline.
 
     Even a call that was cancelled may go on, in a thread of its own or on another machine.
@@ -104,9 +110,12 @@ def _timed_out(job: Job, work: RunTool | RunHook) -> ToolOutput:
     after = f"after {work.timeout:g} seconds (tool_timeout_secs)"
     if not work.exclusive:
         return ToolOutput(f"No result {after}.", is_error=True)
+    advice = "Check before repeating it."
+    if watched:
+        advice = "It is still running, so do not repeat it. You will be told if it ends."
     return ToolOutput(
         f"Outcome unknown: the call had not finished {after}. It may have taken effect, or may "
-        "yet. Check before repeating it.",
+        f"yet. {advice}",
         is_error=True,
         warning=unknown_outcome(job.agent, work.name, f"had not finished {after}"),
     )

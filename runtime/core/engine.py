@@ -36,6 +36,7 @@ from tickwork.runtime.placement import Placement
 from tickwork.runtime.providers.gateway import Gateway
 from tickwork.runtime.results import ENDED, INTERRUPTED, RunInfo
 from tickwork.runtime.store.connection import CLOSED, StoreThread
+from tickwork.runtime.store.sql import Store
 from tickwork.runtime.tools.shell.processes import end_jobs
 from tickwork.systems.flow import drop_jobs, warn
 
@@ -90,12 +91,14 @@ class Engine:
             report,
         )
         self.abort = self._executor.abort
+        self.has_overdue = self._executor.has_overdue
         self.tick_loop = TickLoop(self, config.max_concurrent_tools, codecs)
         self._codecs = codecs
         self.wakeups = Wakeups()
         self._loop = asyncio.get_running_loop()
         self._woken = False
         self.closing = False
+        self._draining = asyncio.Lock()
         self._failed_before_closing: set[str] = set()
 
     # What it knows of a run
@@ -394,7 +397,8 @@ class Engine:
     def _unload_if_idle(self, active: ActiveRun) -> bool:
         """Unload a run unless it is running or waiting in this world, and return whether it was."""
         run = active.state
-        released = run.held or (active.wanted and not run.questions)
+        asked_for = active.wanted and not run.questions
+        released = run.held or asked_for or (self.closing and not self.has_overdue(run.id))
         active.wanted = False
         stays = run.status == "running" or (run.status == "waiting" and not released)
         if active.lease if run.submitted else stays:
@@ -433,16 +437,30 @@ class Engine:
 
     async def drain(self) -> None:
         """Pause every run, and give the calls that have side effects time to finish."""
-        if self.closing:
-            return
-        self.closing = True
-        self._failed_before_closing = set(self._failures)
-        self.tick()
+        async with self._draining:
+            if self.closing:
+                return
+            self.closing = True
+            self._failed_before_closing = set(self._failures)
+            self.tick()
+            for active in self._active.values():
+                if active.state.status == "running" and not active.state.submitted:
+                    self.command(active, Command("pause", ev.ROOT, INTERRUPTED, code="interrupted"))
+            self.tick()
+            await self._executor.close(self.config.shutdown_secs, self._release_waiting_runs)
+
+    def _release_waiting_runs(self) -> None:
+        """Let other worlds answer the runs that wait for a person, while this one drains."""
         for active in self._active.values():
-            if active.state.status == "running" and not active.state.submitted:
-                self.command(active, Command("pause", ev.ROOT, INTERRUPTED, code="interrupted"))
-        self.tick()
-        await self._executor.close(self.config.shutdown_secs)
+            self.journal.touch(active)
+        parked = [id for id in self._parked if not self.has_overdue(id)]
+
+        def release(store: Store) -> None:
+            with suppress(StoreError):  # Closing the store releases the runs in any case.
+                for id in parked:
+                    store.release(id)
+
+        self.db(release)
 
     async def close(self) -> None:
         """Save every run and unload it. `drain` comes first."""

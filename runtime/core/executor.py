@@ -28,6 +28,7 @@ from tickwork.runtime.log import log, notice
 from tickwork.runtime.providers.gateway import Gateway
 from tickwork.runtime.providers.protocol import OnRetry, OnText
 from tickwork.runtime.tools.base import ToolContext, call_function, explain
+from tickwork.systems.flow import unknown_outcome
 from tickwork.systems.reply_hook import hooked, only_choice, withhold
 
 if TYPE_CHECKING:
@@ -61,6 +62,8 @@ class Executor:
         self._prepare = prepare
         self._loop = asyncio.get_running_loop()
         self._deadlines = Deadlines(report)
+        self.has_overdue = self._deadlines.has_overdue
+        self._closing = False
         self._tasks: dict[Job, asyncio.Task[Outcome]] = {}
         self._loader: Loader | None = None
 
@@ -79,8 +82,9 @@ class Executor:
         if task:
             task.cancel()
 
-    async def close(self, seconds: float) -> None:
+    async def close(self, seconds: float, before_waiting: Callable[[], None]) -> None:
         """Cancel every job, but first give those with side effects this long to finish."""
+        self._closing = True
         finishing: dict[asyncio.Task[Any], str] = {**self._deadlines.watchers}
         for job, task in self._tasks.items():
             if isinstance(job.work, RunTool | RunHook) and job.changes:
@@ -88,7 +92,9 @@ class Executor:
             else:
                 task.cancel()
         try:
-            await _wait_aloud(finishing, seconds)
+            if finishing:
+                before_waiting()
+                await _wait_aloud(finishing, seconds)
         finally:
             await _cancel(self._tasks.values())
             await _cancel(self._deadlines.watchers)
@@ -163,9 +169,14 @@ class Executor:
         else:
             do = partial(self._hook, active, job, work)
         try:
-            return await self._deadlines.within(job, work, do)
+            output = await self._deadlines.within(job, work, do)
         except FAILURES as error:
-            return ToolOutput(self._explain(job, error), is_error=True)
+            output = ToolOutput(self._explain(job, error), is_error=True)
+        if self._closing and work.exclusive and output.is_error and not output.warning:
+            # The call may have failed halfway, at something that a closing world refuses.
+            how = "failed while its world was closing"
+            return replace(output, warning=unknown_outcome(job.agent, work.name, how))
+        return output
 
     def _explain(self, job: Job, error: BaseException) -> str:
         # A tool may let out the cancellation of some task of its own, which is its failure.
@@ -232,8 +243,6 @@ class Executor:
 
 async def _wait_aloud(calls: Mapping["asyncio.Task[Any]", str], seconds: float) -> None:
     """Wait for these calls, and name those that keep the world from closing for long."""
-    if not calls:
-        return
     _, running = await asyncio.wait(calls, timeout=min(seconds, QUIET_SECONDS))
     if running and seconds > QUIET_SECONDS:
         names = ", ".join(sorted({calls[task] for task in running}))

@@ -35,7 +35,9 @@ async def check_on_owner(engine: Engine, id: str) -> None:
 def may_release(engine: Engine, active: ActiveRun, request: Command) -> bool:
     """Whether the run would lose nothing by moving to the world that sent this request."""
     run = active.state
-    if run.batch or has_jobs(run.id) or engine.unstored_components(run):
+    if has_jobs(run.id) or engine.has_overdue(run.id):
+        return False
+    if run.batch or engine.unstored_components(run):
         return False
     return set(_equipment(engine, active.host)) <= set(request.text.split())
 

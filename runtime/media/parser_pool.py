@@ -30,8 +30,8 @@ _MAIN = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; 
 class TooComplex(ValueError):
     """Parsing passed a limit. The message is the rest of a sentence that names the file."""
 
-    def __init__(self) -> None:
-        super().__init__("takes too much time or memory to read. Split it, or save a simpler copy.")
+    def __str__(self) -> str:
+        return "takes too much time or memory to read. Split it, or save a simpler copy."
 
 
 def parse(function: Callable[..., T], data: bytes, *arguments: object, seconds: float) -> T:
@@ -202,6 +202,8 @@ def serve() -> None:
         faulthandler.dump_traceback_later(seconds, exit=True)
         try:
             result = function(*arguments)
+        except TooComplex:
+            result = TooComplex()
         except ValueError as error:
             result = ValueError(str(error))
         faulthandler.cancel_dump_traceback_later()

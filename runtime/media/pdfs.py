@@ -102,7 +102,7 @@ def _opened(data: bytes) -> Iterator["PdfReader"]:
         yield PdfReader(io.BytesIO(data))
     except (errors.FileNotDecryptedError, errors.DependencyError):
         raise ValueError(LOCKED) from None
-    except MemoryError:
+    except (MemoryError, errors.LimitReachedError):
         raise TooComplex from None
     except Exception:  # A damaged file can make the parser raise almost anything.
         raise ValueError(DAMAGED) from None

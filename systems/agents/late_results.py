@@ -5,8 +5,8 @@ import msgspec
 from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, Job
-from tickwork.components.entries import ToolCall
-from tickwork.components.jobs import RunTool
+from tickwork.components.entries import INTERNAL, ToolCall
+from tickwork.components.jobs import RunHook, RunTool
 from tickwork.components.tick import Tick
 from tickwork.components.tool_result_routing import ToolResultRouting
 from tickwork.components.tools import ToolOutput
@@ -18,21 +18,25 @@ from tickwork.systems.policy.permissions import output_level
 
 
 def late_result(job: Job, output: ToolOutput) -> ev.LateResult:
-    """Return the event for the output of a tool call that was given up."""
+    """Return the event for the output of a tool or a stage's function that was given up."""
     work = job.work
-    assert isinstance(work, RunTool)
-    call = ToolCall("", work.name, msgspec.json.encode(work.arguments).decode())
-    taint = max(output_level(job.agent, work.name, output), job.agent.window.taint)
-    return ev.LateResult(call.label, output.text.strip() or "(no output)", output.is_error, taint)
+    assert isinstance(work, RunTool | RunHook)
+    if isinstance(work, RunTool):
+        call = ToolCall("", work.name, msgspec.json.encode(work.arguments).decode()).label
+        level = output_level(job.agent, work.name, output)
+    else:
+        call = f"of the function of stage {work.context['stage']}"
+        level = INTERNAL
+    text = output.text.strip() or "(no output)"
+    return ev.LateResult(work.name, call, text, output.is_error, max(level, job.agent.window.taint))
 
 
 def keep_late_result(tick: Tick, caller: Agent, late: ev.LateResult) -> None:
     """Keep the result for the agent that made the call, or else for its nearest living ancestor."""
-    for agent in caller.lineage():
-        if not agent.ended:
-            tick.record(agent, late)
-            warn(tick, agent, f"the unfinished call {late.call} has since {_ending(late)}")
-            return
+    living = (agent for agent in caller.lineage() if not agent.ended)
+    agent = next(living, caller.run.root)
+    tick.record(agent, late)
+    warn(tick, agent, f"the unfinished call {late.call} has since {_ending(late)}")
 
 
 def show_late_results(tick: Tick, agent: Agent) -> None:
@@ -41,7 +45,7 @@ def show_late_results(tick: Tick, agent: Agent) -> None:
     for late in agent.late_results:
         entry = agent.window.new_entry("user", late.text, taint=late.taint, note="notice")
         # The region that takes this tool's results may redact them, or refuse them.
-        region = routing.region(late.call.partition(" ")[0])
+        region = routing.region(late.name)
         if region in agent.stage.layout:
             kept = region_hooks.on_write(tick, agent, region, entry)
             entry = kept or entry.reworded(f"Region {region} did not keep the result.")

@@ -25,6 +25,11 @@ from tickwork.systems.flow import (
 Ts = TypeVarTuple("Ts")
 
 STOPPED_BEFORE = "Interrupted: the stage was stopped first."
+DELEGATING_TOOLS = ("spawn_agent", "fan_out", "wait_for_agent")
+STOPPED_AGENTS = (
+    "Interrupted: the agents were stopped. What they had done stays done, and a call that one of "
+    "them was making may have taken effect. Check before you have the work done again."
+)
 STOPPED_DURING = (
     "Interrupted: the stage was stopped while this ran, and its outcome is unknown. It may have "
     "taken effect, or may yet."
@@ -69,6 +74,8 @@ def abandon_round(tick: Tick, agent: Agent) -> None:
             if index in cursor.round.started:
                 text = STOPPED_DURING
                 warn(tick, agent, unknown_outcome(agent, call.name))
+            elif agent.children and call.name in DELEGATING_TOOLS:
+                text = STOPPED_AGENTS
             entry = agent.window.new_entry(
                 "result", text, call_id=call.id, tool=call.name, is_error=True
             )

@@ -17,7 +17,7 @@ from tickwork.systems.agents.turns import due_messages
 from tickwork.systems.flow import StageError, Suspended, move, need, notify, place, send_back, warn
 from tickwork.systems.policy.permissions import sandbox_of
 from tickwork.systems.stage_hooks import run_check
-from tickwork.systems.stages.transitions import open_edges
+from tickwork.systems.stages.transitions import open_edges, was_refused
 from tickwork.systems.tools.output import accept_output, output_format, unfenced
 
 REMINDERS = 3
@@ -29,8 +29,6 @@ NUDGE = (
     "You have not used any tool in stage {stage}, so nothing has been done yet. Call the tool that "
     "the task needs: {tools}. If it needs none, give your whole answer again."
 )
-# A checkpoint's revisions are counted in `cursor.tries`, under this prefix and its name.
-REVISION = "point:"
 UNAPPROVED = (
     "The user asked for a revision, so you cannot leave this stage until they approve. Reply with "
     "the whole revised version."
@@ -54,7 +52,7 @@ def end_stage(tick: Tick, agent: Agent) -> None:
         move(tick, agent, "ready")
         return
     target = _requested(tick, agent)
-    if target and not any(reason.startswith(REVISION) for reason in agent.cursor.tries):
+    if target and not was_refused(agent):
         move(tick, agent, "leaving", target=target)
         return
     # A `requested` edge skips the checkpoints, so it is closed once a person has refused at one.

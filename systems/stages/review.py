@@ -7,7 +7,8 @@ from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolError
 from tickwork.systems.context.regions import remove, write
 from tickwork.systems.flow import Halt, StageError, ask, move, notify
-from tickwork.systems.stages.completion import REVISION, answer_of
+from tickwork.systems.stages.completion import answer_of
+from tickwork.systems.stages.transitions import REVISION
 
 DROPPED = "That is dropped. Say what to do instead."
 KINDS: dict[str, ev.QuestionKind] = {

@@ -14,6 +14,8 @@ from tickwork.systems.stage_hooks import run_hook
 from tickwork.systems.stages.conditions import data_of, last_output, matches
 
 DONE = "DONE"
+# A checkpoint's revisions are counted in `cursor.tries`, under this prefix and its name.
+REVISION = "point:"
 REPORTS = ("stuck_report", "error_report")
 
 
@@ -42,7 +44,17 @@ def escape(tick: Tick, agent: Agent, condition: str, reason: str) -> bool:
     return False
 
 
+def was_refused(agent: Agent) -> bool:
+    """Whether a person has sent the work back at a checkpoint, during this visit to the stage."""
+    return any(reason.startswith(REVISION) for reason in agent.cursor.tries)
+
+
 def take_escape(tick: Tick, agent: Agent, target: str, condition: str, reason: str) -> None:
+    """Leave by an escape edge, unless that would get past a person who has refused the work."""
+    if condition in ("stuck", "max_iterations") and was_refused(agent):
+        warn(tick, agent, f"{place(agent)} did not finish the revision: {reason}")
+        move(tick, agent, "reviewing")
+        return
     warn(tick, agent, f"{place(agent)} took its {condition} edge to {target!r}: {reason}")
     move(tick, agent, "leaving", target=target, reason=report_of(agent, condition, reason))
 

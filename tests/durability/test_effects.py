@@ -7,10 +7,11 @@ import threading
 import pytest
 
 from support.desk import CHAT, TEAM, WORK, Desk
-from support.waiting import until
+from support.waiting import until, wait_for
 from support.worlds import StrictModel, blueprint, world_for
-from tickwork import ConfigError, InferenceConfig, StoreError, ToolContext, World, tool
+from tickwork import ConfigError, InferenceConfig, StoreError, SyncWorld, ToolContext, World, tool
 from tickwork import events as ev
+from tickwork.runtime.core import run_manager
 from tickwork.runtime.recordings.replay import replay
 from tickwork.runtime.run import state_of
 from tickwork.runtime.store import recording_file
@@ -60,6 +61,46 @@ async def test_a_closing_world_finishes_every_change_and_starts_nothing(desk, pa
     async with desk.world(path) as world:
         result = await (await world.resume("r")).result()
     assert (result.status, result.warnings) == ("complete", [])
+
+
+@pytest.mark.parametrize("unloaded", [False, True])
+async def test_a_world_that_waits_for_a_call_lets_its_idle_chats_go(path, monkeypatch, unloaded):
+    async def take_over():
+        await until(lambda: old._core[0].closing)
+        reply = await (await new.get("chat")).ask("hello")
+        desk.free.set()
+        return reply
+
+    monkeypatch.setattr(run_manager, "PARK_AFTER", 0 if unloaded else 60)
+    desk = Desk()
+    async with Desk().world(path) as new:
+        async with desk.world(path, shutdown_secs=20) as old:
+            await (await old.spawn(CHAT, id="chat")).result()
+            await old.spawn(WORK, "edit slow")
+            await desk.reaches("slow")
+            await asyncio.sleep(0.05)
+            asking = asyncio.create_task(take_over())
+        assert (await asking, desk.done) == ("heard hello", ["slow"])
+
+
+def test_a_finishing_tool_can_read_its_world_and_what_it_cannot_do_is_a_warning(path):
+    @tool
+    def pay() -> None:
+        """Pay."""
+        began.set()
+        wait_for(lambda: world._target._core[0].closing, "the world to close")
+        listed.extend(info.id for info in world.runs())
+        world.spawn(PAYS, "Send the receipt.")
+
+    began = threading.Event()
+    listed = []
+    options = {"tools": [pay], "providers": {"test": StrictModel(pays_once)}, "store": path}
+    with SyncWorld({"default_model": "test/model"}, **options) as world:
+        world.spawn(PAYS, "Pay.", id="r")
+        began.wait()
+    with SyncWorld(store=path) as world:
+        (warning,) = world.get("r").result().warnings
+    assert listed == ["r"] and "pay failed while its world was closing" in warning
 
 
 async def test_each_call_that_a_shutdown_cuts_off_is_one_warning_at_once(desk, path):
@@ -237,6 +278,56 @@ async def test_the_late_result_of_a_stopped_worker_goes_to_its_parent(desk):
         await until(lambda: has_late_result(run))
         (late,) = (await state_of(run)).root.late_results
     assert late.text == "did slow"
+
+
+async def test_a_new_child_does_not_repeat_what_a_stopped_one_is_still_doing():
+    def model(request):
+        if "Pay them." not in request.messages[0].text:
+            delegate = call("spawn_agent", blueprint="test", task="Pay them.", wait=True)
+            return "Done." if "Paid." in request.text else delegate
+        if len(request.messages) > 1:
+            return "Paid."
+        if refunds.began.is_set():
+            threading.Timer(0.05, refunds.free.set).start()
+        return call("edit", what="slow")
+
+    refunds = Refunds()
+    desk = Desk(model)
+    boss = blueprint('[stages.s]\nmode = "chat"\navailable_tools = ["spawn_agent", "edit"]')
+    async with desk.world(act=refunds.act) as world:
+        run = await world.spawn(boss, "Refund.")
+        await refunds.stop(run)
+        assert await run.ask("Go on.") == "Done."
+        assert await replays_the_same(run)
+    *_, of_child, of_parent = (request.text for request in desk.model.requests)
+    assert refunds.done == ["slow"]
+    assert "did slow" in of_child and "did slow" in of_parent
+    assert "may have taken effect" in of_parent
+
+
+async def test_a_chat_is_not_handed_over_while_a_stopped_call_runs(desk, path):
+    refunds = Refunds()
+    other = Desk()
+    async with desk.world(path, refunds.act) as one, other.world(path, refunds.act) as two:
+        await refunds.stop(await one.spawn(CHAT, "edit slow", id="r"))
+        assert await (await two.get("r")).ask("hello") == "heard hello"
+        refunds.free.set()
+    assert other.model.requests == []
+
+
+async def test_the_late_result_of_a_function_reaches_the_result_of_a_run_that_has_ended(path):
+    def pay(ctx):
+        return refunds.act("slow")
+
+    refunds = Refunds()
+    plan = blueprint('[stages.s]\nfunction = "pay"\ntool_timeout_secs = 0.05')
+    async with World(store=path, functions=[pay]) as world:
+        assert (await (await world.spawn(plan, "Pay.", id="r")).result()).status == "failed"
+        refunds.free.set()
+    async with World(store=path) as world:
+        run = await world.get("r")
+        assert (await run.result()).warnings[-1].endswith("of stage s has since succeeded")
+        assert (await run.info()).status == "failed"
 
 
 # Hooks and checks

@@ -19,7 +19,7 @@ def noise(seed, edge):
     return out.getvalue()
 
 
-def pdf(*pages, strokes=0):
+def pdf(*pages, strokes=0, claimed_length=None):
     """A PDF with one line of text on each page, and a drawing of this many strokes."""
     kids = " ".join(f"{4 + 2 * index} 0 R" for index in range(len(pages)))
     objects = [
@@ -32,7 +32,7 @@ def pdf(*pages, strokes=0):
         objects += [
             f"<< /Type /Page /Parent 2 0 R /MediaBox [0 0 612 792] /Contents {len(objects) + 2} 0 R"
             " /Resources << /Font << /F 3 0 R >> >> >>",
-            f"<< /Length {len(drawn)} >>\nstream\n{drawn}\nendstream",
+            f"<< /Length {claimed_length or len(drawn)} >>\nstream\n{drawn}\nendstream",
         ]
     body, table = "%PDF-1.4\n", f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"
     for number, one in enumerate(objects, 1):

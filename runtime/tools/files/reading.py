@@ -12,7 +12,7 @@ from tickwork.runtime.tools.base import MAX_BYTES, ToolContext
 from tickwork.runtime.tools.files.paths import Workspace
 from tickwork.runtime.tools.files.reading_media import pdf_text, read_media
 from tickwork.runtime.tools.files.textfiles import file_errors, open_text, reference, storable
-from tickwork.runtime.tools.files.versions import current_version
+from tickwork.runtime.tools.files.versions import current_version, versions_after_reading
 from tickwork.systems.context.token_budget import even_share
 
 PIECE = 1 << 16
@@ -30,6 +30,10 @@ class _Lines:
     counted: bool = True  # If this is false, the file has more than `total` lines.
     cut: bool = False  # Whether the only line was longer than any result may be.
 
+    @property
+    def is_whole(self) -> bool:
+        return self.first == 1 and len(self.lines) == self.total
+
     def shorten(self, room: Room, tokens: int) -> None:
         """Keep the lines that cost at most `tokens`, and always the first."""
         if room.cost("".join(self.lines)) > tokens:
@@ -43,7 +47,7 @@ class _Lines:
         last = self.first + len(self.lines) - 1
         if self.cut:
             text += f"\n[Cut at the size limit, in line {last}. Use {how}offset or grep.]"
-        if self.first == 1 and last == self.total:
+        if self.is_whole:
             return text
         total = self.total if self.counted else f"more than {self.total}"
         more = f" Continue with {how}offset={last + 1}." if last < self.total else ""
@@ -81,7 +85,8 @@ def read_file(
         page.shorten(room, room.tokens - room.cost(_LONGEST_NOTE))
     file = reference(space.name(real), "".join(bare[: len(page.lines)]))
     text = page.text() or "[The file is empty.]"
-    return ToolOutput(text, file=file, versions={file.path: version})
+    versions = versions_after_reading(context.seen, file.path, version, whole=page.is_whole)
+    return ToolOutput(text, file=file, versions=versions or None)
 
 
 def read_files(context: ToolContext, paths: list[str]) -> ToolOutput:
@@ -111,7 +116,10 @@ def read_files(context: ToolContext, paths: list[str]) -> ToolOutput:
             if room.cost("".join(page.lines)) > tokens:
                 errors[path] = f"[{path}: No room here. Use read_file.]"
     sections = [errors.get(path) or _section(path, pages[path]) for path in paths]
-    shown = dict(versions[path] for path in paths if path not in errors)
+    shown: dict[str, str] = {}
+    for path, page in pages.items():
+        if path not in errors:
+            shown |= versions_after_reading(context.seen, *versions[path], whole=page.is_whole)
     text = "\n\n".join(sections) or "No paths given."
     return ToolOutput(text, is_error=not pages, versions=shown or None)
 

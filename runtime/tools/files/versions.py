@@ -7,8 +7,6 @@ from tickwork.components.tools import SeenFiles
 from tickwork.runtime.tools.base import MAX_BYTES
 from tickwork.runtime.tools.files.textfiles import open_regular, storable
 
-_ADVICE = "Read it again, and make your change to what it holds now"
-
 
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
@@ -28,13 +26,35 @@ def written_version(path: Path, data: bytes) -> str:
     return _digest(data) if len(data) <= MAX_BYTES else current_version(path)
 
 
-def check_unchanged(seen: SeenFiles, path: Path, name: str) -> None:
-    """Raise `OSError` if a file has changed since it was read, or since approval was asked for."""
-    if not path.is_file():
+def is_out_of_date(seen: SeenFiles, name: str, version: str) -> bool:
+    """Whether the agent has seen this file, and as another version than this one."""
+    return (seen.versions or {}).get(storable(name), version) != version
+
+
+def versions_after_reading(
+    seen: SeenFiles, name: str, version: str, *, whole: bool
+) -> dict[str, str]:
+    """Return what a read adds to the versions seen. A part of a file may not show its change."""
+    if whole or not is_out_of_date(seen, name, version):
+        return {storable(name): version}
+    return {}
+
+
+def check_unchanged_since_read(seen: SeenFiles, path: Path, name: str) -> None:
+    """Raise `OSError` if the agent has seen an earlier version of the file, and not this one."""
+    if path.is_file() and is_out_of_date(seen, name, current_version(path)):
+        raise OSError(
+            "Not written, because it has changed since you last saw it. Read it again, all of it, "
+            "and keep that change; or use edit_file, which leaves the rest of the file alone"
+        )
+
+
+def check_unchanged_since_asked(seen: SeenFiles, path: Path, name: str) -> None:
+    """Raise `OSError` if the file is not the one whose diff the approver was shown."""
+    if not (seen.asked_at and path.is_file() and path.stat().st_ctime > seen.asked_at):
         return
-    version = (seen.versions or {}).get(storable(name))
-    if version:
-        if version != current_version(path):
-            raise OSError(f"Not written, because it has changed since you last saw it. {_ADVICE}")
-    elif seen.asked_at and path.stat().st_ctime > seen.asked_at:
-        raise OSError(f"Not written, because it changed while the user was being asked. {_ADVICE}")
+    if (seen.versions or {}).get(storable(name)) != current_version(path):
+        raise OSError(
+            "Not written, because it changed while the user was being asked. Read it again, and "
+            "make your change to what it holds now"
+        )

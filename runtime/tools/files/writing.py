@@ -19,7 +19,13 @@ from tickwork.runtime.tools.files.textfiles import (
     reference,
     replace_file,
 )
-from tickwork.runtime.tools.files.versions import check_unchanged, written_version
+from tickwork.runtime.tools.files.versions import (
+    check_unchanged_since_asked,
+    check_unchanged_since_read,
+    current_version,
+    is_out_of_date,
+    written_version,
+)
 
 # Agents that edit one file at the same time must not undo each other's changes.
 _LOCKS = [threading.Lock() for _ in range(64)]
@@ -81,7 +87,8 @@ def write_file(context: ToolContext, path: str, content: str) -> ToolOutput:
     name = space.name(real)
     old = _Saved()
     with file_errors(path), _LOCKS[hash(real) % len(_LOCKS)]:
-        check_unchanged(context.seen, real, name)
+        check_unchanged_since_asked(context.seen, real, name)
+        check_unchanged_since_read(context.seen, real, name)
         with suppress(OSError):  # The file is new, or is not text.
             old = _Saved.read(real)
         text = old.body.decode(old.encoding, "replace")
@@ -105,8 +112,9 @@ def edit_file(context: ToolContext, path: str, **arguments: Any) -> ToolOutput:
     real = space.resolve(path, write=True)
     name = space.name(real)
     with file_errors(path), _LOCKS[hash(real) % len(_LOCKS)]:
-        check_unchanged(context.seen, real, name)
+        check_unchanged_since_asked(context.seen, real, name)
         old = _Saved.read(real)
+        has_unseen_change = is_out_of_date(context.seen, name, current_version(real))
         if len(old.body) > MAX_BYTES:
             raise OSError(f"Is larger than {MAX_BYTES >> 20} MiB, too large to edit")
         old.check("".join(edit.new_str for edit in edits))
@@ -118,6 +126,10 @@ def edit_file(context: ToolContext, path: str, **arguments: Any) -> ToolOutput:
     count = f" in {len(lines)} places," if len(lines) > 1 else ""
     message = f"Edited {name}{count} at {listed(lines)}."
     file = reference(name, content)
+    if has_unseen_change:
+        # The edit kept that change, and the version stays out of date so that no write undoes it.
+        message += " The file also has other changes since you last read it."
+        return ToolOutput(message, file=file, content=content)
     return ToolOutput(message, file=file, content=content, versions={file.path: version})
 
 

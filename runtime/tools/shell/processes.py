@@ -16,9 +16,23 @@ from tickwork.runtime.tools.shell.sandbox import ShellCommand
 DRAIN_SECONDS = 0.2
 CLEANUP_SECONDS = 10.0
 POLL_SECONDS = 1.0
-# The watcher reads the id of a process group, and then waits for its standard input to close, which
-# happens even if this process is killed. It then kills the group and runs its own arguments.
-_WATCHER = 'read group || exit; read _; kill -s KILL -- "-$group"; exec "$@"'
+# The watcher reads the id of a command's session, and then waits for its standard input to close,
+# which happens even if this process is killed. It then kills the session and runs its own
+# arguments. A session may have several process groups, since `timeout` and others make their own.
+_WATCHER = """
+read session || exit
+read _
+kill_if_in_session() { [ "$4" = "$session" ] && kill -s KILL -- "-$3"; }
+kill -s KILL -- "-$session"
+if [ -d /proc/self ]; then
+    for file in /proc/[0-9]*/stat; do
+        read -r fields <"$file" && kill_if_in_session ${fields##*) }
+    done
+else
+    pkill -KILL -s "$session"
+fi
+exec "$@"
+"""
 _DISCARD = "exec 3<&0; cat <&3 &"
 
 _jobs: dict[tuple[asyncio.AbstractEventLoop, str], dict[str, "Process"]] = {}
@@ -51,8 +65,8 @@ class Watcher:
     def watching(self) -> bool:
         return not self._input.closed
 
-    def watch(self, group: int) -> None:
-        self._input.write(b"%d\n" % group)
+    def watch(self, session: int) -> None:
+        self._input.write(b"%d\n" % session)
 
     def fire(self) -> threading.Thread:
         """Make the watcher act now. The returned thread ends when the watcher has finished."""
@@ -76,7 +90,7 @@ class Watcher:
 
 
 class Process:
-    """A command in a process group of its own, which cannot outlive this process until `detach`."""
+    """A command in a session of its own, which cannot outlive this process until `detach`."""
 
     def __init__(self, launch: ShellCommand, workdir: str, env: dict[str, str]) -> None:
         self.agent = ""

@@ -37,7 +37,8 @@ async def test_no_change_starts_beside_a_thread_that_passed_its_deadline():
     assert (read, log) == ("did read", ["read", "slow"])
     assert last.startswith("Not run: you made this call before you had the result")
     assert desk.model.requests[-1].messages[-1].text.endswith("\ndid slow")
-    unknown, settled = result.warnings
+    unknown, skipped, settled = result.warnings
+    assert "was not run, since an earlier call of edit" in skipped
     assert "outcome is unknown" in unknown and "has since succeeded" in settled
 
 

@@ -86,6 +86,13 @@ async def test_a_result_that_does_not_persist_takes_its_file_along():
 
 
 async def test_of_a_batch_too_wide_for_the_window_the_rest_can_be_recalled():
+    files = [grab(shade) for shade in range(12)]
+
+    @tool(name="grab", read_only=True)
+    async def grab_in_order(shade: int) -> File:
+        """Take a screenshot."""
+        return files[shade]
+
     def model():
         request = yield [call("grab", shade=shade) for shade in range(12)]
         assert files_of(request)[:2] == [shot(0), shot(1)] and len(files_of(request)) < 12
@@ -93,7 +100,8 @@ async def test_of_a_batch_too_wide_for_the_window_the_rest_can_be_recalled():
         assert files_of(request)[-1] == shot(11)
         yield "done"
 
-    assert (await play(LOOK, model(), window=12_000, world=TOOLS)).result.output == "done"
+    played = await play(LOOK, model(), window=12_000, world={"tools": [grab_in_order]})
+    assert played.result.output == "done"
 
 
 async def test_a_screen_that_changes_is_not_taken_for_a_loop():

@@ -86,6 +86,12 @@ def test_a_pdf_that_is_slow_to_read_is_stopped_and_can_still_be_sent_whole(monke
     assert "Quick" in fit(File(pdf("Quick")).attachment, TEXT_ONLY)
 
 
+def test_a_pdf_past_the_parsers_own_limits_is_not_called_damaged():
+    file = File(unique_pdf(claimed_length=999_999_999)).attachment
+    with pytest.raises(Unreadable, match="too much time or memory"):
+        fit(file, TEXT_ONLY)
+
+
 def test_a_helper_imports_nothing_from_the_current_folder(tmp_path, monkeypatch):
     (tmp_path / "pypdf.py").write_text("raise SystemExit")
     monkeypatch.chdir(tmp_path)

@@ -46,8 +46,10 @@ async def test_a_background_job_does_not_hold_the_call_open(call):
     os.kill(int(output.text), signal.SIGKILL)
 
 
-async def test_cancelling_kills_the_whole_process_group(call, work):
-    task = asyncio.create_task(call("shell", command="sleep 60 & echo $! > a; mv a pid; wait"))
+@pytest.mark.parametrize("form", ["{}", "timeout 60 sh -c '{}'; echo"])
+async def test_cancelling_kills_all_that_the_command_started(call, work, form):
+    command = form.format("sleep 60 & echo $! > a; mv a pid; wait")
+    task = asyncio.create_task(call("shell", command=command))
     async with asyncio.timeout(10):
         while not (work / "pid").exists():
             await asyncio.sleep(0.01)

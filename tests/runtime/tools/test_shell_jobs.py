@@ -114,13 +114,17 @@ def test_a_background_job_ends_with_its_run(work, how):
 
 
 @pytest.mark.parametrize("background", [False, True])
-async def test_a_command_does_not_outlive_a_crash(work, background):
+@pytest.mark.parametrize(
+    "command", [SERVER, f"timeout 60 sh -c '{SERVER}'; echo"], ids=["plain", "in its own group"]
+)
+async def test_a_command_does_not_outlive_a_crash(work, command, background):
     program = f"""
 import asyncio, os
 from tickwork.runtime.tools.base import ToolContext
 from tickwork.runtime.tools.shell.shell import shell
 async def main():
-    call = asyncio.create_task(shell(ToolContext(workdir="."), {SERVER!r}, background={background}))
+    context = ToolContext(workdir=".")
+    call = asyncio.create_task(shell(context, {command!r}, background={background}))
     while not (os.path.exists("pid") and os.path.getsize("pid")):
         await asyncio.sleep(0.02)
     os.kill(os.getpid(), 9)

@@ -26,7 +26,6 @@ def session(prices, top="", allow=TOOLS):
     return Session(top + stage(tools=TOOLS), workdir=prices.parent, allow=allow, world=world)
 
 
-@pytest.mark.parametrize("change", [WRITE, EDIT], ids=["write", "edit"])
 @pytest.mark.parametrize("restart", [False, True])
 @pytest.mark.parametrize(
     "look",
@@ -38,19 +37,29 @@ def session(prices, top="", allow=TOOLS):
     ],
     ids=["read_file", "read_files", "its own write", "seed"],
 )
-def test_a_file_that_changed_since_it_was_seen_must_be_read_again(prices, look, restart, change):
+def test_a_file_that_changed_since_it_was_seen_must_be_read_again(prices, look, restart):
     with session(prices, "" if look else SEED) as agent:
         if look:
             agent.ask(look)
         prices.write_text(SAVED)
         if restart:
             agent.restart()
-        refusal = agent.ask(change)
+        refusal = agent.ask(WRITE)
         assert refusal.is_error and "Read it again" in refusal.text
         assert prices.read_text() == SAVED
         agent.ask(READ)
         assert not agent.ask(WRITE).is_error
     assert prices.read_text() == "TAX = 0.3\n"
+
+
+@pytest.mark.parametrize("glance", [EDIT, call("read_file", path="prices", limit=1)])
+def test_an_edit_or_a_partial_read_keeps_a_change_and_licenses_no_write(prices, glance):
+    with session(prices) as agent:
+        agent.ask(READ)
+        prices.write_text("TAX = 0.2\nDISCOUNT = 5\n")
+        assert not agent.ask(glance).is_error
+        assert agent.ask(WRITE).is_error
+    assert prices.read_text().endswith("DISCOUNT = 5\n")
 
 
 def test_a_read_does_not_clear_a_write_that_was_made_before_its_result_was_seen(prices):

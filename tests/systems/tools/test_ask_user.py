@@ -90,6 +90,17 @@ async def test_a_requested_edge_is_no_way_around_a_persons_refusal():
     assert (len(requests), len(result.questions)) == (3, 1)
 
 
+@pytest.mark.parametrize("condition", ['"max_iterations"', '"stuck", stuck_after_tool_calls = 1'])
+async def test_running_out_of_steps_is_no_way_around_a_persons_refusal(condition):
+    edges = f"transitions = {{ build = {{}}, quick = {{ condition = {condition} }} }}"
+    text = PLAN % (edges, '[stages.quick]\nsystem_prompt = "QUICK"')
+    writes = [call("context_write", region="notes", content=note) for note in "abc"]
+    result, _, requests = await attend(text, ["PLAN-1", *writes], ["Shorter"])
+    assert [question.prompt for question in result.questions] == ["Go ahead?"]
+    assert "did not finish the revision" in result.warnings[0]
+    assert not any("QUICK" in system(request) for request in requests)
+
+
 async def test_no_is_a_refusal_at_a_confirmation_with_options_of_its_own():
     point = '{ name = "ok", style = "confirm", options = ["Yes", "No"] }'
     text = f"[stages.a]\ninteraction_points = [{point}]\n[stages.b]"
