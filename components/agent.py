@@ -215,7 +215,11 @@ class Agent:
 
     @property
     def role(self) -> Role:
-        return "worker" if self.origin.worker else "child" if self.parent else "root"
+        if self.origin.worker:
+            return "worker"
+        if self.parent:
+            return "child"
+        return "root"
 
     @property
     def name(self) -> str:

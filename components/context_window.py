@@ -73,7 +73,8 @@ class Region:
         passing = (left.get(entry.id, entry) for entry in self.passing)
         self.passing = tuple(entry for entry in passing if entry.note == "once")
         while left and position:
-            old = self.entries[position := position - 1]
+            position -= 1
+            old = self.entries[position]
             new = left.pop(old.id, None)
             if new:
                 self.entries[position] = new

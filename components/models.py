@@ -89,7 +89,10 @@ class ModelInfo(Struct, frozen=True, omit_defaults=True):
 
     def cost(self, usage: Usage) -> float | None:
         """Return the price of one call."""
-        if not self.prices or (prices := self.prices_at(usage.input_tokens)) is None:
+        if not self.prices:
+            return None
+        prices = self.prices_at(usage.input_tokens)
+        if prices is None:
             return None
         # Some servers count the same tokens as both written and read.
         read = min(usage.cache_read_tokens, usage.input_tokens)

@@ -64,7 +64,8 @@ class Run(Generic[T]):
             async for event in events:
                 draft = drafts.after(event) if event.agent == ROOT else NOTHING
                 if draft is not NOTHING and draft != last:
-                    yield (last := draft)
+                    last = draft
+                    yield last
         result: Result = await self.result()
         whole = result.output if kind is None and result.data is None else result.data
         if result.status == "complete" and whole != last:
@@ -232,7 +233,10 @@ def reply_so_far(run: Run, agent_id: str) -> tuple[int, str] | None:
     """Return the step and streamed text of the agent's model call, if this world is making one."""
     active = run._engine.active(run.id)
     agent = active.state.agents.get(agent_id) if active else None
-    if not agent or not (job := agent.jobs.get(TURN)) or job.state != "running":
+    if not agent:
+        return None
+    job = agent.jobs.get(TURN)
+    if not job or job.state != "running":
         return None
     return agent.replies + 1, "" if agent.cursor.choosing else "".join(job.streamed or ())
 

@@ -59,8 +59,10 @@ async def call_function(function: Callable[..., Any], /, *args: Any, **keywords:
     try:
         result = _value(await asyncio.shield(future))
     finally:
-        if not future.done() and (task := asyncio.current_task(future.get_loop())):
-            _abandoned[task] = future
+        if not future.done():
+            task = asyncio.current_task(future.get_loop())
+            if task:
+                _abandoned[task] = future
     return await result if inspect.isawaitable(result) else result
 
 

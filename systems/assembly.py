@@ -200,6 +200,8 @@ def _sections(agent: Agent, task_region: str) -> tuple[ev.Section, ...]:
         [name for name in order if ranks[name][0] == tier] for tier in (STABLE, UNTIL_CHANGED)
     )
     breaks = first[-1:] + second[-1:]
-    if second and (newest := second.index(max(second, key=lambda name: regions[name].changed))):
-        breaks.append(second[newest - 1])
+    if second:
+        newest = second.index(max(second, key=lambda name: regions[name].changed))
+        if newest:
+            breaks.append(second[newest - 1])
     return tuple(replace(_section(agent, name), cache=name in breaks) for name in order)

@@ -121,7 +121,12 @@ def read_answer(question: ev.Question, text: str) -> str:
         word = word.strip().casefold()
         if word in NO and reason.strip() and question.kind == "approval":
             return f"no: {reason.strip()}"
-        said = "yes" if word in YES else "no" if word in NO else SHORT.get(word, said)
+        if word in YES:
+            said = "yes"
+        elif word in NO:
+            said = "no"
+        else:
+            said = SHORT.get(word, said)
         if said and ALWAYS.startswith(said.casefold()):
             said = ALWAYS
     matches = [option for option in options if option.casefold() == said.casefold()]

@@ -51,8 +51,10 @@ def act_on_reply(tick: Tick, agent: Agent) -> None:
     cursor = agent.cursor
     if agent.stage.spec.hooks.after_inference:  # Only a reply stored with no verdict needs a job.
         text = run_hook(tick, agent, "after_inference", str, text=cursor.reply.text)
-        if text is not None and (text := text if text.strip() else "") != cursor.reply.text:
-            tick.record(agent, ev.ReplyEdited(text))
+        if text is not None:
+            text = text if text.strip() else ""
+            if text != cursor.reply.text:
+                tick.record(agent, ev.ReplyEdited(text))
     if cursor.stop == "refusal":
         if cursor.reply.calls or not chat_goes_on(agent):
             raise StageError(f"the model refused to answer: {cursor.reply.text[:300]}".rstrip(": "))
@@ -96,9 +98,11 @@ def _run_batch(tick: Tick, agent: Agent) -> None:
         if alone and busy:
             return
         try:
-            if index not in agent.jobs and (output := _run(tick, agent, index, call, spec)):
-                finish_call(tick, agent, index, output)
-                continue
+            if index not in agent.jobs:
+                output = _run(tick, agent, index, call, spec)
+                if output:
+                    finish_call(tick, agent, index, output)
+                    continue
         except ToolError as error:
             _warn_of_refusal(tick, agent, index, str(error))
             finish_call(tick, agent, index, refusal(str(error)))
@@ -158,13 +162,15 @@ def _run(
     if call.name == "submit_output":
         arguments = submission(agent, arguments)
     if agent.plan.check(spec.schema)(arguments):
-        _check_arguments(agent, spec, arguments := coerce(arguments, spec.schema))
+        arguments = coerce(arguments, spec.schema)
+        _check_arguments(agent, spec, arguments)
     if agent.stage.spec.hooks.on_tool_call:
         edited = run_hook(
             tick, agent, "on_tool_call", dict, f":{index}", tool=call.name, arguments=arguments
         )
         if edited is not None:
-            _check_arguments(agent, spec, arguments := edited)
+            arguments = edited
+            _check_arguments(agent, spec, arguments)
     _check_permission(tick, agent, index, spec, arguments)
     engine_tool = ENGINE_TOOLS.get(call.name)
     if engine_tool and call.name not in agent.plan.facts.tools:
@@ -184,7 +190,10 @@ def _timeout(agent: Agent, spec: ToolSpec, arguments: dict[str, Any]) -> float:
     A command may name its own, but not a longer one than the stage has set.
     """
     stage = agent.stage.spec
-    if not (spec.is_shell and (asked := arguments.get("timeout"))):
+    if not spec.is_shell:
+        return stage.tool_timeout_secs
+    asked = arguments.get("timeout")
+    if not asked:
         return stage.tool_timeout_secs
     chosen = "tool_timeout_secs" in stage.model_fields_set
     return float(min(asked, stage.tool_timeout_secs if chosen else LONGEST_COMMAND))
@@ -220,7 +229,13 @@ def _check_permission(
         warn(tick, agent, f"a call of {name} was refused, since nobody can approve it; {why}")
         raise ToolError(f"{name} needs a person's approval, and this run is unattended.")
     prompt = f"Allow {name}?" + (f" It could send out {level} data." if tainted else "")
-    lasting = () if tainted else (ALWAYS, ALWAYS_COMMAND) if spec.is_shell else (ALWAYS,)
+    lasting: tuple[str, ...]
+    if tainted:
+        lasting = ()
+    elif spec.is_shell:
+        lasting = (ALWAYS, ALWAYS_COMMAND)
+    else:
+        lasting = (ALWAYS,)
     options = ("yes", "no", *lasting)
     answer = ask(
         tick, agent, key, "approval", prompt, tool=name, arguments=arguments, options=options

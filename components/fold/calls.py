@@ -28,8 +28,10 @@ def _replied(agent: Agent, event: ev.ModelReplied) -> None:
     entry = event.entry
     spend(agent, event.usage)
     call = cursor.call
-    if call and 0 < (factor := event.usage.input_tokens / call.estimate) < math.inf:
-        window.factors[call.model] = factor
+    if call:
+        factor = event.usage.input_tokens / call.estimate
+        if 0 < factor < math.inf:
+            window.factors[call.model] = factor
     window.mark_seen()
     window.admit(entry, seen=True)
     if entry.text or entry.calls:

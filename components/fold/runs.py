@@ -26,9 +26,11 @@ def spawned(run: RunState, event: ev.AgentSpawned) -> None:
         agent.late_results = parent.late_results
         parent.idle_entries = 0
         parent.children.append(agent)
-        if event.fanned and (fan := parent.cursor.fan):
-            fan.workers.append(agent)
-            fan.running += 1
+        if event.fanned:
+            fan = parent.cursor.fan
+            if fan:
+                fan.workers.append(agent)
+                fan.running += 1
         if event.part:
             run.shards.setdefault(event.part, Shard()).workers.append(agent)
         if event.call is not None:
@@ -70,8 +72,9 @@ def _paused(agent: Agent, event: ev.Paused) -> None:
 
 @on(ev.Resumed)
 def _resumed(agent: Agent, event: ev.Resumed) -> None:
-    for name, limits in event.limits_of.items() if not agent.parent else ():
-        agent.run.limits_of[name] = agent.run.limits_of.get(name, {}) | limits
+    if not agent.parent:
+        for name, limits in event.limits_of.items():
+            agent.run.limits_of[name] = agent.run.limits_of.get(name, {}) | limits
     for member in agent.tree():
         meant = event.code == member.pause_code if event.code else event.only in ("", member.paused)
         if meant or member.stalled:

@@ -16,10 +16,12 @@ def _ended(agent: Agent, event: ev.AgentEnded) -> None:
     if parent:
         agent.window = ContextWindow(taint=agent.window.taint)
         agent.cursor = Cursor(agent.cursor.stage)
-        if agent.origin.fanned and (fan := parent.cursor.fan):
-            fan.running -= 1
-            if event.status != "complete":
-                fan.failed = fan.failed or agent
+        if agent.origin.fanned:
+            fan = parent.cursor.fan
+            if fan:
+                fan.running -= 1
+                if event.status != "complete":
+                    fan.failed = fan.failed or agent
 
 
 @on(ev.StageEntered)

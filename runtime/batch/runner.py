@@ -99,13 +99,15 @@ class Batch:
         done: asyncio.Queue[asyncio.Task[Result | None]] = asyncio.Queue()
 
         def start(work: Coroutine[None, None, Result | None]) -> None:
-            running.add(task := asyncio.create_task(work))
+            task = asyncio.create_task(work)
+            running.add(task)
             task.add_done_callback(done.put_nowait)
 
         async def feed() -> None:
             number = 0
             async for one in _each(rows):
-                row, row_id = _identify(one, number := number + 1)
+                number += 1
+                row, row_id = _identify(one, number)
                 # Past the limit, rows that have run before still give their results.
                 known = number <= len(stored.counted) or self._run_id(row_id) in stored.counted
                 down = outage.given_up >= max(concurrency, LEAST_GIVEN_UP)
@@ -118,7 +120,8 @@ class Batch:
         start(feed())
         try:
             while running:
-                running.remove(task := await done.get())
+                task = await done.get()
+                running.remove(task)
                 result = task.result()
                 if result is not None:
                     outage.any_complete |= result.status == "complete"
@@ -177,7 +180,8 @@ class Batch:
                 self.engine, self.blueprint, task or "", inputs, id, options, host
             )
         except Conflict:  # An earlier pass over the same rows began this run.
-            info = await self.runs.info(id := id or "")
+            id = id or ""
+            info = await self.runs.info(id)
             if host.account and host.batch:
                 await self.engine.cluster().enrol(id, host.account, host.batch.limits)
             if id in self._stored.counted:
@@ -217,7 +221,10 @@ class Batch:
             if result.status != "paused" or not stalled(state := await self.runs.state(id)):
                 retries.passed(result.usage.calls)
                 return result
-            if state.submitted or (delay := await retries.delay(state)) is None:
+            if state.submitted:
+                return result
+            delay = await retries.delay(state)
+            if delay is None:
                 return result
             self._slots.hold(id)
             await asyncio.sleep(delay)

@@ -78,7 +78,8 @@ def execute(work: Coroutine[Any, Any, T]) -> T:
     main = threading.current_thread() is threading.main_thread()
     before = {n: signal.getsignal(n) for n in _STOPS if main}
     # Under nohup, a hang-up must stay ignored.
-    if before.get(hangup := getattr(signal, "SIGHUP", 0)) == signal.SIG_IGN:
+    hangup = getattr(signal, "SIGHUP", 0)
+    if before.get(hangup) == signal.SIG_IGN:
         del before[hangup]
     try:
         with showing_notices():

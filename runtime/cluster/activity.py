@@ -68,7 +68,8 @@ class RunActivity:
                     return verdict
                 if time.monotonic() > deadline:  # The run that is in the way may need this slot.
                     break
-                await asyncio.sleep(delay := min(delay * 2, 0.5))
+                delay = min(delay * 2, 0.5)
+                await asyncio.sleep(delay)
         except TickworkError as error:
             log().warning("cannot reserve a call", run=self.id, reason=str(error))
         self.hand_over()
@@ -115,7 +116,8 @@ class RunActivity:
                                 await engine.db(lambda store: store.release(self.id))
                     if last >= self.fence:
                         return Outcome("again", last[0])
-            await asyncio.sleep(delay := delay * 2)
+            delay *= 2
+            await asyncio.sleep(delay)
         return Outcome("again")
 
     async def _adopt(self) -> Outcome | None:
@@ -187,7 +189,8 @@ class RunActivity:
                 await shards.relay()
                 if await shards.gather():
                     self._ledger.count_others()
-                if asked < (latest := run.asked) and run.busy:
+                latest = run.asked
+                if asked < latest and run.busy:
                     await engine.journal.flush()
                     await self._cluster.wake_parent(run)
                     asked = latest

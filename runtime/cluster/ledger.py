@@ -100,7 +100,8 @@ class Ledger:
     async def settle(self, *, always: bool = False) -> None:
         """Bring the run's shares up to date, and learn of the others'."""
         async with self._lock:
-            shares = self._shares(budgets := self._budgets())
+            budgets = self._budgets()
+            shares = self._shares(budgets)
             if shares and (always or shares != self._written):
                 _, accounts = await self._engine.db(lambda _: self._charge(shares))
                 self._written = shares
@@ -115,7 +116,10 @@ class Ledger:
         anew it is made shorter, or pauses the run.
         """
         async with self._lock:
-            if not job.held or not (budgets := self._budgets()):
+            if not job.held:
+                return True
+            budgets = self._budgets()
+            if not budgets:
                 return True
             shares = self._shares(budgets, job)
             bound = [name for name, budget in budgets.items() if budget in job.held[2]]

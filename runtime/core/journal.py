@@ -75,7 +75,8 @@ class Journal:
         """Return once the store has had everything recorded so far."""
         waiters = self._next if self._dirty or self.documents else self._writing
         if waiters is not None:
-            waiters.append(future := self._loop.create_future())
+            future = self._loop.create_future()
+            waiters.append(future)
             self.hurry()
             await future
 

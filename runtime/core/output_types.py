@@ -80,8 +80,10 @@ class Drafts:
         if not (arguments and isinstance(arguments, dict)):
             return NOTHING
         content = arguments.get("content", arguments)
-        if isinstance(content, str) and (written := self._written(content)) is not NOTHING:
-            return written
+        if isinstance(content, str):
+            written = self._written(content)
+            if written is not NOTHING:
+                return written
         return self._typed(content) if content != "" else NOTHING
 
     def _written(self, text: str) -> Any:

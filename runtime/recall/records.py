@@ -80,7 +80,11 @@ def _reply_text(text: str, calls: Iterable[ToolCall]) -> str:
 
 
 def record_of(event: ev.Event, region: str, entry: Entry, reply: Entry | None) -> Record:
-    name = entry.file.path if entry.file else entry.key if entry.kind != "result" else None
+    name = None
+    if entry.file:
+        name = entry.file.path
+    elif entry.kind != "result":
+        name = entry.key
     record = Record(entry.id, entry.kind, _reply_text(entry.text, entry.calls), entry.taint)
     record.name = name or ""
     record.region = region
@@ -97,8 +101,9 @@ def record_of(event: ev.Event, region: str, entry: Entry, reply: Entry | None) -
         or (getattr(event, "own", False) and not entry.file)
     )
     record.call = entry.source or entry.tool
-    for call in reply.calls if reply and entry.call_id else ():
-        if reply and call.id == entry.call_id:
-            record.call = _written(call)[:CALL_LENGTH]
-            record.taint = max(entry.taint, reply.taint)
+    if reply and entry.call_id:
+        for call in reply.calls:
+            if call.id == entry.call_id:
+                record.call = _written(call)[:CALL_LENGTH]
+                record.taint = max(entry.taint, reply.taint)
     return record

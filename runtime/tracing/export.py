@@ -85,7 +85,8 @@ async def _follow(
         try:
             if id not in states or states[id].seq != event.seq - 1:
                 states[id] = await state_at(id, event.seq - 1) if event.seq > 1 else RunState(id)
-            fold.apply(state := states[id], event)
+            state = states[id]
+            fold.apply(state, event)
             if id not in traces:
                 traces[id] = RunSpans(tracer, id, content)
             traces[id].follow(state, event)

@@ -195,6 +195,7 @@ def _cascade(
     for name in regions("summarise"):
         replace_with_summary(tick, agent, name, movable(name), "pressure summary")
         yield None
-    for stage in compaction.STAGES if compact else ():
-        stage(tick, agent)
-        yield None
+    if compact:
+        for stage in compaction.STAGES:
+            stage(tick, agent)
+            yield None

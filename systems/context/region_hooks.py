@@ -92,7 +92,11 @@ def on_write(tick: Tick, agent: Agent, name: str, entry: Entry) -> Entry | None:
     if agent.stage.layout[name].rules.form != "rendered":
         return entry
     text = _call(tick, agent, name, "on_write", read, entry=entry)
-    return None if text is False else entry if text is None else entry.reworded(text)
+    if text is False:
+        return None
+    if text is None:
+        return entry
+    return entry.reworded(text)
 
 
 def on_overflow(tick: Tick, agent: Agent, name: str, needed: int) -> list[Entry]:

@@ -64,8 +64,10 @@ def summarise(
     for attempt, share in (("", 1), (":shorter", 0.5)):
         words = max(int(budget.real(most) * WORDS_A_TOKEN * share), 5)
         parts = []
-        if region and (work := _from_prompt(agent, budget, region, entries, words, rules)):
-            parts = _answers(tick, agent, f"{key}{attempt}:prompt", [work])
+        if region:
+            work = _from_prompt(agent, budget, region, entries, words, rules)
+            if work:
+                parts = _answers(tick, agent, f"{key}{attempt}:prompt", [work])
         if parts and not _failure(parts):
             taint = agent.window.taint
         else:

@@ -56,7 +56,8 @@ def finish_call(tick: Tick, agent: Agent, index: int, output: ToolOutput) -> Non
     key = None
     attached = output.files
     if attached:
-        attached, notes = files.admit(budget := TokenBudget(tick, agent), attached)
+        budget = TokenBudget(tick, agent)
+        attached, notes = files.admit(budget, attached)
         text = text + notes
         needed = sum(file.tokens for file in attached) + 4 * SMALLEST_PREVIEW
         if name in agent.stage.custom or needed > capacity(agent, budget, name):
@@ -309,10 +310,12 @@ def _admit(
     most = spec.item_limit
     crowded = most and len(region.entries) - len(replaced) + len(indices) > most
     wanted = sum(limits[index] for index in indices)
-    if spec.persistent and (needed := wanted - room) > 0:
-        lost = losses(tick, agent, name, needed)
-        remove(tick, agent, name, lost, "region full")
-        room += total(lost)
+    if spec.persistent:
+        needed = wanted - room
+        if needed > 0:
+            lost = losses(tick, agent, name, needed)
+            remove(tick, agent, name, lost, "region full")
+            room += total(lost)
     least = sum(min(limits[index], 2 * SMALLEST_PREVIEW) for index in indices)
     if spec.rules.form == "checklist" or (spec.refuses and (crowded or room < least)):
         return None

@@ -34,9 +34,11 @@ def rules_for(
             permissions[name] = "allow"
         elif "ask" in (mine, theirs):
             permissions[name] = "ask"
-        if theirs == "allow" and (verdict := permissions.get(name, spec.permission)) != "allow":
-            way = "the config denies it" if verdict == "deny" else f"that takes --allow {name}"
-            warn(f"the blueprint cannot allow {name} by itself; {way}")
+        if theirs == "allow":
+            verdict = permissions.get(name, spec.permission)
+            if verdict != "allow":
+                way = "the config denies it" if verdict == "deny" else f"that takes --allow {name}"
+                warn(f"the blueprint cannot allow {name} by itself; {way}")
     security = blueprint.security.tools | (stage.security.tools if stage.security else {})
     outputs = {}
     clearances = {}

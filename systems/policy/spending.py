@@ -25,7 +25,8 @@ def _budgets(agent: Agent) -> list[Budget]:
 
 
 def _stop(tick: Tick, agent: Agent, budget: Budget, limit: str) -> None:
-    scope = "the batch" if (of_batch := budget is agent.run.batch) else "the run"
+    of_batch = budget is agent.run.batch
+    scope = "the batch" if of_batch else "the run"
     budget.exhausted = True
     reason = (
         f"{scope} has reached its limit of {limit} = {budget.limits[limit]:.10g}; "
@@ -106,8 +107,10 @@ def bill_lost_call(tick: Tick, job: Job, work: Infer) -> None:
 def _input_tokens(agent: Agent, work: Infer) -> tuple[int, int]:
     """Return what the provider is likely to count, and the most that it can."""
     uncounted = tokens = work.request.tokens
-    if work.calibrated and (last := agent.cursor.call):
-        uncounted = max(agent.window.prompt.tokens - last.estimate, 0)
+    if work.calibrated:
+        last = agent.cursor.call
+        if last:
+            uncounted = max(agent.window.prompt.tokens - last.estimate, 0)
     base = tokens * MARGIN
     return math.ceil(base + uncounted * LIKELY_EXCESS), math.ceil(base + uncounted * WORST_EXCESS)
 
