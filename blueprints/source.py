@@ -27,6 +27,7 @@ _STRING = (
     r"|'[^'\n]*+'?"
 )
 _COMMENT = r"#[^\n]*"
+# A problem names a key by its usual spelling, but the file may have this other one.
 _ALSO_SPELT: dict[str | int, str] = {
     "shell": "bash",
     "options": "choices",
@@ -114,8 +115,9 @@ class Source:
         source = cls(file=str(path), folder=path.parent.resolve())
         try:
             with path.open("rb") as stream:
+                # The limit is on UTF-8. UTF-32 takes up to four times as much, after its mark.
                 data = stream.read(4 * MAX_BYTES + 8)
-            source._limit(len(data) // 4 - 1)
+            source._check_size(len(data) // 4 - 1)
             source.text = decode(data)
         except OSError as error:
             raise source._refusal(f"cannot be read: {error.strerror}") from None
@@ -125,12 +127,12 @@ class Source:
 
     def parse(self) -> dict[str, Any]:
         try:
-            self._limit(len(self.text.encode()))
+            self._check_size(len(self.text.encode()))
             self.text = _normalised(self.text)
             # The time that tomllib takes is quadratic in the number of parts of a dotted key.
             bare = re.sub(f"{_STRING}|{_COMMENT}", "_", self.text)
             if re.search(rf"\.(?:[\w \t-]++\.){{{MAX_DEPTH}}}", bare):
-                raise RecursionError
+                raise RecursionError  # This is what tomllib raises for other deep nesting.
             return tomllib.loads(self.text)
         except RecursionError:
             raise self._refusal("is nested too deeply") from None
@@ -149,18 +151,20 @@ class Source:
         line = self._lines.get(written, 1 if self.text else 0)
         return Problem(message, dotted(key), self.file, line)
 
-    def _limit(self, size: int) -> None:
+    def _check_size(self, size: int) -> None:
         if size > MAX_BYTES:
             raise self._refusal("is larger than the limit of 1 MiB")
 
     def _refusal(self, message: str) -> BlueprintError:
+        """Return an error about the whole file, on the line that the message ends with, if any."""
         line = 0
         place = re.search(r" \(at (?:line (\d+)(?:, (column \d+))?|end of document)\)$", message)
         if place:
             line = int(place[1]) if place[1] else self.text.rstrip().count("\n") + 1
             message = message[: place.start()] + (f" ({place[2]})" if place[2] else "")
-            for text in self.text.split("\n")[line - 1 : line]:
-                message += _without_value(text.strip())
+            lines = self.text.split("\n")
+            if line <= len(lines):
+                message += _without_value(lines[line - 1].strip())
         return BlueprintError([Problem(message, file=self.file, line=line)])
 
     @cached_property
@@ -178,21 +182,22 @@ class _Scanner:
 
     def scan(self) -> dict[Key, int]:
         table: Key = ()
+        # This counts the tables so far in each array of tables, which is written `[[name]]`.
         lengths: Counter[Key] = Counter()
         for token in self.tokens:
             if token != "[":
                 self._pair(table, token)
                 continue
             token = next(self.tokens)
-            repeated = token == "["
-            *parents, last = self._names(next(self.tokens) if repeated else token)
+            is_array = token == "["
+            *parents, last = self._names(next(self.tokens) if is_array else token)
             table = ()
             for name in parents:
                 table += (name,)
                 if table in lengths:
                     table += (lengths[table] - 1,)
             table += (last,)
-            if repeated:
+            if is_array:
                 next(self.tokens)
                 lengths[table] += 1
                 table += (lengths[table] - 1,)
@@ -210,14 +215,19 @@ class _Scanner:
             self.line += token.count("\n")
 
     def _names(self, token: str) -> list[str]:
+        """Read the parts of a dotted key, up to its `=` or `]`."""
         names: list[str] = []
         while token not in ("=", "]"):
-            quoted = token[0] in "\"'"
-            names += tomllib.loads(f"{token}=0") if quoted else filter(None, token.split("."))
+            if token[0] in "\"'":
+                # tomllib removes the quotes and the escapes.
+                names += tomllib.loads(f"{token}=0").keys()
+            else:
+                names += filter(None, token.split("."))
             token = next(self.tokens)
         return names
 
     def _mark(self, key: Key) -> None:
+        """Give the current line to the key and the tables around it, unless they have one."""
         while key and key not in self.lines:
             self.lines[key] = self.line
             key = key[:-1]

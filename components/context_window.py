@@ -116,6 +116,9 @@ class Prompt:
 class Handoff:
     """The handoff threshold that an agent has reached.
 
+    `rung` starts at "none", and may become "warned", "urgent" and "saved" as the window fills. It
+    is "stopped" if the agent was paused for not handing off.
+
     `reached` and `saved` are the agent's count of replies when it reached the threshold, and when
     it last saved its notes.
     """
@@ -144,7 +147,9 @@ class ContextWindow:
     # Providers have corrected the window sizes of these models.
     limits: dict[str, int] = field(default_factory=dict)
     has_files: bool = False  # True if the window has ever held an image or a PDF.
+    # True from the start of an eviction to its end, which may have to wait for a summary.
     relieving: bool = False
+    # After an eviction that missed its target, no other starts below this many tokens.
     floor: int = 0
     handoff: Handoff | None = None
     # A chat client's system message, which is also an entry of the conversation.

@@ -13,11 +13,17 @@ LABEL_LENGTH = 120
 LEVELS = ("public", "internal", "private")
 
 Kind = Literal["text", "user", "assistant", "result"]
-# task: never leaves. notice: the runtime's own words. summary: derived from other entries.
-# snipped: a file's path stands in for its text. done: a checked-off item.
-# once: a result that leaves as soon as the model has seen it.
-# stub: a line that stands in for an old result. routed: the same, for a result that a region owns.
-# stage: it announces a stage. person: it holds a person's words, which a summary must not replace.
+# A note says what is special about an entry:
+#   task     The entry is the task, and never leaves the window.
+#   notice   The entry holds the runtime's own words.
+#   summary  The entry is derived from other entries.
+#   snipped  The entry names a file in place of that file's text.
+#   done     The entry is a checklist item that has been checked off.
+#   once     The entry is a result that leaves as soon as the model has seen it.
+#   stub     The entry is a line that stands in for an old result.
+#   routed   The entry stands in for a result that a region owns.
+#   stage    The entry announces a stage.
+#   person   The entry holds a person's words, which a summary must not replace.
 Note = Literal[
     "task", "notice", "summary", "snipped", "done", "once", "stub", "routed", "stage", "person"
 ]

@@ -80,6 +80,7 @@ def pointer(result: Entry, region: str) -> Entry:
 
 
 def gone(handle: str, recall: bool) -> str:
+    """Return the end of a sentence that tells the model that an entry was evicted."""
     return "has left your context." + (f' recall(handle="{handle}") has it.' if recall else "")
 
 
@@ -88,7 +89,8 @@ def _conversation(window: ContextWindow, recall: bool) -> list[Entry]:
     talk = window.conversation.entries.copy()
     held = dict[str, set[int]]()
     for index, entry in enumerate(talk):
-        if entry.note == "routed" and (name := entry.key):
+        name = entry.key
+        if entry.note == "routed" and name:
             if name not in held:
                 held[name] = {one.id for one in window[name].entries}
             if name in window.hidden:

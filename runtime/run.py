@@ -141,8 +141,9 @@ class Run(Generic[T]):
 
     async def answer(self, id: str, value: str | bool) -> None:
         """Answer an open question. An approval takes yes, no, "no: reason" or always."""
-        text = ("yes" if value else "no") if isinstance(value, bool) else str(value)
-        await self._command("answer", text, id)
+        if isinstance(value, bool):
+            value = "yes" if value else "no"
+        await self._command("answer", str(value), id)
 
     async def send(self, text: str, files: FilesLike | None = None) -> None:
         """Give the agent a message, which it reads before its next model call."""

@@ -61,6 +61,7 @@ def poll(tick: Tick, agent: Agent, key: str, work: Work) -> ToolOutput | None:
 
 
 def need(tick: Tick, agent: Agent, key: str, work: Work) -> ToolOutput:
+    """Return the job's outcome. Until there is one, start the job once and raise Suspended."""
     outcome = poll(tick, agent, key, work)
     if outcome is None:
         raise Suspended

@@ -102,7 +102,11 @@ def message_verdict(returned: str, file: str, text: str) -> tuple[str, bool]:
         case {"action": "reply"}:
             raise Halt("failed", f'{point} in {file} must give its reply as text, under "value"')
     edited = _wanted(returned, point, file, str)
-    return text if edited is None else edited if edited.strip() else "(empty message)", False
+    if edited is None:
+        return text, False
+    if not edited.strip():
+        return "(empty message)", False
+    return edited, False
 
 
 def _message_hook(agent: Agent) -> str | None:

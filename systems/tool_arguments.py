@@ -32,35 +32,41 @@ def outline(schema: Schema, root: Schema | None = None, depth: int = 0) -> str:
     """Return the form of a value, such as {"city": <string>, "goods": [<string>, ...]}."""
     root = schema if root is None else root
     first = next(iter(_options([schema], root)), {})
-    if depth < 3 and (properties := first.get("properties")):
+    properties = first.get("properties")
+    if depth < 3 and properties:
         names = first.get("required") or properties
         shown = (f'"{n}": {outline(properties.get(n, {}), root, depth + 1)}' for n in names)
         return f"{{{', '.join(shown)}}}"
     if depth < 3 and first.get("type") == "array":
         return f"[{outline(first.get('items', {}), root, depth + 1)}, ...]"
+    if depth == 0:
+        return "{}"
     kind = first.get("type", "value")
-    return "{}" if not depth else f"<{kind if isinstance(kind, str) else ' or '.join(kind)}>"
+    return f"<{kind if isinstance(kind, str) else ' or '.join(kind)}>"
 
 
 def _coerce(value: Any, schemas: list[Any], root: Schema, depth: int) -> Any:
     options = _options(schemas, root)
     if depth > _MAX_DEPTH or not options:
         return value
-    if not _allows(options, value) and _allows(options, parsed := _parsed(value)):
-        value = parsed
-    options = [one for one in options if _allows([one], value)]
+    if not _allows(options, value):
+        parsed = _parsed(value)
+        if _allows(options, parsed):
+            value = parsed
+    options = [option for option in options if _allows([option], value)]
     if isinstance(value, list):
-        items = [one["items"] for one in options if "items" in one]
+        items = [option["items"] for option in options if "items" in option]
         return [_coerce(item, items, root, depth + 1) for item in value]
     if not isinstance(value, dict):
         return value
     found = {}
     for key, item in value.items():
         own = [
-            one.get("properties", {}).get(key, one.get("additionalProperties")) for one in options
+            option.get("properties", {}).get(key, option.get("additionalProperties"))
+            for option in options
         ]
         item = _coerce(item, own, root, depth + 1)
-        optional = not any(key in one.get("required", ()) for one in options)
+        optional = not any(key in option.get("required", ()) for option in options)
         if not (optional and _parsed(item) is None and not _allows(_options(own, root), item)):
             found[key] = item
     return found
@@ -68,11 +74,13 @@ def _coerce(value: Any, schemas: list[Any], root: Schema, depth: int) -> Any:
 
 def _options(schemas: list[Any], root: Schema, depth: int = 0) -> list[Schema]:
     """Return the alternatives that these schemas offer, with references and unions opened."""
+    if depth >= _MAX_DEPTH // 4:
+        return []
     found: list[Schema] = []
-    for schema in schemas if depth < _MAX_DEPTH // 4 else ():
+    for schema in schemas:
         if not isinstance(schema, dict):
             continue
-        inner = [one for key in ("anyOf", "oneOf", "allOf") for one in schema.get(key, ())]
+        inner = [option for key in ("anyOf", "oneOf", "allOf") for option in schema.get(key, ())]
         reference = schema.get("$ref")
         if isinstance(reference, str):
             section, _, name = reference.removeprefix("#/").partition("/")
@@ -85,11 +93,11 @@ def _options(schemas: list[Any], root: Schema, depth: int = 0) -> list[Schema]:
 
 
 def _allows(options: list[Schema], value: Any) -> bool:
-    for one in options:
-        if "enum" in one and "type" not in one:
-            allowed = {name for member in one["enum"] for name in _TYPES[type(member)]}
+    for option in options:
+        if "enum" in option and "type" not in option:
+            allowed = {name for member in option["enum"] for name in _TYPES[type(member)]}
         else:
-            named = one.get("type", _TYPES[type(value)])
+            named = option.get("type", _TYPES[type(value)])
             allowed = {named} if isinstance(named, str) else set(named)
         if allowed & _TYPES[type(value)]:
             return True

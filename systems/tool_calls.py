@@ -113,11 +113,12 @@ def _run_batch(tick: Tick, agent: Agent) -> None:
             return
         busy = True
     if not busy:
-        close_round(
-            tick,
-            agent,
-            "splitting" if cursor.fan else "ending" if cursor.round.concluded else "ready",
-        )
+        if cursor.fan:
+            close_round(tick, agent, "splitting")
+        elif cursor.round.concluded:
+            close_round(tick, agent, "ending")
+        else:
+            close_round(tick, agent, "ready")
         tick.mark(agent)
 
 

@@ -18,8 +18,10 @@ def spawned(run: RunState, event: ev.AgentSpawned) -> None:
         budgets += (Budget(event.limits),)
     agent = run.agents[event.agent] = Agent(run, event.agent, parent, event, budgets)
     agent.window.taint = event.taint
-    for budget in (*budgets, run.batch) if run.batch else budgets:
+    for budget in budgets:
         budget.agents += 1
+    if run.batch:
+        run.batch.agents += 1
     if parent:
         agent.parent_stage = parent.cursor.stage
         # The parent delegated this work without knowing these results, so the child must be told.

@@ -49,20 +49,24 @@ class Outage:
     def __init__(self, engine: Engine) -> None:
         base = engine.config.retry.base_ms / 1000
         self.engine = engine
-        self.base = max(base, 0.05)
+        self.base = max(base, 0.05)  # Delays between tries are multiples of this many seconds.
         self.patience = max(LEAST_PATIENCE, PATIENCE_IN_DELAYS * base)
         # These two say whether every row of a batch has started, and whether any has completed.
-        self.all_started = self.any_complete = False
-        self.got_through = -math.inf  # The newest row that got through had started at this time.
+        self.all_started = False
+        self.any_complete = False
+        # The start time of the newest row that got through to its provider.
+        self.newest_success = -math.inf
         self.given_up = 0  # This many new rows have been left paused since one last got through.
         # These are the times at which the first and the latest row stalled.
-        self._first = self._latest = -math.inf
+        self._first = -math.inf
+        self._latest = -math.inf
 
     def end(self) -> None:
+        """Note that the provider has answered, so that the next stall begins a new outage."""
         self._latest = -math.inf
         self.given_up = 0
 
-    def lasted(self) -> float:
+    def note_stall(self) -> float:
         """Note that a row has stalled, and give the seconds for which rows have been stalling."""
         now = monotonic()
         if now - self._latest > self.patience:
@@ -72,8 +76,9 @@ class Outage:
         return now - self._first
 
     def too_long(self) -> bool:
+        """Note that a row has stalled, and return whether rows have waited as long as they may."""
         share = LAST_ROWS_SHARE if self.all_started and self.any_complete else 1
-        return self.lasted() >= self.patience * share
+        return self.note_stall() >= self.patience * share
 
 
 class Slots:
@@ -87,7 +92,7 @@ class Slots:
         self._outage = outage
         self._size = size
         self._probes = 0
-        # A row starts first, and then waits for the next row's slot.
+        # The batch calls `acquire` after starting a row, so the first row takes no permit.
         self._free = asyncio.Semaphore(size - 1)
         self.held: set[str] = set()  # These rows have stalled.
 
@@ -101,9 +106,12 @@ class Slots:
             self._free.release()
 
     def hold(self, id: str) -> None:
+        """Note that a row has stalled in its slot, and make room for a probe if one is due."""
         self.held.add(id)
-        due = self._outage.lasted() >= self._outage.base * 4 * 2**self._probes
-        if due and len(self.held) >= self._size + self._probes:
+        waited = self._outage.note_stall()
+        probe_is_due = waited >= self._outage.base * 4 * 2**self._probes
+        all_stalled = len(self.held) >= self._size + self._probes
+        if probe_is_due and all_stalled:
             self._probes += 1
             self._free.release()
 
@@ -113,18 +121,19 @@ class RowRetries:
 
     def __init__(self, outage: Outage, calls: int, *, new: bool) -> None:
         self._outage = outage
-        self._calls = calls
+        self._calls = calls  # The row had made this many model calls when it last stalled or began.
         self._replies = 0
-        self._new = new
+        self._new = new  # False if the row was started by an earlier pass, or runs on a cluster.
         self._started = monotonic()
-        self._since = math.inf
-        self._tries = self._alone = 0
+        self._stalled_at = math.inf
+        self._tries = 0
+        self._own_failures = 0  # This many tries have failed although a later row got through.
 
-    def passed(self, calls: int) -> None:
+    def note_stop(self, calls: int) -> None:
         """Note that the row has stopped for some other reason than its provider."""
         if calls > self._calls:
             self._outage.end()
-            self._outage.got_through = max(self._outage.got_through, self._started)
+            self._outage.newest_success = max(self._outage.newest_success, self._started)
 
     async def delay(self, run: RunState) -> float | None:
         """Return the seconds until a stalled row should try again, or None to leave it paused."""
@@ -134,22 +143,26 @@ class RowRetries:
         if replies > self._replies and self._tries:
             outage.end()
             self._tries = 0
-            self._alone = 0
-            self._since = math.inf
+            self._own_failures = 0
+            self._stalled_at = math.inf
         self._replies = replies
         self._calls = run.usage.calls
-        self._since = min(self._since, monotonic())
-        self._alone += outage.got_through > self._since
-        if self._alone >= OWN_FAULT:
+        self._stalled_at = min(self._stalled_at, monotonic())
+        if outage.newest_success > self._stalled_at:
+            self._own_failures += 1
+        if self._own_failures >= OWN_FAULT:
             return None
-        if (self._tries or await self._may_pass(run)) and not outage.too_long():
+        worth_waiting = self._tries > 0 or await self._is_temporary(run)
+        if worth_waiting and not outage.too_long():
             self._tries += 1
-            return min(outage.base * 2.0 ** min(self._tries, 20), outage.patience / 30)
-        outage.given_up += self._new
+            longest_delay = outage.patience / 30
+            return min(outage.base * 2.0 ** min(self._tries, 20), longest_delay)
+        if self._new:
+            outage.given_up += 1
         return None
 
-    async def _may_pass(self, run: RunState) -> bool:
-        """Whether the row's failure may pass. Waiting does not fix a spent quota or a wrong key."""
+    async def _is_temporary(self, run: RunState) -> bool:
+        """Whether the row's failure may be temporary, unlike a spent quota or a wrong key."""
         events = await self._outage.engine.journal.history(run.id)
         kinds = [event.kind for event in events if isinstance(event, ev.ModelFailed)]
         return kinds[-1:] == ["outage"]

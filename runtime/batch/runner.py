@@ -57,7 +57,7 @@ def _identify(row: Row, number: int) -> tuple[Row, str]:
     if isinstance(row, Mapping) and too_deep(row):
         row = BadRow(row.get("_row", number), TOO_DEEP)
     try:
-        # Not the line, so that a blank row more or less does not rename the rows below it.
+        # The default id counts rows, not lines, so that a blank line renames no row below it.
         return row, clean(str(number if given in (None, "") or too_deep(given) else given))
     except (ValueError, RecursionError):
         return BadRow(number, "its id is too large to write as text; shorten it"), str(number)
@@ -218,8 +218,9 @@ class Batch:
         while True:
             run = Run(self.engine, self.runs, id, replace(self.host, counted=self.host.batch))
             result = await run.result()
-            if result.status != "paused" or not stalled(state := await self.runs.state(id)):
-                retries.passed(result.usage.calls)
+            state = await self.runs.state(id) if result.status == "paused" else None
+            if state is None or not stalled(state):
+                retries.note_stop(result.usage.calls)
                 return result
             if state.submitted:
                 return result

@@ -121,11 +121,12 @@ def _tools_differ(then: Facts, plan: Plan) -> bool:
     """
     offered = {name for stage in plan.stages.values() for name in stage.tools.by_name}
     builtin = builtin_tools()
-    return any(
-        (old.description, old.schema) != (new.description, new.schema)
-        for name, new in plan.facts.tools.items()
-        if name in offered and (new.custom or name not in builtin) and (old := then.tools.get(name))
-    )
+    for name, new in plan.facts.tools.items():
+        old = then.tools.get(name)
+        compared = name in offered and (new.custom or name not in builtin)
+        if compared and old and (old.description, old.schema) != (new.description, new.schema):
+            return True
+    return False
 
 
 def _models(facts: Facts) -> set[str]:

@@ -79,7 +79,8 @@ class RunActivity:
         """Start nothing new, so that the run moves to another worker once its jobs finish."""
         self._handing_over = True
         if self._active and self._engine.holds(self._active):
-            with self._engine.changing(run := self._active.state) as tick:
+            run = self._active.state
+            with self._engine.changing(run) as tick:
                 run.held = True
                 for agent in run.agents.values():
                     drop_jobs(tick, agent, in_flight=in_flight)
@@ -225,7 +226,7 @@ class RunActivity:
         engine = self._engine
         run = active.state
         if not stalled(run):
-            retries.passed(run.usage.calls)
+            retries.note_stop(run.usage.calls)
             return False
         if not self._ledger.batch:
             return False

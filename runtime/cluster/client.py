@@ -48,7 +48,8 @@ def _tls(settings: Cluster) -> TLSConfig | bool:
         client_private_key=read("tls_key_file"),
     )
     implied = config != TLSConfig() or settings.api_key_env is not None
-    return config if (implied if settings.tls is None else settings.tls) else False
+    enabled = implied if settings.tls is None else settings.tls
+    return config if enabled else False
 
 
 def _api_key(variable: str | None) -> str | None:

@@ -127,7 +127,8 @@ def _report(tick: Tick, run: RunState, number: int, state: RunState) -> None:
     )
     tick.record(run.root, event)
     for id, question in asked.items():
-        if id not in (worker := run.agents[question.agent]).cursor.outcomes:
+        worker = run.agents[question.agent]
+        if id not in worker.cursor.outcomes:
             tick.record(worker, ev.QuestionAsked(id, question))
     for text in state.warnings:
         warn(tick, run.root, text)

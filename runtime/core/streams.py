@@ -79,7 +79,8 @@ class Streams:
     @contextmanager
     def listening(self, run: str | None) -> Iterator[Listener]:
         """Keep what is published from now on, text deltas included, for `read` to give."""
-        self._listeners.setdefault(run, []).append(listener := Listener())
+        listener = Listener()
+        self._listeners.setdefault(run, []).append(listener)
         try:
             yield listener
         finally:

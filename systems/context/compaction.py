@@ -49,6 +49,7 @@ def _older_than(agent: Agent, turns: int) -> list[list[Entry]]:
 
 
 def trim(tick: Tick, agent: Agent) -> None:
+    """Cut long tool results down to previews. Recent results may stay longer than old ones."""
     recent = _recent(agent, 8)
     pairs = []
     for index, entry in enumerate(agent.window.conversation.entries):
@@ -63,12 +64,14 @@ def _reference(entry: Entry) -> str:
 
 
 def snip(tick: Tick, agent: Agent) -> None:
+    """Replace the text of files with stubs, except in the last four turns."""
     old = agent.window.conversation.entries[: _recent(agent, 4)]
     files = [entry for entry in old if entry.file and not entry.note]
     replace_with_stubs(tick, agent, TokenBudget(tick, agent), files, "snip")
 
 
 def microcompact(tick: Tick, agent: Agent) -> None:
+    """Summarise all but the last six turns of a long conversation."""
     if len(_turn_starts(agent)) >= 12:
         old = [entry for unit in _older_than(agent, 6) for entry in unit]
         replace_with_summary(tick, agent, CONVERSATION, old, "microcompact")
@@ -83,6 +86,7 @@ def _is_file_read(result: Entry) -> bool:
 
 
 def collapse(tick: Tick, agent: Agent) -> None:
+    """Replace the old rounds that only read files with one list of those files."""
     gone: list[Entry] = []
     lines: set[str] = set()
     for first, *results in _older_than(agent, 4):
@@ -106,6 +110,7 @@ def collapse(tick: Tick, agent: Agent) -> None:
 
 
 def autocompact(tick: Tick, agent: Agent) -> None:
+    """Summarise all but the last two turns."""
     old = [entry for unit in _older_than(agent, 2) for entry in unit]
     replace_with_summary(tick, agent, CONVERSATION, old, "autocompact")
 

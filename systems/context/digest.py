@@ -11,7 +11,7 @@ _SPEAKERS: dict[Note | None, str] = {"summary": "earlier summary", "stage": "run
 
 
 def with_labels(entry: Entry) -> str:
-    """Return its text, and the names of a message's files. A result's text has those already."""
+    """Return an entry's text after the names of its files. A result's text names them already."""
     named = entry.files and entry.kind != "result"
     return f"{labels(entry.files)} {entry.text}" if named else entry.text
 
@@ -29,8 +29,8 @@ def as_line(entry: Entry) -> str:
 def digest(entries: Sequence[Entry], tokens: int) -> str:
     """List the files touched, and then the start of as many entries as fit, in their order.
 
-    Earlier summaries come first in line, then what was said, then calls and results. Within each
-    of those the latest do.
+    Room goes first to earlier summaries, then to what was said, and then to calls and results.
+    Within each of those groups, it goes to the latest entries first.
     """
     paths = dict.fromkeys(entry.file.path for entry in reversed(entries) if entry.file)
     files = [head("Files: " + ", ".join(paths), tokens // 2)] if paths else []

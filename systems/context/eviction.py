@@ -12,8 +12,8 @@ from tickwork.components.rendering import gone
 from tickwork.components.tick import Tick
 from tickwork.systems.context import compaction, files, handoff, region_hooks
 from tickwork.systems.context.regions import (
-    keep_count,
-    losses,
+    choose_evictions,
+    enforce_item_limit,
     oldest,
     remove,
     total,
@@ -23,6 +23,7 @@ from tickwork.systems.context.token_budget import TokenBudget
 from tickwork.systems.context.truncation import truncate
 from tickwork.systems.flow import StageError, notify
 
+# A request must not end with the model's own turn, so this notice follows such a turn.
 CONTINUE = "Go on, following your current instructions."
 
 
@@ -35,25 +36,26 @@ def evict(tick: Tick, agent: Agent) -> None:
         files.keep_within_request_limits(tick, agent, budget)
     if window.unanswered and budget.usage() <= budget.room:
         return tick.mark(agent, NeedsRequest)  # A resumed run sends the same prompt again.
-    talk = window.conversation.entries
-    if talk and talk[-1].kind == "assistant":
+    messages = window.conversation.entries
+    if messages and messages[-1].kind == "assistant":
         notify(tick, agent, CONTINUE)
     if window.handoff and window.handoff.reset:
         handoff.reset_context(tick, agent, window.handoff)
     _keep_regions_in_bounds(tick, agent, budget)
     region_hooks.render_all(tick, agent)
-    stopped = handoff.rung(agent) == "stopped"
-    hands_off = context.on_pressure == "handoff" and not stopped
-    line = min(max(context.high_water * budget.room, window.floor), budget.room)
-    if hands_off:
-        line = min(line, handoff.next_threshold(agent, budget))
+    # An agent that was paused for not handing off has been resumed, and is compacted instead.
+    missed_handoff = handoff.rung(agent) == "stopped"
+    uses_handoff = context.on_pressure == "handoff" and not missed_handoff
+    shrink_at = min(max(context.high_water * budget.room, window.floor), budget.room)
+    if uses_handoff:
+        shrink_at = min(shrink_at, handoff.next_threshold(agent, budget))
     usage = budget.usage()
-    if usage >= line or stopped or window.relieving:
-        _shrink(tick, agent, budget, compact=not hands_off)
+    if usage >= shrink_at or missed_handoff or window.relieving:
+        _shrink(tick, agent, budget, compact=not uses_handoff)
         usage = budget.usage()
-    if stopped:
+    if missed_handoff:
         tick.record(agent, ev.RungReached("none"))
-    elif hands_off:
+    elif uses_handoff:
         handoff.check_thresholds(tick, agent, budget)
         usage = budget.usage()
         if usage > budget.room:
@@ -86,23 +88,26 @@ def _keep_regions_in_bounds(tick: Tick, agent: Agent, budget: TokenBudget) -> No
             continue
         if spec.summarises and not spec.refuses:
             _summarise_excess(tick, agent, budget, name, spec)
-        keep_count(tick, agent, name)
+        enforce_item_limit(tick, agent, name)
         excess = region.tokens - budget.region_limit(name)
-        if excess > 0 and not (name == CONVERSATION and spec.budget == 1):
-            remove(tick, agent, name, losses(tick, agent, name, excess), "region full")
+        # A conversation whose budget is the whole window is left to `_shrink`.
+        has_whole_window = name == CONVERSATION and spec.budget == 1
+        if excess > 0 and not has_whole_window:
+            remove(tick, agent, name, choose_evictions(tick, agent, name, excess), "region full")
 
 
 def _drop_seen(tick: Tick, agent: Agent, name: str) -> None:
+    """Remove the results that were to stay only until the model had seen them."""
     seen = list(filter(agent.window.movable, agent.window[name].passing))
     if name != CONVERSATION:
         remove(tick, agent, name, seen, "seen")
     elif seen:  # Every call in the conversation needs a result, so a stub replaces it.
         recall = agent.stage.blueprint.context.recall
         stubs = [
-            e.with_files(()).reworded(
-                f"[You saw this result. It {gone(e.handle, recall)}]", note=None
+            entry.with_files(()).reworded(
+                f"[You saw this result. It {gone(entry.handle, recall)}]", note=None
             )
-            for e in seen
+            for entry in seen
         ]
         tick.record(
             agent, ev.EntriesReplaced(name, tuple(stubs), "seen", total(seen) - total(stubs))
@@ -112,25 +117,32 @@ def _drop_seen(tick: Tick, agent: Agent, name: str) -> None:
 def _summarise_excess(
     tick: Tick, agent: Agent, budget: TokenBudget, name: str, spec: RegionSpec
 ) -> None:
+    """Summarise the oldest entries of a region that has too many tokens or too many entries."""
     region = agent.window[name]
     limit = budget.region_limit(name)
-    if "compact_at" in spec.rules.keys:
+    if "compact_at" in spec.rules.keys:  # This kind of region is summarised before it is full.
         threshold = spec.threshold_tokens / budget.factor if spec.threshold_tokens else limit
         limit = int(min(limit * spec.compact_at, threshold))
     elif "source_region" in spec.rules.keys:
-        # Summaries enter this region unasked, and pressure removes none of them.
+        # This region collects another's summaries, and a full window evicts none of them.
+        # It must therefore leave an eighth of the window for the agent to work in.
         limit = min(limit, region.tokens + budget.spare() - budget.room // 8)
+    # A region that is over its limit is brought down to half of that limit.
     tokens = region.tokens - limit // 2 if region.tokens > limit else 0
-    extra = len(region.entries) - spec.item_limit if spec.item_limit else 0
+    extra_entries = len(region.entries) - spec.item_limit if spec.item_limit else 0
     # Summarising adds the summary, and in the conversation perhaps the user's quoted words.
-    new = 2 if name == CONVERSATION else 1
-    count = max(spec.compact_count, extra + new) if extra > 0 else 0
+    added_entries = 2 if name == CONVERSATION else 1
+    count = max(spec.compact_count, extra_entries + added_entries) if extra_entries > 0 else 0
     if tokens or count:
         old = oldest(agent, name, tokens=tokens, count=max(count, 2))
         replace_with_summary(tick, agent, name, old, "region summary")
 
 
 def _shrink(tick: Tick, agent: Agent, budget: TokenBudget, *, compact: bool) -> None:
+    """Evict until the window is down to its target. With `compact`, compaction may run too.
+
+    A step that needs a summary suspends the agent. `window.relieving` then brings it back here.
+    """
     window = agent.window
     context = agent.stage.blueprint.context
     if not window.relieving:
@@ -144,43 +156,48 @@ def _shrink(tick: Tick, agent: Agent, budget: TokenBudget, *, compact: bool) -> 
         return int(budget.live() - target) + 1
 
     steps = _cascade(tick, agent, excess, compact=compact)
-    while excess() > 0 and next(steps, "done") is None:
-        pass
+    while excess() > 0:
+        if not next(steps, False):
+            break
     if compact and budget.live() > budget.room:
         truncate(tick, agent, budget)
     left = budget.live()
+    # If the target was missed, the next attempt waits until half of the free room is used.
     floor = left + (budget.room - left) // 2 if left >= target else 0
     tick.record(agent, ev.PressureEased(budget.real(left), floor))
 
 
 def _cascade(
     tick: Tick, agent: Agent, excess: Callable[[], int], *, compact: bool
-) -> Iterator[None]:
-    """Yield after each eviction, for the caller to stop once there is room.
+) -> Iterator[bool]:
+    """Evict in steps, and yield True after each, so that the caller can stop once there is room.
 
-    Stale text goes first, and needs no step: usage is now that of a snapshot.
+    Text that is in the old prompt but no longer in a region needs no step. It goes when the
+    prompt is rebuilt, and `excess` does not count it.
     """
     window = agent.window
 
     def regions(rule: str) -> list[str]:
         layout = agent.stage.layout.items()
-        return [n for n, spec in layout if spec.rules.under_pressure == rule and not spec.refuses]
+        return [
+            name for name, spec in layout if spec.rules.under_pressure == rule and not spec.refuses
+        ]
 
     def movable(name: str) -> list[Entry]:
         return list(filter(window.movable, window[name].entries))
 
     for name in regions("clear"):
         remove(tick, agent, name, movable(name), "cleared")
-        yield None
+        yield True
     if compact and window.has_files:
         files.evict_files(tick, agent, excess())
-        yield None
+        yield True
     names = regions("evict")
     for name in filter(agent.stage.custom.__contains__, names):
-        remove(
-            tick, agent, name, region_hooks.on_overflow(tick, agent, name, excess()), "on_overflow"
-        )
-        yield None
+        chosen = region_hooks.on_overflow(tick, agent, name, excess())
+        remove(tick, agent, name, chosen, "on_overflow")
+        yield True
+    # The regions take turns to give up their oldest entry.
     while any(queues := [movable(name) for name in names]):
         needed = excess()
         taken = [0] * len(names)
@@ -191,11 +208,11 @@ def _cascade(
                     taken[index] += 1
         for name, queue, count in zip(names, queues, taken, strict=True):
             remove(tick, agent, name, queue[:count], "oldest")
-        yield None
+        yield True
     for name in regions("summarise"):
         replace_with_summary(tick, agent, name, movable(name), "pressure summary")
-        yield None
+        yield True
     if compact:
         for stage in compaction.STAGES:
             stage(tick, agent)
-            yield None
+            yield True

@@ -9,6 +9,7 @@ from tickwork.systems.context.regions import total, units
 from tickwork.systems.context.token_budget import TokenBudget
 from tickwork.systems.flow import Suspended, notify, pause, place
 
+# At these thresholds, the model may call only these tools.
 ALLOWED = {"urgent": ("write_handoff", "new_context"), "saved": ("new_context",)}
 WARNING = (
     "Your context is filling up. At the next good moment, call write_handoff with what is done, "
@@ -18,6 +19,7 @@ URGENT = "Your context is nearly full. Call write_handoff now, and then new_cont
 
 
 def rung(agent: Agent) -> str:
+    """Return the last handoff threshold that the agent reached. `Handoff` lists them."""
     return agent.window.handoff.rung if agent.window.handoff else "none"
 
 

@@ -104,9 +104,11 @@ def oldest(
     agent: Agent, name: str, *, tokens: int = 0, count: int = 0, besides: Sequence[Entry] = ()
 ) -> list[Entry]:
     """Return the oldest entries that may leave, enough to free both amounts if possible."""
+    if tokens <= 0 and count <= 0:
+        return []
     chosen: list[Entry] = []
     skipped = {entry.id for entry in besides}
-    for unit in units(agent, name) if tokens > 0 or count > 0 else ():
+    for unit in units(agent, name):
         if tokens <= 0 and len(chosen) >= count:
             break
         if unit[0].id not in skipped and all(map(agent.window.movable, unit)):
@@ -129,7 +131,7 @@ def capacity(agent: Agent, budget: TokenBudget, name: str, replaced: Sequence[En
     return budget.allowance(name) - sum(staying.values())
 
 
-def losses(
+def choose_evictions(
     tick: Tick, agent: Agent, name: str, needed: int, besides: Sequence[Entry] = ()
 ) -> list[Entry]:
     """Return what the region would give up to free `needed` tokens. It may fall short."""
@@ -145,7 +147,8 @@ def losses(
     return chosen
 
 
-def keep_count(tick: Tick, agent: Agent, name: str) -> None:
+def enforce_item_limit(tick: Tick, agent: Agent, name: str) -> None:
+    """Remove the oldest entries of a region that has more entries than it may."""
     spec = agent.stage.layout[name]
     count = len(agent.window[name].entries)
     limit = spec.item_limit
@@ -205,7 +208,7 @@ def write(
     needed = region.tokens - total(replaced) + entry.tokens - budget.allowance(name)
     hopeful = entry.tokens <= room or (spec.persistent and entry.tokens <= budget.allowance(name))
     evicts = hopeful and not grows and not spec.summarises
-    lost = losses(tick, agent, name, needed, replaced) if evicts else []
+    lost = choose_evictions(tick, agent, name, needed, replaced) if evicts else []
     if entry.tokens > room + (total(lost) if spec.persistent else 0):
         where = "the window" if grows else f"region {name!r}"
         raise ToolError(
@@ -219,4 +222,4 @@ def write(
     remove(tick, agent, name, lost, "region full")
     tick.record(agent, ev.EntryAdded(name, entry, own, grows))
     if not spec.summarises:
-        keep_count(tick, agent, name)
+        enforce_item_limit(tick, agent, name)

@@ -20,7 +20,7 @@ from tickwork.systems.context.regions import (
     PREVIEW_BYTES,
     SMALLEST_PREVIEW,
     capacity,
-    losses,
+    choose_evictions,
     preview,
     remove,
     total,
@@ -66,8 +66,10 @@ def finish_call(tick: Tick, agent: Agent, index: int, output: ToolOutput) -> Non
         whole = output.file if _reads_whole_file(call, output) else None
         key = whole.path if whole else head(f"{call.name} {call.arguments}", 120)
     outcomes = agent.cursor.outcomes
-    declined = outcomes and (answer := outcomes.get(f"approval:{index}")) and ":" in answer.text
-    personal = name == CONVERSATION and (declined or f"ask:{index}" in outcomes)
+    answer = outcomes.get(f"approval:{index}") if outcomes else None
+    declined_with_reason = answer and ":" in answer.text
+    # A personal result holds a person's own words, which a summary must not replace.
+    personal = name == CONVERSATION and (declined_with_reason or f"ask:{index}" in outcomes)
     source = call.label if personal or name != CONVERSATION else ""
     # Counted apart from the text, so that a replay, which starts from what a hook made of the
     # text, arrives at the same number.
@@ -241,7 +243,7 @@ def _place(
                 for i in indices
             )
             needed = agent.window[name].tokens + total(shown) - budget.allowance(name)
-            remove(tick, agent, name, losses(tick, agent, name, needed), "region full")
+            remove(tick, agent, name, choose_evictions(tick, agent, name, needed), "region full")
     for index, one in results.items():
         if one.region and owned[one.region] is None:
             text = closed.previews.get(index, one.entry.text)
@@ -313,7 +315,7 @@ def _admit(
     if spec.persistent:
         needed = wanted - room
         if needed > 0:
-            lost = losses(tick, agent, name, needed)
+            lost = choose_evictions(tick, agent, name, needed)
             remove(tick, agent, name, lost, "region full")
             room += total(lost)
     least = sum(min(limits[index], 2 * SMALLEST_PREVIEW) for index in indices)

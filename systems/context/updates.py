@@ -1,4 +1,4 @@
-"""What a prompt that is not rebuilt says of changed regions, without repeating what it has."""
+"""Telling the model of changed regions by appending to its prompt, without repeating text."""
 
 from collections.abc import Iterator
 from itertools import takewhile
@@ -15,7 +15,7 @@ OWN_REPLY = "[Update: region {region} now holds your last reply, and nothing els
 SAME_HINTS = "The earlier advice on tools still holds."
 SAME_INSTRUCTIONS = 'Its instructions are the ones above that begin "{opening}...".'
 OPENING = 60  # A reference to earlier instructions quotes this many characters of them.
-# Instructions that are more tokens back than this are worth repeating, and add little by then.
+# Instructions that were given more than this many tokens ago are repeated in full.
 NEAR = 20_000
 
 

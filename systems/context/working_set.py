@@ -24,7 +24,7 @@ def _limit(agent: Agent, budget: TokenBudget) -> float | None:
 def surplus(agent: Agent, budget: TokenBudget) -> list[Entry]:
     """Return the oldest results, if the results exceed the working set.
 
-    Without those, half of the working set is in use.
+    Enough are returned to bring the remaining results down to half of the working set.
     """
     window = agent.window
     limit = _limit(agent, budget)
@@ -50,9 +50,11 @@ def replace_with_stubs(
 ) -> None:
     """Replace results with stubs, each of which names the call, the size and the handle."""
     wanted = {entry.id for entry in results}
+    if not wanted:
+        return
     calls = {}
     pairs = []
-    for entry in agent.window.conversation.entries if wanted else ():
+    for entry in agent.window.conversation.entries:
         if entry.calls:
             calls = {call.id: call.label for call in entry.calls}
         elif entry.id in wanted:
