@@ -33,6 +33,10 @@ _ALSO_SPELT: dict[str | int, str] = {
     "options": "choices",
     "directives": "followups",
     "tools": "tool",
+    "persistent": "pinned",
+    "persist": "keep_results",
+    "mounts": "mount",
+    "keep_warm": "persist",
 }
 
 

@@ -20,7 +20,8 @@ Row = str | Mapping[str, Any] | Exception
 
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"
-COMMENTS = ("#", "//", "```")
+FENCE = "```"  # A table that was copied from a chat may still be inside a Markdown fence.
+COMMENTS = ("#", "//", FENCE)
 TITLE_ROWS = 20  # This many rows may stand above the header.
 MAX_ROW = 16 << 20  # The most characters in one row.
 TOO_LONG = f"it is longer than {MAX_ROW >> 20} MiB"
@@ -228,7 +229,7 @@ class TaskFile:
             elif any(cell.strip() for cell in cells[len(names) :]):
                 advice = f"put quotes around text that holds {delimiter!r}"
                 yield BadRow(number, f"it has {len(cells)} cells, not {len(names)}; {advice}")
-            elif cells != header and any(cell.strip() for cell in cells):
+            elif cells not in (header, [FENCE]) and any(cell.strip() for cell in cells):
                 named = zip(names, chain(map(str.strip, cells), repeat("")), strict=False)
                 yield self._row(number, ((name, cell) for name, cell in named if name))
 

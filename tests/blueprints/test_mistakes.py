@@ -80,6 +80,11 @@ def test_a_misspelt_layout_does_not_make_its_regions_unknown(refusal):
     assert [problem.key for problem in refusal(text)] == ["context.regoins"]
 
 
+def test_a_key_in_its_other_spelling_has_its_own_line(refusal):
+    text = '[context.regions.a]\nmax_tokens = 9\npinned = "maybe"\n[stages.s]'
+    assert [problem.line for problem in refusal(text)] == [5]
+
+
 def test_each_of_several_array_tables_has_its_own_lines(refusal):
     point = '[[stages.a.interaction_points]]\nname = "p"\n'
     assert [problem.line for problem in refusal(f"{point}{point}promt = 'x'")] == [7]

@@ -53,6 +53,7 @@ SAVED = {
     "spare columns": CSV.replace("Owner", "Owner,,").replace("dev", "dev,,,,"),
     "spaces": CSV.replace(",fr", " , fr").replace("a,", "a, "),
     "header again": CSV.replace("\nb", "\nid,task,lang,Owner\nb"),
+    "from a chat": f"```csv\n{CSV}```\n",
     "jsonl": JSONL,
     "jsonl from powershell": ("\r\n" + JSONL.replace('"task"', '"Task"')).encode("utf-16"),
     "json list": json.dumps(ROWS, indent=2),
