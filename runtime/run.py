@@ -16,6 +16,7 @@ from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.launching import LimitsLike, read_limits
 from tickwork.runtime.core.output_types import NOTHING, Drafts, read_output
 from tickwork.runtime.core.run_manager import RunManager, recovery
+from tickwork.runtime.core.screening import allowed_answer
 from tickwork.runtime.core.turn import Turn, only_reply
 from tickwork.runtime.errors import UnknownRun, UsageError
 from tickwork.runtime.loading.sources import Sources
@@ -259,6 +260,26 @@ async def resume_with(
 async def command_of(run: Run, action: Action, text: str = "") -> None:
     """Give the run a command that is no part of its public interface."""
     await run._command(action, text)
+
+
+async def bring_here(run: Run) -> None:
+    """Ask for an idle run that another process owns. Raise Conflict if that process is frozen."""
+    await run._runs.bring_here(run.id, run._host)
+
+
+async def screened_answer(run: Run, question: Question, answer: str) -> str | None:
+    """Return an answer as the `on_message` hook leaves it, or None if the hook refuses it."""
+    if question.kind == "approval" and answer.startswith("no: "):
+        prefix = "no: "
+    elif question.kind in ("text", "review", "edit") and answer.strip():
+        prefix = ""
+    else:
+        return answer  # The answer is one of the question's options.
+    state = await state_of(run)
+    programs = await run._runs.programs(state, None)
+    deps = run._host.over(run._engine.host_options(run.id)).deps
+    words = await allowed_answer(state, programs, deps, question.id, answer.removeprefix(prefix))
+    return None if words is None else prefix + words
 
 
 async def task_of(run: Run) -> str:

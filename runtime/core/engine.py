@@ -397,8 +397,7 @@ class Engine:
     def _unload_if_idle(self, active: ActiveRun) -> bool:
         """Unload a run unless it is running or waiting in this world, and return whether it was."""
         run = active.state
-        asked_for = active.wanted and not run.questions
-        released = run.held or asked_for or (self.closing and not self.has_overdue(run.id))
+        released = run.held or active.wanted or (self.closing and not self.has_overdue(run.id))
         active.wanted = False
         stays = run.status == "running" or (run.status == "waiting" and not released)
         if active.lease if run.submitted else stays:

@@ -30,10 +30,10 @@ from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.imported_history import (
     LEFT_OUT,
     ContinuedHistory,
-    hook_context,
     screened,
 )
 from tickwork.runtime.core.output_types import schema_of
+from tickwork.runtime.core.screening import hook_context
 from tickwork.runtime.errors import ConfigError, Conflict, UsageError
 from tickwork.runtime.loading.programs import Program
 from tickwork.runtime.media.file import FilesLike, attachments, caption, load_files

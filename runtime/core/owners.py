@@ -18,17 +18,18 @@ from tickwork.runtime.tools.shell.processes import has_jobs
 REPORT_AFTER = 5.0
 GIVE_UP_AFTER = 30.0
 FROZEN = "If that process is suspended, as by Ctrl-Z, continue it or end it."
+NOT_SENT = "The message was not sent."
+STILL_QUEUED = "The message will still be answered then, so do not send it again."
 
 
 async def ask_for_run(engine: Engine, id: str, host: HostOptions) -> None:
     """Ask the owner to release an idle run, and return once it has done so or has declined."""
-    request = Command("release", ROOT, " ".join(_equipment(engine, host)))
-    await _deliver(engine, id, request, "The message was not sent.")
+    equipment = _equipment(engine, host.over(engine.host_options(id)))
+    await _deliver(engine, id, Command("release", ROOT, " ".join(equipment)), NOT_SENT)
 
 
-async def check_on_owner(engine: Engine, id: str) -> None:
+async def check_on_owner(engine: Engine, id: str, consequence: str) -> None:
     """Raise Conflict if the run's owner is alive but has stopped reading its commands."""
-    consequence = "The message will still be answered then, so do not send it again."
     await _deliver(engine, id, Command("ping", ROOT), consequence)
 
 
@@ -36,6 +37,9 @@ def may_release(engine: Engine, active: ActiveRun, request: Command) -> bool:
     """Whether the run would lose nothing by moving to the world that sent this request."""
     run = active.state
     if has_jobs(run.id) or engine.has_overdue(run.id):
+        return False
+    # A tool that has asked the user something may be waiting for the answer in this process.
+    if any(agent.cursor.round.asking for agent in run.agents.values()):
         return False
     if run.batch or engine.unstored_components(run):
         return False

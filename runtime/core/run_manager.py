@@ -170,7 +170,7 @@ class RunManager:
             return
         unread = await engine.db(lambda store: store.inbox(info.id))
         if unread or info.status == "running":
-            await owners.check_on_owner(engine, info.id)
+            await owners.check_on_owner(engine, info.id, owners.STILL_QUEUED)
 
     # Commanding
 
@@ -229,16 +229,36 @@ class RunManager:
 
     async def _take_over(self, id: str, host: HostOptions) -> bool:
         """Get an idle chat from its owner, so that a turn runs and streams where it was sent."""
-        engine = self._engine
         info = await self.info(id)
-        if info.status != "waiting" or info.questions or info.host == CLUSTER.name:
+        if info.questions or not await self._can_move(info):
+            return False
+        await owners.ask_for_run(self._engine, id, host)
+        return await self._claim(id)
+
+    async def bring_here(self, id: str, host: HostOptions) -> None:
+        """Have a waiting run's owner release it, even if it has questions, for the next command.
+
+        Raise Conflict if the owner is frozen, since it would obey that command at some later time.
+        """
+        engine = self._engine
+        if engine.active(id) or not await engine.db(lambda store: store.owned_by_another(id)):
+            return
+        info = await self.info(id)
+        if info.host == CLUSTER.name:
+            return
+        if engine.placement.here and await self._can_move(info):
+            await owners.ask_for_run(engine, id, host)
+        else:
+            await owners.check_on_owner(engine, id, owners.NOT_SENT)
+
+    async def _can_move(self, info: RunInfo) -> bool:
+        if info.status != "waiting" or info.host == CLUSTER.name:
             return False
         try:
-            await self.programs(await self.state(id), None)
+            await self.programs(await self.state(info.id), None)
         except TickworkError:  # This world lacks a tool, a model or the workdir that the run needs.
             return False
-        await owners.ask_for_run(engine, id, host.over(engine.host_options(id)))
-        return await self._claim(id)
+        return True
 
     async def _post(self, id: str, command: Command, host: HostOptions | None, wake: bool) -> None:
         db = self._engine.db

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import partial
 from inspect import isawaitable
 from typing import Any, TypeVar
@@ -25,7 +25,8 @@ from tickwork.runtime.protocols.conversation import ClientConversation, Events, 
 from tickwork.runtime.protocols.event_stream import send_events, status_of, while_connected
 from tickwork.runtime.protocols.json_input import json_in
 from tickwork.runtime.protocols.replies import call_id_of
-from tickwork.runtime.protocols.turns import ClientTurn
+from tickwork.runtime.protocols.thread_turns import SentMessage, ThreadTurn, snapshot_id
+from tickwork.runtime.protocols.turns import GO_ON
 from tickwork.runtime.run import state_of
 from tickwork.runtime.store.turns import TurnRow
 from tickwork.runtime.views.chat_messages import message_of
@@ -71,7 +72,7 @@ class AgUiApp:
             options["metadata"] = {**whose, **(options.get("metadata") or {})}
             key = json.dumps([self._blueprint.agent.name, whose]).encode()
             id = f"thread-{hashlib.sha256(key).hexdigest()[:32]}"
-            async with ClientTurn(self._world, self._blueprint, options) as turn:
+            async with ThreadTurn(self._world, self._blueprint, options) as turn:
                 translation = _Translation(turn, id, given)
                 await translation.start()
                 events = translation.events()
@@ -112,7 +113,7 @@ async def _read(request: Request) -> ui.RunAgentInput:
 class _Translation:
     """One run in AG-UI's sense: a request, and the events up to an end or an interrupt."""
 
-    def __init__(self, turn: ClientTurn, id: str, given: ui.RunAgentInput) -> None:
+    def __init__(self, turn: ThreadTurn, id: str, given: ui.RunAgentInput) -> None:
         self._turn = turn
         self._id = id
         self._given = given
@@ -128,7 +129,7 @@ class _Translation:
 
     async def start(self) -> None:
         """Act on the request. A request that is refused gets its reason as an event."""
-        await self._turn.enter_thread(self._id, None if self._rejoins else self._keys())
+        await self._turn.enter(self._id, None if self._rejoins else self._keys())
         try:
             self._events = await self._turn.resent() or await self._act()
         except TickworkError as error:
@@ -168,12 +169,12 @@ class _Translation:
             return TurnRow(request, key_of(answers), attempt)
         message = given.messages[-1]
         variant = key_of(_to_chat(message))
-        return TurnRow(key_of(self._id, message.id), variant, attempt, self._key_of(given.messages))
+        return TurnRow(key_of(self._id, message.id), variant, attempt, self._sent(message).outcome)
 
-    def _key_of(self, messages: Sequence[Any]) -> str:
-        """Return the key of the user's words in these messages, or "" if there are none."""
-        texts = [_chat_message(sent).text for sent in messages if sent.role == "user"]
-        return key_of(self._id, texts) if texts else ""
+    def _sent(self, message: Any) -> SentMessage:
+        chat = _chat_message(message)
+        outcome = key_of(self._id, message.id, chat.text)
+        return SentMessage(message.id, chat.text, outcome, bool(chat.file_parts))
 
     async def _act(self) -> Events | None:
         conversation = self._conversation
@@ -187,21 +188,17 @@ class _Translation:
         match given.forwarded_props:
             case {"inputs": dict(inputs)}:
                 message.inputs = inputs
+        events = await self._turn.claim()
+        if events:
+            return events
         # Once a thread has begun, the client's copy cannot rewrite what was said.
-        if not (conversation.begun or conversation.source):
+        if conversation.begun or conversation.source:
+            before = [self._sent(sent) for sent in earlier if sent.role == "user"]
+            await self._turn.go_back(before, self._sent(newest))
+        else:
             spoken = (sent for sent in earlier if sent.role in ("user", "assistant"))
             message.history = await history_of([_chat_message(sent) for sent in spoken])
-        elif newest.id == self._first_message_id:
-            await conversation.stop()
-            await conversation.branch(None)
-        else:
-            await self._turn.go_back(self._key_of(earlier))
-        return await conversation.say(message)
-
-    @property
-    def _first_message_id(self) -> str:
-        """The id that a snapshot gives the first message, so that an edit of it is recognised."""
-        return key_of(self._id, "first")
+        return await self._turn.say(message)
 
     async def _resume(self, entries: list[ui.ResumeEntry]) -> Events | None:
         conversation = self._conversation
@@ -225,7 +222,7 @@ class _Translation:
                 await conversation.stop()
                 conversation.reply.stopped = True
                 return None
-        return await conversation.answer(answers)
+        return await self._turn.claim() or await conversation.answer(answers)
 
     def _interrupt_id(self, question: ev.Question) -> str:
         """Return an id that is unique in the thread, though each run numbers its own questions."""
@@ -268,15 +265,15 @@ class _Translation:
         run = self._conversation.run
         messages = await run.messages()
         root = (await state_of(run)).root
-        if (
-            root.run.questions and root.cursor.step == "replied"
-        ):  # Some of the reply's calls are open.
+        has_open_calls = root.run.questions and root.cursor.step == "replied"
+        if has_open_calls:
             done = (finished.entry for finished in root.cursor.round.results.values())
             messages += map(message_of, (root.cursor.reply, *done))
         snapshot = list(map(_from_chat, messages))
-        if snapshot:
-            snapshot[0].id = self._first_message_id
-        return ui.MessagesSnapshotEvent(messages=snapshot)
+        for place, message in enumerate(said for said in snapshot if said.role == "user"):
+            message.id = snapshot_id(run.id, place)
+        shown = [message for message in snapshot if message.content != GO_ON]
+        return ui.MessagesSnapshotEvent(messages=shown)
 
     async def _outcome(self) -> ui.RunFinishedOutcome:
         reply = self._conversation.reply

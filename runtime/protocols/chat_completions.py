@@ -15,11 +15,11 @@ from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.errors import TickworkError
 from tickwork.runtime.core.launching import Options
 from tickwork.runtime.protocols.chat_requests import ChatRequest
+from tickwork.runtime.protocols.chat_turns import ChatTurn
 from tickwork.runtime.protocols.conversation import Events
 from tickwork.runtime.protocols.event_stream import send_events, status_of, while_connected
 from tickwork.runtime.protocols.json_input import json_in
 from tickwork.runtime.protocols.text_stream import TextStream
-from tickwork.runtime.protocols.turns import ClientTurn
 from tickwork.runtime.world import World
 
 CODES = {401: "invalid_api_key", 404: "model_not_found"}
@@ -58,8 +58,8 @@ class ChatCompletions:
             options["metadata"] = {"server": self._host}
             options["interactive"] = True
             options["output_schema"] = request.body.output_schema
-            async with ClientTurn(self._world, blueprint, options) as turn:
-                completion = _Completion(request, turn, await turn.in_chat(request))
+            async with ChatTurn(self._world, blueprint, options) as turn:
+                completion = _Completion(request, turn, await turn.start(request))
                 answer = partial(completion.send, scope, receive)
                 turn.delivered = await while_connected(receive, send, answer)
                 turn.hung_up = not turn.delivered
@@ -70,7 +70,7 @@ class ChatCompletions:
 class _Completion:
     """The response to one request, whole or as a stream of chunks."""
 
-    def __init__(self, request: ChatRequest, turn: ClientTurn, events: Events) -> None:
+    def __init__(self, request: ChatRequest, turn: ChatTurn, events: Events) -> None:
         self._request = request
         self._turn = turn
         self._events = events

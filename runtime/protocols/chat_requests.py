@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import time
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import zip_longest
@@ -18,7 +19,10 @@ from tickwork.runtime.threads import in_thread
 
 CONTINUE = "Continue your last reply from exactly where it ends, without repeating any of it."
 SYSTEM_ROLES = ("system", "developer")
-_TIME_OF_DAY = re.compile(r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?")
+_TIME_OF_DAY = re.compile(
+    r"(\d{4}-\d\d-\d\d[T ])?\d{1,2}:\d\d(:\d\d(\.\d+)?)?(\s?[ap]\.?m\b)?", re.IGNORECASE
+)
+_UNIX_TIME = re.compile(r"\b(\d{10})(\d{3}|\.\d+)?\b")
 
 
 def key_of(*parts: object) -> str:
@@ -117,6 +121,7 @@ class ChatBody(BaseModel):
     n: Literal[1] | None = None
     tool_choice: Literal["none", "auto"] | None = None
     user: str | None = None
+    safety_identifier: str | None = None
     inputs: dict[str, Any] = {}
 
     @property
@@ -137,6 +142,7 @@ class ChatRequest:
             raise UsageError(f"{place}: {first['msg']}") from None
         self.body = body
         self.server = server
+        self.user = body.user or body.safety_identifier
         self.stream = bool(body.stream)
         system_texts = (message.text for message in body.messages if message.role in SYSTEM_ROLES)
         self.system = "\n\n".join(system_texts).strip()
@@ -149,7 +155,7 @@ class ChatRequest:
             )
         # For each count of the spoken messages: the key up to the last of them that is not a reply,
         # and the text of the replies after it. A reply that was continued thus counts as one.
-        base = key_of(server, body.model, body.user, body.inputs, body.output_schema)
+        base = key_of(server, body.model, self.user, body.inputs, body.output_schema)
         reply = ""
         self._steps = [(base, reply)]
         for message in self.spoken:
@@ -157,9 +163,8 @@ class ChatRequest:
                 reply += squeezed(message.text)
             else:
                 before = _with_reply(base, reply)
-                base = key_of(
-                    before, message.role, message.text, message.file_parts, message.tool_calls
-                )
+                text = message.text.strip()
+                base = key_of(before, message.role, text, message.file_parts, message.tool_calls)
                 reply = ""
             self._steps.append((base, reply))
 
@@ -171,7 +176,7 @@ class ChatRequest:
     @property
     def variant(self) -> str:
         """The key of the system message, whose clock may have moved on between two sendings."""
-        return key_of(_TIME_OF_DAY.sub("", self.system))
+        return key_of(_UNIX_TIME.sub(_unless_now, _TIME_OF_DAY.sub("", self.system)))
 
     @property
     def is_message(self) -> bool:
@@ -223,6 +228,11 @@ async def history_of(messages: list[ChatMessage]) -> list[dict[str, Any]]:
         if has_reply or not message.file_parts:
             history.append(await message.for_history())
     return history
+
+
+def _unless_now(number: re.Match[str]) -> str:
+    """Return "" for a Unix time within a day of now. Any other number may be someone's account."""
+    return "" if abs(int(number[1]) - time.time()) < 86_400 else number[0]
 
 
 def _with_reply(base: str, reply: str) -> str:

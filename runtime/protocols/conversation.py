@@ -20,6 +20,7 @@ from tickwork.components.models import Usage
 from tickwork.components.text import clean
 from tickwork.runtime.core.imported_history import ContinuedHistory
 from tickwork.runtime.core.launching import Options
+from tickwork.runtime.core.screening import message_hook
 from tickwork.runtime.core.streams import Listener
 from tickwork.runtime.core.turn import stop_following
 from tickwork.runtime.errors import Conflict, UnknownRun, UsageError
@@ -27,7 +28,7 @@ from tickwork.runtime.media.file import File
 from tickwork.runtime.protocols.replies import ClientReply
 from tickwork.runtime.recordings.fork import copy_idle_run
 from tickwork.runtime.results import ENDED
-from tickwork.runtime.run import Run, command_of, state_of
+from tickwork.runtime.run import Run, bring_here, command_of, screened_answer, state_of
 from tickwork.runtime.store.rows import END, Listing
 from tickwork.runtime.store.sql import Store
 from tickwork.runtime.views.chat_messages import messages_of
@@ -60,6 +61,8 @@ class Point:
 
     run: str
     seq: int = END
+    # If this is given, the place is inside the history, after this many of its entries.
+    history: int | None = None
 
 
 class ClientConversation:
@@ -94,7 +97,7 @@ class ClientConversation:
         async with AsyncExitStack() as exits:
             lock = _LOCKS.setdefault((self._world, self.id), asyncio.Lock())
             await exits.enter_async_context(lock)
-            await self._use_newest_run()
+            await self.use_newest_run()
             self._exits = exits.pop_all()
         return self
 
@@ -110,7 +113,7 @@ class ClientConversation:
 
         return await self._engine.journal.query(newest_first)
 
-    async def _use_newest_run(self) -> None:
+    async def use_newest_run(self) -> None:
         for listing in await self._listings(limit=1):
             self._current = await self._get(listing.id)
             self._next_id = f"{self.id}~{listing.number}"
@@ -121,6 +124,18 @@ class ClientConversation:
     async def runs(self) -> list[Run]:
         """Return the runs that are still stored, oldest first."""
         return [await self._get(listing.id) for listing in reversed(await self._listings())]
+
+    @property
+    def in_use(self) -> bool:
+        """Whether a request in this world has entered the conversation."""
+        lock = _LOCKS.get((self._world, self.id))
+        return lock is not None and lock.locked()
+
+    async def present(self) -> Point:
+        """Return the point that the current run has reached, or the start of the next run."""
+        if not self.begun:
+            return Point(self._next_id, 0)
+        return Point(self.run.id, (await state_of(self.run)).seq)
 
     @property
     def begun(self) -> bool:
@@ -159,7 +174,7 @@ class ClientConversation:
             id = self._next_id
             query = self._engine.journal.query
             if await query(lambda store: copy_idle_run(store, point.run, point.seq, id)):
-                await self._use_newest_run()
+                await self.use_newest_run()
 
     # What a client can do
 
@@ -170,12 +185,16 @@ class ClientConversation:
         """
         if not (message.text.strip() or message.files or message.inputs):
             raise UsageError("the message is empty")
+        await self._bring_here()
         asked = await self.questions()
         if asked and answers and not message.files:
             value = answer_in(message.text, asked[0])
             if value is not None:
                 await self._set_system_message(message.system)
-                return await self.answer({asked[0].id: value})
+                return await self._answer({asked[0].id: value}, message)
+        return await self._send(message)
+
+    async def _send(self, message: Message) -> Events:
         await self.stop()
         if not self.begun or await self.run.status() in ENDED:
             await self._about_to_act(Point(self._next_id, 0), Usage())
@@ -192,14 +211,28 @@ class ClientConversation:
 
     async def answer(self, values: Mapping[str, str]) -> Events:
         """Answer questions by their ids. If one answer cannot be taken, none is."""
+        if values:
+            await self._bring_here()
+        return await self._answer(values)
+
+    async def _answer(self, given: Mapping[str, str], message: Message | None = None) -> Events:
+        """Give the answers as the `on_message` hook leaves them. `message` is what held them."""
         asked = {question.id: question for question in await self.questions()}
-        for id, value in values.items():
+        values = {}
+        for id, value in given.items():
             if id not in asked:
                 raise Conflict(f"question {id!r:.100} is not open")
             try:
-                read_answer(asked[id], value)
+                answer = read_answer(asked[id], value)
             except ValueError as error:
                 raise UsageError(f"question {id}: {error}") from None
+            allowed: str | None = answer
+            if message_hook(self.blueprint):
+                allowed = await screened_answer(self.run, asked[id], answer)
+            if allowed is None:
+                # As an ordinary message, it gets the hook's own reply and withdraws the question.
+                return await self._send(message or Message(value))
+            values[id] = allowed
 
         async def act() -> None:
             for id, value in values.items():
@@ -261,6 +294,10 @@ class ClientConversation:
 
     # The steps of those actions
 
+    async def _bring_here(self) -> None:
+        if self.begun:
+            await bring_here(self.run)
+
     async def _about_to_act(self, point: Point, usage: Usage) -> None:
         self._usage_before = usage
         if self.before_acting:
@@ -295,17 +332,20 @@ class ClientConversation:
             events = await self._engine.journal.history(source.run)
             spawned = next(event for event in events if isinstance(event, ev.AgentSpawned))
             inputs = inputs or spawned.inputs
-            so_far = events[: source.seq] or [replace(spawned, task="")]
+            so_far = events[: source.seq] or [
+                replace(spawned, task="", history=spawned.history[: source.history])
+            ]
             # A message that a hook answered was kept from the model, and must stay so.
             heard = [event for event in so_far if not isinstance(event, ev.MessageAnswered)]
             earlier = await messages_of(heard, ev.ROOT, self._engine.journal.document)
             history = ContinuedHistory(earlier, message.history, message.system)
-            history.keep_summaries_of(events)
+            if source.history is None:
+                history.keep_summaries_of(events)
         options = self._options.copy()
         options["history"] = history
         options["files"] = message.files
         await self._world.spawn(self.blueprint, message.text, inputs, id=self._next_id, **options)
-        await self._use_newest_run()
+        await self.use_newest_run()
 
     async def _follow(
         self,

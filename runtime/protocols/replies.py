@@ -25,12 +25,16 @@ class ClientReply:
     voided: bool = False
     # True if the latest delta is the first of a new text.
     begins: bool = False
+    # This text is put before the question, for a client that takes only text.
+    preface: str = ""
     _writing: bool = False
 
     @property
     def final(self) -> str:
         """The whole answer for a client that takes only text: the output, or else a question."""
-        return in_words(self.questions[0]) if self.questions else self.output
+        if not self.questions:
+            return self.output
+        return "\n\n".join(filter(None, [self.preface, in_words(self.questions[0])]))
 
     @property
     def streamed(self) -> str:

@@ -213,6 +213,15 @@ class Store(ABC):
             self._own([id])
         return True
 
+    def owned_by_another(self, id: str) -> bool:
+        """Return whether a live world other than this one owns the run."""
+        query = "SELECT owner FROM runs WHERE id = ?"
+        return self._read(
+            lambda: any(
+                owner != self._me and self._alive(owner) for (owner,) in self._rows(query, id)
+            )
+        )
+
     @transaction
     def claim_unowned(self, ids: Sequence[str]) -> list[str]:
         """Own those of the runs that no live world owns, and return them."""

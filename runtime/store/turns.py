@@ -5,6 +5,8 @@ does not depend on how many conversations the store has.
 """
 
 import time
+from functools import partial
+from itertools import product
 
 import msgspec
 
@@ -58,14 +60,28 @@ def with_request(
     return _select(store, f"{where} AND variant = ?", request, int(delivered), variant)
 
 
-def with_outcome(
-    store: Store, outcome: str, *, latest: bool, variant: str | None = None
-) -> list[TurnRow]:
-    """Return the newest turns that led to this key, and whose runs are still stored."""
+def with_outcome(store: Store, outcome: str, variant: str | None = None) -> list[TurnRow]:
+    """Return the newest turns that led to this key, and whose runs are still stored.
+
+    Those that are the latest of their runs come first.
+    """
     where = f"outcome = ? AND latest = ? AND {_LIVE}"
-    if variant is None:
-        return _select(store, where, outcome, int(latest))
-    return _select(store, f"{where} AND variant = ?", outcome, int(latest), variant)
+    found = []
+    for latest in (1, 0):
+        if variant is None:
+            found += _select(store, where, outcome, latest)
+        else:
+            found += _select(store, f"{where} AND variant = ?", outcome, latest, variant)
+    return found
+
+
+def has_several_variants(store: Store, outcome: str) -> bool:
+    """Return whether the turns that led to this key differ in their variants."""
+    variants = set()
+    for latest, extreme in product((0, 1), ("min", "max")):
+        query = f"SELECT {extreme}(variant) FROM turns WHERE outcome = ? AND latest = ?"
+        variants.add(store._read(partial(store._rows, query, outcome, latest))[0][0])
+    return len(variants - {None}) > 1
 
 
 def from_format_2(store: Store, topic: str) -> list[TurnRow]:
@@ -108,6 +124,26 @@ def begin(store: Store, turn: TurnRow, follows: TurnRow | None = None) -> TurnRo
         store._rows(
             "UPDATE turns SET outcome = ? WHERE number = ?", follows.outcome, follows.number
         )
+    return _add(store, turn)
+
+
+@transaction
+def begin_once(store: Store, turn: TurnRow, after: int) -> TurnRow | None:
+    """Add a turn as `begin` does, unless another sending of its request has one.
+
+    A delivered turn counts only if its number is above `after`.
+    """
+    store._lock_runs([turn.run])
+    query = (
+        "SELECT 1 FROM turns WHERE request = ? AND variant = ? "
+        "AND (delivered = 0 OR (number > ? AND upto_seq > 0))"
+    )
+    if store._rows(query, turn.request, turn.variant, after):
+        return None
+    return _add(store, turn)
+
+
+def _add(store: Store, turn: TurnRow) -> TurnRow:
     _supersede(store, turn.run, turn.after_seq)
     turn = msgspec.structs.replace(turn, holder=store._owner(), created=time.time())
     columns = _FIELDS[:-1]

@@ -26,7 +26,9 @@ def interrupt(tick: Tick, agent: Agent) -> None:
         return
     tick.record(agent, ev.Interrupted())
     step = agent.cursor.step
-    if step not in _RUN_TO_THEIR_END or (step == "calling" and agent.stage.spec.read_only):
+    # A held run has no plan that could say whether its function is read-only.
+    only_reads = step == "calling" and not agent.run.held and agent.stage.spec.read_only
+    if step not in _RUN_TO_THEIR_END or only_reads:
         stop_turn(tick, agent)
 
 
@@ -49,7 +51,7 @@ def retry_turn(tick: Tick, agent: Agent) -> None:
     notices = [entry for entry in entries[-1:] if entry.note == "notice"]
     cut = [entry for entry in entries[-2:] if entry.kind == "assistant" and not entry.calls]
     remove(tick, agent, CONVERSATION, cut + notices, "retried")
-    move(tick, agent, "ready" if agent.stage.spec.calls_model else "entering")
+    move(tick, agent, "ready")
 
 
 def _keep_text(tick: Tick, agent: Agent) -> None:

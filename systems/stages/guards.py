@@ -21,6 +21,10 @@ WRITING_TOOLS = ("write_file", "edit_file")
 
 
 def guard(tick: Tick, agent: Agent) -> None:
+    # A retried turn comes here from any kind of stage.
+    if not (agent.stage.spec.calls_model or agent.cursor.choosing):
+        move(tick, agent, "entering")
+        return
     if TURN in agent.jobs or not attend_to_user(tick, agent):
         return
     if not agent.cursor.choosing and (

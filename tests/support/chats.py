@@ -101,6 +101,9 @@ class Client:
         self.type(content)
         return await self.send()
 
+    async def answer(self, text):
+        return await self.say(text)
+
     async def regenerate(self):
         self.messages.pop()
         return await self.send()
@@ -165,6 +168,10 @@ class FrontEnd(Client):
 
     async def _post(self):
         return spoken(await self.request(messages=self.messages))
+
+    async def answer(self, text):
+        entry = {"interruptId": self.interrupts[0]["id"], "status": "resolved", "payload": text}
+        return spoken(await self.request(resume=[entry]))
 
     async def reload(self):
         events = await self.request()

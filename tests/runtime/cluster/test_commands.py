@@ -11,6 +11,8 @@ from support.worlds import StrictModel, blueprint
 from tickwork import tool
 from tickwork.components import events as ev
 from tickwork.runtime.errors import ClusterError, Conflict
+from tickwork.runtime.protocols.conversation import ClientConversation, Message, Point
+from tickwork.runtime.world import engine_of
 from tickwork.testing import call
 
 pytestmark = pytest.mark.cluster
@@ -154,6 +156,29 @@ async def test_a_run_that_has_ended_leaves_no_workflow(worlds):
 
 async def _closed(handle):
     return (await handle.describe()).status.name == "COMPLETED"
+
+
+async def test_a_stopped_turn_on_a_worker_is_taken_up_again(worlds):
+    called = asyncio.Event()
+
+    async def hang(request):
+        called.set()
+        await asyncio.Event().wait()
+
+    world = await worlds.start(StrictModel([hang, echo]), workers=1)
+    chat = blueprint('[stages.talk]\nmode = "chat"')
+    async with ClientConversation(world, "talk", chat, {}) as conversation:
+        await conversation.say(Message("hello"))
+        await soon(called.wait())
+        await conversation.stop()
+        await until(lambda: has_no_owner(world, "talk"))
+        async for _ in await conversation.take_up(Point("talk", 0)):
+            pass
+    assert conversation.reply.final == "heard hello"
+
+
+def has_no_owner(world, id):
+    return engine_of(world).db(lambda store: not store.owned_by_another(id))
 
 
 async def test_a_chat_on_a_worker_takes_a_history_a_transfer_and_an_interrupt(worlds):

@@ -13,6 +13,7 @@ from support.worlds import blueprint, world_for
 from tickwork import Conflict, Reply, ToolContext
 from tickwork import events as ev
 from tickwork.runtime.core import owners, run_manager
+from tickwork.runtime.protocols.conversation import ClientConversation
 
 REQUEST = ContextVar("REQUEST", default="none")
 TALK = blueprint('[stages.talk]\nmode = "chat"')
@@ -121,3 +122,11 @@ async def test_an_owner_that_freezes_in_the_middle_of_a_reply_is_given_up(path, 
         owner.send_signal(signal.SIGSTOP)
         with pytest.raises(Conflict, match="do not send it again"):
             await turn.reply()
+
+
+async def test_a_clients_answer_is_not_left_for_a_frozen_owner(path, owner):
+    world = world_for(Talker("here"), store=path)
+    async with world, ClientConversation(world, "r", TALK, {}) as conversation:
+        owner.send_signal(signal.SIGSTOP)
+        with pytest.raises(Conflict, match="was not sent"):
+            await conversation.answer({"q1": "yes"})

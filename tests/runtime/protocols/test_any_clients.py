@@ -77,7 +77,7 @@ class Person:
 @pytest.mark.parametrize("seed", range(SEEDS))
 async def test_no_text_crosses_over_and_no_payment_repeats(tmp_path, monkeypatch, seed):
     # No two requests here are alike and unanswered for long, so nothing waits this out.
-    monkeypatch.setattr("tickwork.runtime.protocols.turns.HANG_UP_LAG", 60)
+    monkeypatch.setattr("tickwork.runtime.protocols.chat_turns.HANG_UP_LAG", 60)
     rng = random.Random(seed)
     cashier = Cashier(tmp_path)
     kinds = [OpenAiClient, StreamingClient, OpenAiClient, FrontEnd, FrontEnd, StreamingClient]

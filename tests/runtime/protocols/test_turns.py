@@ -4,6 +4,7 @@ import asyncio
 import base64
 import re
 import subprocess
+import time
 
 import pytest
 
@@ -12,6 +13,8 @@ from support.serving import COMMAND, hosted
 from support.waiting import until
 from support.worlds import StrictModel
 from tickwork import ProviderError, Reply, testing
+from tickwork.runtime.protocols.chat_requests import ChatRequest
+from tickwork.runtime.protocols.chat_turns import APPROVED_ALREADY
 from tickwork.runtime.protocols.text_stream import STARTS_AGAIN
 from tickwork.runtime.world import engine_of
 from tickwork.testing import call
@@ -56,6 +59,43 @@ async def test_words_that_were_added_in_the_console_are_not_shown_to_a_client(se
     [info] = await server.world.runs()
     await (await server.world.get(info.id)).answer("q1", "#operator")
     assert await ann.say("#ann") == "Heard #ann"
+
+
+@both_blueprints
+async def test_a_changed_system_message_does_not_lead_into_a_strangers_run(server, blueprint):
+    ann, bob = OpenAiClient(server, blueprint), OpenAiClient(server, blueprint)
+    ann.system, bob.system = "Ann is on the home page.", "Bob is on the home page."
+    for person in (ann, bob):
+        await person.say("pay #a")
+    ann.system = "Ann is on the billing page."
+    assert await ann.say("#b") == "Heard #a #b"
+    assert await bob.say("#c") == "Heard #a #a-paid #c"
+
+
+async def test_a_turn_that_broke_off_is_not_continued_by_a_stranger(cashier, server):
+    ann, bob = StreamingClient(server), StreamingClient(server)
+    ann.system, bob.system = "This is Ann.", "This is Bob."
+    cashier.held.add("#a")
+    ann.type("pay #a")
+    await ann.hang_up_when(lambda: cashier.waiting)
+    await until(lambda: server.world.runs("waiting"))
+    cashier.held.clear()
+    bob.type("pay #a")
+    assert await bob.say("#b") == "Heard #a #b"
+    assert await ann.say("#c") == "Heard #a #a-paid #c"
+
+
+def test_only_the_clock_in_a_system_message_may_differ_in_a_resend():
+    def variant(system):
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": "Hi"}]
+        return ChatRequest({"model": "chat", "messages": messages}, "").variant
+
+    now = int(time.time())
+    assert variant("It is 11:59 AM.") == variant("It is 12:00 PM.")
+    assert variant("2030-01-01T23:59:59Z") == variant("2030-01-02T00:00:01Z")
+    assert variant(f"Now: {now}") == variant(f"Now: {now + 5}")
+    assert variant("Account 1000000001") != variant("Account 1000000002")
+    assert variant("Born 1990-01-01") != variant("Born 1990-01-02")
 
 
 async def test_the_latest_system_message_applies_and_the_run_goes_on(server, tmp_path):
@@ -105,6 +145,17 @@ async def test_a_refused_message_never_reaches_the_model(server, kind, blueprint
     stranger = kind(server, blueprint)
     stranger.messages = [one | {"content": f"{one['content']}!"} for one in ann.messages]
     assert await stranger.say("#a") == "Heard #masked #a"
+
+
+@every_client
+@pytest.mark.parametrize(("question", "start"), [("Hi!", ""), ("refund it", "no: ")])
+async def test_the_words_of_an_answer_pass_the_hook(cashier, server, kind, question, start):
+    for words, reply in (("#secret", "Heard #masked"), ("#card", "No cards, please.")):
+        ann = kind(server)
+        await ann.say(question)
+        assert await ann.answer(start + words) == reply
+    assert await ann.say("#a") == "Heard #a"
+    assert cashier.paid == []
 
 
 async def test_a_history_from_the_api_passes_the_hook_too(server):
@@ -186,7 +237,9 @@ async def test_a_resend_after_an_error_knows_what_was_done(tmp_path, kind, bluep
         with pytest.raises(Refused, match="it broke"):
             await ann.say("pay #a")
         assert await ann.send() == "Done."
-    assert "#a-paid" in [entry.text for entry in cashier.model.requests[-1].messages]
+    texts = [entry.text for entry in cashier.model.requests[-1].messages]
+    assert "#a-paid" in texts
+    assert texts.count("pay #a") == 1
 
 
 @every_client
@@ -215,10 +268,70 @@ async def test_a_reloaded_thread_can_be_edited(server, blueprint):
     assert await ann.edit(2, "#d") == "Heard #d"
 
 
+@both_blueprints
+async def test_a_message_is_edited_whatever_became_of_the_ones_before_it(server, blueprint):
+    redacted = FrontEnd(server, blueprint)
+    for text in ("#secret", "#b"):
+        await redacted.say(text)
+    await redacted.reload()
+    assert await redacted.edit(1, "#c") == "Heard #masked #c"
+
+    imported = FrontEnd(server, blueprint)
+    for text in ("#a", "#b"):
+        imported.type(text)
+        imported.messages.append({"id": f"to {text}", "role": "assistant", "content": "Yes?"})
+    await imported.say("#c")
+    assert await imported.edit(2, "#d") == "Heard #a #d"
+
+
+async def test_a_message_whose_run_was_deleted_is_edited(server):
+    ann = FrontEnd(server, "job")
+    for text in ("pay #a", "#b", "#c"):
+        await ann.say(text)
+    _, *earlier = await server.world.runs()
+    await server.world.delete(info.id for info in earlier)
+    assert await ann.edit(2, "#d") == "Heard #a #a-paid #d"
+
+
+@both_blueprints
+async def test_a_front_end_may_send_only_its_latest_messages(server, blueprint):
+    ann = FrontEnd(server, blueprint)
+    for text in ("ok", "pay #a", "ok", "#b"):
+        del ann.messages[:-2]
+        reply = await ann.say(text)
+    assert reply == "Heard #a #a-paid #b"
+
+
+async def test_one_request_that_reaches_two_processes_at_once_acts_once(cashier, server):
+    ann = FrontEnd(server)
+    await ann.say("Hello")
+    words = [f"#{number}" for number in range(8)]
+    async with cashier.server() as other:
+        twin = FrontEnd(other)
+        twin.thread = ann.thread
+        for word in words:
+            ann.run_id = twin.run_id = word
+            ann.type(f"pay {word}")
+            twin.messages = ann.messages.copy()
+            first, second = await asyncio.gather(ann.send(), twin.send())
+            assert first == second
+    assert cashier.paid == words
+
+
+async def test_a_new_message_stops_a_turn_that_is_still_connected(cashier, server):
+    ann = FrontEnd(server)
+    cashier.held.add("#a")
+    first = asyncio.create_task(ann.say("#a"))
+    await until(lambda: cashier.waiting)
+    assert await ann.say("#b") == "Heard #a #b"
+    assert await first == ""
+
+
 async def test_a_message_after_an_answer_follows_that_answer(cashier, server):
     ann = FrontEnd(server)
     await ann.say("refund #a")
     resume = [{"interruptId": ann.interrupts[0]["id"], "status": "resolved", "payload": "Yes."}]
+    assert spoken(await ann.request(resume=resume)) == "Heard #a #a-refunded"
     assert spoken(await ann.request(resume=resume)) == "Heard #a #a-refunded"
     assert await ann.say("#b") == "Heard #a #a-refunded #b"
     assert await ann.regenerate() == "Heard #a #a-refunded #b"
@@ -231,6 +344,40 @@ async def test_an_approval_acts_once_however_it_is_sent_again(cashier, server, b
     assert await ann.say("yes") == await ann.regenerate() == "Heard #a #a-refunded"
     await ann.edit(1, "y")
     assert cashier.paid == ["#a"]
+
+
+@both_blueprints
+async def test_a_regenerated_approval_is_not_applied_to_an_identical_run(
+    cashier, server, blueprint
+):
+    ann, bob = OpenAiClient(server, blueprint), OpenAiClient(server, blueprint)
+    for person in (ann, bob):
+        await person.say("refund #a")
+    await ann.say("yes")
+    assert (await ann.regenerate()).startswith(APPROVED_ALREADY)
+    assert cashier.paid == ["#a"]
+    assert await ann.say("yes") == "Heard #a #a-refunded"
+    cy = OpenAiClient(server, blueprint)
+    await cy.say("refund #a")
+    assert await cy.say("yes") == "Heard #a #a-refunded"
+    assert cashier.paid == ["#a"] * 3
+
+
+async def test_continue_at_a_question_asks_it_again(server):
+    ann = OpenAiClient(server)
+    assert await ann.say("refund #a") == await ann.send()
+    assert await ann.say("yes") == "Heard #a #a-refunded"
+
+
+@every_client
+async def test_an_approval_runs_in_the_process_that_it_was_sent_to(cashier, server, kind):
+    ann = kind(server)
+    await ann.say("refund #a")
+    [info] = await server.world.runs()
+    async with cashier.server() as other:
+        ann.server = other
+        assert await ann.answer("yes") == "Heard #a #a-refunded"
+        assert engine_of(other.world).active(info.id)
 
 
 async def test_a_continued_reply_stays_in_its_run(tmp_path):
