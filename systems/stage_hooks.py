@@ -5,8 +5,10 @@ from typing import Any
 
 import msgspec
 
+from tickwork.blueprints.definition import Definition
 from tickwork.components.agent import Agent
 from tickwork.components.jobs import RunHook
+from tickwork.components.stock_messages import STOCK_MESSAGES
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolError
 from tickwork.systems.context.regions import spec_of, write
@@ -87,7 +89,7 @@ def run_message_hook(tick: Tick, agent: Agent, key: str, text: str) -> tuple[str
     """
     point = "on_message"
     file = _message_hook(agent)
-    if file is None:
+    if file is None or text in STOCK_MESSAGES:
         return text, False
     returned = call_script(tick, agent, point + key, file, point, text=text)
     return message_verdict(returned, file, text)
@@ -120,7 +122,13 @@ def _message_hook(agent: Agent) -> str | None:
     blueprint = agent.stage.blueprint
     if cursor.step != "listening":
         return spec.hooks.on_message
-    reader = blueprint.stages[cursor.target or cursor.stage]  # A follow-up goes to its own stage.
+    # A follow-up goes to its own stage.
+    return hook_while_listening(blueprint, cursor.target or cursor.stage)
+
+
+def hook_while_listening(blueprint: Definition, stage: str) -> str | None:
+    """Return the file of the hook that screens a message for which this stage waits."""
+    reader = blueprint.stages[stage]
     if reader.hooks.on_message or reader.mode == "chat":
         return reader.hooks.on_message
     return blueprint.opening_hook

@@ -21,7 +21,7 @@ from tickwork.runtime.loading.programs import Program
 from tickwork.runtime.threads import call_function
 from tickwork.runtime.tools.base import explain
 from tickwork.systems.flow import Halt
-from tickwork.systems.stage_hooks import message_verdict
+from tickwork.systems.stage_hooks import hook_while_listening, message_verdict
 
 
 def message_hook(blueprint: Definition) -> str | None:
@@ -56,7 +56,7 @@ async def allowed_answer(
     program = next(program for program in programs if program.name == root.origin.blueprint)
     blueprint = program.plan.blueprint
     stage = root.cursor.stage
-    file = blueprint.stages[stage].hooks.on_message or message_hook(blueprint)
+    file = hook_while_listening(blueprint, stage)
     if file is None:
         return text
     context = hook_context(run.id, run, root.origin.task, root.origin.inputs, deps)

@@ -18,15 +18,15 @@ from starlette.types import Receive, Scope, Send
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.errors import TickworkError
 from tickwork.components import events as ev
+from tickwork.components.stock_messages import GO_ON
 from tickwork.runtime.core.launching import Options
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.protocols.chat_requests import ChatMessage, history_of, key_of
-from tickwork.runtime.protocols.conversation import ClientConversation, Events, answer_in
+from tickwork.runtime.protocols.conversation import ClientConversation, Events, Message, answer_in
 from tickwork.runtime.protocols.event_stream import send_events, status_of, while_connected
 from tickwork.runtime.protocols.json_input import json_in
 from tickwork.runtime.protocols.replies import call_id_of
 from tickwork.runtime.protocols.thread_turns import SentMessage, ThreadTurn, snapshot_id
-from tickwork.runtime.protocols.turns import GO_ON
 from tickwork.runtime.run import state_of
 from tickwork.runtime.store.turns import TurnRow
 from tickwork.runtime.views.chat_messages import message_of
@@ -181,6 +181,8 @@ class _Translation:
         given = self._given
         if self._rejoins:
             return await conversation.go_on() if conversation.begun else None
+        if self._turn.follows_failure:
+            return await self._turn.claim() or await self._turn.say(Message(GO_ON))
         if given.resume:
             return await self._resume(given.resume)
         *earlier, newest = given.messages
@@ -188,6 +190,7 @@ class _Translation:
         match given.forwarded_props:
             case {"inputs": dict(inputs)}:
                 message.inputs = inputs
+        message.check()
         events = await self._turn.claim()
         if events:
             return events
@@ -269,11 +272,10 @@ class _Translation:
         if has_open_calls:
             done = (finished.entry for finished in root.cursor.round.results.values())
             messages += map(message_of, (root.cursor.reply, *done))
-        snapshot = list(map(_from_chat, messages))
+        snapshot = [_from_chat(message) for message in messages if message["content"] != GO_ON]
         for place, message in enumerate(said for said in snapshot if said.role == "user"):
             message.id = snapshot_id(run.id, place)
-        shown = [message for message in snapshot if message.content != GO_ON]
-        return ui.MessagesSnapshotEvent(messages=shown)
+        return ui.MessagesSnapshotEvent(messages=snapshot)
 
     async def _outcome(self) -> ui.RunFinishedOutcome:
         reply = self._conversation.reply

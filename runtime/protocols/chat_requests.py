@@ -11,13 +11,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from tickwork.components.stock_messages import CONTINUE
 from tickwork.runtime.core.imported_history import LEFT_OUT
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.media.file import File
 from tickwork.runtime.protocols.conversation import Message
 from tickwork.runtime.threads import in_thread
 
-CONTINUE = "Continue your last reply from exactly where it ends, without repeating any of it."
 SYSTEM_ROLES = ("system", "developer")
 _TIME_OF_DAY = re.compile(
     r"(\d{4}-\d\d-\d\d[T ])?\d{1,2}:\d\d(:\d\d(\.\d+)?)?(\s?[ap]\.?m\b)?", re.IGNORECASE
@@ -198,10 +198,9 @@ class ChatRequest:
         """The key of the request before this one."""
         return self._steps[self.earlier_count][0]
 
-    @property
-    def last_reply(self) -> str:
-        """The squeezed text that the client holds as the reply to that request."""
-        return self._steps[self.earlier_count][1]
+    def reply_at(self, count: int) -> str:
+        """Return the squeezed text of the reply that its first messages end with, if any."""
+        return self._steps[count][1]
 
     def outcome(self, sent: str) -> str:
         """Return the key of the conversation once the client has added this reply to it."""

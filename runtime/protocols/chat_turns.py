@@ -136,7 +136,8 @@ class ChatTurn(ClientTurn):
         async def fits(row: TurnRow) -> bool:
             if not (identified or known or _is_recent(row)):
                 return False
-            same_text = row.sent is None or squeezed(row.sent).startswith(request.last_reply)
+            held = request.reply_at(request.earlier_count)
+            same_text = row.sent is None or squeezed(row.sent).startswith(held)
             return same_text and not await self._query(table.is_connected, row)
 
         variant = None if identified else request.variant
@@ -184,7 +185,7 @@ class ChatTurn(ClientTurn):
         That is so if the same question was approved in another run while this one was waiting. The
         request may then be Regenerate, or another person's, and only its sender knows which.
         """
-        if row.after_seq == row.upto_seq:  # The turn has only asked its question again.
+        if _only_asks_again(row):
             return False
         for other in followed:
             with suppress(UnknownRun):
@@ -198,14 +199,22 @@ class ChatTurn(ClientTurn):
     async def _repeat_approval(self, text: str, candidates: list[TurnRow]) -> Events | None:
         """If the request regenerates the reply to an approval, return that same reply."""
         runs = {row.run for row in candidates}
-        for row in await self._query(table.with_request, self._keys.request, delivered=True):
-            if row.run in runs and row.after_seq and row.upto_seq:
-                state = await self._engine.journal.state(row.run, row.after_seq)
-                asked = [question for _, question in state.questions.values()]
-                if not (_is_approval(asked) and answer_in(text, asked[0])):
-                    return None
+        sendings = await self._query(table.with_request, self._keys.request, delivered=True)
+        first = next((row for row in sendings if row.run in runs and row.after_seq), None)
+        if not first:
+            return None
+        state = await self._engine.journal.state(first.run, first.after_seq)
+        asked = [question for _, question in state.questions.values()]
+        if not (_is_approval(asked) and answer_in(text, asked[0])):
+            return None
+        # If that run failed, a resend has finished the reply in a later run of its conversation.
+        for row in sendings:
+            if row.upto_seq and (row is first or row.run.startswith(f"{first.run}~")):
                 conversation = await self._enter(row.run)
-                return await conversation.replay(start_of(row), row.upto_seq)
+                events = await conversation.replay(start_of(row), row.upto_seq)
+                if _only_asks_again(row):
+                    conversation.reply.preface = APPROVED_ALREADY
+                return events
         return None
 
 
@@ -213,12 +222,16 @@ def _ending_with(store: Store, request: ChatRequest, count: int) -> list[TurnRow
     """Return the turns that end with the request's first messages, the latest of their runs first.
 
     Turns with the request's system message are its own. Otherwise that message has changed, and
-    the turns are its own only if nothing shows that they belong to several people.
+    the turns are its own only if it holds their reply and nothing shows that several people do.
     """
     outcome = request.keys[count]
     own = table.with_outcome(store, outcome, variant=request.variant)
-    if own or (not request.user and table.has_several_variants(store, outcome)):
+    if own:
         return own
+    if not request.user and (
+        not request.reply_at(count) or table.has_several_variants(store, outcome)
+    ):
+        return []
     return table.with_outcome(store, outcome)
 
 
@@ -228,6 +241,10 @@ def _longest_beginning(store: Store, request: ChatRequest) -> tuple[int, list[Tu
         if found:
             return count, found
     return 0, []
+
+
+def _only_asks_again(row: TurnRow) -> bool:
+    return row.after_seq == row.upto_seq
 
 
 def _is_recent(row: TurnRow) -> bool:

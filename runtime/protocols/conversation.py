@@ -54,6 +54,10 @@ class Message:
     # The client's system message, which replaces any earlier one.
     system: str = ""
 
+    def check(self) -> None:
+        if not (self.text.strip() or self.files or self.inputs):
+            raise UsageError("the message is empty")
+
 
 @dataclass(frozen=True)
 class Point:
@@ -183,8 +187,7 @@ class ClientConversation:
 
         With `answers`, a message that fits the first open question is the answer to it instead.
         """
-        if not (message.text.strip() or message.files or message.inputs):
-            raise UsageError("the message is empty")
+        message.check()
         await self._bring_here()
         asked = await self.questions()
         if asked and answers and not message.files:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tickwork.components import events as ev
+from tickwork.components.stock_messages import GO_ON
 from tickwork.runtime.core import owners
 from tickwork.runtime.errors import Conflict, UnknownRun
 from tickwork.runtime.protocols.conversation import ClientConversation, Events, Point
@@ -75,6 +76,7 @@ class ThreadTurn(ClientTurn):
         row = await self._unfinished_sending()
         # A thread is one person's, so it does not matter that they still seem to be connected.
         if row and await self._hold(row, from_anyone=True):
+            self._keys = replace(self._keys, outcome=row.outcome)
             return await self._take_up(row)
         for row in await self._same_request(delivered=True):
             regenerates = row.attempt != self._keys.attempt and row.number <= self._delivered_before
@@ -121,35 +123,42 @@ class ThreadTurn(ClientTurn):
     async def go_back(self, earlier: Sequence[SentMessage], newest: SentMessage) -> None:
         """Branch if the newest message replaces part of the thread."""
         conversation = self.conversation
-        point = await self._branch_point(list(earlier), newest) if conversation.begun else None
+        point = await self._branch_point(earlier, newest) if conversation.begun else None
         if point:
             await conversation.stop()
             await conversation.branch(point)
 
-    async def _branch_point(self, earlier: list[SentMessage], newest: SentMessage) -> Point | None:
+    async def _branch_point(
+        self, earlier: Sequence[SentMessage], newest: SentMessage
+    ) -> Point | None:
         """Return the point that the newest message follows, or None if that is the thread's end."""
-        while earlier:
-            rows = await self._other_turns(table.with_outcome, earlier[-1].outcome)
+        for message in reversed(earlier):
+            rows = await self._other_turns(table.with_outcome, message.outcome)
             if rows:
                 is_last = self._previous and rows[0].number == self._previous.number
                 return None if is_last else end_of(rows[0])
-            if not earlier[-1].has_files:
+            # A message that has files and no turn may have been refused for them.
+            if not message.has_files:
                 break
-            earlier.pop()  # The message may have been refused for its files.
-        for message, offset in [(newest, 0), *((message, 1) for message in earlier[-1:])]:
+        for message in [newest, *earlier[-1:]]:
             run, _, place = message.id.rpartition(":")
             if run.partition("~")[0] == self.conversation.id and place.isdecimal():
+                first_replaced = int(place) if message is newest else int(place) + 1
                 with suppress(UnknownRun):
-                    starts = await self._message_starts(run)
-                    if int(place) + offset < len(starts):
-                        return starts[int(place) + offset][1]
-                    return None if run == self.conversation.run.id else Point(run)
+                    return await self._point_before(run, first_replaced)
         for delivered in (False, True):
             key = self._keys.request
             for row in await self._other_turns(table.with_request, key, delivered=delivered):
                 if row.attempt != self._keys.attempt:
                     return start_of(row)
         return await self._point_after_texts([message.text for message in earlier])
+
+    async def _point_before(self, run: str, place: int) -> Point | None:
+        """Return the point before a message of a snapshot, or None if that is the thread's end."""
+        starts = await self._message_starts(run)
+        if place < len(starts):
+            return starts[place][1]
+        return None if run == self.conversation.run.id else Point(run)
 
     async def _point_after_texts(self, texts: list[str]) -> Point | None:
         """Return the point after these messages, if the current run begins with them and has more.
@@ -181,7 +190,7 @@ class ThreadTurn(ClientTurn):
                     settled = event.seq
                 case ev.MessageSent(agent=ev.ROOT):
                     starts.append((event.text, Point(run, settled)))
-        return starts
+        return [(text, point) for text, point in starts if text != GO_ON]
 
     async def _other_turns(
         self, look_up: Callable[..., list[TurnRow]], key: str, **conditions: bool

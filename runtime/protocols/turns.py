@@ -25,6 +25,7 @@ from msgspec.structs import replace
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, RunState
+from tickwork.components.stock_messages import GO_ON
 from tickwork.runtime.core.launching import Options
 from tickwork.runtime.errors import StoreError, UnknownRun
 from tickwork.runtime.protocols.conversation import ClientConversation, Events, Message, Point
@@ -38,10 +39,6 @@ T = TypeVar("T")
 
 RESEND_GRACE = 3.0  # A tool call outlives its client by this many seconds, in case of a resend.
 POLL = 0.05
-GO_ON = (
-    "Your reply to my last message failed part-way. Finish it from the tool results above, and do "
-    "not repeat what has been done."
-)
 
 _CAUSES = (ev.AgentSpawned, ev.MessageSent, ev.QuestionAnswered)
 
@@ -67,7 +64,7 @@ class ClientTurn:
         self._keys = TurnRow("")
         self._row: TurnRow | None = None
         # This is true if the request repeats one whose run failed after it had called tools.
-        self._follows_failure = False
+        self.follows_failure = False
         self._expects_resend = False
         self._exits = AsyncExitStack()
 
@@ -98,7 +95,7 @@ class ClientTurn:
 
     async def say(self, message: Message, *, answers: bool = False) -> Events:
         """Send the request's message to the conversation that was entered."""
-        if self._follows_failure:
+        if self.follows_failure:
             # The model has the message already, and would take it for a second request.
             message = Message(GO_ON, system=message.system)
         return await self.conversation.say(message, answers=answers)
@@ -146,7 +143,7 @@ class ClientTurn:
         if await (await self._world.get(row.run)).status() in ("failed", "stuck"):
             await self._query(table.update, row.number, delivered=1, holder=None, upto_seq=0)
             await self.conversation.branch(Point(row.run))
-            self._follows_failure = any(isinstance(event, ev.ToolStarted) for event in events)
+            self.follows_failure = any(map(_shows_tool_calls, events))
             return None
         self._row = row
         return await self.conversation.take_up(start_of(row))
@@ -211,11 +208,17 @@ def _has_change_under_way(agent: Agent) -> bool:
 
 def _can_begin_anew(state: RunState, events: list[ev.Event]) -> bool:
     """Return whether a turn that ended in an error has done nothing, and will not go on."""
-    if any(isinstance(event, ev.ToolStarted) or _starts_a_change(event) for event in events):
+    if any(_shows_tool_calls(event) or _starts_a_change(event) for event in events):
         return False
     root = state.root
     held_by_limit = root.paused is not None and not (root.stalled or root.pause_code)
     return bool(root.ended) or (held_by_limit and not root.replies)
+
+
+def _shows_tool_calls(event: ev.Event) -> bool:
+    """Return whether the event starts a tool call, or a run that finishes a failed turn."""
+    finishes = isinstance(event, ev.AgentSpawned) and event.task == GO_ON
+    return finishes or isinstance(event, ev.ToolStarted)
 
 
 def _starts_a_change(event: ev.Event) -> bool:

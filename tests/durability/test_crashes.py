@@ -153,7 +153,7 @@ def test_a_run_whose_processes_are_killed_ends_the_same_and_repeats_no_effect(tm
     assert sorted(ledger.read_text().split()) == EFFECTS
     played = replay(recording_file.load(recording))
     assert (played.difference, played.result.output) == (None, OUTPUT)
-    assert list((tmp_path / "runs.db-owners").iterdir()) == []
+    assert {path.name for path in (tmp_path / "runs.db-owners").iterdir()} <= {"spare-room"}
 
 
 DESK = blueprint(

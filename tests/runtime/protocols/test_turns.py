@@ -5,6 +5,7 @@ import base64
 import re
 import subprocess
 import time
+from functools import partial
 
 import pytest
 
@@ -243,6 +244,60 @@ async def test_a_resend_after_an_error_knows_what_was_done(tmp_path, kind, bluep
 
 
 @every_client
+@pytest.mark.parametrize("verb", ["pay", "refund"])
+async def test_a_turn_that_fails_twice_is_finished_and_stays_in_its_chat(tmp_path, kind, verb):
+    cashier = Cashier(tmp_path)
+    # This hook would refuse the message with which Tickwork asks the model to go on.
+    (tmp_path / "blueprints/hook.py").write_text("def on_message(ctx): return '#' in ctx.text")
+    broken = ProviderError("it broke")
+    cashier.model = StrictModel([call(verb, word="#a"), broken, broken, "Done.", "Bye."])
+    async with cashier.server() as server:
+        ann = kind(server, "job")
+        ann.type(f"{verb} #a")
+        send = ann.send
+        if verb == "refund":
+            await ann.send()
+            if kind is FrontEnd:
+                send = partial(ann.answer, "yes")
+            else:
+                ann.type("yes")
+        for _ in range(2):
+            with pytest.raises(Refused, match="it broke"):
+                await send()
+        assert await send() == "Done."
+        if kind is FrontEnd:
+            await ann.reload()
+        elif verb == "refund":
+            assert await ann.regenerate() == "Done."
+        assert await ann.say("#b") == "Bye."
+    kinds = [entry.kind for entry in cashier.model.requests[-1].messages]
+    assert "result" in kinds and "Done." in cashier.model.requests[-1].text
+
+
+async def test_a_turn_that_ended_in_an_error_is_not_continued_by_a_stranger(tmp_path):
+    cashier = Cashier(tmp_path)
+    cashier.model = StrictModel([call("pay", word="#ann"), ProviderError("it broke"), "Hello."])
+    async with cashier.server() as server:
+        ann, bob = OpenAiClient(server), OpenAiClient(server)
+        ann.system, bob.system = "This is Ann.", "This is Bob."
+        with pytest.raises(Refused):
+            await ann.say("Hi")
+        bob.type("Hi")
+        await bob.say("Is anyone there?")
+    assert "#ann" not in cashier.model.requests[-1].text
+
+
+async def test_a_refused_edit_leaves_the_thread_whole(server):
+    ann = FrontEnd(server)
+    for text in ("#a", "#b"):
+        await ann.say(text)
+    with pytest.raises(Refused, match="empty"):
+        await ann.edit(1, " ")
+    await ann.reload()
+    assert await ann.say("#c") == "Heard #a #b #c"
+
+
+@every_client
 @both_blueprints
 async def test_edit_and_regenerate_keep_the_earlier_tool_results(cashier, server, kind, blueprint):
     ann = kind(server, blueprint)
@@ -355,8 +410,9 @@ async def test_a_regenerated_approval_is_not_applied_to_an_identical_run(
         await person.say("refund #a")
     await ann.say("yes")
     assert (await ann.regenerate()).startswith(APPROVED_ALREADY)
+    assert (await bob.say("yes")).startswith(APPROVED_ALREADY)
     assert cashier.paid == ["#a"]
-    assert await ann.say("yes") == "Heard #a #a-refunded"
+    assert await bob.say("yes") == "Heard #a #a-refunded"
     cy = OpenAiClient(server, blueprint)
     await cy.say("refund #a")
     assert await cy.say("yes") == "Heard #a #a-refunded"

@@ -24,10 +24,22 @@ def test_only_one_request_follows_a_turn_until_it_is_withdrawn(store, first, con
     follower = TurnRow("next", run="r", after_seq=5)
     second = turns.begin(store, follower, first)
     assert turns.begin(connect(), follower, first) is None
-    [superseded] = turns.with_outcome(store, "hello", latest=False)
+    [superseded] = turns.with_outcome(store, "hello")
     assert (superseded.number, superseded.upto_seq) == (first.number, 5)
     turns.withdraw(store, turns.move(store, second, "r", 6))
     assert turns.latest_of(store, "r") == replace(superseded, latest=1)
+
+
+def test_a_request_gets_one_turn_until_its_sender_has_had_the_reply(store, first, connect):
+    other = connect()
+    again = TurnRow("hi", outcome="hello", variant="", run="r", after_seq=5)
+    assert turns.begin_once(other, again, 0) is None
+    turns.update(store, first.number, delivered=1, upto_seq=5)
+    assert turns.begin_once(other, again, 0) is None
+    assert turns.begin_once(other, again, first.number).number > first.number
+    assert not turns.has_several_variants(store, "hello")
+    turns.begin_once(store, replace(again, variant="another"), 0)
+    assert turns.has_several_variants(store, "hello")
 
 
 def test_a_turn_is_taken_up_once_its_client_or_its_world_has_gone(store, first, connect):
@@ -47,6 +59,6 @@ def test_turns_go_with_their_run_even_if_it_is_owned_and_waiting(store, first, c
     other = connect()
     assert other.claim_unowned(["r", "missing"]) == other.delete(["r"]) == []
     assert other.delete(["r"], even_waiting=True) == ["r"]
-    assert turns.with_outcome(store, "hello", latest=True) == []
+    assert turns.with_outcome(store, "hello") == []
     list(other.sweep())
     assert turns.latest_of(store, "r") is None
