@@ -73,9 +73,8 @@ class ThreadTurn(ClientTurn):
         """If the request repeats an earlier one, return the events of that turn."""
         if not self._keys.request:
             return None
-        row = await self._unfinished_sending()
-        # A thread is one person's, so it does not matter that they still seem to be connected.
-        if row and await self._hold(row, from_anyone=True):
+        row = await self._hold_unfinished_sending()
+        if row:
             self._keys = replace(self._keys, outcome=row.outcome)
             return await self._take_up(row)
         for row in await self._same_request(delivered=True):
@@ -84,14 +83,16 @@ class ThreadTurn(ClientTurn):
                 return await self.conversation.replay(start_of(row), row.upto_seq)
         return None
 
-    async def _unfinished_sending(self) -> TurnRow | None:
-        """Return the request's undelivered turn, once its message is not still on its way."""
+    async def _hold_unfinished_sending(self) -> TurnRow | None:
+        """Hold the request's undelivered turn, once no other process is starting or stopping it."""
         deadline = time.monotonic() + owners.GIVE_UP_AFTER
         while rows := await self._same_request(delivered=False):
             row = rows[0]
             elsewhere = not await self._query(table.is_held_here, row.number)
             starting = elsewhere and await self._query(table.is_connected, row)
-            if not starting or await self._turn_events(row):
+            under_way = not starting or await self._turn_events(row)
+            # A thread is one person's, so it does not matter that they still seem to be connected.
+            if under_way and await self._hold(row, from_anyone=True):
                 return row
             if time.monotonic() > deadline:
                 raise Conflict(f"another process has this request, and is silent. {owners.FROZEN}")

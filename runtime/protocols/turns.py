@@ -176,7 +176,7 @@ class ClientTurn:
         """Return False if the reply is complete, or if another process has taken the turn over."""
         if self.conversation.reply.finished:
             return False
-        return not self._row or await self._query(table.is_held_here, self._row.number)
+        return not self._row or await self._query(table.begin_stopping, self._row.number, self.sent)
 
     async def _is_changing_things(self) -> bool:
         state = await state_of(self.conversation.run)

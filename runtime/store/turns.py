@@ -104,10 +104,10 @@ def is_held_here(store: Store, number: int) -> bool:
     return bool(_select(store, "number = ? AND holder = ? AND delivered = 0", number, store._me))
 
 
-def _lock(store: Store, number: int) -> tuple[int, int, str | None]:
-    """Lock a turn's row, and return its `latest`, `delivered` and `holder`."""
-    query = f"SELECT latest, delivered, holder FROM turns WHERE number = ?{store._FOR_UPDATE}"
-    return next(iter(store._rows(query, number)), (0, 1, None))
+def _lock(store: Store, number: int) -> tuple[int, int, str | None, str | None]:
+    """Lock a turn's row, and return its `latest`, `delivered`, `holder` and `sent`."""
+    query = f"SELECT latest, delivered, holder, sent FROM turns WHERE number = ?{store._FOR_UPDATE}"
+    return next(iter(store._rows(query, number)), (0, 1, None, None))
 
 
 @transaction
@@ -118,7 +118,7 @@ def begin(store: Store, turn: TurnRow, follows: TurnRow | None = None) -> TurnRo
     requests continues a run, in whichever processes they are.
     """
     if follows:
-        latest, _, _ = _lock(store, follows.number)
+        latest, *_ = _lock(store, follows.number)
         if not latest:
             return None
         store._rows(
@@ -165,11 +165,26 @@ def _supersede(store: Store, run: str, seq: int) -> None:
 
 @transaction
 def hold(store: Store, number: int, *, from_anyone: bool = False) -> bool:
-    """Hold a turn whose reply is undelivered, unless its client is still connected."""
-    _, delivered, holder = _lock(store, number)
-    if delivered or (not from_anyone and store._alive(holder)):
+    """Hold a turn whose reply is undelivered, unless its client is still connected.
+
+    With `from_anyone`, that is no obstacle, but another world that is stopping the turn is one.
+    """
+    _, delivered, holder, sent = _lock(store, number)
+    being_stopped = sent is not None and holder != store._me
+    if delivered or ((being_stopped or not from_anyone) and store._alive(holder)):
         return False
-    store._rows("UPDATE turns SET holder = ? WHERE number = ?", store._owner(), number)
+    query = "UPDATE turns SET holder = ?, sent = NULL WHERE number = ?"
+    store._rows(query, store._owner(), number)
+    return True
+
+
+@transaction
+def begin_stopping(store: Store, number: int, sent: str) -> bool:
+    """Keep other worlds from taking a turn up until `let_go`. Return False if one already has."""
+    _, delivered, holder, _ = _lock(store, number)
+    if delivered or holder != store._me:
+        return False
+    store._rows("UPDATE turns SET sent = ? WHERE number = ?", sent, number)
     return True
 
 

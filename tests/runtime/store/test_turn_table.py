@@ -55,6 +55,16 @@ def test_a_turn_is_taken_up_once_its_client_or_its_world_has_gone(store, first, 
     assert turns.with_request(store, "hi", delivered=False) == []
 
 
+def test_a_turn_is_either_stopped_or_taken_over_but_not_both_at_once(store, first, connect):
+    other = connect()
+    assert turns.begin_stopping(store, first.number, "")
+    assert not turns.hold(other, first.number, from_anyone=True)
+    turns.let_go(store, first.number, False, "")
+    assert turns.hold(other, first.number, from_anyone=True)
+    assert turns.hold(store, first.number, from_anyone=True)
+    assert not turns.begin_stopping(other, first.number, "")
+
+
 def test_turns_go_with_their_run_even_if_it_is_owned_and_waiting(store, first, connect):
     other = connect()
     assert other.claim_unowned(["r", "missing"]) == other.delete(["r"]) == []
