@@ -15,20 +15,23 @@ from tickwork.systems.context.regions import spec_of, write
 from tickwork.systems.flow import Halt, need
 
 
-def hook_job(agent: Agent, file: str, function: str, **facts: Any) -> RunHook:
-    context = {
+def agent_context(agent: Agent, blueprint: Definition) -> dict[str, Any]:
+    """Return what every hook is told of its agent, whose run need not be loaded with a plan."""
+    stage = agent.cursor.stage
+    return {
         "run": agent.run.id,
         "agent": agent.id,
-        "stage": agent.cursor.stage,
+        "stage": stage,
         "task": agent.origin.task,
         "inputs": dict(agent.origin.inputs),
         "iteration": agent.cursor.iterations,
         "repeated": False,
-        "regions": {
-            name: agent.window[name].text for name in agent.stage.blueprint.layout(agent.stage.name)
-        },
-        **facts,
+        "regions": {name: agent.window[name].text for name in blueprint.layout(stage)},
     }
+
+
+def hook_job(agent: Agent, file: str, function: str, **facts: Any) -> RunHook:
+    context = agent_context(agent, agent.stage.blueprint) | facts
     return RunHook(file, function, context, agent.stage.spec.tool_timeout_secs)
 
 

@@ -122,12 +122,18 @@ def _run_batch(tick: Tick, agent: Agent) -> None:
         tick.mark(agent)
 
 
+def _was_cut_off(agent: Agent, index: int) -> bool:
+    """Whether a call with side effects has started, and did not stop to ask the user something."""
+    calls = agent.cursor.round
+    return index in calls.started and index not in calls.asking
+
+
 def _warn_of_refusal(tick: Tick, agent: Agent, index: int, reason: str) -> None:
     """Tell the user of a refused call that had started, or that they were asked to approve."""
     cursor = agent.cursor
     name = cursor.reply.calls[index].name
     key = f"approval:{index}"
-    if index in cursor.round.started and index not in cursor.round.asking:
+    if _was_cut_off(agent, index):
         warn(tick, agent, unknown_outcome(agent, name))
     elif key in cursor.outcomes:
         answer = cursor.outcomes[key]
@@ -141,8 +147,7 @@ def _run(
 ) -> ToolOutput | None:
     """Check a call and return its result, or return None once it has become a job."""
     cursor = agent.cursor
-    was_cut_off = index in cursor.round.started and index not in cursor.round.asking
-    if was_cut_off and not (spec and agent.plan.tools[call.name].idempotent):
+    if _was_cut_off(agent, index) and not (spec and agent.plan.tools[call.name].idempotent):
         raise ToolError(UNKNOWN)
     allowed = cursor.call.allowed if cursor.call else None
     if call.broken and cursor.stop == "length":

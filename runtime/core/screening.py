@@ -21,7 +21,7 @@ from tickwork.runtime.loading.programs import Program
 from tickwork.runtime.threads import call_function
 from tickwork.runtime.tools.base import explain
 from tickwork.systems.flow import Halt
-from tickwork.systems.stage_hooks import hook_while_listening, message_verdict
+from tickwork.systems.stage_hooks import agent_context, hook_while_listening, message_verdict
 
 
 def message_hook(blueprint: Definition) -> str | None:
@@ -55,14 +55,11 @@ async def allowed_answer(
     root = run.root
     program = next(program for program in programs if program.name == root.origin.blueprint)
     blueprint = program.plan.blueprint
-    stage = root.cursor.stage
-    file = hook_while_listening(blueprint, stage)
+    file = hook_while_listening(blueprint, root.cursor.stage)
     if file is None:
         return text
     context = hook_context(run.id, run, root.origin.task, root.origin.inputs, deps)
-    context["stage"] = stage
-    context["iteration"] = root.cursor.iterations
-    context["regions"] = {name: root.window[name].text for name in blueprint.layout(stage)}
+    context |= agent_context(root, blueprint)
     context["call_id"] = f"{run.id}:answer:{question}"
     return await allowed_text(program, file, context, text)
 

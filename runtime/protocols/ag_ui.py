@@ -79,7 +79,6 @@ class AgUiApp:
                 messages = (event.model_dump_json(by_alias=True) async for event in events)
                 answer = partial(send_events, scope, messages=messages)
                 turn.delivered = await while_connected(receive, send, answer)
-                turn.hung_up = not turn.delivered
         except HTTPException as error:
             refusal = JSONResponse({"error": error.detail}, error.status_code, error.headers)
             await refusal(scope, receive, send)

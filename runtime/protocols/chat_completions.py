@@ -62,7 +62,6 @@ class ChatCompletions:
                 completion = _Completion(request, turn, await turn.start(request))
                 answer = partial(completion.send, scope, receive)
                 turn.delivered = await while_connected(receive, send, answer)
-                turn.hung_up = not turn.delivered
         except TickworkError as error:
             await error_response(status_of(error), str(error))(scope, receive, send)
 

@@ -173,7 +173,7 @@ class ChatRequest:
         """The key of the conversation after each count of its spoken messages, from none."""
         return [_with_reply(base, reply) for base, reply in self._steps]
 
-    @property
+    @cached_property
     def variant(self) -> str:
         """The key of the system message, whose clock may have moved on between two sendings."""
         return key_of(_UNIX_TIME.sub(_unless_now, _TIME_OF_DAY.sub("", self.system)))

@@ -53,8 +53,8 @@ class ClientTurn:
     conversation: ClientConversation
 
     def __init__(self, world: World, blueprint: Blueprint, options: Options) -> None:
-        self.delivered = False
-        self.hung_up = False
+        # This is False if the client hung up, and stays None if an error came first.
+        self.delivered: bool | None = None
         # The text that the client has been sent.
         self.sent = ""
         self._world = world
@@ -75,7 +75,8 @@ class ClientTurn:
         # A row that cannot be written stays undelivered, which is the safe state.
         with suppress(StoreError, UnknownRun):
             async with self._exits:
-                unfinished = self.hung_up and await self._has_work_to_stop()
+                hung_up = self.delivered is False
+                unfinished = hung_up and await self._has_work_to_stop()
                 patient = unfinished and self._expects_resend and await self._is_changing_things()
                 if unfinished and not patient:
                     await self.conversation.interrupt()
@@ -160,7 +161,7 @@ class ClientTurn:
         row = self._row
         if not row:
             return
-        delivered = self.delivered
+        delivered = bool(self.delivered)
         if not delivered or self.conversation.reply.error:
             events = await self._turn_events(row)
             if not events:

@@ -29,7 +29,7 @@ def fork(
     """Store a paused run whose next act is the model call of this step."""
     check_id(id)
     events, step = _until(store.read(source), agent, step)
-    if _is_spread(events):
+    if is_spread(events):
         raise UsageError(f"run {source} is spread over several runs by then, and cannot be forked")
     events = [event for event in events if not isinstance(event, ev.Submitted)]
     id = id or secrets.token_hex(6)
@@ -71,7 +71,7 @@ def copy_idle_run(store: Store, source: str, seq: int, id: str) -> bool:
     return True
 
 
-def _is_spread(events: Sequence[ev.Event]) -> bool:
+def is_spread(events: Sequence[ev.Event]) -> bool:
     spawns = (event for event in events if isinstance(event, ev.AgentSpawned))
     return any(spawned.part or spawned.stand_in for spawned in spawns)
 

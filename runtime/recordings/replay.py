@@ -11,10 +11,11 @@ from typing import Literal
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.scripts import python_files
 from tickwork.components.agent import RunState
-from tickwork.components.events import PROMPT_EDITION, AgentSpawned
+from tickwork.components.events import PROMPT_EDITION
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.recordings.diffs import Asked
 from tickwork.runtime.recordings.editions import fold_and_compare
+from tickwork.runtime.recordings.fork import is_spread
 from tickwork.runtime.recordings.plans import EditedPlans, RecordedPlans
 from tickwork.runtime.recordings.player import Difference, Player
 from tickwork.runtime.results import Result, result_of
@@ -39,8 +40,7 @@ def replay(
     recording: Recording, edited: Blueprint | None = None, folders: Iterable[Path] = ()
 ) -> Replay:
     """Play a recording, with an `edited` blueprint in place of the recorded one if it is given."""
-    spawned = [event for event in recording.events if isinstance(event, AgentSpawned)]
-    if any(event.part or event.stand_in for event in spawned):
+    if is_spread(recording.events):
         raise UsageError(f"{recording.name} holds only some of a distributed fan-out's calls")
     plans = RecordedPlans(recording)
     edited_plans = _edited_plans(plans, edited, folders) if edited else None

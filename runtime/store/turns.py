@@ -44,7 +44,12 @@ _FIELDS = TurnRow.__struct_fields__
 _LIVE = "(SELECT seq FROM runs WHERE runs.id = turns.run) > 0"
 
 
-def _select(store: Store, where: str, *values: object, limit: int = CANDIDATES) -> list[TurnRow]:
+def _select(
+    store: Store, where: str, *values: object, variant: str | None = None, limit: int = CANDIDATES
+) -> list[TurnRow]:
+    if variant is not None:
+        where += " AND variant = ?"
+        values += (variant,)
     query = f"SELECT {', '.join(_FIELDS)} FROM turns WHERE {where} ORDER BY number DESC"
     rows = store._read(lambda: store._rows(f"{query} LIMIT {limit:d}", *values))
     return [TurnRow(*row) for row in rows]
@@ -54,10 +59,7 @@ def with_request(
     store: Store, request: str, *, delivered: bool, variant: str | None = None
 ) -> list[TurnRow]:
     """Return the newest turns of a request."""
-    where = "request = ? AND delivered = ?"
-    if variant is None:
-        return _select(store, where, request, int(delivered))
-    return _select(store, f"{where} AND variant = ?", request, int(delivered), variant)
+    return _select(store, "request = ? AND delivered = ?", request, int(delivered), variant=variant)
 
 
 def with_outcome(store: Store, outcome: str, variant: str | None = None) -> list[TurnRow]:
@@ -66,13 +68,8 @@ def with_outcome(store: Store, outcome: str, variant: str | None = None) -> list
     Those that are the latest of their runs come first.
     """
     where = f"outcome = ? AND latest = ? AND {_LIVE}"
-    found = []
-    for latest in (1, 0):
-        if variant is None:
-            found += _select(store, where, outcome, latest)
-        else:
-            found += _select(store, f"{where} AND variant = ?", outcome, latest, variant)
-    return found
+    latest = _select(store, where, outcome, 1, variant=variant)
+    return latest + _select(store, where, outcome, 0, variant=variant)
 
 
 def has_several_variants(store: Store, outcome: str) -> bool:

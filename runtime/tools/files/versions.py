@@ -21,8 +21,8 @@ def current_version(path: Path) -> str:
         return _digest(file.read(MAX_BYTES))
 
 
-def written_version(path: Path, data: bytes) -> str:
-    """Return the version of a file that has just been given these bytes."""
+def version_with(path: Path, data: bytes) -> str:
+    """Return the version of a file whose bytes have just been read or written."""
     return _digest(data) if len(data) <= MAX_BYTES else current_version(path)
 
 

@@ -22,9 +22,8 @@ from tickwork.runtime.tools.files.textfiles import (
 from tickwork.runtime.tools.files.versions import (
     check_unchanged_since_asked,
     check_unchanged_since_read,
-    current_version,
     is_out_of_date,
-    written_version,
+    version_with,
 )
 
 # Agents that edit one file at the same time must not undo each other's changes.
@@ -98,7 +97,7 @@ def write_file(context: ToolContext, path: str, content: str) -> ToolOutput:
             content = content.removeprefix("\ufeff")
         data = old.mark + content.encode(old.encoding)
         replace_file(real, data)
-        version = written_version(real, data)
+        version = version_with(real, data)
     if len(old.body) <= MAX_BYTES:
         report_change(context, name, text or None, content)
     message = f"Wrote {len(data)} bytes to {name}.{_format_note(old, text)}"
@@ -114,13 +113,14 @@ def edit_file(context: ToolContext, path: str, **arguments: Any) -> ToolOutput:
     with file_errors(path), _LOCKS[hash(real) % len(_LOCKS)]:
         check_unchanged_since_asked(context.seen, real, name)
         old = _Saved.read(real)
-        has_unseen_change = is_out_of_date(context.seen, name, current_version(real))
+        found = version_with(real, old.mark + old.body)
+        has_unseen_change = is_out_of_date(context.seen, name, found)
         if len(old.body) > MAX_BYTES:
             raise OSError(f"Is larger than {MAX_BYTES >> 20} MiB, too large to edit")
         old.check("".join(edit.new_str for edit in edits))
         body, lines = old.edited(edits)
         replace_file(real, old.mark + body)
-        version = written_version(real, old.mark + body)
+        version = version_with(real, old.mark + body)
     content = body.decode(old.encoding, "replace")
     report_change(context, name, old.body.decode(old.encoding, "replace"), content)
     count = f" in {len(lines)} places," if len(lines) > 1 else ""
