@@ -15,6 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 from tickwork.components.events import FORMAT
 from tickwork.runtime.errors import ConfigError, StoreError
 from tickwork.runtime.log import log
+from tickwork.runtime.store import tables
 from tickwork.runtime.store.pooler import require_session
 from tickwork.runtime.store.sql import Store, check_format
 
@@ -188,12 +189,15 @@ class PostgresStore(Store):
             raise
         self._db = db
 
-    def _format(self) -> int:
+    def _table_names(self) -> list[str]:
         query = "SELECT tablename::text FROM pg_tables WHERE schemaname = 'tickwork'"
-        tables = self._rows(query)
-        if not tables:
+        return [name for (name,) in self._rows(query)]
+
+    def _format(self) -> int:
+        names = self._table_names()
+        if not names:
             return 0
-        if ("format",) not in tables:
+        if "format" not in names:
             raise StoreError(
                 f"the schema tickwork in {self.name} is some other program's. "
                 "Name another database."
@@ -201,7 +205,7 @@ class PostgresStore(Store):
         return check_format(self.name, self._rows("SELECT version FROM tickwork.format")[0][0])
 
     def _migrate(self) -> None:
-        if self._format() == FORMAT:
+        if self._format() == FORMAT and not tables.missing(self._table_names()):
             return
         with self._db.transaction():
             self._rows("SET LOCAL lock_timeout = 0")
@@ -210,6 +214,8 @@ class PostgresStore(Store):
                 self._rows("CREATE SCHEMA tickwork")
             for statements in MIGRATIONS[self._format() :]:
                 self._db.execute(statements)
+            for statement in tables.missing(self._table_names()):
+                self._db.execute(statement)
             self._rows("UPDATE format SET version = ?", FORMAT)
 
     def _reason(self, error: psycopg.Error) -> str:

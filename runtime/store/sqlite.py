@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from tickwork.components.events import FORMAT
 from tickwork.runtime.errors import StoreError
 from tickwork.runtime.log import notice
-from tickwork.runtime.store import legacy, spare_room
+from tickwork.runtime.store import legacy, spare_room, tables
 from tickwork.runtime.store.rows import Write
 from tickwork.runtime.store.sql import Store, check_format
 
@@ -141,20 +141,25 @@ class SqliteStore(Store):
                 self._lock_path(self._me).parent.mkdir(exist_ok=True)
         if self._path and self._format() == 2:
             legacy.remove_recall_index(self.file)
-        if outdated:
+        if outdated or self._missing_tables():
             with self._transaction():
                 for statements in MIGRATIONS[self._format() :]:
                     for statement in statements:
                         db.execute(statement)
+                for statement in self._missing_tables():
+                    db.execute(statement)
                 db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
                 db.execute(f"PRAGMA user_version = {FORMAT}")
 
+    def _missing_tables(self) -> list[str]:
+        return tables.missing([name for (name,) in self._rows("SELECT name FROM sqlite_master")])
+
     def _format(self) -> int:
-        application, version, tables = self._db.execute(
+        application, version, has_tables = self._db.execute(
             "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
             "FROM pragma_application_id, pragma_user_version"
         ).fetchone()
-        if application != APPLICATION_ID and (application or tables):
+        if application != APPLICATION_ID and (application or has_tables):
             raise StoreError(f"{self._path} is some other program's database. Name another file.")
         return check_format(self.name, version)
 
