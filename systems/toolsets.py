@@ -20,6 +20,8 @@ from tickwork.systems.tools.output import content_schema
 from tickwork.systems.tools.transfer import targets, transfer_tool
 
 OWN_TOOLS = {RECALL.name: RECALL} | {name: tool.spec for name, tool in ENGINE_TOOLS.items()}
+# A host may have its own tool of one of these names, which then takes the place of ours.
+REPLACEABLE = ("transfer", "run_code")
 # The tools of later stages may add this many tokens to a request.
 MAX_AHEAD = 2000
 _DEFINITIONS = ("$defs", "definitions")

@@ -31,7 +31,7 @@ from tickwork.runtime.tools.builtin import builtin_tools, internal_tools
 from tickwork.runtime.tools.modules import is_current, load_module, tools_in
 from tickwork.runtime.tools.shell.sandbox import check_sandbox, shell_program
 from tickwork.systems.planning import make_plan
-from tickwork.systems.toolsets import OWN_TOOLS
+from tickwork.systems.toolsets import OWN_TOOLS, REPLACEABLE
 
 if TYPE_CHECKING:
     from tickwork.runtime.tools.mcp.listing import Listing
@@ -308,8 +308,7 @@ def _by_name(tools: Iterable[Any]) -> dict[str, Tool]:
         if not isinstance(tool, Tool):
             raise UsageError(f"{tool!r} is not a tool. Decorate the function with @tool.")
         name = tool.spec.name
-        # A host that moves money may well call its tool `transfer`, so that name is not reserved.
-        reserved = name in OWN_TOOLS and name != "transfer"
+        reserved = name in OWN_TOOLS and name not in REPLACEABLE
         if reserved or found.setdefault(name, tool) is not tool:
             raise UsageError(f"a tool named {name} exists already. Use @tool(name=...).")
         meant = TOOL_ALIASES.get(name)
