@@ -7,7 +7,7 @@ from tickwork.blueprints import checks, scripts
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.definition import declared
 from tickwork.blueprints.errors import Problem
-from tickwork.blueprints.references import names_in, regions_used
+from tickwork.blueprints.references import matching, names_in, regions_used
 from tickwork.blueprints.regions import CONVERSATION
 from tickwork.blueprints.source import Finding
 
@@ -230,6 +230,6 @@ def _tools(blueprint: Blueprint) -> Iterator[Finding]:
                 and not (gate.region or stage.available_connectors)
             ):
                 writers = {"write_file", "edit_file", *gate.tools}
-                if not writers.intersection(stage.available_tools):
+                if not matching(writers, stage.available_tools):
                     key = (*at, "transitions", target, "gate", "require_modifications")
                     yield key, "cannot be met: the stage offers no tool that counts as a change"

@@ -124,6 +124,7 @@ def tools_named(blueprint: Definition) -> Iterator[Reference]:
     for name, stage in blueprint.stages.items():
         at = ("stages", name)
         yield from names_in(stage, at, "available_tools", "required_tools", "tool_permissions")
+        yield from names_in(stage, at, "deferred_tools")
         yield from names_in(stage.security, (*at, "security"), "tools")
         routed = ("overrides", "max_result_tokens_per_tool")
         yield from names_in(stage.tool_routing, (*at, "tool_routing"), *routed)
@@ -131,6 +132,7 @@ def tools_named(blueprint: Definition) -> Iterator[Reference]:
             yield from names_in(edge.gate, (*at, "transitions", target, "gate"), "tools")
 
 
+_TAKE_PATTERNS = ("available_tools", "deferred_tools")
 _OWN_TOOL = "Pass a tool of your own in World(tools=[...]), or name its file in agent.tools"
 
 
@@ -142,7 +144,12 @@ def unknown_tools(blueprint: Definition, known: Collection[str]) -> Iterator[Fin
     whole += [server for server in blueprint.mcp_servers if server not in listed]
     prefixes = tuple(f"{server}__" for server in whole)
     for key, name in tools_named(blueprint):
-        if name not in known and not name.startswith(prefixes):
+        if name in known or name.startswith(prefixes):
+            continue
+        if is_pattern(name) and key[0] == "stages" and key[2] in _TAKE_PATTERNS:
+            if not matching(exact, [name]) and not (prefixes and key[2] == "deferred_tools"):
+                yield key, f"no tool matches {name!r}. {_OWN_TOOL}"
+        else:
             problem = unknown(
                 "tool", name, [*sorted(exact), *(f"{prefix}*" for prefix in prefixes)]
             )

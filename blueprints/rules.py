@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tickwork.blueprints.definition import Definition, declared
 from tickwork.blueprints.policy import Sandbox
-from tickwork.blueprints.references import names_in
+from tickwork.blueprints.references import is_pattern, matching, names_in
 from tickwork.blueprints.region_kinds import KINDS
 from tickwork.blueprints.regions import CONVERSATION, INSTRUCTIONS, RegionSpec
 from tickwork.blueprints.source import Key, unknown
@@ -28,7 +28,7 @@ _FAN_OUT_KEYS = (
     *("max_workers", "max_items", "max_attempts", "on_worker_failure", "items_from"),
 )
 _MODEL_KEYS = (
-    *("system_prompt", "model", "available_tools", "available_connectors"),
+    *("system_prompt", "model", "available_tools", "available_connectors", "deferred_tools"),
     *("acceptance", "transition_prompt", "requires_children"),
 )
 _MODEL_HOOKS = ("on_message", "before_inference", "after_inference", "on_tool_call")
@@ -133,8 +133,10 @@ def _stage(stage: Stage, at: Key) -> Iterator[Breach]:
         yield Breach((*at, "available_agents"), advice, False)
     connected = tuple(f"{server}__" for server in stage.available_connectors)
     offered = {*stage.available_tools, "submit_output", "fan_out"}
-    for key, tool in names_in(stage, at, "required_tools"):
-        if tool not in offered and not tool.startswith(connected):
+    for key, tool in names_in(stage, at, "required_tools", "deferred_tools"):
+        if is_pattern(tool) and "deferred_tools" in key:
+            continue
+        if not (matching([tool], offered) or tool.startswith(connected)):
             yield Breach(key, f"{tool!r} must also be in available_tools")
     for target, edge in (stage.transitions or {}).items():
         if stage.merge_stage and edge.normal != (target == stage.merge_stage):

@@ -227,6 +227,7 @@ class Stage(Overridable, Shorthand):
     function: str | None = None
     read_only: bool = False
     available_agents: tuple[str, ...] | None = None
+    deferred_tools: tuple[ToolName, ...] | None = None
 
     @field_validator("max_items")
     @classmethod

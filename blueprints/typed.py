@@ -116,6 +116,7 @@ class Stage(Overridable, total=False):
     read_only: bool
     context: StageContext
     available_tools: Tools
+    deferred_tools: Tools
     available_connectors: Sequence[str]
     available_agents: Sequence[str | Definition]
     available_global_tools: bool

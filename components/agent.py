@@ -181,6 +181,7 @@ class Agent:
     components: dict[str, str] | None = None
     # By path, the version of each file as the agent last read or wrote it.
     file_versions: dict[str, str] | None = None
+    found: tuple[str, ...] = ()  # Searches have found these deferred tools, the oldest first.
     wake_at: float = 0.0
     paused: str | None = None
     pause_code: ev.Code = ""
@@ -279,6 +280,8 @@ class RunState:
     launch: ev.Launch = field(default_factory=ev.Launch)
     metadata: dict[str, Any] = field(default_factory=dict)
     prepared: dict[str, str] = field(default_factory=dict)
+    # These blueprints must be prepared again, because the tools of an MCP server have changed.
+    outdated: frozenset[str] = frozenset()
     agents: dict[str, Agent] = field(default_factory=dict)
     status: ev.Status = "running"
     reason: str | None = None

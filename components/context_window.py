@@ -9,6 +9,7 @@ from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components.entries import PUBLIC, Entry, Kind, measure
 from tickwork.components.events import RegionRendered, Section
 from tickwork.components.inference import Block
+from tickwork.components.tools import ToolSpec
 
 SMALL_PROMPT = 4000  # A prompt of up to this many tokens is cheap to rebuild.
 RENDER = 0  # Among a region's pending ids, this one means that the region's render has changed.
@@ -92,6 +93,8 @@ class Prompt:
     messages: list[Entry] = field(default_factory=list)
     tools: tuple[str, ...] = ()
     tools_digest: str = ""
+    ahead: tuple[str, ...] = ()  # These of the `tools` are listed only for later stages.
+    added: tuple[ToolSpec, ...] = ()  # Messages have defined these tools since the snapshot.
     tokens: int = 0
     # Why the next request needs a snapshot, or None if it can extend this prompt.
     void: str | None = "start"
@@ -106,6 +109,10 @@ class Prompt:
     waste: int = 0
     # Each request of this prompt gets this as `Request.memo`.
     memo: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def added_names(self) -> tuple[str, ...]:
+        return tuple(spec.name for spec in self.added) if self.added else ()
 
     def append(self, entry: Entry) -> None:
         self.messages.append(entry)

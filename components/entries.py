@@ -82,6 +82,8 @@ class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
     first: int = 0  # A summary covers the entries from this id on.
     # The announcement of a stage lists the tools that may be called from then on.
     tools: tuple[str, ...] = ()
+    # The definitions of these tools join the prompt at this entry.
+    defines: tuple[str, ...] = ()
     files: tuple[Attachment, ...] = ()  # These images and PDFs are included in `tokens`.
 
     @property

@@ -11,7 +11,7 @@ from msgspec import Struct
 from tickwork.components.entries import Entry
 from tickwork.components.media import Attachment
 from tickwork.components.models import Usage
-from tickwork.components.tools import InputRequest, ToolOutput
+from tickwork.components.tools import InputRequest, ToolOutput, ToolSpec
 
 FORMAT = 3
 # Raised by a release that changes what the runtime says to a model, or when it says it.
@@ -64,6 +64,7 @@ class Launch(Value, frozen=True):
     output_schema: dict[str, Any] | None = None
     record: str | None = None  # The run's owner keeps a recording in this file.
     interactive: bool = False  # A person is there to send follow-ups.
+    deny: tuple[str, ...] = ()  # No agent of the run has the tools with these names or patterns.
 
 
 class Question(Value, frozen=True):
@@ -142,6 +143,12 @@ class Prepared(Event):
 
     blueprint: str
     facts: str
+
+
+class ServerToolsChanged(Event):
+    """An MCP server of this blueprint has announced a new list of tools."""
+
+    blueprint: str
 
 
 class StatusChanged(Event):
@@ -487,6 +494,12 @@ class ToolFinished(Event):
     versions: dict[str, str] | None = None  # By path, the version of each file that it saw.
 
 
+class ToolsFound(Event):
+    """After a search, these are all the deferred tools that the agent's requests define."""
+
+    names: tuple[str, ...]
+
+
 class LateResult(Event):
     """A call ended after it was given up at a Stop or a deadline.
 
@@ -608,12 +621,20 @@ class SnapshotTaken(Event):
     tool_tokens: int = 0
     # The task in this region is shown as the first user message, and not in the region's section.
     task_region: str = ""
+    ahead: tuple[str, ...] = ()  # These of the `tools` are listed only for later stages.
 
 
 class PromptExtended(Event):
     """Changed regions are appended to the prompt, and a user turn if it lacks one."""
 
     sections: tuple[Section, ...] = ()
+
+
+class ToolsAdded(Event):
+    """A message that defines these tools was appended to the prompt."""
+
+    tools: tuple[ToolSpec, ...]
+    tokens: int
 
 
 STORED = tuple(Event.__subclasses__())

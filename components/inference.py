@@ -35,8 +35,8 @@ class Request(Struct):
     parameters: Mapping[str, Any] = {}
     timeout: float | None = None
     tokens: int = 0  # This is the calibrated estimate of the request's size.
-    # The adapter's scratch space. Requests that share one have the same model, system and tools,
-    # and each one's messages extend the last one's. None marks a request that nothing will follow.
+    # The adapter's scratch space. Requests that share one have the same model and system, and each
+    # one's messages and tools extend the last one's. None marks a request that nothing will follow.
     memo: dict[str, Any] | None = None
     # True if siblings send the same text up to the first breakpoint, at the same time.
     shared: bool = False
@@ -44,6 +44,9 @@ class Request(Struct):
     on_arguments: Callable[[str, str], None] | None = None
     # The runtime attaches this when the call starts. A provider has no need of it.
     meter: Meter | None = None
+    # A message defines each of these `tools`, as its `Entry.defines` says.
+    added: tuple[str, ...] = ()
+    ahead: tuple[str, ...] = ()  # These of the `tools` are listed only for later stages.
 
     @property
     def text(self) -> str:

@@ -75,6 +75,7 @@ class ModelInfo(Struct, frozen=True, omit_defaults=True):
     media: MediaRules = MediaRules()
     # If there are no service tiers, `prices` holds for all of them.
     service_tiers: tuple[ServiceTier, ...] = ()
+    adds_tools: bool = False  # True if a message can define a tool, which keeps the cache.
 
     def at_tier(self, name: str) -> "ModelInfo":
         """Return the model at the prices of a service tier, or unchanged if it lacks that tier."""

@@ -1,9 +1,10 @@
 """A blueprint, resolved against the tools, models and grants of the process that runs it."""
 
-from collections.abc import Callable, Mapping
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.policy import Sandbox
@@ -11,6 +12,7 @@ from tickwork.blueprints.regions import RegionSpec
 from tickwork.blueprints.stages import Edge, Nudge, Output, Stage
 from tickwork.components.inference_config import InferenceConfig
 from tickwork.components.models import ModelInfo
+from tickwork.components.text import estimate
 from tickwork.components.tool_result_routing import ToolResultRouting
 from tickwork.components.tools import ToolSpec
 
@@ -35,6 +37,9 @@ class Facts(Struct, frozen=True):
     own_name: str = ""
     # True in a run that began before `available_agents` existed, which may start all of `agents`.
     any_agent: bool = False
+    builtin: tuple[str, ...] = ()  # These of the `tools` come with Tickwork.
+    # An MCP server has withdrawn these of the `tools` since the run began.
+    withdrawn: tuple[str, ...] = ()
 
 
 class Toolset(Struct, frozen=True):
@@ -44,6 +49,34 @@ class Toolset(Struct, frozen=True):
     by_name: Mapping[str, ToolSpec]
     tokens: int
     digest: str
+
+
+def _definitions(specs: Sequence[ToolSpec]) -> bytes:
+    return json.encode([(spec.name, spec.description, spec.schema) for spec in specs])
+
+
+def definition_tokens(specs: Sequence[ToolSpec]) -> int:
+    """Return the uncalibrated tokens that these tools add to a request."""
+    return estimate(_definitions(specs).decode()) + 20 * len(specs) if specs else 0
+
+
+_MAX_TOOLSETS = 256
+# A toolset holds its specs, which keeps the ids in its key from being reused.
+_toolsets: dict[tuple[int, ...], Toolset] = {}
+
+
+def toolset(specs: Iterable[ToolSpec]) -> Toolset:
+    """Return these tools as a toolset. An agent that has found tools asks for one at each step."""
+    by_name = {spec.name: spec for spec in specs}
+    key = tuple(map(id, by_name.values()))
+    made = _toolsets.get(key)
+    if made is None:
+        if len(_toolsets) >= _MAX_TOOLSETS:
+            _toolsets.clear()
+        unique = tuple(by_name.values())
+        digest = hashlib.sha256(_definitions(unique)).hexdigest()[:12]
+        made = _toolsets[key] = Toolset(unique, by_name, definition_tokens(unique), digest)
+    return made
 
 
 class Rules(Struct, frozen=True):
@@ -70,7 +103,7 @@ class StagePlan(Struct, frozen=True):
     instructions: str
     inference: InferenceConfig
     routing: ToolResultRouting
-    tools: Toolset
+    tools: Toolset  # These are the tools that are not deferred.
     rules: Rules
     edges: Mapping[str, Edge]
     nudge: Nudge
@@ -79,6 +112,7 @@ class StagePlan(Struct, frozen=True):
     final: bool  # True if the stage's output can be the run's.
     tools_ahead: Toolset  # These are the stage's tools, and those of the stages that could follow.
     about: Mapping[str, str]  # The prompt says this under the heading of each region.
+    offered: Mapping[str, ToolSpec] = {}  # These are all of its tools, the deferred ones too.
 
 
 class Plan(Struct, frozen=True):
@@ -93,5 +127,5 @@ class Plan(Struct, frozen=True):
     tools: Mapping[str, ToolSpec]
     check: Callable[[dict[str, Any]], Check]  # This compiles each JSON Schema once.
     warnings: tuple[str, ...]
-    # Every list of tools that a request may have is here, by its digest.
+    # The lists of tools that the stages' requests have are here, by their digests.
     toolsets: Mapping[str, Toolset]

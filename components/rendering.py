@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from tickwork.blueprints.regions import INSTRUCTIONS
 from tickwork.components.context_window import ContextWindow, Prompt, Region
 from tickwork.components.entries import Entry, measure
-from tickwork.components.events import Section, SnapshotTaken
+from tickwork.components.events import Section, SnapshotTaken, ToolsAdded
 from tickwork.components.inference import Block
 from tickwork.components.text import ENTRY_OVERHEAD
 
@@ -26,6 +26,7 @@ OPENER = notice("Begin.")
 REPLACES = "[Update: this replaces what this region held before.]\n"
 ADDS = "[Update: this is new in this region, and replaces any entry with the same key.]\n"
 UPDATE_TOKENS = measure(ADDS)
+TOOLS_ADDED = notice("[More tools are defined from here on.]")
 
 # Agents of one blueprint render the same instructions, and need only one copy of them.
 _shared = lru_cache(maxsize=128)(Block)
@@ -106,6 +107,7 @@ def snapshot(window: ContextWindow, event: SnapshotTaken) -> Prompt:
         event.model, event.sections, tools=event.tools, tools_digest=event.tools_digest, void=None
     )
     prompt.tokens = event.tool_tokens
+    prompt.ahead = event.ahead
     blocks: list[Block] = []
     messages: list[Entry] = []
     home = window[event.task_region].entries if event.task_region else []
@@ -156,6 +158,18 @@ def extend(window: ContextWindow, sections: tuple[Section, ...]) -> None:
         prompt.messages.insert(position, update)
         prompt.tokens += update.tokens
     prompt.pending = {}
+
+
+def add_tools(prompt: Prompt, event: ToolsAdded) -> None:
+    """Define tools in a stage's announcement that has not been sent, or else in a new message."""
+    names = tuple(spec.name for spec in event.tools)
+    prompt.added += event.tools
+    prompt.tokens += event.tokens
+    last = prompt.messages[-1]
+    if last.note == "stage" and last.id >= prompt.sent:
+        prompt.messages[-1] = replace(last, defines=last.defines + names)
+    else:
+        prompt.append(replace(TOOLS_ADDED, defines=names))
 
 
 def _update(window: ContextWindow, section: Section) -> Entry:

@@ -6,11 +6,12 @@ from tickwork.blueprints.region_kinds import STABLE, UNTIL_CHANGED
 from tickwork.blueprints.regions import CONVERSATION, INSTRUCTIONS, RegionSpec
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
+from tickwork.components.agent_tools import defined_tools, denied, missing_tools, prompt_tools
 from tickwork.components.context_window import SMALL_PROMPT
 from tickwork.components.inference import Request
 from tickwork.components.jobs import TURN, Infer
 from tickwork.components.markers import NeedsRoom
-from tickwork.components.plan import Toolset
+from tickwork.components.plan import Toolset, definition_tokens
 from tickwork.components.tick import Tick
 from tickwork.systems.context import files, handoff, working_set
 from tickwork.systems.context.regions import remove, total, units
@@ -26,7 +27,8 @@ def assemble(tick: Tick, agent: Agent) -> None:
     budget = TokenBudget(tick, agent)
     prompt = window.prompt
     changed = prompt.pending or prompt.void or prompt.model != budget.model.id
-    if changed and budget.usage() > budget.room:
+    missing = missing_tools(agent)
+    if (changed or missing) and budget.usage() > budget.room:
         return tick.mark(agent, NeedsRoom)  # A host has acted since the window was measured.
     stale = max(prompt.tokens - budget.live(), 0) if prompt.dirty else 0
     old = working_set.surplus(agent, budget)
@@ -38,10 +40,14 @@ def assemble(tick: Tick, agent: Agent) -> None:
         prompt = window.prompt
         stale = 0
         surplus = 0
-    elif prompt.pending:
-        updates = (update(agent, name) for name in budget.updates())
-        tick.record(agent, ev.PromptExtended(tuple(updates)))
-    tools = agent.plan.toolsets[prompt.tools_digest]
+    else:
+        if prompt.pending:
+            updates = (update(agent, name) for name in budget.updates())
+            tick.record(agent, ev.PromptExtended(tuple(updates)))
+        if missing:
+            tick.record(agent, ev.ToolsAdded(tuple(missing), definition_tokens(missing)))
+    tools = prompt_tools(agent.plan, agent.stage, prompt)
+    assert tools is not None
     request = Request(
         budget.model.id,
         prompt.system,
@@ -54,6 +60,8 @@ def assemble(tick: Tick, agent: Agent) -> None:
         budget.real(prompt.tokens + agent.cursor.withheld),
         prompt.memo,
         shared=not agent.replies and _has_siblings(agent),
+        added=prompt.added_names,
+        ahead=prompt.ahead,
     )
     calibrated = budget.model.id in window.factors
     work = Infer(request, budget.model, budget.size, stale, calibrated, surplus)
@@ -65,13 +73,14 @@ def assemble(tick: Tick, agent: Agent) -> None:
 
 def _allowed(agent: Agent, listed: Toolset) -> tuple[str, ...] | None:
     """Return the tools that may be called now, or None if that is all of those in the request."""
-    own = agent.stage.tools
+    own = defined_tools(agent)
     if not listed.specs:
         return None
     if agent.cursor.choosing:
         return ()
     narrowed = handoff.ALLOWED.get(handoff.rung(agent))
-    return narrowed or (None if listed.digest == own.digest else tuple(own.by_name))
+    same = listed.digest == own.digest or listed.by_name.keys() == own.by_name.keys()
+    return narrowed or (None if same else tuple(own.by_name))
 
 
 def _take_snapshot(tick: Tick, agent: Agent, budget: TokenBudget, reason: str) -> None:
@@ -80,16 +89,18 @@ def _take_snapshot(tick: Tick, agent: Agent, budget: TokenBudget, reason: str) -
     task = _task_region(agent)
     sections = _sections(agent, task)
     names = tuple(tools.by_name)
+    own = defined_tools(agent).by_name
+    ahead = tuple(name for name in names if name not in own) if own else ()
     tick.record(
         agent,
         ev.SnapshotTaken(
-            reason, budget.model.id, sections, names, tools.digest, tools.tokens, task
+            reason, budget.model.id, sections, names, tools.digest, tools.tokens, task, ahead
         ),
     )
 
 
 def _snapshot_tools(agent: Agent, budget: TokenBudget) -> Toolset:
-    tools = agent.stage.tools
+    tools = defined_tools(agent)
     if tools is not agent.stage.tools_ahead:
         tools = budget.tools_for(sum(budget.sizes().values()))
     calls = not tools.specs and any(entry.calls for entry in agent.window.conversation.entries)
@@ -132,20 +143,30 @@ def _why_snapshot(agent: Agent, budget: TokenBudget) -> str | None:
         return "stage entry"
     if prompt.dirty and context.assembly == "snapshot":
         return "regions changed"
-    listed = agent.plan.toolsets.get(prompt.tools_digest)
-    if listed is None or not _covers(listed, agent):
+    listed = prompt_tools(agent.plan, stage, prompt)
+    if listed is None or not _can_keep(listed, agent, budget):
         return "tools changed"
-    narrow = listed.digest != stage.tools_ahead.digest
-    if small and narrow and budget.tools_for(sum(budget.sizes().values())) is not stage.tools:
-        return "tools of later stages"
+    if small and listed.digest != stage.tools_ahead.digest:
+        wanted = budget.tools_for(sum(budget.sizes().values()))
+        if wanted.digest != defined_tools(agent).digest:
+            return "tools of later stages"
     return None
 
 
-def _covers(listed: Toolset, agent: Agent) -> bool:
-    own = agent.stage.tools
+def _can_keep(listed: Toolset, agent: Agent, budget: TokenBudget) -> bool:
+    """Whether the prompt's tools can serve the next request, once any missing ones are added."""
+    own = defined_tools(agent)
     if not listed.specs:
         return not (own.specs or agent.cursor.reply.calls)
-    return listed.digest == own.digest or all(listed.by_name.get(s.name) == s for s in own.specs)
+    if listed.digest == own.digest:
+        return True
+    if denied(agent, listed.by_name):
+        return False
+    for spec in own.specs:
+        present = listed.by_name.get(spec.name)
+        if present != spec and (present or not budget.model.adds_tools):
+            return False
+    return True
 
 
 def _why_cheaper(agent: Agent, budget: TokenBudget, stale: int, surplus: int) -> str | None:

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from tickwork.components.agent import Agent
+from tickwork.components.agent_tools import defined_tools
 from tickwork.components.approvals import ALWAYS, ALWAYS_COMMAND
 from tickwork.components.entries import LEVELS, ToolCall
 from tickwork.components.jobs import RunTool
@@ -25,6 +26,7 @@ from tickwork.systems.tool_arguments import coerce, outline
 from tickwork.systems.tools import ENGINE_TOOLS, Call
 from tickwork.systems.tools.forms import answers_for
 from tickwork.systems.tools.output import submission
+from tickwork.systems.tools.tool_search import SEARCH_TOOLS
 
 CONSENTS = ("yes", ALWAYS, ALWAYS_COMMAND)
 LONGEST_COMMAND = 600  # A command may ask for a timeout of at most this many seconds.
@@ -65,8 +67,8 @@ def run_call(
     allowed = cursor.call.allowed if cursor.call else None
     if call.broken and cursor.stop == "length":
         raise ToolError(CUT_CALL)
-    if call.problem or spec is None or (allowed is not None and call.name not in allowed):
-        offered = ", ".join(agent.stage.tools.by_name if allowed is None else allowed)
+    if call.problem or spec is None or not _is_allowed(agent, call.name, allowed):
+        offered = ", ".join(defined_tools(agent).by_name if allowed is None else allowed)
         problem = call.problem.rstrip(".") or f"{call.name} is not available now"
         advice = f"The tools you can call: {offered}." if offered else NO_TOOLS
         raise ToolError(f"Not run: {problem}. {advice}")
@@ -101,6 +103,13 @@ def run_call(
     work.answers = answers_for(tick, agent, index, call.name)
     enqueue(tick, agent, index, work)
     return None
+
+
+def _is_allowed(agent: Agent, name: str, allowed: tuple[str, ...] | None) -> bool:
+    """Whether the request allowed one of the agent's tools. A deferred one goes with the search."""
+    if allowed is None or name in allowed:
+        return True
+    return SEARCH_TOOLS in allowed and name not in agent.stage.tools.by_name
 
 
 def _timeout(agent: Agent, spec: ToolSpec, arguments: dict[str, Any]) -> float:

@@ -1,6 +1,6 @@
 """Resolving a blueprint into the plan that its agents share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -10,6 +10,7 @@ from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.errors import BlueprintError
 from tickwork.blueprints.models import RELATIVE_LIMIT
 from tickwork.blueprints.policy import Grants
+from tickwork.blueprints.references import is_pattern
 from tickwork.blueprints.regions import ENVIRONMENT, INSTRUCTIONS, RegionSpec
 from tickwork.blueprints.schemas import compile_schema
 from tickwork.blueprints.stages import Nudge, Output, Stage
@@ -22,13 +23,17 @@ from tickwork.components.tool_result_routing import ToolResultRouting
 from tickwork.systems.context.updates import BATCH_HINT, SHELL_HINT
 from tickwork.systems.policy.grants import rules_for
 from tickwork.systems.tools.output import content_schema
+from tickwork.systems.tools.tool_search import SEARCH_TOOLS, overview
 from tickwork.systems.tools.transfer import targets
 from tickwork.systems.toolsets import (
     NO_TOOLS,
     OWN_TOOLS,
     STAND_IN,
+    expand,
+    is_denied,
     offered,
     with_later_tools,
+    with_tools,
 )
 
 T = TypeVar("T", bound=Table)
@@ -37,22 +42,27 @@ T = TypeVar("T", bound=Table)
 # their prompt.
 ENVIRONMENT_REGION = RegionSpec(kind="pinned", volatility="grows")
 UNTIL_NEXT_STAGE = "You are in stage {stage}. These hold until a message begins another stage."
+SEARCH_HINT = "You have more tools than are defined here. Find them with search_tools: {tools}."
 NO_INSTRUCTIONS = "Do what the user asks."  # A provider may rely on there being a system block.
 
 
 def make_plan(blueprint: Blueprint, facts: Facts, launch: Launch) -> Plan:
     warnings = dict.fromkeys([*_blueprint_warnings(blueprint, launch), *facts.warnings])
-    known = OWN_TOOLS | facts.tools
+    # The runtime's own tools stay known, since a stage may need one that its model is denied.
+    known = OWN_TOOLS | {
+        name: spec for name, spec in facts.tools.items() if not is_denied(name, launch)
+    }
     tools = {
         name: spec for name, spec in known.items() if launch.workdir or spec.needs != "workdir"
     }
+    current = {name: spec for name, spec in tools.items() if name not in facts.withdrawn}
     user = Grants.model_validate(facts.grants)
     roles: dict[Role, dict[str, StagePlan]] = {"root": {}, "child": {}, "worker": {}}
     environment = {ENVIRONMENT: ENVIRONMENT_REGION} if launch.workdir else {}
 
     def complete(stage: StagePlan) -> StagePlan:
-        own = offered(stage, facts, launch, tools)
-        return replace(stage, instructions=_instructions(stage, facts), tools=own)
+        stage = with_tools(stage, facts, offered(stage, facts, launch, current))
+        return replace(stage, instructions=_instructions(stage, facts))
 
     def warn(text: str) -> None:
         warnings[text] = None
@@ -61,6 +71,7 @@ def make_plan(blueprint: Blueprint, facts: Facts, launch: Launch) -> Plan:
         withheld = [tool for tool in spec.available_tools if tool in known and tool not in tools]
         if withheld:
             warn(f"stage {name!r} runs without {', '.join(withheld)}, since the run has no workdir")
+        warnings.update(dict.fromkeys(_tool_warnings(name, spec, facts)))
         for model in facts.models[name]:
             warnings.update(dict.fromkeys(model.warnings))
         if spec.worker_query:
@@ -116,6 +127,14 @@ def _blueprint_warnings(blueprint: Blueprint, launch: Launch) -> list[str]:
         last_stages = filter(blueprint.can_end_in, blueprint.stages)
         untrue = {blueprint.problem(("stages", name, "output"), "").key for name in last_stages}
     return [str(problem) for problem in blueprint.warnings if problem.key not in untrue]
+
+
+def _tool_warnings(name: str, spec: Stage, facts: Facts) -> Iterator[str]:
+    for pattern in filter(is_pattern, (*spec.available_tools, *(spec.deferred_tools or ()))):
+        if not any(expand([pattern], facts)):
+            yield f"{pattern!r} in stage {name!r} matches no tool; a built-in tool must be named"
+    if spec.deferred_tools and SEARCH_TOOLS in facts.tools:
+        yield f"stage {name!r} cannot defer tools, since your tool is named {SEARCH_TOOLS}"
 
 
 def _among(stage: StagePlan, stages: Mapping[str, StagePlan]) -> StagePlan:
@@ -212,11 +231,13 @@ def _instructions(stage: StagePlan, facts: Facts) -> str:
         parts.append("End this stage with one call of fan_out that lists all the work items.")
     if hinted("batch_tool_hint") and spec.available_tools:
         parts.append(BATCH_HINT)
-    if hinted("shell_hint") and "shell" in spec.available_tools and facts.tools["shell"].is_shell:
+    if hinted("shell_hint") and "shell" in stage.offered and facts.tools["shell"].is_shell:
         parts.append(SHELL_HINT.format(shell=facts.shell))
+    deferred = [name for name in stage.offered if name not in stage.tools.by_name]
+    if deferred:
+        parts.append(SEARCH_HINT.format(tools=overview(deferred)))
     for server, text in facts.servers.items():
-        named = (tool.startswith(f"{server}__") for tool in spec.available_tools)
-        if text and (server in spec.available_connectors or any(named)):
+        if text and any(tool.startswith(f"{server}__") for tool in stage.offered):
             parts.append(f"The server of the {server}__ tools says this about them:\n{text}")
     if owes:
         parts.append("End this stage by calling submit_output.")

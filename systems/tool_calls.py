@@ -2,6 +2,7 @@
 
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
+from tickwork.components.agent_tools import callable_tools
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolError
 from tickwork.systems.call_checks import run_call, warn_of_refusal
@@ -66,7 +67,7 @@ def _run_batch(tick: Tick, agent: Agent) -> None:
     it.
     """
     cursor = agent.cursor
-    tools = agent.stage.tools.by_name
+    tools = callable_tools(agent)
     busy = False
     for index, call in enumerate(cursor.reply.calls):
         if index in cursor.round.results:

@@ -1,39 +1,33 @@
 """The lists of tools that a stage's requests carry."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from tickwork.blueprints.definition import LOAD_SKILL
+from tickwork.blueprints.references import is_pattern, matching
 from tickwork.blueprints.regions import RUNTIME_REGIONS, RegionSpec
 from tickwork.components.events import Launch
-from tickwork.components.plan import Facts, StagePlan, Toolset
-from tickwork.components.text import estimate
+from tickwork.components.plan import Facts, StagePlan, Toolset, definition_tokens, toolset
+from tickwork.components.tool_access import ESSENTIAL_TOOLS
 from tickwork.components.tools import ToolSpec
 from tickwork.systems.agents.spawn import available_agents
 from tickwork.systems.tools import ENGINE_TOOLS
 from tickwork.systems.tools.memory import RECALL
 from tickwork.systems.tools.output import content_schema
+from tickwork.systems.tools.tool_search import SEARCH_TOOLS
 from tickwork.systems.tools.transfer import targets, transfer_tool
 
 OWN_TOOLS = {RECALL.name: RECALL} | {name: tool.spec for name, tool in ENGINE_TOOLS.items()}
 # A host may have its own tool of one of these names, which then takes the place of ours.
-REPLACEABLE = ("transfer", "run_code")
+REPLACEABLE = (SEARCH_TOOLS, "transfer", "run_code")
 # The tools of later stages may add this many tokens to a request.
 MAX_AHEAD = 2000
+# By default, tools are deferred once their definitions pass this, or a tenth of the window.
+MAX_DEFINED = 10_000
+MIN_DEFERRED = 1000  # A search would cost more than it saves on fewer tokens than this.
 _DEFINITIONS = ("$defs", "definitions")
-
-
-def toolset(specs: Iterable[ToolSpec]) -> Toolset:
-    by_name = {spec.name: spec for spec in specs}
-    text = msgspec.json.encode(
-        [(spec.name, spec.description, spec.schema) for spec in by_name.values()]
-    )
-    tokens = estimate(text.decode()) + 20 * len(by_name) if by_name else 0
-    return Toolset(tuple(by_name.values()), by_name, tokens, hashlib.sha256(text).hexdigest()[:12])
 
 
 NO_TOOLS = toolset([])
@@ -41,18 +35,35 @@ NO_TOOLS = toolset([])
 STAND_IN = toolset([RECALL])
 
 
+def is_denied(name: str, launch: Launch) -> bool:
+    return bool(launch.deny and name not in ESSENTIAL_TOOLS and matching([name], launch.deny))
+
+
+def is_builtin(name: str, facts: Facts) -> bool:
+    return name in facts.builtin or name not in facts.tools
+
+
+def expand(names: Iterable[str], facts: Facts) -> Iterator[str]:
+    """Replace each pattern by the tools that it matches. A built-in tool must be named."""
+    for name in names:
+        if is_pattern(name):
+            yield from (one for one in matching(facts.tools, [name]) if not is_builtin(one, facts))
+        else:
+            yield name
+
+
 def offered(
     stage: StagePlan, facts: Facts, launch: Launch, tools: Mapping[str, ToolSpec]
-) -> Toolset:
+) -> dict[str, ToolSpec]:
     """Return the tools that may be called in a stage, with descriptions that fit the stage."""
     spec = stage.spec
     context = stage.blueprint.context
-    names = [*spec.available_tools, *spec.required_tools]
-    for server in spec.available_connectors:
-        names += [name for name in tools if name.startswith(f"{server}__")]
+    connected = [f"{server}__*" for server in spec.available_connectors]
+    names = list(expand([*spec.available_tools, *spec.required_tools, *connected], facts))
     if stage.owes_output:
         names.append("submit_output")
-    if spec.mode == "fan_out" and not spec.items_from:
+    splits = spec.mode == "fan_out" and not spec.items_from
+    if splits:
         names.append("fan_out")
     if context.on_pressure == "handoff":
         names += ["write_handoff", "new_context"]
@@ -80,8 +91,40 @@ def offered(
         found.pop("transfer", None)
         if targets(stage):
             found["transfer"] = transfer_tool(stage)
+    if SEARCH_TOOLS not in facts.tools:
+        found.pop(SEARCH_TOOLS, None)  # `with_tools` adds it if there is something to find.
+    for name in list(found):
+        if is_denied(name, launch) and not (name == "fan_out" and splits):
+            del found[name]
     found |= {tool.name: tool for tool in _memory_tools(stage, found)}
-    return toolset([*found.values(), RECALL] if found and context.recall else found.values())
+    if found and context.recall:
+        found[RECALL.name] = RECALL
+    return found
+
+
+def with_tools(stage: StagePlan, facts: Facts, tools: dict[str, ToolSpec]) -> StagePlan:
+    """Return the stage with these tools, some of which may be deferred."""
+    deferred = set(_deferred(stage, facts, tools))
+    if deferred:
+        tools = tools | {SEARCH_TOOLS: OWN_TOOLS[SEARCH_TOOLS]}
+    defined = toolset(spec for name, spec in tools.items() if name not in deferred)
+    return replace(stage, tools=defined, offered=tools)
+
+
+def _deferred(stage: StagePlan, facts: Facts, tools: Mapping[str, ToolSpec]) -> list[str]:
+    if SEARCH_TOOLS in facts.tools:  # The model could not find them with the host's own tool.
+        return []
+    wanted = stage.spec.deferred_tools
+    if wanted is not None:
+        names = expand(wanted, facts)
+        return [name for name in names if name in tools and name not in ESSENTIAL_TOOLS]
+    others = [spec for name, spec in tools.items() if not is_builtin(name, facts)]
+    if definition_tokens(others) < MIN_DEFERRED:
+        return []
+    limit = min(MAX_DEFINED, stage.inference.models[0].context_window // 10)
+    if definition_tokens(list(tools.values())) <= limit:
+        return []
+    return [spec.name for spec in others]
 
 
 def _menu(names: Iterable[str], descriptions: Mapping[str, str]) -> str:
@@ -130,6 +173,8 @@ def _with_property(
 def with_later_tools(stage: StagePlan, stages: Mapping[str, StagePlan]) -> Toolset:
     """Add the tools of the stages that could follow on the same model, nearest first."""
     tools = stage.tools
+    if tools.specs and stage.inference.models[0].adds_tools:
+        return tools  # Each stage defines its new tools when it begins.
     reached = [stage.name]
     for name in reached:
         new = [spec for spec in stages[name].tools.specs if spec.name not in tools.by_name]

@@ -15,6 +15,7 @@ _FROM_OUTSIDE = {
     ev.Adopted,
     ev.Commanded,
     ev.Prepared,
+    ev.ServerToolsChanged,
     ev.Resumed,
     ev.Paused,
     ev.MessageSent,

@@ -108,3 +108,13 @@ def _snapshot_taken(agent: Agent, event: ev.SnapshotTaken) -> None:
 @on(ev.PromptExtended)
 def _extended(agent: Agent, event: ev.PromptExtended) -> None:
     rendering.extend(agent.window, event.sections)
+
+
+@on(ev.ToolsFound)
+def _tools_found(agent: Agent, event: ev.ToolsFound) -> None:
+    agent.found = event.names
+
+
+@on(ev.ToolsAdded)
+def _tools_added(agent: Agent, event: ev.ToolsAdded) -> None:
+    rendering.add_tools(agent.window.prompt, event)

@@ -56,6 +56,13 @@ def _adopted(agent: Agent, event: ev.Adopted) -> None:
 @on(ev.Prepared)
 def _prepared(agent: Agent, event: ev.Prepared) -> None:
     agent.run.prepared[event.blueprint] = event.facts
+    if agent.run.outdated:
+        agent.run.outdated -= {event.blueprint}
+
+
+@on(ev.ServerToolsChanged)
+def _server_tools_changed(agent: Agent, event: ev.ServerToolsChanged) -> None:
+    agent.run.outdated |= {event.blueprint}
 
 
 @on(ev.StatusChanged)

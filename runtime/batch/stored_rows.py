@@ -119,7 +119,7 @@ def _tools_differ(then: Facts, plan: Plan) -> bool:
 
     Built-in tools are left out, since any version of Tickwork may reword them.
     """
-    offered = {name for stage in plan.stages.values() for name in stage.tools.by_name}
+    offered = {name for stage in plan.stages.values() for name in stage.offered}
     builtin = builtin_tools()
     for name, new in plan.facts.tools.items():
         old = then.tools.get(name)

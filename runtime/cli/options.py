@@ -33,6 +33,9 @@ quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progres
 file_option = click.option(
     "--file", "attached", metavar="PATH", multiple=True, help="Attach an image or a PDF."
 )
+deny_option = click.option(
+    "--deny", metavar="TOOL", multiple=True, help="Hide a tool, or all that match a pattern."
+)
 model_option = click.option(
     "--model", "-m", metavar="PROVIDER/NAME", help="Use this model in every stage."
 )

@@ -8,7 +8,13 @@ import click
 
 from tickwork.runtime.batch.text_input import parse_json
 from tickwork.runtime.cli import files
-from tickwork.runtime.cli.options import Command, file_option, limit_options, model_option
+from tickwork.runtime.cli.options import (
+    Command,
+    deny_option,
+    file_option,
+    limit_options,
+    model_option,
+)
 from tickwork.runtime.core.launching import Options
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.media.file import listed
@@ -35,6 +41,7 @@ def launch_options(command: Command) -> Command:
     @model_option
     @click.option("--workdir", metavar="DIR", default=".", help="The tools' folder. Default: here.")
     @click.option("--allow", metavar="TOOL", multiple=True, help="Pre-approve a tool; '*' for all.")
+    @deny_option
     @click.option("--unattended", is_flag=True, help="Never wait for a person.")
     @click.option("--id", metavar="ID", help="Name the run.")
     @limit_options
@@ -45,6 +52,7 @@ def launch_options(command: Command) -> Command:
         task: str | None,
         inputs: tuple[str, ...],
         allow: tuple[str, ...],
+        deny: tuple[str, ...],
         id: str | None,
         output_schema: str | None,
         **rest: Any,
@@ -56,7 +64,8 @@ def launch_options(command: Command) -> Command:
         options = Options(
             model=rest.pop("model"),
             workdir=rest.pop("workdir"),
-            allow=[name.strip() for some in allow for name in some.split(",") if name.strip()],
+            allow=_tool_names(allow),
+            deny=_tool_names(deny),
             unattended=rest.pop("unattended"),
             limits=rest.pop("limits"),
             output_schema=_schema(output_schema) if output_schema else None,
@@ -71,6 +80,10 @@ def launch_options(command: Command) -> Command:
         return command(start=Start(text, _inputs(inputs), id, options), **rest)
 
     return launching
+
+
+def _tool_names(values: tuple[str, ...]) -> list[str]:
+    return [name.strip() for value in values for name in value.split(",") if name.strip()]
 
 
 def _inputs(pairs: tuple[str, ...]) -> dict[str, str]:

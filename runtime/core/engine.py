@@ -169,6 +169,8 @@ class Engine:
             # The output of an aborted job is not stored, so its files are not kept.
             if active and job.agent.jobs.get(job.key) is job:
                 outcome = replace(outcome, files=self._keep(active, outcome.files))
+        if self.programs.has_servers:
+            self._note_changed_tools(job.agent.run)
         self.tick_loop.outcomes.append((job, outcome))
         self.wake()
 
@@ -176,7 +178,18 @@ class Engine:
         """Queue a command for the next tick."""
         if command.files:
             command = replace(command, files=self._keep(active, command.files))
+        self._note_changed_tools(active.state)
         self.tick_loop.commands.append((active.state, command))
+
+    def _note_changed_tools(self, run: RunState) -> None:
+        """Record that an MCP server has announced new tools, before the run goes on."""
+        active = self.active(run.id)
+        if active is None or active.state is not run:
+            return
+        for name, program in active.programs.items():
+            if name not in run.outdated and any(listing.changed for listing in program.listings):
+                with self.changing(run) as tick_loop:
+                    tick_loop.record(run.root, ev.ServerToolsChanged(name))
 
     def _keep(self, active: ActiveRun, files: tuple[Attachment, ...]) -> tuple[Attachment, ...]:
         """Have the next commit store the bytes, and give the files as events hold them."""
@@ -378,9 +391,13 @@ class Engine:
 
     async def _prepare(self, active: ActiveRun, name: str) -> None:
         sources = next(iter(active.programs.values())).sources
-        program = await self.programs.prepare(sources, name, active.state.launch)
-        self._advance()
-        self._use(active, [program])
+        run = active.state
+        earlier = active.programs[name].document if name in active.programs else b""
+        program = await self.programs.prepare(sources, name, run.launch, earlier)
+        # Another agent of the run may have had the blueprint prepared meanwhile.
+        if name not in active.programs or name in run.outdated:
+            self._advance()
+            self._use(active, [program])
 
     def _use(self, active: ActiveRun, programs: list[Program]) -> None:
         run = active.state

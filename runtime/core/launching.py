@@ -17,6 +17,7 @@ from pydantic import ValidationError
 
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.policy import Limits
+from tickwork.blueprints.references import is_pattern
 from tickwork.blueprints.schemas import compile_schema
 from tickwork.blueprints.source import decode, unknown
 from tickwork.blueprints.values import TOOL_ALIASES
@@ -24,6 +25,7 @@ from tickwork.components import events as ev
 from tickwork.components.entries import Entry, measure
 from tickwork.components.media import Attachment
 from tickwork.components.text import clean
+from tickwork.components.tool_access import ESSENTIAL_TOOLS
 from tickwork.components.tools import ToolError
 from tickwork.runtime.core.active_run import HostOptions
 from tickwork.runtime.core.engine import Engine
@@ -57,6 +59,7 @@ class Options(TypedDict, Generic[T], total=False):
     model: str | None
     workdir: str | PathLike[str] | None
     allow: Sequence[str]
+    deny: Sequence[str]
     unattended: bool
     interactive: bool
     limits: LimitsLike
@@ -108,15 +111,21 @@ def check_prices(programs: Iterable[Program], limits: Mapping[str, float]) -> No
                     raise ConfigError(no_price(model.id))
 
 
+def _tool_names(given: Sequence[str]) -> tuple[str, ...]:
+    names = [given] if isinstance(given, str) else given
+    return tuple(TOOL_ALIASES.get(name, name) for name in names)
+
+
 def _launch(options: Options, host: str) -> ev.Launch:
     extra = options.keys() - Options.__annotations__.keys()
     if extra:
         raise TypeError(unknown("option", min(extra), Options.__annotations__))
     workdir = options.get("workdir")
     folder = None if workdir is None else resolve_workdir(workdir)
-    allow = options.get("allow", ())
     schema = options.get("output_schema")
-    names = [allow] if isinstance(allow, str) else allow
+    deny = _tool_names(options.get("deny", ()))
+    for name in ESSENTIAL_TOOLS.intersection(deny):
+        raise UsageError(f"deny: {name} cannot be denied, since agents depend on it")
     output_type = options.get("output_type")
     if output_type is not None:
         schema = schema_of(output_type)
@@ -134,13 +143,14 @@ def _launch(options: Options, host: str) -> ev.Launch:
     return ev.Launch(
         options.get("model"),
         folder,
-        tuple(TOOL_ALIASES.get(name, name) for name in names),
+        _tool_names(options.get("allow", ())),
         options.get("unattended", False),
         options.get("no_code", False),
         host,
         schema,
         str(record) if record else None,
         interactive=options.get("interactive", False),
+        deny=deny,
     )
 
 
@@ -152,14 +162,16 @@ async def prepare(
     sources = engine.programs.sources(blueprint)
     names = sources.with_workers(blueprint.agent.name)
     programs = [await engine.programs.prepare(sources, name, launch) for name in names]
-    if launch.allow:
+    # With other blueprints in reach, a name may be one of their tools.
+    if (launch.allow or launch.deny) and len(sources.stored) == len(programs):
         known = {"*"}
         for program in programs:
             known.update(program.tools, program.plan.tools)
-        strange = set(launch.allow) - known
-        # With other blueprints in reach, a name may be one of their tools.
-        if len(sources.stored) == len(programs) and strange:
-            raise UsageError(f"allow: {unknown('tool', min(strange), known)}")
+        denied = [name for name in launch.deny if not is_pattern(name)]
+        for option, given in (("allow", launch.allow), ("deny", denied)):
+            strange = set(given) - known
+            if strange:
+                raise UsageError(f"{option}: {unknown('tool', min(strange), known)}")
     check_prices(programs, read_limits(options.get("limits")))
     return launch, programs
 

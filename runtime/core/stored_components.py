@@ -9,11 +9,12 @@ import msgspec
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from tickwork.components.inference_config import InferenceConfig
+from tickwork.components.tool_access import ToolAccess
 from tickwork.components.tool_result_routing import ToolResultRouting
 from tickwork.runtime.errors import UsageError
 
 # Each stage has its own defaults for these components.
-STAGE_COMPONENTS = (InferenceConfig, ToolResultRouting)
+STAGE_COMPONENTS = (InferenceConfig, ToolResultRouting, ToolAccess)
 
 
 class Codec(NamedTuple):

@@ -10,12 +10,14 @@ from typing import Any, Protocol, TypeVar
 from tickwork.components import events as ev
 from tickwork.components import fold
 from tickwork.components.agent import Agent, Job, RunState, SlotPool
+from tickwork.components.agent_tools import addable
 from tickwork.components.inference_config import InferenceConfig
 from tickwork.components.jobs import Action, Command, Outcome
 from tickwork.components.markers import FOR_STEP, Marker
 from tickwork.components.models import ModelInfo
 from tickwork.components.text import clean
 from tickwork.components.tick import SlotPools, System, Tick
+from tickwork.components.tool_access import STAGE_TOOLS, ToolAccess
 from tickwork.runtime.core.ecs import Entities
 from tickwork.runtime.core.stored_components import STAGE_COMPONENTS, Codec
 from tickwork.runtime.errors import UsageError
@@ -207,7 +209,7 @@ class TickLoop:
         plan = agent.run.plans.get(agent.origin.blueprint)
         if plan:
             agent.stage = plan.stages[agent.cursor.stage, agent.role]
-            for default in (agent.stage.inference, agent.stage.routing):
+            for default in (agent.stage.inference, agent.stage.routing, STAGE_TOOLS):
                 if not agent.attached or type(default) not in agent.attached:
                     self._entities.add(agent.entity, default)
 
@@ -252,6 +254,10 @@ class TickLoop:
 
     def attach(self, agent: Agent, component: object) -> None:
         kind = type(component)
+        if isinstance(component, ToolAccess):
+            for name in component.add:
+                if not addable(agent.plan, name):
+                    warn(self, agent, f"ToolAccess cannot add {name!r}: the run has no such tool")
         if kind in self._codecs:
             self._store(agent, kind, component)
             self._lent[agent, kind] = component
@@ -288,6 +294,14 @@ class TickLoop:
             self._bind(agent)
         elif kind is ev.AgentEnded:
             self._delete(agent)
+        elif kind is ev.Prepared:
+            self._bind_all(agent.run)
+
+    def _bind_all(self, run: RunState) -> None:
+        """Give the agents their stages again, since a blueprint's plan may have been replaced."""
+        for agent in run.agents.values():
+            if agent.entity:
+                self._bind(agent)
 
     def _record(self, run: RunState, agent: str, event: ev.Event) -> None:
         event.run = run.id

@@ -11,7 +11,7 @@ import msgspec
 
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.callables import Function
-from tickwork.blueprints.definition import named_models
+from tickwork.blueprints.definition import LOAD_SKILL, named_models
 from tickwork.blueprints.errors import BlueprintError
 from tickwork.blueprints.policy import Grants
 from tickwork.blueprints.scripts import python_files
@@ -122,6 +122,10 @@ class Programs:
 
         return _remember(self._sources, id(blueprint), gather)[1]
 
+    @property
+    def has_servers(self) -> bool:
+        return self._mcp is not None
+
     def may_use_mcp(self, blueprint: Blueprint) -> bool:
         return bool(self._config.mcp_servers or blueprint.mcp_servers)
 
@@ -131,7 +135,7 @@ class Programs:
         """Return the program of the blueprint with this name.
 
         Runs with the same options share a program, until its Python files or MCP tools change.
-        A run that is resumed passes its `earlier` facts, and keeps the MCP tools that they list.
+        A run that has begun passes its `earlier` facts, which list the MCP tools that it had.
         """
         options = msgspec.structs.replace(launch, workdir=launch.workdir and ".", record=None)
         key = (sources.digest, name, msgspec.json.encode(options), earlier)
@@ -166,10 +170,12 @@ class Programs:
         tools = self._tools | _by_name(
             tool for file in blueprint.agent.tools for tool in tools_in(scripts[file])
         )
+        builtin = [name for name, tool in self._builtin.items() if tools[name] is tool]
         if blueprint.skills:
             from tickwork.runtime.tools.skills import skill_tool
 
             tools = _by_name([skill_tool(blueprint)]) | tools
+            builtin.append(LOAD_SKILL)
         blueprint.check_tools(known_tools(self._config, tools))
         check_functions(blueprint, self._functions)
         self._check_regions(blueprint)
@@ -185,9 +191,11 @@ class Programs:
         before = msgspec.json.decode(earlier, type=Facts) if earlier and used else None
         instructions = {}
         notes = []
+        withdrawn: list[str] = []
         for server, listing in listings.items():
             offer = listing.for_run(server, used[server], before)
             tools |= _by_name(offer.tools.values())
+            withdrawn += offer.withdrawn
             instructions[server] = offer.instructions
             notes += [f"{tool} is left out, since {why}" for tool, why in offer.left_out.items()]
         summarizer = blueprint.compaction.model_id
@@ -204,6 +212,8 @@ class Programs:
             tuple(notes),
             own_name=name,
             any_agent=not sources.stored[name].lists_agents,
+            builtin=tuple(builtin),
+            withdrawn=tuple(withdrawn),
         )
         plan = make_plan(blueprint, facts, launch)
         _check_own_shell(plan)
@@ -266,7 +276,7 @@ class Programs:
         return first, *rest
 
     def _mcp_tools_used(self, blueprint: Blueprint) -> dict[str, list[str]]:
-        """Return the MCP tools that it names, by server. `SERVER__` means all of them."""
+        """Return the MCP tools that it names, by server. Some may be patterns."""
         servers = self._config.mcp_servers | blueprint.mcp_servers
         seeds = (
             spec.seed for stage in blueprint.stages for spec in blueprint.layout(stage).values()
@@ -279,7 +289,7 @@ class Programs:
                     key = ("stages", stage, "available_connectors")
                     problem = f"no such server; add [mcp_servers.{server}] here or in the config"
                     raise BlueprintError([blueprint.problem(key, problem)])
-                named.append(f"{server}__")
+                named.append(f"{server}__*")
         used = {name: [tool for tool in named if tool.startswith(f"{name}__")] for name in servers}
         return {name: tools for name, tools in used.items() if tools}
 
@@ -337,7 +347,7 @@ def _check_own_shell(plan: Plan) -> None:
 
 async def _check_sandboxes(plan: Plan) -> None:
     """Refuse to run if a stage's shell needs a sandbox that this machine cannot provide."""
-    stages = [stage for stage in plan.stages.values() if "shell" in stage.tools.by_name]
+    stages = [stage for stage in plan.stages.values() if "shell" in stage.offered]
     for sandbox in {stage.rules.sandbox for stage in stages}:
         if not sandbox or sandbox.kind == "none" or sandbox.on_unavailable != "error":
             continue

@@ -186,6 +186,7 @@ class Gateway:
         if provider in self._hosts:
             server = self._hosts[provider]
             api = ""
+            adds_tools = False
             told = await _describe_host(server, model)
             if told:
                 figures = (told.context_window, told.max_output_tokens, told.prices, told.warnings)
@@ -196,6 +197,7 @@ class Gateway:
             remote = self._remote(provider)
             server = remote
             api = remote.endpoint.api_of(model)
+            adds_tools = remote.adds_tools(model)
             provider_pool = provider_pool or max(preset.max_concurrent, pool or 0)
             billed = _is_openrouter(remote.endpoint) or not (own.prices or shared.prices)
             await _add_facts(known, remote, model)
@@ -206,7 +208,12 @@ class Gateway:
         pdfs = shared.pdfs if own.pdfs is None else own.pdfs
         media = rules_for(name, info.context_window, preset_of(provider, settings), images, pdfs)
         info = structs.replace(
-            info, api=api, max_concurrent=pool, provider_max_concurrent=provider_pool, media=media
+            info,
+            api=api,
+            max_concurrent=pool,
+            provider_max_concurrent=provider_pool,
+            media=media,
+            adds_tools=adds_tools,
         )
         self._provisional.discard(model)
         if any(facts.provisional for facts in known):

@@ -90,6 +90,9 @@ class Remote:
             return ModelFacts(context_probe.LIST)
         return await context_probe.ask_list(partial(self.ask, model), model, self.endpoint)
 
+    def adds_tools(self, model: str) -> bool:
+        return self._dialect(model)[0].adds_tools
+
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
         """Make one attempt. If the key is refused and has changed since, the new one is tried."""
         on_start = await self._wait_for_sibling(request) if request.shared else None

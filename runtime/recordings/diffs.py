@@ -16,7 +16,7 @@ from tickwork.components.tools import ToolSpec
 CONTEXT = 2
 MOST_LINES = 200
 WIDTH = 160
-_SENT = attrgetter("kind", "text", "calls", "call_id", "is_error", "reasoning")
+_SENT = attrgetter("kind", "text", "calls", "call_id", "is_error", "reasoning", "defines")
 _PIECE = re.compile(rf".{{1,{WIDTH}}}?(?:[.!?;] |$)|.{{{WIDTH}}}")
 
 

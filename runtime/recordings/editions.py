@@ -124,7 +124,7 @@ def _authored(plan: Plan, calls: dict[str, int]) -> Asked:
         if 0 < stage.spec.max_iterations <= calls[name]:
             own["max_iterations"] = stage.spec.max_iterations
         tables["stages"][name] = own | {"leads_to": list(stage.edges)}
-        offered.update(stage.tools.by_name)
+        offered.update(stage.offered)
     tools = [spec for name, spec in sorted(plan.facts.tools.items()) if name in offered]
     return Asked(dict(_dotted(tables)), tools=tools)
 

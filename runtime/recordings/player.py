@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from tickwork.components import events as ev
 from tickwork.components import fold
 from tickwork.components.agent import Agent, Budget, Job, RunState
+from tickwork.components.agent_tools import prompt_tools
 from tickwork.components.inference_config import InferenceConfig
 from tickwork.components.jobs import TURN, Command, Infer, RunHook, RunTool
 from tickwork.components.tick import Tick
@@ -134,7 +135,7 @@ class Player:
                 self._due[agent.id, job_key] = None
             case ev.LateResult():
                 self._command(Command("report", agent.id, late=event))
-            case ev.Billed() if agent.id in run.agents:
+            case ev.Billed() | ev.ServerToolsChanged() if agent.id in run.agents:
                 tick_loop.record(run.agents[agent.id], replace(event))
             case ev.AgentEnded():
                 self._compared.pop(agent.id, None)
@@ -214,7 +215,7 @@ class Player:
         name = agent.origin.blueprint
         plan = self.original.plan(name, self.then.prepared[name])
         stage = plan.stages[agent.cursor.stage, agent.role]
-        tools = plan.toolsets.get(agent.window.prompt.tools_digest, stage.tools)
+        tools = prompt_tools(plan, stage, agent.window.prompt) or stage.tools
         return _turn(agent, stage.inference, tools.specs)
 
     def _compare(self, job: Job, recorded: Asked, replayed: Asked) -> None:

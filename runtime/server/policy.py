@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tickwork.blueprints.blueprint import Blueprint
+from tickwork.blueprints.definition import LOAD_SKILL
 from tickwork.blueprints.policy import Limits
+from tickwork.blueprints.references import is_pattern, matching
 from tickwork.blueprints.values import TOOL_ALIASES
 from tickwork.components.events import Launch
 from tickwork.runtime.core.launching import Options, read_limits
@@ -26,25 +28,28 @@ class ServerPolicy:
     limits: Mapping[str, float] = field(default_factory=dict)
     unattended: bool = False
     no_code: bool = False
+    deny: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
         """The host name in the server's runs, by which it knows them after a restart."""
         return f"serve {self.workdir}"
 
-    def options(self, start: StartRequest, tools: set[str] | None) -> Options:
-        """Return the options of a caller's run, which can reach `tools` if those are known."""
+    def options(self, start: StartRequest, tools: set[str]) -> Options:
+        """Return the options of a caller's run, which can reach these tools and patterns."""
         if start.model != self.model and (start.model or "").strip().lower().startswith("llama/"):
             raise Forbidden("a llama/ model names a file, so only the server's --model can be one")
         allow = start.allow
         if allow is None:
-            allow = [name for name in self.allow if tools is None or name in {"*", *tools}]
+            allow = [name for name in self.allow if name == "*" or matching([name], tools)]
         elif wider := self._beyond(allow):
             raise Forbidden(f"allow: the server was not started with --allow {wider}")
+        deny = [name for name in self.deny if is_pattern(name) or matching([name], tools)]
         return Options(
             model=start.model or self.model,
             workdir=self._folder(start.workdir),
             allow=allow,
+            deny=[*deny, *start.deny],
             unattended=start.unattended or self.unattended,
             limits={**self.limits, **self.within(start.limits)},
             output_schema=start.output_schema,
@@ -57,23 +62,25 @@ class ServerPolicy:
         """Return the options for a caller who chooses nothing but the blueprint."""
         return self.options(StartRequest.model_validate({"blueprint": ""}), self.tools(blueprint))
 
-    def tools(self, blueprint: Blueprint) -> set[str] | None:
-        """Return the tools that a blueprint can reach, or None if the server allows none.
+    def tools(self, blueprint: Blueprint) -> set[str]:
+        """Return the tools and patterns that a blueprint can reach, if the server names any tool.
 
-        A server's --allow covers many blueprints, but a run refuses the name of a tool it lacks.
+        A server's options cover many blueprints, but a run refuses the name of a tool it lacks.
         """
-        if not self.allow:
-            return None
+        if not (self.allow or self.deny):
+            return set()
         found = Sources.gather(blueprint, self.folders).loaded.values()
         stages = [stage for reached in found for stage in reached.stages.values()]
-        servers = tuple(f"{name}__" for stage in stages for name in stage.available_connectors)
         layouts = [reached.layout(name) for reached in found for name in reached.stages]
         seeds = [spec.seed for layout in layouts for spec in layout.values()]
         return {
             *(name for stage in stages for name in stage.available_tools),
-            *(name for name in self.allow if name.startswith(servers)),
+            *(f"{name}__*" for stage in stages for name in stage.available_connectors),
             *(tool.name for seed in seeds if seed for tool in seed.tools),
             *("shell" for seed in seeds if seed and seed.command),
+            *("read_file" for seed in seeds if seed and (seed.files or seed.glob)),
+            *(LOAD_SKILL for reached in found if reached.skills),
+            "transfer",
         }
 
     def within(self, limits: Limits | None) -> dict[str, float]:
@@ -92,6 +99,8 @@ class ServerPolicy:
             why = "works outside this server's workdir"
         elif wider := self._beyond(list(launch.allow)):
             why = f"has --allow {wider}, which this server does not allow"
+        elif missing := set(self.deny).difference(launch.deny):
+            why = f"was started without --deny {min(missing)}"
         elif self.no_code and not launch.no_code:
             why = "was started without --no-code"
         else:
@@ -120,6 +129,6 @@ def canonical(tool: str) -> str:
     return TOOL_ALIASES.get(tool, tool)
 
 
-def allowed_tools(given: Iterable[str]) -> tuple[str, ...]:
-    """Return the tool names in the values of --allow."""
+def tool_names(given: Iterable[str]) -> tuple[str, ...]:
+    """Return the tool names in the values of --allow or --deny."""
     return tuple(canonical(name) for some in given for name in some.replace(",", " ").split())

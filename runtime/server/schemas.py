@@ -27,6 +27,7 @@ class StartRequest(RequestBody):
     model: str | None = Field(None, max_length=500, description="`provider/name`, for every stage.")
     workdir: str = Field(".", description="A folder inside the server's workdir.")
     allow: list[str] | None = Field(None, description="Some of the tools that the server allows.")
+    deny: list[str] = Field([], max_length=1000, description="More tools or patterns to hide.")
     unattended: bool = False
     limits: Limits | None = Field(None, description="No higher than the server's own limits.")
     output_schema: dict[str, Any] | None = None

@@ -163,7 +163,8 @@ class RunSpans:
     def _tool(self, agent: Agent, spans: _Open, index: int, at: float) -> Span:
         call = agent.cursor.reply.calls[index]
         # A name that the model made up is its own text, and so is content.
-        name = call.name if call.name in agent.window.prompt.tools else "_OTHER"
+        prompt = agent.window.prompt
+        name = call.name if call.name in prompt.tools + prompt.added_names else "_OTHER"
         attributes = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": name,

@@ -6,6 +6,7 @@ from itertools import zip_longest
 from tickwork.blueprints.regions import CONVERSATION, RegionSpec
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
+from tickwork.components.agent_tools import defined_tools
 from tickwork.components.entries import Entry
 from tickwork.components.markers import NeedsRequest
 from tickwork.components.rendering import gone
@@ -62,7 +63,7 @@ def evict(tick: Tick, agent: Agent) -> None:
             _shrink(tick, agent, budget, compact=True)
             usage = budget.usage()
     if usage > budget.room:
-        sizes = {**budget.sizes(), "tool definitions": agent.stage.tools.tokens}
+        sizes = {**budget.sizes(), "tool definitions": defined_tools(agent).tokens}
         raise StageError(
             f"the window cannot fit: {budget.real(usage)} tokens remain after compaction, and "
             f"{budget.model.id} has room for {budget.real(budget.room)} "

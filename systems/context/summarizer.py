@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components.agent import Agent
+from tickwork.components.agent_tools import prompt_tools
 from tickwork.components.entries import Entry, measure
 from tickwork.components.inference import Block, Request
 from tickwork.components.jobs import Infer
@@ -118,7 +119,7 @@ def _from_prompt(
     """Return the last request with one more message, so that the rest is read from the cache."""
     prompt = agent.window.prompt
     spec = agent.stage.layout.get(region)
-    tools = agent.plan.toolsets.get(prompt.tools_digest)
+    tools = prompt_tools(agent.plan, agent.stage, prompt)
     current = not (prompt.void or prompt.new_stage) and prompt.model == budget.model.id
     # The prompt shows a history's summaries only from the snapshot after they were written.
     shown = spec is not None and not spec.source_region
@@ -142,6 +143,8 @@ def _from_prompt(
         {**budget.config.parameters, **_parameters(agent)},
         budget.config.timeout,
         budget.real(tokens),
+        added=prompt.added_names,
+        ahead=prompt.ahead,
     )
     return Infer(request, budget.model)
 

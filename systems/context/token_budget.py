@@ -9,12 +9,13 @@ from functools import lru_cache
 
 from tickwork.blueprints.regions import CONVERSATION, RegionSpec
 from tickwork.components.agent import Agent
+from tickwork.components.agent_tools import defined_tools, missing_tools
 from tickwork.components.context_window import RENDER, SMALL_PROMPT
 from tickwork.components.entries import measure
 from tickwork.components.inference_config import InferenceConfig
 from tickwork.components.models import ModelInfo
-from tickwork.components.plan import Toolset
-from tickwork.components.rendering import UPDATE_TOKENS, heading
+from tickwork.components.plan import Toolset, definition_tokens
+from tickwork.components.rendering import TOOLS_ADDED, UPDATE_TOKENS, heading
 from tickwork.components.tick import Tick
 
 # These prices are relative to input, and are used if a model's own are unknown.
@@ -85,9 +86,12 @@ class TokenBudget:
     def tools_for(self, text_tokens: int) -> Toolset:
         """Return the tools of a snapshot with this much text.
 
-        A large snapshot lists the tools of later stages too.
+        A large snapshot lists the tools of later stages too, unless the agent's own tools differ
+        from its stage's.
         """
-        own = self.agent.stage.tools
+        own = defined_tools(self.agent)
+        if own.digest != self.agent.stage.tools.digest:
+            return own
         ahead = self.agent.stage.tools_ahead
         affordable = ahead.tokens - own.tokens <= self.size // 16
         return ahead if affordable and text_tokens + own.tokens > SMALL_PROMPT else own
@@ -139,7 +143,11 @@ class TokenBudget:
             return live
         if prompt.dirty and self.agent.stage.blueprint.context.assembly == "snapshot":
             return live
-        return max(live, prompt.tokens + (sum(self.updates().values()) if prompt.pending else 0))
+        extended = prompt.tokens + (sum(self.updates().values()) if prompt.pending else 0)
+        missing = missing_tools(self.agent) if self.model.adds_tools else None
+        if missing:
+            extended += definition_tokens(missing) + TOOLS_ADDED.tokens
+        return max(live, extended)
 
     def spare(self) -> int:
         """Return the room that pressure could make, at most."""

@@ -14,6 +14,7 @@ from tickwork.blueprints.regions import (
 )
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
+from tickwork.components.agent_tools import defined_tools
 from tickwork.components.entries import PUBLIC, measure
 from tickwork.components.jobs import RunTool
 from tickwork.components.tick import Tick
@@ -70,7 +71,7 @@ def _environment(tick: Tick, agent: Agent) -> Iterator[ToolOutput | None]:
     """Describe the workdir, the date and the system, in the first stage that has file tools."""
     stage = agent.stage
     ours = ENVIRONMENT in stage.layout and ENVIRONMENT not in stage.blueprint.layout(stage.name)
-    files = ours and any(spec.needs == "workdir" for spec in stage.tools.specs)
+    files = ours and any(spec.needs == "workdir" for spec in stage.offered.values())
     if files and not agent.window[ENVIRONMENT].added:
         job = RunTool(":describe_environment", {}, stage.spec.tool_timeout_secs, True)
         yield poll(tick, agent, ENVIRONMENT, job)
@@ -102,7 +103,7 @@ def _announce(tick: Tick, agent: Agent) -> None:
     If the prompt is not rebuilt, the stage's instructions will be added to this message.
     """
     stage = agent.stage
-    tools = tuple(agent.stage.tools.by_name)
+    tools = tuple(defined_tools(agent).by_name)
     because = f", because {agent.cursor.why}" if agent.cursor.why else ""
     text = f"Stage {stage.name} begins now{because}."
     if stage.instructions:

@@ -2,11 +2,11 @@
 
 from tickwork.blueprints.stages import Edge
 from tickwork.components.agent import Agent
-from tickwork.components.jobs import TURN
+from tickwork.components.jobs import TURN, Prepare
 from tickwork.components.markers import NeedsRoom
 from tickwork.components.tick import Tick
 from tickwork.systems.agents.late_results import show_late_results
-from tickwork.systems.flow import Halt, StageError, move, notify, place, warn
+from tickwork.systems.flow import Halt, StageError, move, need, notify, place, warn
 from tickwork.systems.stage_hooks import run_region_hook
 from tickwork.systems.stages.messages import attend_to_user
 from tickwork.systems.stages.transitions import (
@@ -27,6 +27,8 @@ def guard(tick: Tick, agent: Agent) -> None:
         return
     if TURN in agent.jobs or not attend_to_user(tick, agent):
         return
+    if agent.origin.blueprint in agent.run.outdated:
+        _renew_tools(tick, agent)
     if not agent.cursor.choosing and (
         _stuck(tick, agent) or _repeating(tick, agent) or _capped(tick, agent)
     ):
@@ -36,6 +38,13 @@ def guard(tick: Tick, agent: Agent) -> None:
     if agent.stage.spec.hooks.before_inference:
         run_region_hook(tick, agent, "before_inference")
     tick.mark(agent, NeedsRoom)
+
+
+def _renew_tools(tick: Tick, agent: Agent) -> None:
+    """Prepare the agent's blueprint again, with the tools that its MCP servers have now."""
+    outcome = need(tick, agent, "renew tools", Prepare(agent.origin.blueprint))
+    if outcome.is_error:
+        warn(tick, agent, f"the run keeps its earlier MCP tools: {outcome.text}")
 
 
 def _stuck(tick: Tick, agent: Agent) -> bool:
@@ -95,7 +104,7 @@ def _repeating(tick: Tick, agent: Agent) -> bool:
     elif (
         counts.read_streak
         and not counts.read_streak % rules.max_readonly_streak
-        and any(name in agent.stage.tools.by_name for name in WRITING_TOOLS)
+        and any(name in agent.stage.offered for name in WRITING_TOOLS)
     ):
         streak = f"You have only read for {counts.read_streak} steps."
         notify(tick, agent, f"{streak} If you know enough, make the change now.")

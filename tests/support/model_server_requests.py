@@ -15,6 +15,7 @@ SIGNATURES = {
     "application/pdf": b"%PDF",
 }
 TOOL_CHANGES = "mid-conversation-tool-changes-2026-07-01"
+INLINE_TOOLS = "inline-tools-2026-09-15"
 
 
 class Malformed(Exception):
@@ -87,14 +88,41 @@ def names(items):
     return [item.id for item in items if item.kind == "tool"]
 
 
+def anthropic_tool(definition):
+    deferred_mark = definition.get("defer_loading") and "cache_control" in definition
+    require(not deferred_mark, "a deferred tool cannot have cache_control")
+    return tool(definition["name"], definition["description"], definition["input_schema"])
+
+
+def changed_tool(block, declared, betas):
+    """The tool that a block removes or adds. One that it defines joins `declared`."""
+    require(TOOL_CHANGES in betas, "unknown block type")
+    if block["tool"]["type"] == "tool_reference":
+        name = block["tool"]["name"]
+        require(name in declared, f"{name} is not declared in tools")
+        return declared[name]
+    require(INLINE_TOOLS in betas, "tool_definition needs the inline-tools beta")
+    require(block["type"] == "tool_addition", "only an addition can define a tool")
+    require(declared, "tools must have one ordinary tool")
+    item = anthropic_tool(block["tool"]["definition"])
+    require(item.id not in declared, f"{item.id} is defined twice")
+    declared[item.id] = item
+    return item
+
+
 def read_anthropic(body, headers):
     versioned = "anthropic-version" in headers or "anthropic_version" in body  # as on Vertex AI
     require(versioned, "anthropic-version: header is required")
     require(body["max_tokens"] > 0, "max_tokens must be positive")
-    items = [tool(t["name"], t["description"], t["input_schema"]) for t in body.get("tools", ())]
+    declared = {t["name"]: anthropic_tool(t) for t in body.get("tools", ())}
+    require(len(declared) == len(body.get("tools", ())), "tool names must be unique")
+    # A deferred tool is no part of the prompt until a message adds it.
+    items = [declared[t["name"]] for t in body.get("tools", ()) if not t.get("defer_loading")]
+    require(items or not declared, "at least one tool must have defer_loading=false")
     system = [{"role": "system", "content": body["system"]}] if "system" in body else []
     check_system_messages(body)
     offered = names(items)
+    shown_tools = set(offered)
     for message in system + body["messages"]:
         blocks = parts(message["content"])
         require(blocks and blocks[-1]["type"] != "thinking", "a message is empty or only thinks")
@@ -105,12 +133,15 @@ def read_anthropic(body, headers):
                 require("cache_control" not in block, "thinking cannot be marked for the cache")
                 item = Item("thought", block["thinking"], block["signature"])
             elif block["type"] in ("tool_removal", "tool_addition"):
-                name, adds = block["tool"]["name"], block["type"] == "tool_addition"
-                require(TOOL_CHANGES in headers.get("anthropic-beta", ""), "unknown block type")
                 require(message["role"] == "system", "only a system message changes tools")
-                require(name in names(items), f"{name} is not declared in tools")
-                offered = [n for n in names(items) if (adds if n == name else n in offered)]
-                item = Item("system", f"{block['type']} {name}")
+                changed = changed_tool(block, declared, headers.get("anthropic-beta", ""))
+                offered = [name for name in offered if name != changed.id]
+                if block["type"] == "tool_addition":
+                    offered.append(changed.id)
+                is_new = changed.id not in shown_tools and block["type"] == "tool_addition"
+                if is_new:
+                    shown_tools.add(changed.id)
+                item = Item("system", f"{block['type']} {changed.text if is_new else changed.id}")
             elif block["type"] == "tool_use":
                 item = made(block["id"], block["name"], block["input"])
             else:
@@ -119,6 +150,7 @@ def read_anthropic(body, headers):
             item.marked = "cache_control" in block
             items.append(item)
     require(sum(item.marked for item in items) <= 4, "more than 4 blocks have cache_control")
+    offered = [name for name in declared if name in offered]
     return items, [] if body.get("tool_choice") == {"type": "none"} else offered
 
 
@@ -131,15 +163,19 @@ def check_system_messages(body):
             require((before, after) == ("user", "assistant"), "a system message is misplaced")
 
 
-def openai_tools(body, inner):
+def openai_tools(body, inner, added=()):
     require(body.get("tools") != [], "tools: empty array")
     require("tools" in body or "tool_choice" not in body, "tool_choice needs tools")
     functions = [inner(definition) for definition in body.get("tools", ())]
     items = [tool(f["name"], f["description"], f["parameters"]) for f in functions]
     choice = body.get("tool_choice")
     if isinstance(choice, dict):
-        return items, [inner(t)["name"] for t in choice.get("allowed_tools", choice)["tools"]]
-    return items, [] if choice == "none" else names(items)
+        allowed = [inner(t)["name"] for t in choice.get("allowed_tools", choice)["tools"]]
+        takes_added = re.match(r"gpt-(5\.[6-9]|[6-9])", body["model"])
+        known = names(items) + (list(added) if takes_added else [])
+        require(set(allowed) <= set(known), "tool choice not found in 'tools' parameter")
+        return items, allowed
+    return items, [] if choice == "none" else [*names(items), *added]
 
 
 def read_chat(body, headers):
@@ -166,7 +202,10 @@ def read_chat(body, headers):
 
 
 def read_responses(body, headers):
-    items, allowed = openai_tools(body, lambda definition: definition)
+    additions = [item for item in body["input"] if item.get("type") == "additional_tools"]
+    added = [definition["name"] for item in additions for definition in item["tools"]]
+    items, allowed = openai_tools(body, lambda definition: definition, added)
+    require(len({*names(items), *added}) == len(items) + len(added), "tool names must be unique")
     require(body.get("store") is False, "the conversation would be stored")
     thinking = False
     for item, following in zip(body["input"], [*body["input"][1:], {}], strict=True):
@@ -174,6 +213,11 @@ def read_responses(body, headers):
         if kind == "reasoning":
             require("id" in following, "reasoning provided without its required following item")
             items.append(Item("thought", "", item["encrypted_content"]))
+        elif kind == "additional_tools":
+            require(item["role"] == "developer", "only the developer adds tools")
+            for one in item["tools"]:
+                definition = tool(one["name"], one["description"], one["parameters"])
+                items.append(Item("system", f"additional_tools {definition.text}"))
         elif kind == "function_call":
             items.append(made(item["call_id"], item["name"], json.loads(item["arguments"])))
         elif kind == "function_call_output":

@@ -11,12 +11,12 @@ from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.policy import McpServer
 from tickwork.runtime import home
 from tickwork.runtime.cli.commands.serve import FOLDER
-from tickwork.runtime.cli.options import Command, limit_options, model_option
+from tickwork.runtime.cli.options import Command, deny_option, limit_options, model_option
 from tickwork.runtime.cli.worlds import execute, user_world
 from tickwork.runtime.core.launching import Options
 from tickwork.runtime.errors import needing_extra
 from tickwork.runtime.protocols.stdio import standard_channel
-from tickwork.runtime.server.policy import ServerPolicy, allowed_tools
+from tickwork.runtime.server.policy import ServerPolicy, tool_names
 from tickwork.runtime.world import World
 
 Find = Callable[[str], tuple[Blueprint, Options]]
@@ -27,14 +27,19 @@ def _policy_options(command: Command) -> Command:
 
     @model_option
     @click.option("--allow", metavar="TOOL", multiple=True, help="Pre-approve a tool; '*' for all.")
+    @deny_option
     @click.option("--unattended", is_flag=True, help="Never wait for a person.")
     @limit_options
     @click.option("--no-code", is_flag=True, help="Refuse a blueprint that brings its own code.")
     @wraps(command)
-    def bounded(allow: tuple[str, ...], workdir: Path = Path(), **rest: Any) -> Any:
+    def bounded(
+        allow: tuple[str, ...], deny: tuple[str, ...], workdir: Path = Path(), **rest: Any
+    ) -> Any:
         bounds = {name: rest.pop(name) for name in ("model", "limits", "unattended", "no_code")}
         folders = (home.blueprint_folder(),)
-        policy = ServerPolicy(workdir.resolve(), folders, allow=allowed_tools(allow), **bounds)
+        policy = ServerPolicy(
+            workdir.resolve(), folders, allow=tool_names(allow), deny=tool_names(deny), **bounds
+        )
 
         def find(name: str) -> tuple[Blueprint, Options]:
             blueprint = Blueprint.load(name, folders)

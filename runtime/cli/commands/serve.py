@@ -10,12 +10,12 @@ from pathlib import Path
 import click
 
 from tickwork.runtime import home
-from tickwork.runtime.cli.options import limit_options, model_option
+from tickwork.runtime.cli.options import deny_option, limit_options, model_option
 from tickwork.runtime.cli.terminal import note
 from tickwork.runtime.cli.worlds import Interrupted, execute
 from tickwork.runtime.errors import UsageError, needing_extra
 from tickwork.runtime.placement import CLUSTER, Placement
-from tickwork.runtime.server.policy import ServerPolicy, allowed_tools
+from tickwork.runtime.server.policy import ServerPolicy, tool_names
 from tickwork.runtime.world import World, place
 
 FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
@@ -31,6 +31,7 @@ FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=P
 @click.option("--blueprints", type=FOLDER, multiple=True, help="Another folder of blueprints.")
 @model_option
 @click.option("--allow", metavar="TOOL", multiple=True, help="Pre-approve a tool; '*' for all.")
+@deny_option
 @click.option("--unattended", is_flag=True, help="Never wait for a person.")
 @limit_options
 @click.option("--no-code", is_flag=True, help="Refuse blueprints that bring their own code.")
@@ -43,6 +44,7 @@ def serve(
     blueprints: tuple[Path, ...],
     model: str | None,
     allow: tuple[str, ...],
+    deny: tuple[str, ...],
     unattended: bool,
     limits: dict[str, float],
     no_code: bool,
@@ -62,7 +64,7 @@ def serve(
     token = chosen or secrets.token_urlsafe(24)
     folders = (*blueprints, home.blueprint_folder())
     policy = ServerPolicy(
-        workdir, folders, model, allowed_tools(allow), limits, unattended, no_code
+        workdir, folders, model, tool_names(allow), limits, unattended, no_code, tool_names(deny)
     )
     config = home.user_config()
     world = World(config, store=home.store_location(config), blueprints=folders)

@@ -14,12 +14,14 @@ from tickwork.components.text import estimate
 from tickwork.components.tools import ToolSpec
 from tickwork.runtime.providers import errors
 from tickwork.runtime.providers.apis.dialect import (
+    ADDED_TOOLS,
     SAMPLING,
     STRICT,
     SYSTEM_MESSAGES,
     TOOL_CHANGES,
     Dialect,
     EncodedMessages,
+    listed_tools,
 )
 from tickwork.runtime.providers.apis.reader import Part, Reader, turn_parts
 from tickwork.runtime.providers.codec import Json, encode
@@ -29,9 +31,11 @@ from tickwork.runtime.providers.protocol import OnText
 
 VERSION = "2026-10-21"
 TOOL_CHANGES_BETA = "mid-conversation-tool-changes-2026-07-01"
+INLINE_TOOLS_BETA = "inline-tools-2026-09-15"
 MIN_THINKING = 1024
 # A system message must follow a user turn, and only an assistant turn may follow it.
 _BEFORE_SYSTEM = "Go on to the next stage."
+_BEFORE_TOOLS = "Go on."
 _AFTER_SYSTEM = {"role": "assistant", "content": [{"type": "text", "text": "Understood."}]}
 _CUT = ("max_tokens", "model_context_window_exceeded", "pause_turn")
 
@@ -137,11 +141,19 @@ class Messages(Dialect):
             self.refused |= {SYSTEM_MESSAGES, TOOL_CHANGES}
         if not (self.claude and families.claude_enforces_schemas(self.family)):
             self.refused.add(STRICT)
+        if endpoint.preset in ("bedrock", "vertex"):
+            self.refused.add(ADDED_TOOLS)
+
+    @property
+    def adds_tools(self) -> bool:
+        return self.refused.isdisjoint((SYSTEM_MESSAGES, TOOL_CHANGES, ADDED_TOOLS))
 
     def headers(self) -> dict[str, str]:
         headers = {} if self.endpoint.preset == "vertex" else {"anthropic-version": VERSION}
         if TOOL_CHANGES not in self.refused:
             headers["anthropic-beta"] = TOOL_CHANGES_BETA
+        if self.adds_tools:
+            headers["anthropic-beta"] += f",{INLINE_TOOLS_BETA}"
         return headers
 
     def path(self) -> str:
@@ -157,7 +169,7 @@ class Messages(Dialect):
         if self.endpoint.stream:
             body["stream"] = True
         if request.tools:
-            body["tools"] = self.tools(request.tools)
+            body["tools"] = self.tools(request)
             # Allowing only some of the tools would need forced tool use, which models refuse.
             if self.allowed_tools(request) == []:
                 body["tool_choice"] = {"type": "none"}
@@ -183,6 +195,9 @@ class Messages(Dialect):
         tool = {"name": spec.name, "description": spec.description, "input_schema": schema}
         return tool | {"strict": True} if strict else tool
 
+    def later_tool(self, spec: ToolSpec) -> Json:
+        return self.tool(spec) | {"defer_loading": True}
+
     def user(self, text: str) -> Json:
         return {"role": "user", "content": [{"type": "text", "text": text}]}
 
@@ -195,18 +210,16 @@ class Messages(Dialect):
 
     def say(self, entry: Entry, request: Request, before: EncodedMessages) -> list[Json]:
         messages: list[Json] = [_AFTER_SYSTEM] if before.role == "system" else []
-        if entry.note != "stage" or not before.system_messages:
+        is_stage = entry.note == "stage" and before.system_messages
+        content = _stage_tools(entry, request, before) if is_stage and before.tool_changes else []
+        for definition in self.definitions(entry, request, before):
+            tool = {"type": "tool_definition", "definition": definition}
+            content.append({"type": "tool_addition", "tool": tool})
+        if not (is_stage or content):
             return [*messages, self.user_with_files(entry.text, entry.files)]
         if before.role != "user":
-            messages.append(self.user(_BEFORE_SYSTEM))
-        content: list[Json] = []
-        if before.tool_changes:
-            removed = tuple(spec.name for spec in request.tools if spec.name not in entry.tools)
-            newly_removed = [name for name in removed if name not in before.removed]
-            restored = [name for name in before.removed if name not in removed]
-            content += [_tool_change("tool_removal", name) for name in newly_removed]
-            content += [_tool_change("tool_addition", name) for name in restored]
-            before.removed = removed
+            messages.append(self.user(_BEFORE_SYSTEM if is_stage else _BEFORE_TOOLS))
+        before.tool_blocks += len(content)
         content.append({"type": "text", "text": entry.text})
         return [*messages, {"role": "system", "content": content}]
 
@@ -232,6 +245,19 @@ class Messages(Dialect):
             answers.append(answer)
         turns = (("assistant", content), ("user", answers))
         return [{"role": role, "content": blocks} for role, blocks in turns if blocks]
+
+
+def _stage_tools(entry: Entry, request: Request, before: EncodedMessages) -> list[Json]:
+    """Build the blocks that leave the model, of the tools defined so far, those of a stage."""
+    listed = listed_tools(request) if before.adds_tools else request.tools
+    defined = (*(spec.name for spec in listed), *before.added)
+    removed = tuple(name for name in defined if name not in entry.tools)
+    blocks = [_tool_change("tool_removal", name) for name in removed if name not in before.removed]
+    for name in before.removed:
+        if name not in removed:
+            blocks.append(_tool_change("tool_addition", name))
+    before.removed = removed
+    return blocks
 
 
 def _tool_change(kind: str, name: str) -> Json:

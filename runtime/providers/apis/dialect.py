@@ -24,6 +24,7 @@ SAMPLING = frozenset({"temperature", "top_p", "top_k"})
 # These name the optional features of an API. `Dialect.refused` holds them beside names of fields.
 SYSTEM_MESSAGES = "system messages"
 TOOL_CHANGES = "tool changes"
+ADDED_TOOLS = "added tools"
 ALLOWED_TOOLS = "allowed_tools"
 STRICT = "strict tools"
 # A user's parameters may not set these fields, which the dialect writes.
@@ -38,7 +39,7 @@ _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 # Some services that host Claude reject a history with tool calls unless a tool is defined.
 _NO_TOOLS = (ToolSpec("unavailable", "No tool can be called now.", {}),)
-_LOOKBACK_ENTRIES = 8  # More new entries than this may exceed the cache's 20-block lookback.
+_LOOKBACK_BLOCKS = 16  # More new blocks than this may be beyond the cache's lookback of about 20.
 _MIN_CACHED_BYTES = 8192  # A shorter history is quick to serialise again, so it is not cached.
 
 
@@ -58,6 +59,9 @@ class EncodedMessages(Struct, gc=False):
     system_messages: bool = False  # Whether a new stage is announced in a system message.
     tool_changes: bool = False  # Whether that message also removes and adds tools.
     removed: tuple[str, ...] = ()  # The tools that such messages have taken away.
+    adds_tools: bool = False  # Whether a message defines the tools that its entry names.
+    added: tuple[str, ...] = ()  # The tools that messages have defined.
+    tool_blocks: int = 0  # How many blocks have changed tools since the latest round began.
 
 
 class Dialect(ABC):
@@ -80,9 +84,14 @@ class Dialect(ABC):
         self.family = families.base_name(self.name)
         self.claude = "claude" in self.name.lower() and not endpoint.local
         self.refused: set[str] = set()  # The fields and features that the model is known to reject.
-        self._tools: dict[tuple[int, ...], tuple[Raw, tuple[ToolSpec, ...]]] = {}
+        self._tools: dict[tuple[object, ...], tuple[Raw, tuple[ToolSpec, ...]]] = {}
         mistral = re.search(r"(mi[sx]|code|dev|magi|mini)s?tral", self.name.lower())
         self._valid_id = (_MISTRAL_ID if mistral else _ID).fullmatch
+
+    @property
+    def adds_tools(self) -> bool:
+        """Whether a message can define a tool, so that the list before it stays the same."""
+        return False
 
     def headers(self) -> dict[str, str]:
         """Return the headers that the API needs, apart from the key."""
@@ -99,6 +108,17 @@ class Dialect(ABC):
     @abstractmethod
     def tool(self, spec: ToolSpec) -> Json:
         """Build one tool's definition."""
+
+    def later_tool(self, spec: ToolSpec) -> Json:
+        """Build the definition of a tool that only a later stage offers."""
+        return self.tool(spec)
+
+    def definitions(self, entry: Entry, request: Request, before: EncodedMessages) -> list[Json]:
+        """Build the definitions of the tools that this entry's message is to add."""
+        if not (entry.defines and before.adds_tools):
+            return []
+        before.added += entry.defines
+        return [self.tool(spec) for spec in request.tools if spec.name in entry.defines]
 
     @abstractmethod
     def user(self, text: str) -> Json:
@@ -155,15 +175,20 @@ class Dialect(ABC):
         strict = closed(schema, all_required) if wanted else None
         return strict or schema, strict is not None
 
-    def tools(self, specs: tuple[ToolSpec, ...]) -> Raw:
-        """Return the tool definitions, serialised once for all the agents that share them."""
-        key = (STRICT in self.refused, *map(id, specs))
+    def tools(self, request: Request) -> Raw:
+        """Return the list of tools, serialised once for all the agents that share it."""
+        specs = listed_tools(request)
+        key = (STRICT in self.refused, request.ahead, *map(id, specs))
         found = self._tools.get(key)
         if found is None:
             if len(self._tools) >= 256:
                 self._tools.clear()
+            definitions = [
+                self.later_tool(spec) if spec.name in request.ahead else self.tool(spec)
+                for spec in specs
+            ]
             # Holding the specs keeps their ids from being reused.
-            found = self._tools[key] = (Raw(encode([self.tool(spec) for spec in specs])), specs)
+            found = self._tools[key] = (Raw(encode(definitions)), specs)
         return found[0]
 
     def body(self, request: Request, more: Json | None = None) -> tuple[bytes, tuple[str, ...]]:
@@ -171,6 +196,13 @@ class Dialect(ABC):
         encoded = self._encoded(request)
         if not request.tools and encoded.ids != " " and self.claude:
             request = structs.replace(request, tools=_NO_TOOLS, allowed=())
+        if request.added and not encoded.adds_tools:
+            request = structs.replace(request, added=())
+        if request.ahead and not encoded.tool_changes:
+            request = structs.replace(request, ahead=())
+        breakpoints = _breakpoints(request, encoded) if self.marks else []
+        if len(breakpoints) > 1:
+            request = _with_spare_breakpoint(request)
         body = self.fields(request)
         warnings = []
         for name in self.refused:
@@ -181,9 +213,8 @@ class Dialect(ABC):
             elif name not in _LIMITS:
                 self.apply(body, name, value)
         chunks = encoded.chunks.copy()
-        if self.marks:
-            for index in _breakpoints(request, encoded):
-                chunks[index] = self._marked(chunks[index])
+        for index in breakpoints:
+            chunks[index] = self._marked(chunks[index])
         opening = self.opening(request)
         if opening:
             chunks.insert(0, encode(opening))
@@ -202,18 +233,23 @@ class Dialect(ABC):
         encoded: EncodedMessages | None = memo.pop(self.model, None) if memo else None
         system_messages = SYSTEM_MESSAGES not in self.refused
         tool_changes = system_messages and TOOL_CHANGES not in self.refused
+        adds_tools = self.adds_tools
         if (
             encoded is None
             or encoded.entries > len(request.messages)
             or encoded.system_messages != system_messages
+            or encoded.adds_tools != adds_tools
             or (encoded.tool_changes and not tool_changes)
         ):
-            encoded = EncodedMessages(system_messages=system_messages, tool_changes=tool_changes)
+            encoded = EncodedMessages(
+                system_messages=system_messages, tool_changes=tool_changes, adds_tools=adds_tools
+            )
+            encoded.removed = request.ahead if tool_changes else ()
         self.extend(encoded, request)
         removed = encoded.removed
         if removed and (request.allowed is None or set(removed) & set(request.allowed)):
             # The stage allows a tool that an earlier message removed, so no tool is removed at all.
-            encoded = EncodedMessages(system_messages=system_messages)
+            encoded = EncodedMessages(system_messages=system_messages, adds_tools=adds_tools)
             self.extend(encoded, request)
         if memo is not None and encoded.size >= _MIN_CACHED_BYTES:
             memo[self.model] = encoded
@@ -232,6 +268,7 @@ class Dialect(ABC):
                     encoded.ids += calls[-1].id + " "
                 encoded.last_chunk = len(encoded.chunks)
                 encoded.last_entry = index
+                encoded.tool_blocks = 0
                 results = entries[index + 1 : index + 1 + len(calls)]
                 messages = self.round(entry, calls, results)
             else:
@@ -258,10 +295,26 @@ def _breakpoints(request: Request, encoded: EncodedMessages) -> list[int]:
     previous_end = [encoded.last_chunk - 1] if encoded.last_chunk else []
     if request.memo is None:  # No request will follow, so read the cache and add nothing to it.
         return previous_end
-    out_of_reach = encoded.entries - encoded.last_entry > _LOOKBACK_ENTRIES
-    if out_of_reach and sum(block.cache for block in request.system) < 3:
-        return [-1, *previous_end]
-    return [-1]
+    # A result has two blocks, if its call is counted with it.
+    blocks = 2 * (encoded.entries - encoded.last_entry) + encoded.tool_blocks
+    return [-1, *previous_end] if blocks > _LOOKBACK_BLOCKS else [-1]
+
+
+def _with_spare_breakpoint(request: Request) -> Request:
+    """Leave two of the API's four breakpoints to the messages."""
+    marked = [index for index, block in enumerate(request.system) if block.cache]
+    if len(marked) < 3:
+        return request
+    system = list(request.system)
+    system[marked[1]] = structs.replace(system[marked[1]], cache=False)
+    return structs.replace(request, system=tuple(system))
+
+
+def listed_tools(request: Request) -> tuple[ToolSpec, ...]:
+    """Return the tools that stand before the messages, as no message defines them."""
+    if not request.added:
+        return request.tools
+    return tuple(spec for spec in request.tools if spec.name not in request.added)
 
 
 def result_text(result: Entry, flagged: bool = False) -> str:

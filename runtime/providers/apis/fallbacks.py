@@ -5,6 +5,7 @@ from copy import copy
 
 from tickwork.components.inference import ProviderError, Request
 from tickwork.runtime.providers.apis.dialect import (
+    ADDED_TOOLS,
     ALLOWED_TOOLS,
     SAMPLING,
     STRICT,
@@ -33,11 +34,13 @@ def simpler_dialect(dialect: Dialect, request: Request, error: ProviderError) ->
     if "max_completion_tokens" in text and "unsupported" in text.lower():
         suspects.append({"max_tokens"})
     suspects.append({name for name in _OPTIONAL_FIELDS if name in text})
+    if re.search("additional_tools|tool_definition|inline-tools", text):
+        suspects.append({ADDED_TOOLS})
     if re.search(r"\brole\b", text):
         suspects.append({SYSTEM_MESSAGES, TOOL_CHANGES})
     if re.search("strict|schema|grammar", text, re.IGNORECASE):
         suspects.append({STRICT})
-    suspects += [{ALLOWED_TOOLS}, {TOOL_CHANGES}, {SYSTEM_MESSAGES}, {STRICT}]
+    suspects += [{ALLOWED_TOOLS}, {ADDED_TOOLS}, {TOOL_CHANGES}, {SYSTEM_MESSAGES}, {STRICT}]
     sent = dialect.headers(), dialect.body(request)[0]
     for names in suspects:
         trial = copy(dialect)

@@ -133,7 +133,7 @@ class Gemini(Dialect):
         if parts:
             body["systemInstruction"] = {"parts": parts}
         if request.tools:
-            body["tools"] = [{"functionDeclarations": self.tools(request.tools)}]
+            body["tools"] = [{"functionDeclarations": self.tools(request)}]
         names = self.allowed_tools(request)
         if names == []:
             body["toolConfig"] = {"functionCallingConfig": {"mode": "NONE"}}

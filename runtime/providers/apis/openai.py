@@ -11,6 +11,7 @@ from tickwork.runtime.providers.apis.dialect import (
     SYSTEM_MESSAGES,
     Dialect,
     EncodedMessages,
+    listed_tools,
     shared_prefix,
 )
 from tickwork.runtime.providers.codec import Json
@@ -48,9 +49,10 @@ class OpenAIDialect(Dialect):
     def common(self, request: Request) -> Json:
         body: Json = {"model": self.name, "stream": self.endpoint.stream}
         if request.tools:
-            body["tools"] = self.tools(request.tools)
+            body["tools"] = self.tools(request)
         if self.native:
-            prefix = "\n".join([spec.name for spec in request.tools] + shared_prefix(request))
+            names = [spec.name for spec in listed_tools(request)]
+            prefix = "\n".join(names + shared_prefix(request))
             body["prompt_cache_key"] = f"tickwork-{crc32(prefix.encode(errors='replace')):08x}"
         return body
 

@@ -8,7 +8,7 @@ from tickwork.components.media import Attachment
 from tickwork.components.rendering import without_reasoning
 from tickwork.components.tools import ToolSpec
 from tickwork.runtime.providers import errors
-from tickwork.runtime.providers.apis.dialect import ALLOWED_TOOLS
+from tickwork.runtime.providers.apis.dialect import ADDED_TOOLS, ALLOWED_TOOLS, EncodedMessages
 from tickwork.runtime.providers.apis.openai import OpenAIDialect, read_usage
 from tickwork.runtime.providers.apis.reader import Part, Reader, turn_parts
 from tickwork.runtime.providers.codec import Json
@@ -90,6 +90,12 @@ class Responses(OpenAIDialect):
     reader = ResponsesReader
     messages_key = b"input"
 
+    @property
+    def adds_tools(self) -> bool:
+        # Older models refuse an added tool in `allowed_tools`. They are those with no breakpoints.
+        own = bool(self.breakpoint) and self.endpoint.preset != "azure"
+        return own and ADDED_TOOLS not in self.refused
+
     def path(self) -> str:
         return "/responses"
 
@@ -108,6 +114,13 @@ class Responses(OpenAIDialect):
     def opening(self, request: Request) -> Json | None:
         """Return the system prompt as a message, since some models do not cache `instructions`."""
         return self.system(request, "developer" if self.native else "system", "input_text")
+
+    def say(self, entry: Entry, request: Request, before: EncodedMessages) -> list[Json]:
+        items = super().say(entry, request, before)
+        tools = self.definitions(entry, request, before)
+        if tools:
+            items.insert(0, {"type": "additional_tools", "role": "developer", "tools": tools})
+        return items
 
     def tool(self, spec: ToolSpec) -> Json:
         schema, strict = self.schema(spec, all_required=True)

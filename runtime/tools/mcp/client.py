@@ -57,7 +57,9 @@ class Connector:
                     link = await self._connect(BACKOFF[:1])
                 except ConfigError:
                     self._listing.stale = False  # It is not asked again until a call reconnects.
+                    self._listing.changed = False
                     return self._listing
+                failed = False
                 try:
                     if link.outdated:
                         await asyncio.wait_for(link.list_tools(), OPEN_SECONDS)
@@ -65,8 +67,11 @@ class Connector:
                     link.close()
                 except (MCPError, OAuthError, ToolError, TimeoutError, ValueError):
                     link.outdated = True
+                    failed = True
                 if not link.failure:
                     self._listing = self._read(link)
+                    # New runs ask again after a failure, but it must not delay each step of a run.
+                    self._listing.changed = link.outdated and not failed
             return self._listing
 
     async def aclose(self) -> None:
@@ -98,6 +103,7 @@ class Connector:
     def _changed(self) -> None:
         if self._listing:
             self._listing.stale = True
+            self._listing.changed = True
 
     def _read(self, link: McpSession) -> Listing:
         left_out = {tool_name(self._name, name): why for name, why in link.left_out.items()}
@@ -105,7 +111,7 @@ class Connector:
         if len(instructions) > LONGEST_INSTRUCTIONS:
             instructions = f"{instructions[:LONGEST_INSTRUCTIONS]} [The rest is cut.]"
         tools = {tool.spec.name: tool for tool in map(self._wrap, link.listing)}
-        return Listing(tools, instructions, left_out, stale=link.outdated)
+        return Listing(tools, instructions, left_out, stale=link.outdated, changed=link.outdated)
 
     def _wrap(self, tool: types.Tool) -> Tool:
         hints = tool.annotations or types.ToolAnnotations()

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-from msgspec import structs
-
+from tickwork.blueprints.references import is_pattern, matching
 from tickwork.blueprints.source import unknown
 from tickwork.components.plan import Facts
-from tickwork.components.tools import ToolError, ToolSpec
+from tickwork.components.tools import ToolError
 from tickwork.runtime.errors import ConfigError
 from tickwork.runtime.tools.base import Tool
 
@@ -19,39 +18,33 @@ class Listing:
     instructions: str
     left_out: dict[str, str]  # The names of the tools that cannot be used, each with the reason.
     stale: bool = False  # Whether the server's tools may have changed since they were listed.
+    changed: bool = False  # Whether the server has said so, or has restarted.
+    withdrawn: tuple[str, ...] = ()  # A run had these of the `tools`, and the server has no more.
 
     def for_run(self, server: str, used: list[str], before: Facts | None) -> "Listing":
-        """Return the listing for a run that uses these tools. `SERVER__` stands for all of them.
+        """Return the listing for a run that uses the tools with these names or patterns.
 
-        A resumed run keeps the tools that it had `before`, so that its prompt stays the same.
+        A run that has begun keeps the instructions that it had `before`. It also keeps the
+        definitions of the tools that are gone, since its prompt and its open calls may name them.
         """
-        tools = self.tools
+        gone = {}
         instructions = self.instructions
-        whole = f"{server}__"
         if before and server in before.servers:
-            kept = {
-                name: self._with_spec(spec)
+            gone = {
+                name: Tool(spec, _removed)
                 for name, spec in before.tools.items()
-                if name.startswith(whole)
+                if name.startswith(f"{server}__") and name not in self.tools
             }
-            added = {name: tools[name] for name in used if name in tools and name not in kept}
-            tools = kept | added
             instructions = before.servers[server]
+        tools = self.tools | gone
         for name in used:
-            if name != whole and name not in tools:
+            if not is_pattern(name) and name not in tools:
                 why = self.left_out.get(name)
                 if why:
                     raise ConfigError(f"MCP server {server}: {name} cannot be used, since {why}")
                 raise ConfigError(f"MCP server {server}: {unknown('tool', name, tools)}")
-        return Listing(tools, instructions, self.left_out if whole in used else {})
-
-    def _with_spec(self, spec: ToolSpec) -> Tool:
-        """Return the server's current tool, described as it was when a run began."""
-        now = self.tools.get(spec.name)
-        if now:
-            read_only = spec.read_only and now.spec.read_only
-            return Tool(structs.replace(spec, read_only=read_only), now.call)
-        return Tool(spec, _removed)
+        left_out = {name: self.left_out[name] for name in matching(self.left_out, used)}
+        return Listing(tools, instructions, left_out, withdrawn=tuple(gone))
 
 
 async def _removed(*_: object) -> None:

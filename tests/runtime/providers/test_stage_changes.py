@@ -102,9 +102,10 @@ async def test_a_tool_that_may_be_called_is_never_removed(lab, allowed):
 @pytest.mark.parametrize(
     ("api", "model", "refused", "kept", "tries"),
     [
-        ("anthropic", CLAUDE, "tool_removal", '"role": "system"', 2),
-        ("anthropic", CLAUDE, "anthropic-beta", '"role": "system"', 2),
-        ("anthropic", CLAUDE, '"role": "system"', "Stage write", 3),
+        ("anthropic", CLAUDE, "tool_removal", '"role": "system"', 3),
+        ("anthropic", CLAUDE, "anthropic-beta", '"role": "system"', 3),
+        ("anthropic", CLAUDE, "inline-tools", "tool_removal", 2),
+        ("anthropic", CLAUDE, '"role": "system"', "Stage write", 4),
         ("openai-responses", GPT, "allowed_tools", '"developer", "content": "Stage', 2),
         ("openai-responses", GPT, '"developer", "content": "Stage', "Stage write", 3),
         ("openai-chat", "lab/m", "allowed_tools", "Stage write", 2),
@@ -129,7 +130,7 @@ async def test_what_a_server_refuses_in_any_words_is_not_sent_again(
 
 
 async def test_an_error_with_another_cause_turns_nothing_off(lab):
-    agent = lab.agent("anthropic", *[Answer("Not that.", status=400)] * 3, "ok", model=CLAUDE)
+    agent = lab.agent("anthropic", *[Answer("Not that.", status=400)] * 4, "ok", model=CLAUDE)
     allowed = enter(agent, "write", "note")
     with pytest.raises(ProviderError, match="Not that"):
         await turn(agent, allowed)

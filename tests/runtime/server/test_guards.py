@@ -109,6 +109,21 @@ async def test_a_caller_cannot_widen_what_the_server_allows(tmp_path, monkeypatc
         assert (await server.settled(id))["status"] == "complete"
 
 
+async def test_a_caller_can_add_to_the_tools_that_the_server_denies(tmp_path):
+    model = StrictModel(lambda request: "Done.")
+    async with world_for(model, store=tmp_path / "runs.db") as world:
+        local = await world.spawn(blueprint('[stages.s]\nmode = "chat"'), "Hello.")
+        await local.result()
+    async with hosted(tmp_path, model, BLUEPRINTS, deny=("write_file", "elsewhere")) as server:
+        await server.settled(await server.start("writer", deny=["web_*"]))
+        await server.settled(await server.start("plain"))
+        reply = await server.http.post(f"/api/runs/{local.id}/messages", json={"text": "a"})
+        assert reply.status_code == 403 and "without --deny" in reply.text
+        typo = await server.http.post("/api/runs", json={"blueprint": "plain", "deny": ["shel"]})
+        assert typo.status_code == 400 and "shell" in typo.text
+    assert not any(request.tools for request in model.requests)
+
+
 async def test_a_caller_cannot_borrow_the_rights_of_a_run_from_the_command_line(tmp_path):
     (tmp_path / "work").mkdir()
     chat = blueprint('[stages.work]\nmode = "chat"\navailable_tools = ["shell"]\n')

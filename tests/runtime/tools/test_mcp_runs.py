@@ -133,22 +133,20 @@ async def test_arguments_are_expanded_and_the_script_of_a_shell_is_not(raw, monk
         await once(config, "")
 
 
-async def test_a_changed_list_reaches_new_runs_and_spares_those_under_way(raw, work):
+async def test_a_changed_list_reaches_a_run_before_its_next_request(raw, work):
     config = raw(tools=[FIND, {"name": "notify"}])
     agent = blueprint(AGENT + 'available_tools = ["ask_user_text"]')
+
+    def change(request):
+        raw(tools=[{"name": "added"}, {"name": "notify"}])
+        return call("s__notify")
+
+    ask = call("ask_user_text", prompt="More?")
     model = StrictModel(
-        [
-            call("s__notify"),
-            call("ask_user_text", prompt="More?"),
-            call("s__notify"),
-            "new",
-            call("s__find"),
-            "two",
-        ]
+        [change, call("s__added"), ask, call("s__added"), "new", call("s__find"), "two"]
     )
     async with world_for(model, config, store=work / "runs.db") as world:
         old = await world.spawn(agent, "Go.", allow=["*"])
-        raw(tools=[{"name": "added"}, {"name": "notify"}])
         await old.result()
         await (await world.spawn(agent, "Go.", allow=["*"])).result()
     async with world_for(model, config, store=work / "runs.db") as world:
@@ -156,12 +154,30 @@ async def test_a_changed_list_reaches_new_runs_and_spares_those_under_way(raw, w
         assert (await answer_all(old, "Yes."))[1].output == "two"
         events = await old.history()
         (work / "run.jsonl").write_bytes(await old.recording())
-    first, second, new, _, *resumed = model.requests
+    first, second, third, new, _, *resumed = model.requests
+    assert "s__find" in [tool.name for tool in first.tools]
     assert [tool.name for tool in new.tools] == ["ask_user_text", "s__added", "s__notify", "recall"]
-    assert [one.tools for one in (second, *resumed)] == [first.tools] * 3
-    assert sum(type(event).__name__ == "SnapshotTaken" for event in events) == 1
-    assert "no longer offers" in resumed[-1].messages[-1].text
+    assert [one.tools for one in (second, third, *resumed)] == [new.tools] * 4
+    assert not third.messages[-1].is_error
+    assert sum(type(event).__name__ == "SnapshotTaken" for event in events) == 2
+    assert "s__find is not available" in resumed[-1].messages[-1].text
     assert replay(work / "run.jsonl").output == "two"
+
+
+async def test_a_new_deferred_tool_is_found_and_the_change_keeps_the_prompt(raw, work):
+    config = raw(tools=[FIND, {"name": "notify"}])
+    agent = blueprint('[stages.s]\navailable_tools = ["s__*"]\ndeferred_tools = ["s__*"]')
+
+    def change(request):
+        raw(tools=[{"name": "added"}, {"name": "notify"}])
+        return call("s__notify")
+
+    model = StrictModel([change, call("search_tools", query="added find"), "Done."])
+    async with world_for(model, config) as world:
+        await (await world.spawn(agent, "Go.", allow=["*"])).result()
+    first, second, last = model.requests
+    assert second.memo is first.memo
+    assert [tool.name for tool in last.tools] == ["recall", "search_tools", "s__added"]
 
 
 async def test_a_newer_server_tells_of_changes_through_a_subscription(remote):
