@@ -23,7 +23,7 @@ SUMMARY_LENGTH = 100
 # The overview names every tool if that takes at most this many characters.
 OVERVIEW_LENGTH = 1500
 MAX_GROUPS = 12
-GROUP_WORDS = 15
+OVERVIEW_WORDS = 120  # The groups of an overview share this many words.
 _GROUP = re.compile(r".+?__|.+?[_-]|.+")
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]{3,}")
 
@@ -113,23 +113,26 @@ def overview(names: Sequence[str]) -> str:
     for name in names:
         groups[_GROUP.findall(name)[0]].append(name)
     largest = sorted(groups.items(), key=lambda group: -len(group[1]))
-    parts = [_describe_group(prefix, members) for prefix, members in largest[:MAX_GROUPS]]
+    words = OVERVIEW_WORDS // min(len(groups), MAX_GROUPS)
+    parts = [_describe_group(prefix, members, words) for prefix, members in largest[:MAX_GROUPS]]
     others = [name for _, members in largest[MAX_GROUPS:] for name in members]
     if others:
-        parts.append(f"and others {_describe_members('', others)}")
+        parts.append(f"and others {_describe_members('', others, words)}")
     return "; ".join(parts)
 
 
-def _describe_group(prefix: str, members: Sequence[str]) -> str:
+def _describe_group(prefix: str, members: Sequence[str], most: int) -> str:
     if len(members) == 1:
         return members[0]
-    return f"{prefix}* {_describe_members(prefix, members)}"
+    return f"{prefix}* {_describe_members(prefix, members, most)}"
 
 
-def _describe_members(prefix: str, members: Sequence[str]) -> str:
+def _describe_members(prefix: str, members: Sequence[str], most: int) -> str:
     """Count the tools, and give the commonest words of their names."""
     counts = Counter(
         word.lower() for name in members for word in _NAME_WORD.findall(name.removeprefix(prefix))
     )
-    words = ", ".join(word for word, _ in counts.most_common(GROUP_WORDS))
+    words = ", ".join(word for word, _ in counts.most_common(most))
+    if len(counts) > most:
+        words += ", and more"
     return f"({len(members)} tools: {words})" if words else f"({len(members)} tools)"

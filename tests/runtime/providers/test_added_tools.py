@@ -86,6 +86,9 @@ async def test_searches_and_stages_add_tools_to_one_cached_prompt(lab, api, mode
     messages = TypeAdapter(BetaMessageParam)
     additions = TypeAdapter(AdditionalTools)
     for message in body.get("messages", ()):
+        for block in message["content"]:  # The SDK's type drops the schema's other keywords.
+            if "definition" in block.get("tool", ()):
+                block["tool"]["definition"]["input_schema"].pop("additionalProperties")
         checked = messages.validate_python(message)
         assert list(checked["content"]) == message["content"]
     for item in body.get("input", ()):

@@ -121,7 +121,8 @@ async def test_a_caller_can_add_to_the_tools_that_the_server_denies(tmp_path):
         assert reply.status_code == 403 and "without --deny" in reply.text
         typo = await server.http.post("/api/runs", json={"blueprint": "plain", "deny": ["shel"]})
         assert typo.status_code == 400 and "shell" in typo.text
-    assert not any(request.tools for request in model.requests)
+    offered = {spec.name for request in model.requests for spec in request.tools}
+    assert "write_file" not in offered and "recall" in offered
 
 
 async def test_a_caller_cannot_borrow_the_rights_of_a_run_from_the_command_line(tmp_path):
