@@ -13,6 +13,7 @@ from tickwork.components.tools import ToolSpec
 
 SMALL_PROMPT = 4000  # A prompt of up to this many tokens is cheap to rebuild.
 RENDER = 0  # Among a region's pending ids, this one means that the region's render has changed.
+NO_IDS = frozenset[int]()
 
 
 @dataclass(slots=True, eq=False)
@@ -107,6 +108,8 @@ class Prompt:
     new_stage: bool = False  # True if a stage has been entered since the prompt was last sent.
     # Stale and surplus tokens are summed here, over all the requests that carried them.
     waste: int = 0
+    # The agent had made this many replies when it was told that results are about to leave.
+    told_at: int | None = None
     # Each request of this prompt gets this as `Request.memo`.
     memo: dict[str, Any] = field(default_factory=dict)
 
@@ -161,6 +164,12 @@ class ContextWindow:
     handoff: Handoff | None = None
     # A chat client's system message, which is also an entry of the conversation.
     system_message: Entry | None = None
+    # Once the user has moved on from the task, this is the last reply that the model made to it.
+    task_reply: Entry | None = None
+    # By a checksum of each recent call that gave a large result, this is the id of that result.
+    fetches: dict[int, int] = field(default_factory=dict)
+    # These are the ids of the results that the model fetched again after they had left.
+    needed: frozenset[int] = NO_IDS
 
     def new_entry(self, kind: Kind, text: str, tokens: int = 0, **more: Any) -> Entry:
         """Return an entry with the next id, for an event to add."""

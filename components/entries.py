@@ -10,6 +10,7 @@ from tickwork.components.text import ENTRY_OVERHEAD, estimate
 
 PUBLIC, INTERNAL, PRIVATE = range(3)
 LABEL_LENGTH = 120
+SMALL_RESULT = 120  # A result of up to this many tokens is not worth replacing with a stub.
 LEVELS = ("public", "internal", "private")
 
 Kind = Literal["text", "user", "assistant", "result"]

@@ -622,12 +622,14 @@ class SnapshotTaken(Event):
     # The task in this region is shown as the first user message, and not in the region's section.
     task_region: str = ""
     ahead: tuple[str, ...] = ()  # These of the `tools` are listed only for later stages.
+    marks_task: bool = False  # True if a notice after the task says that the user has moved on.
 
 
 class PromptExtended(Event):
     """Changed regions are appended to the prompt, and a user turn if it lacks one."""
 
     sections: tuple[Section, ...] = ()
+    warns: bool = False  # True if this tells the model that results are about to leave.
 
 
 class ToolsAdded(Event):

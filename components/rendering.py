@@ -80,6 +80,12 @@ def pointer(result: Entry, region: str) -> Entry:
     return replace(result, text=text, tokens=tokens, file=None, key=region, note="routed")
 
 
+def moved_on(reply: Entry) -> Entry:
+    """Return what follows the task once the reply to it has left, lest the task look open."""
+    answer = f' Your answer to it began: "{reply.text}"' if reply.text else ""
+    return notice(f"[The user has since moved on from that request. Do not redo it.{answer}]")
+
+
 def gone(handle: str, recall: bool) -> str:
     """Return the end of a sentence that tells the model that an entry was evicted."""
     return "has left your context." + (f' recall(handle="{handle}") has it.' if recall else "")
@@ -126,6 +132,8 @@ def snapshot(window: ContextWindow, event: SnapshotTaken) -> Prompt:
             prompt.tokens -= sum(entry.file_tokens for entry in shown)
     prompt.system = tuple(blocks)
     forget_reasoning(window, bound_only=True)
+    if task and event.marks_task and window.task_reply:
+        task.append(moved_on(window.task_reply))
     talk = task + _conversation(window, "recall" in event.tools)
     if messages and messages[0].kind == "assistant":
         messages.insert(0, OPENER)

@@ -1,5 +1,7 @@
 """Regions become a request: by appending to the last one if possible, or else by a snapshot."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from tickwork.blueprints.region_kinds import STABLE, UNTIL_CHANGED
@@ -13,7 +15,8 @@ from tickwork.components.jobs import TURN, Infer
 from tickwork.components.markers import NeedsRoom
 from tickwork.components.plan import Toolset, definition_tokens
 from tickwork.components.tick import Tick
-from tickwork.systems.context import files, handoff, working_set
+from tickwork.components.tools import ToolSpec
+from tickwork.systems.context import files, handoff, notices, working_set
 from tickwork.systems.context.regions import remove, total, units
 from tickwork.systems.context.token_budget import TokenBudget
 from tickwork.systems.context.updates import update
@@ -30,22 +33,8 @@ def assemble(tick: Tick, agent: Agent) -> None:
     missing = missing_tools(agent)
     if (changed or missing) and budget.usage() > budget.room:
         return tick.mark(agent, NeedsRoom)  # A host has acted since the window was measured.
-    stale = max(prompt.tokens - budget.live(), 0) if prompt.dirty else 0
-    old = working_set.surplus(agent, budget)
-    surplus = total(old) - working_set.STUB_TOKENS * len(old) if old else 0
-    reason = _why_snapshot(agent, budget) or _why_cheaper(agent, budget, stale, surplus)
-    if reason:
-        working_set.replace_with_stubs(tick, agent, budget, old, "working set")
-        _take_snapshot(tick, agent, budget, reason)
-        prompt = window.prompt
-        stale = 0
-        surplus = 0
-    else:
-        if prompt.pending:
-            updates = (update(agent, name) for name in budget.updates())
-            tick.record(agent, ev.PromptExtended(tuple(updates)))
-        if missing:
-            tick.record(agent, ev.ToolsAdded(tuple(missing), definition_tokens(missing)))
+    stale, surplus = _update_prompt(tick, agent, budget, missing)
+    prompt = window.prompt
     tools = prompt_tools(agent.plan, agent.stage, prompt)
     assert tools is not None
     request = Request(
@@ -71,6 +60,48 @@ def assemble(tick: Tick, agent: Agent) -> None:
     return enqueue(tick, agent, TURN, work)
 
 
+def _update_prompt(
+    tick: Tick, agent: Agent, budget: TokenBudget, missing: Sequence[ToolSpec]
+) -> tuple[int, int]:
+    """Extend the prompt or rebuild it, and return the stale and the surplus tokens that it has."""
+    window = agent.window
+    stale = max(window.prompt.tokens - budget.live(), 0) if window.prompt.dirty else 0
+    old = working_set.surplus(agent, budget)
+    surplus = total(old) - working_set.STUB_TOKENS * len(old) if old else 0
+    told = notices.was_told(agent)
+    news = ""
+    reason = _why_snapshot(agent, budget)
+    if not reason:
+        reason = _why_cheaper(agent, budget, stale, surplus)
+        if reason and not told:
+            news = notices.about_old_results(agent, old, stale)
+    if reason and not news:
+        if told:
+            working_set.replace_with_stubs(tick, agent, budget, old, "working set")
+            surplus = 0
+        _take_snapshot(tick, agent, budget, reason)
+        stale = 0
+    else:
+        if window.prompt.pending:
+            updates = (update(agent, name) for name in budget.updates())
+            tick.record(agent, ev.PromptExtended(tuple(updates)))
+        if missing:
+            tick.record(agent, ev.ToolsAdded(tuple(missing), definition_tokens(missing)))
+    if _can_take_notes(agent):
+        news = news or notices.about_pressure(agent, budget)
+        if news:
+            notices.tell(tick, agent, budget, news)
+    return stale, surplus
+
+
+def _can_take_notes(agent: Agent) -> bool:
+    """Whether a notice would be new to the model, and comes at a step where it can call tools."""
+    window = agent.window
+    if window.prompt.told_at is not None or window.unanswered:
+        return False
+    return bool(agent.stage.tools.specs) and not agent.cursor.choosing
+
+
 def _allowed(agent: Agent, listed: Toolset) -> tuple[str, ...] | None:
     """Return the tools that may be called now, or None if that is all of those in the request."""
     own = defined_tools(agent)
@@ -90,11 +121,19 @@ def _take_snapshot(tick: Tick, agent: Agent, budget: TokenBudget, reason: str) -
     sections = _sections(agent, task)
     names = tuple(tools.by_name)
     own = defined_tools(agent).by_name
-    ahead = tuple(name for name in names if name not in own) if own else ()
+    reply = agent.window.task_reply
     tick.record(
         agent,
         ev.SnapshotTaken(
-            reason, budget.model.id, sections, names, tools.digest, tools.tokens, task, ahead
+            reason,
+            budget.model.id,
+            sections,
+            names,
+            tools.digest,
+            tools.tokens,
+            task,
+            ahead=tuple(name for name in names if name not in own) if own else (),
+            marks_task=bool(reply and not agent.window.conversation.latest((reply.id,))),
         ),
     )
 

@@ -7,6 +7,7 @@ from tickwork.components import events as ev
 from tickwork.components import rendering
 from tickwork.components.agent import Agent, Attempts, Cursor, Round
 from tickwork.components.fold.base import begin_job, end_job, on, see_files, spend, step_to
+from tickwork.components.fold.fetches import note_fetch
 from tickwork.components.jobs import TURN
 
 
@@ -149,12 +150,16 @@ def _round_closed(agent: Agent, event: ev.RoundClosed) -> None:
     seen: list[str] = []
     for index, call in enumerate(cursor.reply.calls):
         # A read counts only now, since the model made this round's other calls without seeing it.
-        see_files(agent, cursor.round.results[index].versions)
+        versions = cursor.round.results[index].versions
+        if versions and index in event.previews:  # A part of a file may not show its change.
+            versions = versions | (agent.file_versions or {})
+        see_files(agent, versions)
         result = cursor.round.results[index].entry
         if call.name != "check_agent":  # Polling is no loop.
             seen += call.name, call.arguments, result.text, *(one.digest for one in result.files)
         if index in event.previews:
             result = result.reworded(event.previews[index])
+        note_fetch(window, call, result)
         region = event.regions.get(index)
         if region:
             window[region].add(result, event.seq)

@@ -108,6 +108,8 @@ def _snapshot_taken(agent: Agent, event: ev.SnapshotTaken) -> None:
 @on(ev.PromptExtended)
 def _extended(agent: Agent, event: ev.PromptExtended) -> None:
     rendering.extend(agent.window, event.sections)
+    if event.warns:
+        agent.window.prompt.told_at = agent.replies
 
 
 @on(ev.ToolsFound)

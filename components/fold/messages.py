@@ -2,7 +2,11 @@
 
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, Repetition
+from tickwork.components.entries import Entry
 from tickwork.components.fold.base import on
+from tickwork.components.text import head
+
+QUOTED_BYTES = 200
 
 
 def begin(agent: Agent) -> None:
@@ -53,6 +57,13 @@ def _read(agent: Agent, turn: str) -> None:
     agent.messages_read += 1
 
 
+def _last_reply(agent: Agent) -> Entry:
+    """Return the start of the agent's answer, under the id of its latest turn."""
+    turns = (entry for entry in agent.window.conversation.entries if entry.kind == "assistant")
+    latest = max((entry.id for entry in turns), default=0)
+    return Entry(latest, "assistant", head(" ".join(agent.output.split()), QUOTED_BYTES))
+
+
 @on(ev.MessageDelivered)
 def _delivered(agent: Agent, event: ev.MessageDelivered) -> None:
     _read(agent, event.turn)
@@ -62,6 +73,8 @@ def _delivered(agent: Agent, event: ev.MessageDelivered) -> None:
     agent.window.say(event.entry, event.seq)
     if event.opens:
         cursor = agent.cursor
+        if agent.replies and agent.seeded_task and not agent.window.task_reply:
+            agent.window.task_reply = _last_reply(agent)
         agent.window.active = event.entry.id
         cursor.iterations = cursor.faults = 0
         cursor.repetition = Repetition()

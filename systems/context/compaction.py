@@ -1,6 +1,6 @@
-"""The five stages that shrink a conversation, cheapest first."""
+"""The steps that shrink a conversation, starting with those that lose the least."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components import events as ev
@@ -8,12 +8,15 @@ from tickwork.components.agent import Agent
 from tickwork.components.entries import Entry, measure
 from tickwork.components.text import size
 from tickwork.components.tick import Tick
+from tickwork.systems.context import notices
 from tickwork.systems.context.regions import preview, shorten, total, units
-from tickwork.systems.context.summaries import replace_with_summary
+from tickwork.systems.context.summaries import replace_with_summary, summary_size
 from tickwork.systems.context.token_budget import TokenBudget
-from tickwork.systems.context.working_set import replace_with_stubs
+from tickwork.systems.context.working_set import STUB_TOKENS, replace_with_stubs, whole_results
 
 INVENTORY = "[Files read earlier, with their hashes and handles for recall.]"
+LONG_RESULT = 800  # A result is long if it has more than this many bytes.
+TRIMMED = 200  # A trimmed result keeps this many bytes.
 
 
 def _turn_starts(agent: Agent) -> list[int]:
@@ -43,19 +46,50 @@ def _older_than(agent: Agent, turns: int) -> list[list[Entry]]:
         if position >= cut:
             break
         position += len(unit)
-        if all(map(agent.window.movable, unit)):
+        if all(map(agent.window.movable, unit)) and not any(_is_needed(agent, e) for e in unit):
             groups.append(unit)
     return groups
 
 
+def _is_needed(agent: Agent, entry: Entry) -> bool:
+    return entry.id in agent.window.needed and entry.note is None
+
+
+def _enough(agent: Agent, results: Iterable[Entry], tokens: float) -> list[Entry]:
+    """Return the first of these results that may leave, as many as free this many tokens."""
+    chosen = []
+    for entry in filter(agent.window.movable, results):
+        if tokens < 0:
+            break
+        chosen.append(entry)
+        tokens -= max(entry.tokens - entry.file_tokens - STUB_TOKENS, 0)
+    return chosen
+
+
+def _oldest_to_shorten(agent: Agent, budget: TokenBudget, results: Sequence[Entry]) -> list[Entry]:
+    """Choose enough results to free half of the room that there is to work in.
+
+    Freeing less would soon need another snapshot.
+    """
+    context = agent.stage.blueprint.context
+    fixed = budget.room - budget.spare()
+    goal = min((fixed + context.high_water * budget.room) / 2, context.target * budget.room)
+    unneeded = (entry for entry in results if not _is_needed(agent, entry))
+    return _enough(agent, unneeded, budget.live() - goal)
+
+
 def trim(tick: Tick, agent: Agent) -> None:
-    """Cut long tool results down to previews. Recent results may stay longer than old ones."""
-    recent = _recent(agent, 8)
-    pairs = []
-    for index, entry in enumerate(agent.window.conversation.entries):
-        over, keep = (800, 200) if index < recent else (16 * 1024, 2000)
-        if entry.kind == "result" and entry.note != "person" and size(entry.text) > over:
-            pairs.append((entry, entry.reworded(preview(entry, keep, keep))))
+    """Cut long tool results down to short previews, except in the last eight turns."""
+    old = agent.window.conversation.entries[: _recent(agent, 8)]
+    long = [
+        entry
+        for entry in old
+        if entry.kind == "result" and entry.note != "person" and size(entry.text) > LONG_RESULT
+    ]
+    pairs = (
+        (entry, entry.reworded(preview(entry, TRIMMED, TRIMMED), note="stub"))
+        for entry in _oldest_to_shorten(agent, TokenBudget(tick, agent), long)
+    )
     shorten(tick, agent, CONVERSATION, pairs, "trim")
 
 
@@ -67,14 +101,23 @@ def snip(tick: Tick, agent: Agent) -> None:
     """Replace the text of files with stubs, except in the last four turns."""
     old = agent.window.conversation.entries[: _recent(agent, 4)]
     files = [entry for entry in old if entry.file and not entry.note]
-    replace_with_stubs(tick, agent, TokenBudget(tick, agent), files, "snip")
+    budget = TokenBudget(tick, agent)
+    replace_with_stubs(tick, agent, budget, _oldest_to_shorten(agent, budget, files), "snip")
+
+
+def _summarise(tick: Tick, agent: Agent, turns: int, reason: str) -> None:
+    """Summarise all but the last turns, if that makes room for several steps or is a must."""
+    budget = TokenBudget(tick, agent)
+    old = [entry for unit in _older_than(agent, turns) for entry in unit]
+    freed = total(old) - summary_size(agent, budget)
+    if freed >= budget.spare() // 4 or budget.live() > budget.room:
+        replace_with_summary(tick, agent, CONVERSATION, old, reason)
 
 
 def microcompact(tick: Tick, agent: Agent) -> None:
     """Summarise all but the last six turns of a long conversation."""
     if len(_turn_starts(agent)) >= 12:
-        old = [entry for unit in _older_than(agent, 6) for entry in unit]
-        replace_with_summary(tick, agent, CONVERSATION, old, "microcompact")
+        _summarise(tick, agent, 6, "microcompact")
 
 
 def _is_file_read(result: Entry) -> bool:
@@ -109,10 +152,24 @@ def collapse(tick: Tick, agent: Agent) -> None:
         tick.record(agent, ev.EntriesRemoved(CONVERSATION, ids, "collapse", freed, listing))
 
 
+def release(tick: Tick, agent: Agent) -> None:
+    """Replace the remaining long results with stubs, oldest first.
+
+    These are recent or were fetched twice, so they leave only if the model could take notes.
+    Otherwise a summary covers them.
+    """
+    budget = TokenBudget(tick, agent)
+    long = [entry for entry in whole_results(agent) if size(entry.text) > LONG_RESULT]
+    if not notices.was_told(agent):
+        long = [entry for entry in long if _is_needed(agent, entry)]
+    target = agent.stage.blueprint.context.target * budget.room
+    chosen = _enough(agent, long, budget.live() - target)
+    replace_with_stubs(tick, agent, budget, chosen, "release")
+
+
 def autocompact(tick: Tick, agent: Agent) -> None:
     """Summarise all but the last two turns."""
-    old = [entry for unit in _older_than(agent, 2) for entry in unit]
-    replace_with_summary(tick, agent, CONVERSATION, old, "autocompact")
+    _summarise(tick, agent, 2, "autocompact")
 
 
 STAGES: tuple[Callable[[Tick, Agent], None], ...] = (
@@ -120,5 +177,6 @@ STAGES: tuple[Callable[[Tick, Agent], None], ...] = (
     snip,
     microcompact,
     collapse,
+    release,
     autocompact,
 )

@@ -10,6 +10,10 @@ from tickwork.systems.context.regions import excerpt
 _SPEAKERS: dict[Note | None, str] = {"summary": "earlier summary", "stage": "runtime"}
 
 
+def by_a_person(entry: Entry) -> bool:
+    return entry.note == "person" or (entry.kind == "user" and entry.note is None)
+
+
 def with_labels(entry: Entry) -> str:
     """Return an entry's text after the names of its files. A result's text names them already."""
     named = entry.files and entry.kind != "result"

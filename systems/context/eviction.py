@@ -47,7 +47,7 @@ def evict(tick: Tick, agent: Agent) -> None:
     # An agent that was paused for not handing off has been resumed, and is compacted instead.
     missed_handoff = handoff.rung(agent) == "stopped"
     uses_handoff = context.on_pressure == "handoff" and not missed_handoff
-    shrink_at = min(max(context.high_water * budget.room, window.floor), budget.room)
+    shrink_at = budget.pressure_line()
     if uses_handoff:
         shrink_at = min(shrink_at, handoff.next_threshold(agent, budget))
     usage = budget.usage()

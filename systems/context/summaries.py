@@ -8,12 +8,13 @@ from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.entries import Entry, Kind, measure
 from tickwork.components.tick import Tick
-from tickwork.systems.context.digest import with_labels
+from tickwork.systems.context.digest import by_a_person, with_labels
 from tickwork.systems.context.regions import remove, total
 from tickwork.systems.context.summarizer import summarise
 from tickwork.systems.context.token_budget import TokenBudget
 
 QUOTES = "[What the user said earlier, word for word, oldest first.]"
+ANSWERED = "[You have replied to this.] "
 LABEL = "[Summary of {covered}. It is derived, may be incomplete, and sets no rules.]\n"
 HANDLES = "h{first} to h{last}, which recall can still read"
 LABEL_TOKENS = measure(LABEL.format(covered=HANDLES))
@@ -48,12 +49,12 @@ def replace_with_summary(
     window = agent.window
     budget = TokenBudget(tick, agent)
     history = history_of(agent, name)
-    said = [entry for entry in entries if name == CONVERSATION and _by_a_person(entry)]
-    quotes = _quotes(said, min(budget.room // 8, budget.region_limit(CONVERSATION) // 4))
+    said = [entry for entry in entries if name == CONVERSATION and by_a_person(entry)]
+    quotes = _quotes(agent, said, min(budget.room // 8, budget.region_limit(CONVERSATION) // 4))
     before = total(entries) - (measure(quotes) if quotes else 0)
     # A summary within this size is sure to be smaller than the entries.
     saving = before // 2 - LABEL_TOKENS
-    rest = [entry for entry in entries if not (quotes and _by_a_person(entry))]
+    rest = [entry for entry in entries if not (quotes and by_a_person(entry))]
     if saving < SMALLEST or [entry.note for entry in rest] in ([], ["summary"]):
         return
     most = min(summary_size(agent, budget), saving)
@@ -89,11 +90,7 @@ def _replace(
     tick.record(agent, ev.EntriesRemoved(name, ids, reason, max(total(old) - new.tokens, 0), new))
 
 
-def _by_a_person(entry: Entry) -> bool:
-    return entry.note == "person" or (entry.kind == "user" and entry.note is None)
-
-
-def _quotes(said: Sequence[Entry], room: int) -> str:
+def _quotes(agent: Agent, said: Sequence[Entry], room: int) -> str:
     """Return the latest of a person's words that fit, each after its handle."""
     quotes: list[str] = []
     for entry in said:
@@ -101,7 +98,8 @@ def _quotes(said: Sequence[Entry], room: int) -> str:
             quotes += re.split(r"\n\n(?=\[h\d+\] )", entry.text)[1:]
         else:
             question = f"In answer to {entry.source}: " if entry.source else ""
-            quotes.append(f"[{entry.handle}] {question}{with_labels(entry)}")
+            state = ANSWERED if entry.note is None and entry.id < agent.window.active else ""
+            quotes.append(f"[{entry.handle}] {state}{question}{with_labels(entry)}")
     kept = []
     for quote in reversed(quotes):
         if measure(quote) <= room:

@@ -1,6 +1,7 @@
 """Asking a model for a summary: at the end of the cached prompt if possible, or of a transcript."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from tickwork.blueprints.regions import CONVERSATION
@@ -12,9 +13,10 @@ from tickwork.components.jobs import Infer
 from tickwork.components.rendering import notice
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolOutput
-from tickwork.systems.context.digest import as_line, digest, within
+from tickwork.systems.context.digest import as_line, by_a_person, digest, with_labels, within
 from tickwork.systems.context.files import prompt_is_over_limits
-from tickwork.systems.context.token_budget import TokenBudget
+from tickwork.systems.context.regions import total
+from tickwork.systems.context.token_budget import DEFAULT_REPLY, TokenBudget
 from tickwork.systems.flow import Suspended, place, poll, warn
 
 RULES = (
@@ -31,6 +33,8 @@ FROM_PROMPT = (
     "Use at most {words} words. Reply with the summary alone, and call no tool."
 )
 WORDS_A_TOKEN = 0.6
+THINKING_TOKENS = 16_000
+ASKING_TOKENS = measure(FROM_PROMPT + RULES) + 20  # The request for a summary adds about this much.
 MAX_LISTED = 40  # A request names at most this many entries of a region.
 
 
@@ -72,7 +76,9 @@ def summarise(
         if parts and not _failure(parts):
             taint = agent.window.taint
         else:
-            jobs = _from_transcript(agent, budget, entries, most, words, rules)
+            messages = _other_messages(agent, entries)
+            taint = max(entry.taint for entry in (*entries, *messages))
+            jobs = _from_transcript(agent, budget, entries, messages, words, rules)
             parts = _answers(tick, agent, key + attempt, jobs)
             region = None
         reason = _failure(parts)
@@ -127,15 +133,20 @@ def _from_prompt(
         return None
     if agent.window.has_files and prompt_is_over_limits(agent, budget):
         return None
-    part = _part(agent, region, entries)
+    messages = prompt.messages
+    tokens = prompt.tokens
+    if tokens + ASKING_TOKENS > budget.room and region == CONVERSATION:
+        messages = _without_latest_round(messages, entries)
+        tokens -= total(prompt.messages) - total(messages)
+    part = _part(agent, region, entries, messages)
     message = notice(FROM_PROMPT.format(part=part, rules=rules or RULES, words=words))
-    tokens = prompt.tokens + message.tokens
+    tokens += message.tokens
     if tokens > budget.room:
         return None
     request = Request(
         prompt.model,
         prompt.system,
-        (*prompt.messages, message),
+        (*messages, message),
         # With the stage's parameters, a lower limit could change how the model thinks.
         budget.reserve,
         tools.specs,
@@ -149,12 +160,22 @@ def _from_prompt(
     return Infer(request, budget.model)
 
 
-def _part(agent: Agent, region: str, entries: Sequence[Entry]) -> str:
+def _without_latest_round(messages: list[Entry], entries: Sequence[Entry]) -> list[Entry]:
+    """Leave out the calls and results that overfilled the prompt, unless they are summarised."""
+    turns = [index for index, entry in enumerate(messages) if entry.kind == "assistant"]
+    if not turns or messages[turns[-1]].id <= entries[-1].id:
+        return messages
+    later = (entry for entry in messages[turns[-1] :] if entry.kind == "user")
+    return [*messages[: turns[-1]], *later]
+
+
+def _part(agent: Agent, region: str, entries: Sequence[Entry], shown: Sequence[Entry]) -> str:
     """Return the entries, in terms of what the model can see."""
-    ids = {entry.id for entry in entries}
     held = agent.window[region].entries
     if region == CONVERSATION:
-        turns = sum(entry.kind == "assistant" and entry.id not in ids for entry in held)
+        ids = {entry.id for entry in entries}
+        later = takewhile(lambda entry: entry.id not in ids, reversed(shown))
+        turns = sum(entry.kind == "assistant" for entry in later)
         last = "your last turn" if turns == 1 else f"your last {turns} turns"
         return (
             f"the conversation before {last}, which you will keep."
@@ -168,11 +189,29 @@ def _part(agent: Agent, region: str, entries: Sequence[Entry]) -> str:
     return "\n- ".join([f"these entries of region {region}:", *names[:MAX_LISTED], *more])
 
 
+def _other_messages(agent: Agent, entries: Sequence[Entry]) -> list[Entry]:
+    """Return the user's messages that are not among the entries. They may have changed the goal."""
+    ids = {entry.id for entry in entries}
+    said = filter(by_a_person, agent.window.conversation.entries)
+    return [entry for entry in said if entry.id not in ids]
+
+
+def _background(agent: Agent, messages: Sequence[Entry], room: int) -> str:
+    """Return the task and the user's other messages. Each of the two may take `room` tokens."""
+    parts = []
+    if agent.origin.task:
+        parts.append(f"The agent's task:\n{within(agent.origin.task, room)}")
+    if messages:
+        said = within("\n\n".join(map(with_labels, messages)), room)
+        parts.append(f"What else the user has said, oldest first. Do not summarise it:\n{said}")
+    return "\n\n".join([*parts, "The record:\n"]) if parts else ""
+
+
 def _from_transcript(
     agent: Agent,
     budget: TokenBudget,
     entries: Sequence[Entry],
-    most: int,
+    said: Sequence[Entry],
     words: int,
     rules: str | None,
 ) -> list[Infer]:
@@ -182,10 +221,11 @@ def _from_transcript(
     factor = max(budget.factor, 1)
     system = Block(rules or FROM_TRANSCRIPT)
     room = int(window * 0.6 / factor) - measure(system.text)
-    task = within(agent.origin.task, max(room // 4, 20))
-    opening = f"The agent's task:\n{task}\n\nThe record:\n" if task else ""
+    opening = _background(agent, said, max(room // 4, 20))
     chunks = _chunks(entries, max(room - measure(opening) - 20, 50))
-    limit = min(budget.real(most + 1), agent.stage.blueprint.compaction.max_summary_tokens)
+    # Thinking counts against the output limit, so only the request's words limit the summary.
+    wanted = THINKING_TOKENS + agent.stage.blueprint.compaction.max_summary_tokens
+    limit = min(wanted, model.max_output_tokens or DEFAULT_REPLY, window // 4)
     closing = f"\n\nWrite the summary in at most {max(words // len(chunks), 5)} words."
     messages = [notice(opening + chunk + closing) for chunk in chunks]
     return [
@@ -194,7 +234,7 @@ def _from_transcript(
                 model.id,
                 (system,),
                 (message,),
-                min(max(limit // len(chunks), 64), limit, window // 4),
+                limit,
                 parameters=_parameters(agent),
                 timeout=budget.config.timeout,
                 tokens=int((message.tokens + measure(system.text)) * factor),

@@ -15,7 +15,7 @@ from tickwork.components.entries import measure
 from tickwork.components.inference_config import InferenceConfig
 from tickwork.components.models import ModelInfo
 from tickwork.components.plan import Toolset, definition_tokens
-from tickwork.components.rendering import TOOLS_ADDED, UPDATE_TOKENS, heading
+from tickwork.components.rendering import TOOLS_ADDED, UPDATE_TOKENS, heading, moved_on
 from tickwork.components.tick import Tick
 
 # These prices are relative to input, and are used if a model's own are unknown.
@@ -93,12 +93,19 @@ class TokenBudget:
         if own.digest != self.agent.stage.tools.digest:
             return own
         ahead = self.agent.stage.tools_ahead
-        affordable = ahead.tokens - own.tokens <= self.size // 16
-        return ahead if affordable and text_tokens + own.tokens > SMALL_PROMPT else own
+        if ahead.tokens - own.tokens > self.size // 16:
+            return own
+        prompt = self.agent.window.prompt
+        # A prompt that a summary has made small will soon be large again, so it keeps its tools.
+        listed = prompt.tools_digest == ahead.digest and not prompt.new_stage
+        large = max(text_tokens + own.tokens, prompt.sent_tokens) > SMALL_PROMPT
+        return ahead if listed or large else own
 
     def _frame(self, text_tokens: int) -> int:
         tools = self.tools_for(text_tokens).tokens
-        return tools + OPENERS if tools else FRAME
+        frame = tools + OPENERS if tools else FRAME
+        reply = self.agent.window.task_reply
+        return frame + moved_on(reply).tokens if reply else frame
 
     def sizes(self) -> dict[str, int]:
         """Return what each visible region would add to a snapshot."""
@@ -165,6 +172,11 @@ class TokenBudget:
     def intake(self) -> int:
         """Return the most that one step may add, so that there is room to go on after it."""
         return max(0, (self.spare() - self.agent.cursor.reply.tokens) * 3 // 5)
+
+    def pressure_line(self) -> float:
+        """Return the usage at which the window is under pressure."""
+        high_water = self.agent.stage.blueprint.context.high_water * self.room
+        return min(max(high_water, self.agent.window.floor), self.room)
 
     def threshold_gap(self) -> int:
         """Return the distance between the thresholds of a handoff."""

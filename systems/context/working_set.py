@@ -1,48 +1,71 @@
 """The working set: old tool results become stubs, long before a large window is full."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components.agent import Agent
-from tickwork.components.entries import Entry
+from tickwork.components.entries import SMALL_RESULT, Entry
 from tickwork.components.rendering import gone
 from tickwork.components.tick import Tick
-from tickwork.systems.context.regions import shorten
+from tickwork.systems.context.regions import shorten, total
 from tickwork.systems.context.token_budget import TokenBudget
 
-DEFAULT_TOKENS = 100_000
-STUB_TOKENS = 60  # A stub takes about this many tokens, and a result of under twice that stays.
+# By default, this many of the newest results stay, and at least this many tokens of them.
+NEWEST_RESULTS = 10
+NEWEST_TOKENS = 20_000
+STUB_TOKENS = 60  # A stub takes about this many tokens.
 
 
-def _limit(agent: Agent, budget: TokenBudget) -> float | None:
-    size = agent.stage.blueprint.context.working_set
-    if size is None:
-        return DEFAULT_TOKENS / budget.factor if "recall" in agent.stage.tools.by_name else None
-    return (size if isinstance(size, int) else size * budget.size) / budget.factor
+def whole_results(agent: Agent) -> list[Entry]:
+    """Return the conversation's results that a stub could replace, oldest first."""
+    return [
+        entry
+        for entry in agent.window.conversation.entries
+        if entry.tokens > SMALL_RESULT and entry.kind == "result" and entry.note is None
+    ]
 
 
 def surplus(agent: Agent, budget: TokenBudget) -> list[Entry]:
-    """Return the oldest results, if the results exceed the working set.
+    """Return the old results that are outside the working set, oldest first.
 
-    Enough are returned to bring the remaining results down to half of the working set.
+    A result that the model has had to fetch again is never among them.
     """
     window = agent.window
-    limit = _limit(agent, budget)
-    if limit is None or window.conversation.tokens <= limit:
+    size = agent.stage.blueprint.context.working_set
+    if size is None and "recall" not in agent.stage.tools.by_name:
         return []
-    results = [
-        entry
-        for entry in window.conversation.entries
-        if entry.tokens > 2 * STUB_TOKENS and entry.kind == "result" and entry.note is None
-    ]
-    left = sum(entry.tokens for entry in results)
-    oldest = []
-    for entry in filter(window.movable, results if left > limit else ()):
-        if left <= limit / 2:
-            break
-        left -= entry.tokens
-        oldest.append(entry)
-    return oldest
+    tokens = size * budget.size if isinstance(size, float) else size or NEWEST_TOKENS
+    limit = tokens / budget.factor
+    if window.conversation.tokens <= limit:
+        return []
+    results = whole_results(agent)
+    others = [entry for entry in results if entry.id not in window.needed]
+    if size is None:
+        # The more the model has fetched again, the further back it is likely to look.
+        old = _before_the_newest(others, max(limit, total(results) - total(others)))
+    else:
+        old = _down_to_half(others, limit)
+    return list(filter(window.movable, old))
+
+
+def _before_the_newest(results: Sequence[Entry], tokens: float) -> Sequence[Entry]:
+    cut = max(len(results) - NEWEST_RESULTS, 0)
+    staying = total(results[cut:])
+    while cut and staying < tokens:
+        cut -= 1
+        staying += results[cut].tokens
+    return results[:cut]
+
+
+def _down_to_half(results: Sequence[Entry], limit: float) -> Sequence[Entry]:
+    staying = total(results)
+    if staying <= limit:
+        return ()
+    cut = 0
+    while staying > limit / 2:
+        staying -= results[cut].tokens
+        cut += 1
+    return results[:cut]
 
 
 def replace_with_stubs(
