@@ -18,6 +18,7 @@ from tickwork.blueprints.policy import (
 from tickwork.blueprints.regions import (
     CONVERSATION,
     INSTRUCTIONS,
+    LOADED_SKILLS,
     TASK,
     TOOL_RESULTS,
     Compaction,
@@ -34,6 +35,12 @@ IMPLIED_BUDGETS = {TOOL_RESULTS: "30%", INSTRUCTIONS: "100%", CONVERSATION: "100
 SKILLS = "skills"
 LOAD_SKILL = "load_skill"
 SKILLS_REGION = {"kind": "pinned", "budget": "10%", "seed": {"tool": LOAD_SKILL}}
+LOADED_SKILLS_REGION = {
+    "kind": "hashmap",
+    "budget": "25%",
+    "description": "You have loaded these skills. Follow each in the work that it describes.",
+    "describe_in_prompt": True,
+}
 
 
 class AgentTable(Overridable):
@@ -175,6 +182,8 @@ class Definition(Table):
             regions = {task: _first_declared(self, task) or implied, **regions}
         if self.skills and SKILLS not in regions:
             regions[SKILLS] = RegionSpec.model_validate(SKILLS_REGION)
+        if self.skills and LOADED_SKILLS not in regions:
+            regions[LOADED_SKILLS] = RegionSpec.model_validate(LOADED_SKILLS_REGION)
         # The runtime writes to these regions in this stage, so the stage cannot hide them.
         documents = (point.document_region for point in stage.interaction_points)
         for name in (stage.results_region, *documents):

@@ -22,8 +22,9 @@ from tickwork.blueprints.values import (
 CONVERSATION = "conversation"
 INSTRUCTIONS = "stage_instructions"
 ENVIRONMENT = "run_environment"
+LOADED_SKILLS = "loaded_skills"
 # The model cannot name these regions in a tool call.
-RUNTIME_REGIONS = (CONVERSATION, INSTRUCTIONS, ENVIRONMENT)
+RUNTIME_REGIONS = (CONVERSATION, INSTRUCTIONS, ENVIRONMENT, LOADED_SKILLS)
 TASK = "task"
 TOOL_RESULTS = "tool_results"
 NO_ITEM_LIMIT = 10**9
@@ -50,6 +51,7 @@ class Seed(Table):
     glob: str | None = None
     command: str | None = None
     tools: tuple[SeedTool, ...] = ()
+    project_rules: bool = False
     refresh: Annotated[Literal["once", "each_stage"], AnyCase] = "once"
 
     @model_validator(mode="before")
@@ -71,10 +73,12 @@ class Seed(Table):
             self.glob,
             self.command,
             self.tools,
+            self.project_rules,
         )
         if sum(map(bool, sources)) != 1:
             raise ValueError(
-                "needs exactly one of caller, literal, files, glob, command, tool and tools"
+                "needs exactly one of caller, literal, files, glob, command, tool, tools and "
+                "project_rules"
             )
         return self
 

@@ -38,7 +38,7 @@ class Archive:
         return record
 
     def find(
-        self, field: Field, terms: Sequence[str], hidden: Collection[str], most: int
+        self, field: Field, terms: Sequence[str], hidden: Collection[str], most: int | None
     ) -> list[int]:
         """Return the ids of the newest records whose field has all of these folded terms."""
         found = []

@@ -7,13 +7,15 @@ from itertools import islice
 
 from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components.entries import LABEL_LENGTH, PUBLIC, measure
-from tickwork.components.text import head
+from tickwork.components.pages import page_of_entry
+from tickwork.components.text import head, size
 from tickwork.components.tools import ToolError, ToolOutput
 from tickwork.runtime.recall.archive import Archive
 from tickwork.runtime.recall.queries import Query, parse
 from tickwork.runtime.recall.records import Field, Record, fold
+from tickwork.systems.context.tool_results import CEILING_BYTES
 
-PAGE_BYTES = 16_000
+PAGE_BYTES = CEILING_BYTES
 AROUND = 200  # A passage has this many characters on each side of a hit.
 LONGEST_WORD = 40  # A passage may cut a word that has more characters than this.
 WORD_PART = re.compile(r"\S+")
@@ -21,12 +23,15 @@ CANDIDATES = 24  # This many of the newest matches of each kind are ranked.
 MAX_ENTRIES = 8
 MAX_BY_CALL = 3
 MAX_PARTIAL = 4
-# A search shows this many passages of each entry, and more of an entry that is searched alone.
-PASSAGES = 2
-PASSAGES_OF_ONE = 20
+PASSAGES = 16  # The entries that a search shows share this many passages.
+NOTE_TOKENS = 50  # This much room is kept for a note on the matches that are not shown.
 NOTHING = "Nothing matches. Try fewer or other words."
 PARTIAL = "Nothing matches the whole query. These match part of it:"
-MORE = "[More entries match. Narrow the query.]"
+MORE_ENTRIES = "[{more} more of the {count} matching entries follow. Go on with offset={offset}.]"
+MORE_MATCHES = (
+    "[{more} more of the {count} matches in {handle} follow. "
+    'Search again with handle="{handle}" and offset={offset}.]'
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +41,7 @@ class Hit:
     record: Record
     # The passages around these terms are shown. With none, the record's beginning is shown.
     terms: Sequence[str]
+    offset: int = 0  # The matches before this character are passed over.
 
 
 def recall(
@@ -53,13 +59,13 @@ def recall(
     room = max(room - 60, 50)
     handle = handle.strip().lower()
     if not handle:
-        return _Search(archive, hidden, parse(query)).answer(room)
+        return _Search(archive, hidden, parse(query)).answer(room, int(offset))
     number = re.fullmatch(r"h?([0-9]{1,18})", handle)
     record = archive.read(int(number[1]), hidden) if number else None
     if record is None:
         raise ToolError(f"No entry that you can read has the handle {handle!r}. Try a query.")
     if query.strip():
-        return _search_one(record, parse(query), room)
+        return _search_one(record, parse(query), room, int(offset))
     return _page(record, int(offset), room)
 
 
@@ -67,24 +73,22 @@ def _page(record: Record, offset: int, room: int) -> ToolOutput:
     text = record.text
     page = head(text[offset : offset + PAGE_BYTES], PAGE_BYTES)
     while measure(page) > room:
-        page = page[: len(page) * 4 // 5]
-    end = min(offset + len(page), len(text))
-    rest = f"go on with offset={end}" if end < len(text) else "this is the end"
+        page = page[: len(page) * room // measure(page) * 99 // 100]
     return ToolOutput(
-        f"[{record.handle}: characters {offset} to {end} of {len(text)}; {rest}]\n{page}",
+        page_of_entry(page, record.handle, offset, len(text)),
         taint=record.taint,
         files=() if offset else record.files,
     )
 
 
-def _search_one(record: Record, query: Query, room: int) -> ToolOutput:
+def _search_one(record: Record, query: Query, room: int, offset: int) -> ToolOutput:
     text = fold(record.text)
     for terms in ([query.phrase], query.words):
         if all(term in text for term in terms):
-            return _show([Hit(record, terms)], room, PASSAGES_OF_ONE)
+            return _show([Hit(record, terms, offset)], room, None)
     terms = [piece for piece in query.pieces if piece in text]
     if terms:
-        return _show([Hit(record, terms)], room, PASSAGES_OF_ONE, PARTIAL)
+        return _show([Hit(record, terms, offset)], room, None, title=PARTIAL)
     return ToolOutput(NOTHING, taint=PUBLIC)
 
 
@@ -94,16 +98,18 @@ class _Search:
     hidden: Collection[str]
     query: Query
 
-    def answer(self, room: int) -> ToolOutput:
-        hits = list(islice(_distinct(self._whole()), MAX_ENTRIES + 1))
+    def answer(self, room: int, offset: int) -> ToolOutput:
+        hits = list(_distinct(self._whole()))
         if not hits:
-            return _show(list(islice(_distinct(self._partial()), MAX_PARTIAL)), room, 1, PARTIAL)
+            hits = list(islice(_distinct(self._partial()), MAX_PARTIAL))
+            return _show(hits, room, 1, offset, PARTIAL)
         if all(hit.record.own for hit in hits):  # Its own words may only paraphrase a result.
-            hits = list(_distinct([*hits[:MAX_PARTIAL], *islice(self._partial(), MAX_PARTIAL)]))
-        return _show(hits, room, PASSAGES)
+            partial = islice(self._partial(), MAX_PARTIAL)
+            hits = list(_distinct([*hits[:MAX_PARTIAL], *partial, *hits[MAX_PARTIAL:]]))
+        return _show(hits, room, PASSAGES // min(len(hits), MAX_ENTRIES), offset)
 
-    def _find(self, where: Field, terms: Sequence[str]) -> list[int]:
-        return self.archive.find(where, terms, self.hidden, CANDIDATES)
+    def _find(self, where: Field, terms: Sequence[str], most: int | None = CANDIDATES) -> list[int]:
+        return self.archive.find(where, terms, self.hidden, most)
 
     def _read(self, ids: Iterable[int]) -> list[Record]:
         records = (self.archive.read(id, self.hidden) for id in ids)
@@ -126,10 +132,11 @@ class _Search:
     def _ranked(self, where: Field, terms: Sequence[str]) -> Iterator[Hit]:
         """Return the matches in one field, newest first.
 
-        Whole words come before parts of words, and failures come last.
+        Among the newest, whole words come before parts of words, and failures come last.
         """
-        ids = self._find(where, terms)
-        if len(ids) == CANDIDATES:  # Newer matches inside other words may hide an older whole one.
+        every = self._find(where, terms, None)
+        ids = every[:CANDIDATES]
+        if len(every) > CANDIDATES:  # Newer matches inside other words may hide an older whole one.
             ids = sorted({*ids, *self._find(where, [f" {term} " for term in terms])}, reverse=True)
         records = self._read(ids)
         if len(records) > 1:
@@ -140,7 +147,8 @@ class _Search:
                 return record.wrote, not all(_has_word(pattern, text) for pattern in ends)
 
             records.sort(key=rank)
-        return (Hit(record, terms) for record in records)
+        older = self._read(id for id in every if id not in ids)
+        return (Hit(record, terms) for record in (*records, *older))
 
     def _partial(self) -> Iterator[Hit]:
         """Return the entries given to the agent that have some pieces of the query.
@@ -177,18 +185,44 @@ def _has_word(pattern: re.Pattern[str], text: str) -> bool:
     return any(not (text[a - 1 : a].isalnum() or text[b : b + 1].isalnum()) for a, b in spans)
 
 
-def _passages(hit: Hit) -> Iterator[tuple[int, int]]:
-    """Yield the spans around the term that the text has least often, since that says the most."""
+def _matches(hit: Hit) -> list[tuple[int, int]]:
+    """Return the spans of the term that the text has least often, since that says the most."""
     text = hit.record.text
-    end = -1
     lower = text.lower() if len(hit.terms) > 1 else ""
     term = min(hit.terms, key=lambda term: lower.count(term) or len(text), default="")
-    for match in _pattern(term).finditer(text) if term else ():
-        if match.start() > end:
-            start, end = _whole_words(text, max(match.start() - AROUND, 0), match.end() + AROUND)
-            yield start, end
-    if end < 0:
-        yield _whole_words(text, 0, 3 * AROUND)
+    return [match.span() for match in _pattern(term).finditer(text)] if term else []
+
+
+def _passages(hit: Hit, room: int, most: int | None) -> list[str]:
+    """Return as many passages as fit, but at least one, and a note on the matches that are left."""
+    record = hit.record
+    matches = _matches(hit)
+    if not matches:
+        return [_passage(record, 0, _whole_words(record.text, 0, 3 * AROUND)[1])]
+    shown = list[str]()
+    left = PAGE_BYTES
+    end = 0
+    for index, (first, last) in enumerate(matches):
+        if first < hit.offset or last <= end:
+            continue
+        start, end = _whole_words(record.text, max(first - AROUND, 0), last + AROUND)
+        passage = _passage(record, start, end)
+        room -= measure(passage)
+        left -= size(passage)
+        if shown and (room < NOTE_TOKENS or left < 0 or len(shown) == most):
+            more = len(matches) - index
+            handle = record.handle
+            note = MORE_MATCHES.format(more=more, count=len(matches), handle=handle, offset=first)
+            return [*shown, note]
+        shown.append(passage)
+    return shown or [f"[All {len(matches)} matches in {record.handle} are before that offset.]"]
+
+
+def _passage(record: Record, start: int, end: int) -> str:
+    where = f"{record.handle}, {_source(record)}, offset {start} of {len(record.text)}"
+    if record.files:
+        where += f'; recall(handle="{record.handle}") shows its files'
+    return f"[{where}]\n{record.text[start:end]}"
 
 
 def _whole_words(text: str, start: int, end: int) -> tuple[int, int]:
@@ -209,23 +243,25 @@ def _source(record: Record) -> str:
     return "a note from the runtime" if record.own else "a message"
 
 
-def _show(hits: Sequence[Hit], room: int, passages: int, title: str = "") -> ToolOutput:
-    shown = list[str]()
-    taint = PUBLIC
-    more = len(hits) > MAX_ENTRIES
-    for hit in hits[:MAX_ENTRIES]:
-        record = hit.record
-        for start, end in islice(_passages(hit), passages):
-            where = f"{record.handle}, {_source(record)}, offset {start} of {len(record.text)}"
-            if record.files:
-                where += f'; recall(handle="{record.handle}") shows its files'
-            passage = f"[{where}]\n{record.text[start:end]}"
-            room = room - measure(passage)
-            if room > 0 or not shown:
-                shown.append(passage)
-                taint = max(taint, record.taint)
-            else:
-                more = True
-    if not shown:
+def _show(
+    hits: Sequence[Hit], room: int, passages: int | None, offset: int = 0, title: str = ""
+) -> ToolOutput:
+    """Show the hits from `offset` on, with up to this many passages of each."""
+    if not hits:
         return ToolOutput(NOTHING, taint=PUBLIC)
-    return ToolOutput("\n\n".join(filter(None, [title, *shown, MORE * more])), taint=taint)
+    if offset >= len(hits):
+        raise ToolError(f"Only {len(hits)} entries match. Give a lower offset, or none.")
+    shown = [title] if title else []
+    taint = PUBLIC
+    end = offset
+    for hit in hits[offset : offset + MAX_ENTRIES]:
+        text = "\n\n".join(_passages(hit, room, passages))
+        room -= measure(text)
+        if room < 0 and end > offset:
+            break
+        shown.append(text)
+        taint = max(taint, hit.record.taint)
+        end += 1
+    if end < len(hits):
+        shown.append(MORE_ENTRIES.format(more=len(hits) - end, count=len(hits), offset=end))
+    return ToolOutput("\n\n".join(shown), taint=taint)

@@ -171,12 +171,12 @@ def merge(tick: Tick, agent: Agent, room: int, region: str = CONVERSATION) -> To
         for (heading, report), tokens in zip(reports, sizes, strict=True):
             offset += len(heading)
             pointer = f'recall(handle="{whole.handle}", offset={offset})'
-            cut = excerpt(report, cap, pointer, cap * 6) if tokens > cap else report
+            cut = excerpt(report, cap, pointer) if tokens > cap else report
             parts += [heading, min(report, cut, key=len)]
             offset += len(report)
         text = "".join(parts)
         if measure(text) > room:
-            text = excerpt(whole.text, room, f'recall(handle="{whole.handle}")', room * 6)
+            text = excerpt(whole.text, room, f'recall(handle="{whole.handle}")')
     tick.record(agent, ev.FanOutMerged())
     return ToolOutput(text, taint=taint)
 

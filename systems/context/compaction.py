@@ -12,7 +12,7 @@ from tickwork.systems.context import notices
 from tickwork.systems.context.regions import preview, shorten, total, units
 from tickwork.systems.context.summaries import replace_with_summary, summary_size
 from tickwork.systems.context.token_budget import TokenBudget
-from tickwork.systems.context.working_set import STUB_TOKENS, replace_with_stubs, whole_results
+from tickwork.systems.context.working_set import STUB_TOKENS, replace_with_stubs
 
 INVENTORY = "[Files read earlier, with their hashes and handles for recall.]"
 LONG_RESULT = 800  # A result is long if it has more than this many bytes.
@@ -51,6 +51,10 @@ def _older_than(agent: Agent, turns: int) -> list[list[Entry]]:
     return groups
 
 
+def _is_long_result(entry: Entry) -> bool:
+    return entry.kind == "result" and entry.note != "person" and size(entry.text) > LONG_RESULT
+
+
 def _is_needed(agent: Agent, entry: Entry) -> bool:
     return entry.id in agent.window.needed and entry.note is None
 
@@ -81,11 +85,7 @@ def _oldest_to_shorten(agent: Agent, budget: TokenBudget, results: Sequence[Entr
 def trim(tick: Tick, agent: Agent) -> None:
     """Cut long tool results down to short previews, except in the last eight turns."""
     old = agent.window.conversation.entries[: _recent(agent, 8)]
-    long = [
-        entry
-        for entry in old
-        if entry.kind == "result" and entry.note != "person" and size(entry.text) > LONG_RESULT
-    ]
+    long = list(filter(_is_long_result, old))
     pairs = (
         (entry, entry.reworded(preview(entry, TRIMMED, TRIMMED), note="stub"))
         for entry in _oldest_to_shorten(agent, TokenBudget(tick, agent), long)
@@ -105,19 +105,18 @@ def snip(tick: Tick, agent: Agent) -> None:
     replace_with_stubs(tick, agent, budget, _oldest_to_shorten(agent, budget, files), "snip")
 
 
-def _summarise(tick: Tick, agent: Agent, turns: int, reason: str) -> None:
-    """Summarise all but the last turns, if that makes room for several steps or is a must."""
-    budget = TokenBudget(tick, agent)
-    old = [entry for unit in _older_than(agent, turns) for entry in unit]
-    freed = total(old) - summary_size(agent, budget)
-    if freed >= budget.spare() // 4 or budget.live() > budget.room:
-        replace_with_summary(tick, agent, CONVERSATION, old, reason)
+def _is_worth_a_summary(agent: Agent, budget: TokenBudget, old: Sequence[Entry]) -> bool:
+    """Whether a summary of these entries would make room for several steps."""
+    if notices.was_told(agent):  # The long results can leave without a summary.
+        old = [entry for entry in old if not _is_long_result(entry)]
+    return total(old) - summary_size(agent, budget) >= budget.spare() // 4
 
 
 def microcompact(tick: Tick, agent: Agent) -> None:
     """Summarise all but the last six turns of a long conversation."""
-    if len(_turn_starts(agent)) >= 12:
-        _summarise(tick, agent, 6, "microcompact")
+    old = [entry for unit in _older_than(agent, 6) for entry in unit]
+    if len(_turn_starts(agent)) >= 12 and _is_worth_a_summary(agent, TokenBudget(tick, agent), old):
+        replace_with_summary(tick, agent, CONVERSATION, old, "microcompact")
 
 
 def _is_file_read(result: Entry) -> bool:
@@ -155,11 +154,11 @@ def collapse(tick: Tick, agent: Agent) -> None:
 def release(tick: Tick, agent: Agent) -> None:
     """Replace the remaining long results with stubs, oldest first.
 
-    These are recent or were fetched twice, so they leave only if the model could take notes.
-    Otherwise a summary covers them.
+    If the model has had no chance to take notes, only those that it fetched twice are replaced,
+    since a summary can cover the others.
     """
     budget = TokenBudget(tick, agent)
-    long = [entry for entry in whole_results(agent) if size(entry.text) > LONG_RESULT]
+    long = list(filter(_is_long_result, agent.window.conversation.entries))
     if not notices.was_told(agent):
         long = [entry for entry in long if _is_needed(agent, entry)]
     target = agent.stage.blueprint.context.target * budget.room
@@ -169,7 +168,10 @@ def release(tick: Tick, agent: Agent) -> None:
 
 def autocompact(tick: Tick, agent: Agent) -> None:
     """Summarise all but the last two turns."""
-    _summarise(tick, agent, 2, "autocompact")
+    budget = TokenBudget(tick, agent)
+    old = [entry for unit in _older_than(agent, 2) for entry in unit]
+    if budget.live() > budget.room or _is_worth_a_summary(agent, budget, old):
+        replace_with_summary(tick, agent, CONVERSATION, old, "autocompact")
 
 
 STAGES: tuple[Callable[[Tick, Agent], None], ...] = (

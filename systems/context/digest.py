@@ -61,4 +61,4 @@ def digest(entries: Sequence[Entry], tokens: int) -> str:
 
 
 def within(text: str, tokens: int) -> str:
-    return text if measure(text) <= tokens else excerpt(text, tokens, "recall", tokens * 6)
+    return text if measure(text) <= tokens else excerpt(text, tokens, "recall")

@@ -17,17 +17,16 @@ from tickwork.systems.context import region_hooks
 from tickwork.systems.context.files import without_files
 from tickwork.systems.context.token_budget import TokenBudget
 
-PREVIEW_BYTES = 4096
 SMALLEST_PREVIEW = 40  # A preview of this many tokens holds little more than the handle.
 _GAP = re.compile(r"\[\.\.\. \d{1,12} of (\d{1,12}) bytes left out; see ")
 
 
-def excerpt(text: str, tokens: int, pointer: str, most: int = PREVIEW_BYTES) -> str:
+def excerpt(text: str, tokens: int, pointer: str, most: int | None = None) -> str:
     """Return a text's head and tail, within `tokens` and `most` bytes, with a pointer between."""
     total = size(text)
-    keep = min(most, total, tokens * 6)
-    for earlier in _GAP.finditer(text, 0, PREVIEW_BYTES):
-        if text.startswith(f"{pointer} ...]", earlier.end(), PREVIEW_BYTES):
+    keep = min(most or total, total, tokens * 6)
+    for earlier in _GAP.finditer(text):
+        if text.startswith(f"{pointer} ...]", earlier.end()):
             total = int(earlier[1])  # The text is an excerpt already, so keep its original size.
             break
     while True:
@@ -36,10 +35,10 @@ def excerpt(text: str, tokens: int, pointer: str, most: int = PREVIEW_BYTES) -> 
         cut = (head(text, part - part // 2) + gap + tail(text, part // 2)).strip("\n")
         if not part or measure(cut) <= tokens:
             return cut
-        keep = keep * 4 // 5
+        keep = keep * max(tokens, 0) // measure(cut) * 99 // 100
 
 
-def preview(entry: Entry, tokens: int, most: int = PREVIEW_BYTES) -> str:
+def preview(entry: Entry, tokens: int, most: int | None = None) -> str:
     return excerpt(entry.text, tokens, f'recall(handle="{entry.handle}")', most)
 
 
@@ -50,8 +49,7 @@ def spill(tick: Tick, agent: Agent, name: str, entry: Entry, tokens: int) -> Ent
         entry = without_files(agent, entry)
         if entry.tokens <= tokens:
             return entry
-    most = size(entry.text) if entry.file else PREVIEW_BYTES  # A tracked file keeps all that fits.
-    return entry.reworded(preview(entry, tokens - entry.file_tokens, most))
+    return entry.reworded(preview(entry, tokens - entry.file_tokens))
 
 
 def spec_of(agent: Agent, name: str) -> RegionSpec:

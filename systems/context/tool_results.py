@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from tickwork.blueprints.regions import CONVERSATION, FileTracking
+from tickwork.blueprints.definition import LOAD_SKILL
+from tickwork.blueprints.regions import CONVERSATION, LOADED_SKILLS, FileTracking
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.entries import PUBLIC, Entry, ToolCall, measure
@@ -16,8 +17,8 @@ from tickwork.components.tick import Tick
 from tickwork.components.tool_result_routing import ToolResultRouting
 from tickwork.components.tools import ToolError, ToolOutput, ToolSpec
 from tickwork.systems.context import files, region_hooks
+from tickwork.systems.context.pages import shorter_page
 from tickwork.systems.context.regions import (
-    PREVIEW_BYTES,
     SMALLEST_PREVIEW,
     capacity,
     choose_evictions,
@@ -30,7 +31,6 @@ from tickwork.systems.context.token_budget import TokenBudget, even_share
 from tickwork.systems.policy.permissions import output_level
 
 CEILING_BYTES = 24 * 1024
-PREVIEW_TOKENS = 1500  # A preview takes about this many tokens at most.
 PAGING_TOOLS = ("recall", "read_file", "read_files")
 ENTRY_TOKENS = 24  # An entry takes this many tokens beside its text and the call that heads it.
 NO_CEILING = 16 << 20
@@ -75,7 +75,8 @@ def finish_call(tick: Tick, agent: Agent, index: int, output: ToolOutput) -> Non
     # text, arrives at the same number.
     heading = estimate(source or key or "") + (8 if name == CONVERSATION else 16)
     tokens = measure(text) + heading
-    passes = not routing.persist and (name != CONVERSATION or tokens > SMALLEST_PREVIEW or attached)
+    persists = routing.persist or name == LOADED_SKILLS
+    passes = not persists and (name != CONVERSATION or tokens > SMALLEST_PREVIEW or attached)
     entry = Entry(
         agent.window.next_id,
         "result",
@@ -117,7 +118,17 @@ def _owner(agent: Agent, routing: ToolResultRouting, call: ToolCall, output: Too
     if tracking and _reads_whole_file(call, output):
         return tracking.region
     name = routing.region(call.name)
+    if _loads_skill(call, output) and LOAD_SKILL not in (routing.regions or ()):
+        name = LOADED_SKILLS
     return name if name in agent.stage.layout else CONVERSATION
+
+
+def _loads_skill(call: ToolCall, output: ToolOutput) -> bool:
+    """Whether the result is a skill's instructions, and not one of its files or a list."""
+    if call.name != LOAD_SKILL or output.is_error:
+        return False
+    arguments = msgspec.json.decode(call.arguments)
+    return bool(arguments.get("name")) and not arguments.get("file")
 
 
 def _read_tracking(agent: Agent) -> FileTracking | None:
@@ -165,7 +176,7 @@ def room_for_results(agent: Agent, budget: TokenBudget) -> int:
 def room_for_page(
     tick: Tick, agent: Agent, spec: ToolSpec, arguments: dict[str, Any]
 ) -> Room | None:
-    """Return the size of the largest page of this tool that `close_round` will leave whole."""
+    """Return the size of the largest page of this tool that `close_round` could leave whole."""
     if spec.name not in PAGING_TOOLS or spec.custom:
         return None
     budget = TokenBudget(tick, agent)
@@ -182,14 +193,13 @@ def room_for_page(
         name = tracking.region
         ceiling = tracking.max_file_tokens or ceiling
         most = NO_CEILING
-        sharing = 1
     else:
+        # The other results may turn out to be small. If they are not, this page is cut later.
         left = room - sum(one.entry.tokens for one in done.values())
-        room = max(room // len(calls), left // (len(calls) - len(done)))
-        sharing = sum(routing.region(call.name) == name for call in calls)
+        room = max(room // len(calls), left)
     if name != CONVERSATION and name in agent.stage.layout:
         replaced = [e for e in agent.window[name].entries if e.key == arguments.get("path", "")]
-        free = capacity(agent, budget, name, replaced) // sharing
+        free = capacity(agent, budget, name, replaced)
         if free > 4 * SMALLEST_PREVIEW:
             room = min(room, free)
     if ceiling:
@@ -216,8 +226,11 @@ def close_round(tick: Tick, agent: Agent, step: ev.Step) -> None:
     for index, limit in limits.items():
         entry = texts[index].entry
         if entry.tokens > max(limit, 2 * SMALLEST_PREVIEW):
-            most = NO_CEILING if _is_tracked(agent, results[index]) else PREVIEW_BYTES
-            closed.previews[index] = preview(entry, limit - 16 - measure(entry.source), most)
+            call = agent.cursor.reply.calls[index]
+            tokens = limit - 16 - measure(entry.source)
+            most = _byte_limit(agent, routing, results[index])
+            page = shorter_page(agent, call, entry, tokens)
+            closed.previews[index] = page or preview(entry, tokens, most)
     if owned:
         _place(tick, agent, budget, owned, closed)
     tick.record(agent, closed)
@@ -257,29 +270,38 @@ def _is_tracked(agent: Agent, one: ev.ToolFinished) -> bool:
     return bool(tracking and one.region == tracking.region and one.entry.file)
 
 
+def _token_limit(agent: Agent, routing: ToolResultRouting, one: ev.ToolFinished) -> int | None:
+    """Return the limit that the blueprint sets for a result, if it sets one."""
+    tracking = agent.stage.blueprint.context.file_tracking
+    # `recall` pages by itself, and a part of a skill's instructions is of no use.
+    if one.entry.tool == "recall" or one.region == LOADED_SKILLS:
+        return None
+    if tracking and one.region == tracking.region and tracking.max_file_tokens:
+        return tracking.max_file_tokens
+    return routing.ceiling(one.entry.tool)
+
+
+def _byte_limit(agent: Agent, routing: ToolResultRouting, one: ev.ToolFinished) -> int | None:
+    """Return the default limit, if it applies to this result."""
+    tool = one.entry.tool
+    # A fan-out's reports, and files read together, have shared the room among themselves already.
+    shared = tool == "fan_out" or (tool == "read_files" and not agent.plan.tools[tool].custom)
+    if shared or tool == "recall" or one.region == LOADED_SKILLS or _is_tracked(agent, one):
+        return None
+    return None if _token_limit(agent, routing, one) else CEILING_BYTES
+
+
 def _ceiling(
     agent: Agent, budget: TokenBudget, routing: ToolResultRouting, one: ev.ToolFinished
 ) -> int:
+    """Return the tokens that a result would take if it had the room to itself."""
     entry = one.entry
-    tracking = agent.stage.blueprint.context.file_tracking
-    if entry.tool == "recall":  # This tool pages by itself, and a preview of a page is of no use.
-        return entry.tokens
-    ceiling = routing.ceiling(entry.tool)
-    if tracking and one.region == tracking.region:
-        ceiling = tracking.max_file_tokens or ceiling
-    if ceiling:
-        limit = int(ceiling / budget.factor)
-        cut = limit if _is_tracked(agent, one) else min(limit, PREVIEW_TOKENS)
-        return entry.tokens if entry.tokens <= limit else cut
-    # A fan-out's reports, and files read together, have shared the room among themselves already.
-    if (
-        len(entry.text) > CEILING_BYTES // 4
-        and size(entry.text) > CEILING_BYTES
-        and entry.tool != "fan_out"
-        and (entry.tool != "read_files" or agent.plan.tools[entry.tool].custom)
-        and not _is_tracked(agent, one)
-    ):
-        return PREVIEW_TOKENS
+    tokens = _token_limit(agent, routing, one)
+    if tokens:
+        return min(entry.tokens, int(tokens / budget.factor))
+    most = _byte_limit(agent, routing, one) if len(entry.text) > CEILING_BYTES // 4 else None
+    if most and size(entry.text) > most:
+        return min(entry.reworded(preview(entry, most, most)).tokens, entry.tokens - 1)
     return entry.tokens
 
 

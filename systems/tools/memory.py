@@ -17,7 +17,7 @@ ITEM = {"type": ["integer", "string"]}
 RECALL = ToolSpec(
     "recall",
     "Read what has left your context. Search with query (words, a phrase or a file's name), "
-    "or page through one handle from offset.",
+    "read one handle, or give both to search in that one. Go on from offset.",
     arguments([], query=TEXT, handle=TEXT, offset=COUNT),
     read_only=True,
     output=PUBLIC,
@@ -201,5 +201,6 @@ def runtime_info(call: Call) -> str:
         f"blueprint: {agent.origin.blueprint}\nagent: {agent.id}\nstage: {agent.cursor.stage}\n"
         f"iteration: {agent.cursor.iterations} of {agent.stage.spec.max_iterations}\n"
         f"model: {budget.model.id}\ncontext: {budget.real(budget.usage())} of {budget.size} tokens"
-        f"\nunattended: {agent.run.launch.unattended}"
+        f"\nold results begin to leave: at {budget.real(budget.pressure_line())} tokens at the "
+        f"latest, after a notice\nunattended: {agent.run.launch.unattended}"
     )

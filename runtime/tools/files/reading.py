@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tickwork.components.jobs import Room
+from tickwork.components.pages import page_of_lines
 from tickwork.components.text import head, size
 from tickwork.components.tools import ToolError, ToolOutput
 from tickwork.runtime.tools.base import MAX_BYTES, ToolContext
@@ -49,10 +50,8 @@ class _Lines:
             text += f"\n[Cut at the size limit, in line {last}. Use {how}offset or grep.]"
         if self.is_whole:
             return text
-        total = self.total if self.counted else f"more than {self.total}"
-        more = f" Continue with {how}offset={last + 1}." if last < self.total else ""
-        gap = "" if text.endswith("\n") else "\n"
-        return f"{text}{gap}[Showing lines {self.first}-{last} of {total}.{more}]"
+        total = str(self.total) if self.counted else f"more than {self.total}"
+        return page_of_lines(text, self.first, last, total, more=last < self.total, how=how)
 
 
 def read_file(

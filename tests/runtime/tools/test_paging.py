@@ -77,3 +77,45 @@ def test_a_tracked_file_is_cut_only_when_it_must_be(work):
         assert lines(800) in agent.reply(call("read_file", path="a")).text
         agent.reply(call("edit_file", path="a", old_str="(1500)", new_str="()"))
         assert lines(300) in agent.window["files"].entries[-1].text
+
+
+def results(request):
+    return [entry for entry in request.messages if entry.kind == "result"]
+
+
+@pytest.mark.parametrize("place", [0, 5])
+def test_small_results_leave_their_room_to_a_large_one(work, place):
+    (work / "tiny").write_text("x\n")
+    (work / "large").write_text(lines(400))
+    calls = [call("read_file", path="tiny")] * 5
+    calls.insert(place, call("read_file", path="large"))
+    with Session(layout(tools=TOOLS), 16_000, workdir=work) as agent:
+        assert results(agent.reply(*calls))[place].text == lines(400)
+
+
+def test_pages_that_share_the_room_end_at_a_line_and_say_how_to_read_on(work):
+    (work / "short").write_text(lines(400))
+    (work / "long").write_text(lines(9000))
+    with Session(layout(tools=TOOLS), 12_000, workdir=work) as agent:
+        calls = (call("read_file", path="short"), call("read_file", path="long", offset=101))
+        pages = results(agent.reply(*calls))
+        for page, first, total in zip(pages, (1, 101), (400, 9000), strict=True):
+            note = rf"\[Showing lines {first}-(\d+) of {total}\. Continue with offset=(\d+)\.\]"
+            text, last, offset, _ = re.split(note, page.text)
+            assert text == lines(int(last)).removeprefix(lines(first - 1))
+            assert int(offset) == int(last) + 1 > first + 200
+        calls = [call("recall", handle=page.handle) for page in pages]
+        for page in results(agent.reply(*calls))[-2:]:
+            note, _, text = page.text.partition("\n")
+            assert note.endswith(f"go on with offset={len(text)}]") and len(text) > 4000
+
+
+def test_a_read_that_was_cut_does_not_count_as_seeing_a_change(work):
+    for name in ("a", "b"):
+        (work / name).write_text(lines(400))
+    source = layout(tools=["read_file", "write_file"])
+    with Session(source, 12_000, workdir=work, allow=["*"]) as agent:
+        agent.reply(call("read_file", path="a"))
+        (work / "a").write_text(lines(401))
+        agent.reply(call("read_file", path="a"), call("read_file", path="b"))
+        assert "has changed" in agent.ask(call("write_file", path="a", content="new")).text

@@ -143,7 +143,8 @@ def steps_to_snapshot(start, prices=()):
 )
 def test_stale_text_stays_until_it_has_cost_more_than_a_rewrite(start, prices, ratio):
     steps, waste, request = steps_to_snapshot(start, prices)
-    assert waste - waste / steps <= request.tokens * ratio < waste
+    # The last of the steps carries the notice.
+    assert waste - 2 * waste / steps <= request.tokens * ratio < waste
 
 
 def test_another_model_gets_a_snapshot(start):

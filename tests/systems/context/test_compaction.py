@@ -1,6 +1,7 @@
-"""The five stages of compaction, and the summaries that two of them write."""
+"""The steps of compaction, and the summaries that two of them write."""
 
 import re
+from itertools import pairwise
 
 import pytest
 
@@ -20,13 +21,18 @@ def small_round(number):
     return [fetch(number, 150)]
 
 
+def wordy_round(number):
+    return [text(number, 3000), fetch(number)]
+
+
 def results(agent):
     return [entry for entry in agent.request.messages if entry.kind == "result"]
 
 
 def freed_all_that_went(agent):
     (rose,), (eased,) = agent.events(events.PressureRose), agent.events(events.PressureEased)
-    return sum(agent.freed().values()) == rose.tokens - eased.tokens > 0
+    # A notice leaves the prompt too, though it was in no region.
+    return 0 <= rose.tokens - eased.tokens - sum(agent.freed().values()) < 70
 
 
 @pytest.fixture
@@ -44,19 +50,47 @@ def reader(start, tmp_path):
     return begin
 
 
-def test_trim_shortens_results_outside_the_last_eight_turns(start):
+def test_trim_shortens_the_oldest_results_until_half_of_the_room_is_free(start):
     agent = until_pressure(start(layout()), lambda number: [fetch(number, 800)])
-    *old, a, b, c, d = results(agent)
-    assert all(len(entry.text) <= 200 and entry.handle in entry.text for entry in old)
-    assert all("left out" not in entry.text for entry in (a, b, c, d))
+    trimmed = [len(entry.text) <= 200 and entry.handle in entry.text for entry in results(agent)]
+    assert trimmed == sorted(trimmed, reverse=True) and trimmed.count(False) > 4
+    assert 5500 < agent.request.tokens < 7000
     assert list(agent.freed()) == ["trim"] and freed_all_that_went(agent)
     assert not agent.summaries
 
 
-def test_trim_shortens_a_huge_result_however_short_the_history(start):
+def test_recent_results_leave_after_a_notice_and_the_newest_is_shown_whole(start):
     agent = until_pressure(start(layout()), lambda number: [fetch(number, 5200)])
-    assert [len(entry.text) for entry in results(agent)] == [pytest.approx(1990, abs=10)] * 3
-    assert list(agent.freed()) == ["trim"] and freed_all_that_went(agent)
+    assert re.search(r"holds 11,\d+ of 15,904 tokens", agent.requests[-2].messages[-1].text)
+    *old, newest = results(agent)
+    assert [entry.note for entry in old] == ["stub", "stub"] and newest.text == text(3, 5200)
+    assert list(agent.freed()) == ["release"] and not agent.summaries
+
+
+def test_recent_results_are_summarised_if_the_window_filled_with_no_notice(start):
+    agent = start(layout(), 30_000)
+    for number in range(4):
+        agent.reply(fetch(number, 2500))
+    assert "will soon leave" not in agent.request.text
+    agent.reply(*(fetch(f"wide{number}", 5000) for number in range(3)))
+    assert list(agent.freed())[-1] == "autocompact" and text(1, 2500) in agent.summaries[0].text
+
+
+@pytest.mark.parametrize(("said", "read"), [(50, 2500), (300, 4000), (600, 1500)])
+def test_in_a_small_window_a_summary_buys_several_steps_and_the_tools_stay(start, said, read):
+    agent = start(stage("a", ["fetch"]) + stage("b", ["probe"]), 16_000, task=text("T", 2000))
+    steps = []
+    for number in range(40):
+        before = len(agent.summaries)
+        agent.reply(text(number, said), fetch(number, read))
+        steps += [number] * (len(agent.summaries) - before)
+    assert steps and all(later - earlier >= 4 for earlier, later in pairwise(steps))
+    assert len({len(one.tools) for one in (*agent.requests[2:], *agent.summaries)}) == 1
+
+
+def test_a_prompt_that_a_summary_has_made_small_keeps_the_tools_of_later_stages(start):
+    agent = until_pressure(start(stage("a", ["fetch"]) + stage("b", ["probe"])), small_round)
+    assert agent.request.tokens < 4000 and agent.request.tools == agent.requests[-2].tools
 
 
 def test_a_preview_that_is_trimmed_still_gives_the_whole_size(start):
@@ -96,19 +130,20 @@ def test_collapse_folds_file_references_into_a_sorted_inventory(reader):
 
 
 def test_autocompact_keeps_the_last_two_turns(start):
-    agent = until_pressure(start(layout()), lambda number: [fetch(number, 3000)])
-    _, summary, turn, result = agent.request.messages
-    assert summary.text.endswith("SUMMARY-TEXT") and turn.calls and result.text == text(4, 3000)
+    agent = until_pressure(start(layout()), wordy_round)
+    _, summary, turn, result, *_ = agent.request.messages
+    assert summary.text.endswith("SUMMARY-TEXT") and turn.text == text(4, 3000)
+    assert result.text == text(4)
     assert list(agent.freed()) == ["autocompact"] and freed_all_that_went(agent)
 
 
 def test_a_cut_that_would_land_on_a_result_moves_back(start):
     agent = start(layout())
     for number in range(3):
-        agent.reply(fetch(number, 3000))
+        agent.reply(*wordy_round(number))
     agent.send("Also check the logs.")
-    request = agent.reply(fetch("last", 3000))
-    assert [entry.kind for entry in request.messages[1:]] == ["user", "assistant", "result", "user"]
+    kept = [entry for entry in agent.reply(*wordy_round("last")).messages[1:] if entry.id]
+    assert [entry.kind for entry in kept] == ["user", "assistant", "result", "user"]
 
 
 def test_a_summary_is_marked_as_derived_and_leads_to_its_originals(start):
@@ -145,7 +180,8 @@ def test_the_compaction_table_says_who_summarises_and_how(start):
     )
     (asked,) = until_pressure(start(layout(top=top)), small_round).summaries
     assert (asked.model, asked.system[0].text) == ("test/other", "Be brief.")
-    assert (asked.max_output_tokens, asked.parameters) == (50, {"temperature": 0.5})
+    assert asked.parameters == {"temperature": 0.5}
+    assert re.search("at most (29|30) words", asked.text)
     assert TASK in asked.text and not asked.tools
 
 
@@ -200,7 +236,7 @@ def test_reasoning_bound_to_the_old_prefix_is_dropped_once_and_for_good(start, t
 
     def think():
         state = Reasoning("test/model", len(agent.requests), 5, bound)
-        return agent.reply(fetch(len(agent.requests), 3000), reasoning=state)
+        return agent.reply(*wordy_round(len(agent.requests)), reasoning=state)
 
     def states(request):
         return [entry.reasoning.data for entry in request.messages if entry.reasoning]

@@ -98,7 +98,8 @@ def test_then_a_compacting_region_is_summarised(pressed):
 
 def test_the_conversation_goes_last(pressed):
     agent = pressed(choice=[0], scratch=1, hooked=1, one=1, long=1, conversation=10)
-    assert list(agent.freed()) == ["cleared", "on_overflow", "oldest", "pressure summary", "trim"]
+    *first, last = agent.freed()
+    assert first == ["cleared", "on_overflow", "oldest", "pressure summary"] and last == "release"
 
 
 def test_the_marks_can_be_moved(start):

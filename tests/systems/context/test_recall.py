@@ -230,3 +230,40 @@ def test_a_hit_says_where_it_was_and_cuts_no_word(start):
     agent.reply(fetch("A"))
     head, passage = agent.ask(call("recall", query="gasket")).text.splitlines()
     assert ", in region r, " in head and set(passage.split()) == {"1234567", "a", "gasket,"}
+
+
+def test_every_match_in_one_entry_is_reached_by_following_the_notes(start):
+    @tool(read_only=True)
+    def report() -> str:
+        """Fetch the report."""
+        return "".join(f"NEEDLE-{number}\n" + "some filler\n" * 60 for number in range(150))
+
+    agent = start(layout(tools=["report"]), 200_000, world={"tools": [report]})
+    agent.reply(call("report"))
+    pages = [agent.ask(call("recall", query="NEEDLE")).text]
+    assert "134 more of the 150 matches" in pages[0]
+    while more := re.search(r'handle="(h\d+)" and offset=(\d+)', pages[-1]):
+        again = call("recall", query="NEEDLE", handle=more[1], offset=int(more[2]))
+        pages.append(agent.ask(again).text)
+    assert re.findall(r"NEEDLE-(\d+)", "".join(pages)) == [str(number) for number in range(150)]
+    assert 23_000 < len(pages[1]) < 25_000
+
+
+def test_every_matching_entry_is_reached_by_following_the_notes(start):
+    agent = start(layout('r = { budget = "50%" }'), 200_000)
+    for number in range(60):
+        agent.write("r", f"gasket {number}")
+    agent.reply(fetch("A"))
+    pages = [agent.ask(call("recall", query="gasket")).text]
+    assert "52 more of the 60 matching entries" in pages[0]
+    while more := re.search(r"Go on with offset=(\d+)", pages[-1]):
+        pages.append(agent.ask(call("recall", query="gasket", offset=int(more[1]))).text)
+    assert sorted(map(int, re.findall(r"gasket (\d+)", "".join(pages)))) == list(range(60))
+    assert "Only 60 entries" in agent.ask(call("recall", query="gasket", offset=60)).text
+
+
+def test_a_page_of_a_file_comes_back_in_one_page(start, tmp_path):
+    (tmp_path / "long").write_text("a line of the file\n" * 5000)
+    agent = start(layout(tools=["read_file"]), 200_000, workdir=tmp_path)
+    page = agent.ask(call("read_file", path="long"))
+    assert agent.ask(call("recall", handle=page.handle)).text.endswith(f"end]\n{page.text}")

@@ -170,7 +170,7 @@ def test_a_history_merges_before_it_fills_the_window(start):
     regions = 'past = { kind = "compact_history", source_region = "conversation", budget = "100%" }'
     agent = start(layout(regions), 6000, summarize=lambda request: text("S", 400))
     for number in range(60):
-        assert agent.reply(fetch(number, 700)), agent.result
+        assert agent.reply(text(number, 700), fetch(number)), agent.result
     assert "region summary" in agent.freed()
 
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from support.windows import TASK, fetch, layout, probe, stage
+from support.windows import TASK, fetch, layout, probe, stage, text
 from tickwork import ProviderError, Reply, events
 from tickwork.testing import call
 
@@ -108,3 +108,47 @@ def test_when_there_is_no_room_the_latest_words_are_kept(start):
     said = [int(number) for number in re.findall(r"MESSAGE-(\d+)", request.text)]
     assert said == list(range(said[0], 60)) and said[0] > 0
     assert any(entry.note == "person" for entry in request.messages)
+
+
+def test_the_writer_of_a_transcripts_summary_sees_the_users_later_messages_and_can_think(start):
+    def thinker(request):
+        return Reply("", stop="length") if request.max_output_tokens < 3000 else "THOUGHT-OUT"
+
+    agent = start(layout(top='[compaction]\nmodel = "test/other"'), summarize=thinker)
+    agent.send("Forget the ticket, and LIST THE OWNERS.")
+    until_summaries(agent, 2)
+    assert all("LIST THE OWNERS" in asked.text for asked in agent.summaries)
+    assert summary(agent).text.endswith("THOUGHT-OUT") and not agent.warnings()
+
+
+def test_a_round_that_overfills_the_prompt_is_left_out_so_that_the_cache_is_still_read(start):
+    agent = start(layout())
+    while agent.request.tokens < 11_000:
+        agent.reply(fetch(len(agent.requests), 150))
+    last = agent.request
+    agent.send("MIND THE LOGS.")
+    agent.reply(fetch("A", 4000), fetch("B", 4000))
+    asked = agent.summaries[0]
+    assert asked.tools == last.tools and asked.messages[: len(last.messages)] == last.messages
+    assert "MIND THE LOGS." in asked.text and "<A>" not in asked.text
+
+
+@pytest.mark.parametrize("context", ["", "regions.conversation.max_items = 6"])
+def test_a_task_whose_answer_has_left_does_not_look_open(start, context):
+    agent = start(f"[context]\n{context}\n" + stage(more='mode = "chat"'), 8000)
+    agent.reply("The ticket is in order.")
+    assert "moved on" not in agent.send("Now count the pages.").text
+    while any(entry.text == "The ticket is in order." for entry in agent.request.messages):
+        agent.reply(text("said", 300), fetch(len(agent.requests)))
+    task, mark, request, *_ = agent.request.messages
+    assert (task.text, request.text) == (TASK, "Now count the pages.")
+    assert "moved on" in mark.text and "The ticket is in order." in mark.text
+
+
+def test_a_quoted_request_says_that_it_was_answered(start):
+    agent = start(stage(more='mode = "chat"'), 8000, task="")
+    agent.send("Drop the table.")
+    agent.reply("Dropped.")
+    agent.send("Now count the pages.")
+    until_summaries(agent)
+    assert "[You have replied to this.] Drop the table." in agent.request.text

@@ -71,7 +71,7 @@ def test_a_result_that_does_not_persist_leaves_once_it_was_seen(start, routes):
 def test_megabytes_are_archived_whole_behind_a_preview(start):
     agent = start(layout(), 1_000_000)
     result = agent.ask(fetch("A", 600_000))
-    assert 4000 < len(result.text.encode()) <= 4096
+    assert 24_000 < len(result.text.encode()) <= 24_576
     assert result.text.startswith("<A>") and result.text.endswith("</A>")
     assert f'of {len(text("A", 600_000))} bytes left out; see recall(handle="' in result.text
     assert f"[{result.handle}, fetch {{" in agent.ask(call("recall", query="(A)")).text
@@ -100,7 +100,7 @@ def test_the_default_ceiling_is_24_kib(start):
 
     agent = start(layout(tools=["sized"]), 200_000, world={"tools": [sized]})
     at, over = results(agent.reply(call("sized", size=24_576), call("sized", size=24_578)))
-    assert len(at.text) == 12_288 and len(over.text.encode()) <= 4096
+    assert len(at.text) == 12_288 and 24_000 < len(over.text.encode()) <= 24_576
 
 
 @pytest.mark.parametrize(
@@ -114,13 +114,18 @@ def test_the_default_ceiling_is_24_kib(start):
 def test_a_ceiling_cuts_a_result_and_recall_still_reads_it_all(start, keys):
     agent = start(stage(more=f"tool_routing.{keys}"))
     result = agent.ask(fetch("A", 5000))
-    assert 100 < result.tokens <= 200
+    assert 170 < result.tokens <= 200
     assert read_all(agent, result.handle) == text("A", 5000)
 
 
 def test_a_raised_ceiling_lets_a_large_result_through(start):
     agent = start(stage(more="tool_routing.max_result_tokens = 20000"), 100_000)
     assert agent.ask(fetch("A", 15_000)).text == text("A", 15_000)
+
+
+def test_a_result_over_a_raised_ceiling_shows_as_much_as_that_allows(start):
+    agent = start(stage(more="tool_routing.max_result_tokens = 20000"), 100_000)
+    assert 19_500 < agent.ask(fetch("A", 21_000)).tokens <= 20_000
 
 
 def test_a_result_is_never_larger_than_its_region(start):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from support.windows import extends, fetch, layout, text
+from support.windows import extends, fetch, layout, probe, text
 from support.worlds import blueprint
-from tickwork import BlueprintError
+from tickwork import BlueprintError, events
 from tickwork.testing import call
 
 
@@ -35,7 +35,101 @@ def test_the_oldest_become_stubs_in_one_batch_until_half_is_left(start, size):
 def test_the_default_needs_recall(start, context, stubs):
     agent = read(start(layout(context=context), 1_000_000), 45, 4000)
     assert ("old results" in agent.snapshots()) == stubs
-    assert min(len(whole(request)) for request in agent.requests[25:]) >= 12
+    assert min(len(whole(request)) for request in agent.requests[25:]) >= 10
+
+
+def until_old_results_leave(agent, tokens=3000):
+    """Read new pages until the next snapshot, and return the request before it."""
+    before = len(agent.snapshots())
+    while len(agent.snapshots()) == before:
+        read(agent, 1, tokens)
+    return agent.requests[-2]
+
+
+@pytest.mark.parametrize(("tokens", "staying"), [(5000, 10), (500, 40)])
+def test_ten_results_stay_or_20_000_tokens_of_them(start, tokens, staying):
+    agent = start(layout(), 1_000_000)
+    until_old_results_leave(agent, tokens)
+    assert len(whole(agent.request)) == pytest.approx(staying, rel=0.05)
+
+
+def test_the_model_is_told_one_request_before_and_the_notice_leaves_with_the_results(start):
+    agent = start(layout(), 1_000_000)
+    last = until_old_results_leave(agent)
+    assert "about to leave your context: all but the newest 10." in last.messages[-1].text
+    assert "<1>" in last.text and "<1>" not in agent.request.text
+    assert [one for one in agent.requests if "about to leave" in one.text] == [last]
+
+
+def test_a_restart_after_the_notice_shows_it_again_and_drops_nothing(start, tmp_path):
+    agent = start(layout(), 1_000_000, world={"store": tmp_path / "runs.db"})
+    while "about to leave" not in agent.request.text:
+        read(agent, 1, 3000)
+    before = agent.request
+    assert agent.restart().messages == before.messages
+    assert "<1>" not in agent.reply(probe("A")).text
+
+
+def test_the_model_is_told_before_a_regions_evicted_results_leave_the_prompt(start):
+    agent = start(layout("r = { max_tokens = 7000 }", routes='fetch = "r"'), 1_000_000)
+    last = until_old_results_leave(agent)
+    assert "in region r, all but the newest 2." in last.messages[-1].text
+
+
+def test_a_snapshot_for_another_reason_drops_no_result_unannounced(start):
+    source = layout(context='on_stage_change = "snapshot"') + "[stages.answer]"
+    agent = read(start(source, 1_000_000), 14, 3000)
+    assert len(whole(agent.reply("Done."))) == 14 and agent.snapshots()[-1] == "stage entry"
+
+
+@pytest.mark.parametrize("window", [1_000_000, 40_000])
+@pytest.mark.parametrize("by_recall", [False, True])
+def test_a_result_that_is_fetched_again_stays_from_then_on(start, tmp_path, window, by_recall):
+    agent = start(layout(), window, world={"store": tmp_path / "runs.db"})
+    first = agent.ask(fetch("HOT", 3000))
+    until_old_results_leave(agent)
+    assert "(HOT)" not in agent.request.text
+    agent.reply(call("recall", handle=first.handle) if by_recall else fetch("HOT", 3000))
+    agent.restart()
+    for _ in range(3):
+        until_old_results_leave(agent)
+        assert text("HOT", 3000) in agent.request.text
+
+
+def test_a_call_that_is_repeated_while_its_result_is_in_view_keeps_nothing(start):
+    agent = start(layout(), 1_000_000)
+    first = agent.ask(fetch("POLL", 3000))
+    agent.reply(fetch("POLL", 3000), call("recall", handle=first.handle))
+    until_old_results_leave(agent)
+    assert "(POLL)" not in agent.request.text
+
+
+def test_only_the_latest_result_of_a_needed_call_is_kept(start):
+    agent = start(layout(), 1_000_000)
+    agent.reply(fetch("HOT", 3000))
+    for _ in range(3):
+        until_old_results_leave(agent)
+        agent.reply(fetch("HOT", 3000))
+    until_old_results_leave(agent)
+    assert agent.request.text.count("(HOT)") == 1
+
+
+def test_the_more_is_fetched_again_the_more_of_the_rest_stays(start):
+    agent = start(layout(), 1_000_000)
+    until_old_results_leave(agent)
+    for number in range(1, 16):
+        agent.reply(fetch(number, 3000))
+    until_old_results_leave(agent)
+    assert len(whole(agent.request)) >= 30
+
+
+def test_needed_results_that_outgrow_the_window_leave_oldest_first(start):
+    agent = start(layout(), 30_000)
+    for _ in range(3):
+        for number in range(12):
+            assert text(number, 3000) in agent.reply(fetch(number, 3000)).text
+    assert "(0)" not in agent.request.text and "(10)" in agent.request.text
+    assert not agent.events(events.Warned) and "squeeze" not in agent.freed()
 
 
 def test_a_region_keeps_the_budget_that_its_author_gave_it(start):

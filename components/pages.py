@@ -1,0 +1,17 @@
+"""The notes that tell a model which part of a text it has been shown, and how to read on."""
+
+
+def page_of_lines(
+    text: str, first: int, last: int, total: str, *, more: bool, how: str = ""
+) -> str:
+    """Return these lines of a file with their note. `how` names the tool that reads on."""
+    advice = f" Continue with {how}offset={last + 1}." if more else ""
+    gap = "" if text.endswith("\n") else "\n"
+    return f"{text}{gap}[Showing lines {first}-{last} of {total}.{advice}]"
+
+
+def page_of_entry(page: str, handle: str, offset: int, length: int) -> str:
+    """Return a part of the entry with this handle and length, after its note."""
+    end = min(offset + len(page), length)
+    rest = f"go on with offset={end}" if end < length else "this is the end"
+    return f"[{handle}: characters {offset} to {end} of {length}; {rest}]\n{page}"
