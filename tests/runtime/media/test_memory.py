@@ -85,6 +85,10 @@ async def test_a_result_that_does_not_persist_takes_its_file_along():
     await play(text, model(), world=TOOLS)
 
 
+def latest_result(request):
+    return next(entry for entry in reversed(request.messages) if entry.kind == "result")
+
+
 async def test_of_a_batch_too_wide_for_the_window_the_rest_can_be_recalled():
     files = [grab(shade) for shade in range(12)]
 
@@ -96,7 +100,7 @@ async def test_of_a_batch_too_wide_for_the_window_the_rest_can_be_recalled():
     def model():
         request = yield [call("grab", shade=shade) for shade in range(12)]
         assert files_of(request)[:2] == [shot(0), shot(1)] and len(files_of(request)) < 12
-        request = yield call("recall", handle=request.messages[-1].handle)
+        request = yield call("recall", handle=latest_result(request).handle)
         assert files_of(request)[-1] == shot(11)
         yield "done"
 
@@ -128,7 +132,7 @@ async def test_read_file_shows_files_and_reads_a_long_pdf_in_parts(tmp_path):
         assert last.is_error and last.text.startswith("cut.png is damaged")
         last = (yield call("read_file", path="book.pdf")).messages[-1]
         assert not last.files and "With offset=1, read_file gives" in last.text
-        last = (yield call("read_file", path="book.pdf", offset=1)).messages[-1]
+        last = latest_result((yield call("read_file", path="book.pdf", offset=1)))
         assert last.text.startswith("[Page 1]\nPart 0") and "Continue with offset=" in last.text
         yield "done"
 
