@@ -25,7 +25,7 @@ _WORKER_KEYS = ("worker_stage", "worker_agent", "worker_query")
 _FAN_OUT_KEYS = (
     *_WORKER_KEYS,
     *("split_prompt", "merge_stage", "results_region", "distribute"),
-    *("max_workers", "max_items", "max_attempts", "on_worker_failure", "items_from"),
+    *("max_items", "max_attempts", "on_worker_failure", "items_from"),
 )
 _MODEL_KEYS = (
     *("system_prompt", "model", "available_tools", "available_connectors", "deferred_tools"),
@@ -116,6 +116,8 @@ def _region(region: RegionSpec, at: Key, name: str) -> Iterator[Breach]:
 
 def _stage(stage: Stage, at: Key) -> Iterator[Breach]:
     yield from _only_with(stage, at, "mode", "fan_out", *_FAN_OUT_KEYS)
+    if "run_code" not in stage.available_tools:  # The key also limits a script's children.
+        yield from _only_with(stage, at, "mode", "fan_out", "max_workers")
     yield from _only_with(stage, at, "mode", "interactive_points", "interaction_points")
     if stage.mode == "fan_out" and sum(bool(getattr(stage, key)) for key in _WORKER_KEYS) != 1:
         yield Breach((*at, "mode"), f"a fan-out needs exactly one of {', '.join(_WORKER_KEYS)}")

@@ -10,10 +10,11 @@ import msgspec
 
 from tickwork.components import events as ev
 from tickwork.components.context_window import ContextWindow
-from tickwork.components.entries import Entry
+from tickwork.components.entries import Entry, ToolCall
 from tickwork.components.jobs import TURN, RunHook, RunTool, Work
 from tickwork.components.models import NO_USAGE, Usage
 from tickwork.components.plan import Check, Plan, Role, StagePlan
+from tickwork.components.script import Effect, Script
 from tickwork.components.tools import ToolOutput
 
 NO_REPLY = Entry(0, "assistant", "")
@@ -66,7 +67,10 @@ class Shard:
 
 @dataclass(slots=True, eq=False)
 class Round:
-    """The tool calls of the latest reply, by index, until all their results are in the window."""
+    """The tool calls of the latest reply, by index, until all their results are in the window.
+
+    The calls of the reply's scripts have the indices that follow. Each is forgotten when it ends.
+    """
 
     started: tuple[int, ...] = ()  # These calls have side effects, and have started.
     results: dict[int, ev.ToolFinished] = field(default_factory=dict)
@@ -74,9 +78,12 @@ class Round:
     asked: tuple[ev.ToolAsked, ...] = ()
     # These calls have asked the user something, and have not started again since.
     asking: tuple[int, ...] = ()
-    spawned: tuple["Agent", ...] = ()  # These are the children that the calls started.
+    spawned: dict[int, "Agent"] = field(default_factory=dict)  # Each call started this child.
     concluded: bool = False  # True if one of the calls ends the stage.
     approval: ev.QuestionAsked | None = None  # This is the latest request to approve a call.
+    script: Script | None = None  # A script runs alone, so a round has only one at a time.
+    script_calls: int = 0  # The round's scripts have made this many calls.
+    effects: list[Effect] = field(default_factory=list)  # The scripts have had these effects.
 
 
 @dataclass(slots=True, eq=False)
@@ -143,6 +150,16 @@ class Cursor:
     repetition: Repetition = field(default_factory=Repetition)
     # How many consecutive replies were cut off or broken, or were refused by the provider.
     faults: int = 0
+
+    def in_script(self, index: int) -> bool:
+        """Whether a script made the round's call with this index."""
+        return index >= len(self.reply.calls)
+
+    def tool_call(self, index: int) -> ToolCall:
+        """Return the round's call with this index. A script's call must still be open."""
+        if self.round.script and self.in_script(index):
+            return self.round.script.calls[index]
+        return self.reply.calls[index]
 
 
 @dataclass(slots=True, eq=False)
@@ -212,7 +229,7 @@ class Agent:
 
     @property
     def plan(self) -> Plan:
-        return self.run.plans[self.origin.blueprint]
+        return self.run.plans[self.origin.blueprint].for_agent(self.origin)
 
     @property
     def role(self) -> Role:
@@ -254,6 +271,14 @@ class Agent:
         while agent.paused is None and agent.parent:
             agent = agent.parent
         return agent.paused is not None or self.run.held or self.origin.part > 0
+
+    def call_id(self, key: str | int) -> str:
+        """Return an id for this step's job, which is the same after a restart.
+
+        The step's time tells stores and forks apart.
+        """
+        parts = (self.run.id, self.id, self.cursor.step_seq, self.cursor.step_at, key)
+        return blake2b(repr(parts).encode(), digest_size=16).hexdigest()
 
     def lineage(self) -> list["Agent"]:
         """Return this agent, its parent, and so on up to the root."""
@@ -351,10 +376,7 @@ class Job(msgspec.Struct, eq=False):
 
     @property
     def call_id(self) -> str:
-        """An id that is the same after a restart. The step's time tells stores and forks apart."""
-        agent = self.agent
-        parts = (agent.run.id, agent.id, agent.cursor.step_seq, agent.cursor.step_at, self.key)
-        return blake2b(repr(parts).encode(), digest_size=16).hexdigest()
+        return self.agent.call_id(self.key)
 
 
 class SlotPool(msgspec.Struct, eq=False):

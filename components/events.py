@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from tickwork.components.entries import Entry
+from tickwork.components.entries import Entry, ToolCall
 from tickwork.components.media import Attachment
 from tickwork.components.models import Usage
 from tickwork.components.tools import InputRequest, ToolOutput, ToolSpec
@@ -45,6 +45,8 @@ Code = Literal[
     "sibling_failed",  # A fan-out worker was cancelled because another one failed.
     "abandoned",  # A tool call's stage stopped before the call returned.
 ]
+# A script's calls wait for their turn in one of these lanes, each of which has its own width.
+Lane = Literal["reads", "changes", "children"]
 QuestionKind = Literal["approval", "text", "choice", "confirm", "review", "edit"]
 
 
@@ -98,6 +100,14 @@ class Item(Value, frozen=True):
 
     id: str
     task: str
+
+
+class ScriptCall(Value, frozen=True):
+    """A call that a script made. Its index follows those of the reply's own calls."""
+
+    index: int
+    call: ToolCall
+    lane: Lane = "reads"
 
 
 class Event(Struct, tag=True, kw_only=True, omit_defaults=True, gc=False):
@@ -271,6 +281,7 @@ class AgentSpawned(Event):
     # In the window, these summaries stand for the first `summarised` entries of the history.
     summaries: tuple[Entry, ...] = ()
     summarised: int = 0
+    output_schema: str = ""  # The parent wants an output that fits this JSON Schema.
 
 
 class AgentEnded(Event):
@@ -492,6 +503,24 @@ class ToolFinished(Event):
     wrote: bool = False  # True if the call changed `entry.file`.
     code: Code = ""
     versions: dict[str, str] | None = None  # By path, the version of each file that it saw.
+    in_script: bool = False  # True if the result goes to a script, and never joins the window.
+    is_data: bool = False  # True if the entry's text is JSON, which the script gets as a value.
+
+
+class ScriptStarted(Event):
+    """The call with this index began to run a script."""
+
+    index: int
+    code: str
+    seed: str  # The script's random numbers come from this.
+
+
+class ScriptStepped(Event):
+    """The script was given its next `taken` results, and ran until it had to wait or had ended."""
+
+    taken: int = 0
+    calls: tuple[ScriptCall, ...] = ()
+    ending: ToolOutput | None = None
 
 
 class ToolsFound(Event):
@@ -661,6 +690,7 @@ class ToolCalled(Event):
     id: str
     tool: str
     arguments: dict[str, Any]
+    in_script: bool = False  # True if the model's script made the call.
 
 
 class CallRetried(Event):

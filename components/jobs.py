@@ -5,7 +5,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tickwork.blueprints.policy import Sandbox
-from tickwork.components.events import Code, LateResult
+from tickwork.components.entries import ToolCall
+from tickwork.components.events import Code, LateResult, ScriptStarted, ToolFinished
 from tickwork.components.inference import ProviderError, Reply, Request
 from tickwork.components.media import Attachment
 from tickwork.components.models import ModelInfo
@@ -70,6 +71,7 @@ class RunTool(Struct):
     sandbox: Sandbox | None = None
     room: Room | None = None
     answers: Answers | None = None
+    in_script: bool = False  # True if a script made the call, and so wants the result whole.
 
     @property
     def exclusive(self) -> bool:
@@ -97,6 +99,24 @@ class RunHook(Struct):
         return self.is_stage and not self.read_only
 
 
+class RunScript(Struct):
+    """Give a script its next results, and run it until it has to wait. The key is its index."""
+
+    started: ScriptStarted
+    # These two say where the script stands. See `Script`.
+    steps: int
+    clock: float
+    results: tuple[ToolFinished, ...]
+
+
+class ScriptStep(Struct):
+    """What a script did with the first `taken` results that it was given."""
+
+    taken: int = 0
+    calls: tuple[ToolCall, ...] = ()
+    ending: ToolOutput | None = None
+
+
 class Prepare(Struct):
     """Make the plan of a blueprint that the run has not used yet."""
 
@@ -113,8 +133,9 @@ class Hooked(Struct):
     tokens: int = 0  # The withheld text adds this many tokens to the next request.
 
 
-Work = Infer | RunTool | RunHook | Prepare
-Outcome = Reply | Hooked | ProviderError | ToolOutput | None  # None where the job was aborted
+Work = Infer | RunTool | RunHook | RunScript | Prepare
+# An aborted job has the outcome None.
+Outcome = Reply | Hooked | ProviderError | ToolOutput | ScriptStep | None
 
 
 class Command(Struct, frozen=True, omit_defaults=True):

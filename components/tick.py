@@ -18,6 +18,7 @@ class SlotPools(Struct):
     """The slots that limit how many jobs run at once, and the jobs that wait for them."""
 
     tools: SlotPool
+    scripts: SlotPool
     by_name: dict[str, SlotPool] = {}
     arrivals: int = 0
     waiting: dict[SlotPool, None] = {}  # These pools have jobs in their queues.

@@ -27,6 +27,7 @@ class ToolSpec(Struct, frozen=True, omit_defaults=True):
     # True to have the API enforce the schema, where the API and the schema allow that.
     strict: bool = False
     idempotent: bool = False  # It acts once for each call id, so it may run again after a crash.
+    returns: str = ""  # If the tool gives a script data, this describes its shape.
 
     @property
     def is_shell(self) -> bool:
@@ -72,6 +73,7 @@ class ToolOutput(Struct, frozen=True, omit_defaults=True):
     files: tuple[Attachment, ...] = ()
     # By path, the version of each file that the call read or wrote.
     versions: dict[str, str] | None = None
+    is_data: bool = False  # True if the text is JSON, which a script gets as a value.
 
 
 class SeenFiles(Struct, frozen=True):

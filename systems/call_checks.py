@@ -5,16 +5,19 @@ from typing import Any
 import msgspec
 
 from tickwork.components.agent import Agent
-from tickwork.components.agent_tools import defined_tools
+from tickwork.components.agent_tools import callable_tools, defined_tools
 from tickwork.components.approvals import ALWAYS, ALWAYS_COMMAND
 from tickwork.components.entries import LEVELS, ToolCall
 from tickwork.components.jobs import RunTool
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolError, ToolOutput, ToolSpec
 from tickwork.systems.context.tool_results import (
+    finish_call,
+    refusal,
     room_for_page,
 )
 from tickwork.systems.flow import (
+    Suspended,
     ask,
     enqueue,
     unknown_outcome,
@@ -24,6 +27,7 @@ from tickwork.systems.policy.permissions import leaks, permission, sandbox_of
 from tickwork.systems.stage_hooks import run_hook
 from tickwork.systems.tool_arguments import coerce, outline
 from tickwork.systems.tools import ENGINE_TOOLS, Call
+from tickwork.systems.tools.code import NOT_FOR_SCRIPTS
 from tickwork.systems.tools.forms import answers_for
 from tickwork.systems.tools.output import submission
 from tickwork.systems.tools.tool_search import SEARCH_TOOLS
@@ -37,16 +41,32 @@ NO_TOOLS = "No tool can be called now, so answer in text."
 _read_arguments = msgspec.json.Decoder(dict[str, Any]).decode
 
 
+def advance_call(tick: Tick, agent: Agent, index: int, call: ToolCall) -> None:
+    """Take an open call as far as it can go now, which is to a result, a job or a wait."""
+    child = agent.cursor.round.spawned.get(index)
+    if index in agent.jobs or (child and not child.ended):
+        return
+    try:
+        output = _run(tick, agent, index, call)
+    except ToolError as error:
+        _warn_of_refusal(tick, agent, index, str(error))
+        output = refusal(str(error))
+    except Suspended:
+        return
+    if output:
+        finish_call(tick, agent, index, output)
+
+
 def _was_cut_off(agent: Agent, index: int) -> bool:
     """Whether a call with side effects has started, and did not stop to ask the user something."""
     calls = agent.cursor.round
     return index in calls.started and index not in calls.asking
 
 
-def warn_of_refusal(tick: Tick, agent: Agent, index: int, reason: str) -> None:
+def _warn_of_refusal(tick: Tick, agent: Agent, index: int, reason: str) -> None:
     """Tell the user of a refused call that had started, or that they were asked to approve."""
     cursor = agent.cursor
-    name = cursor.reply.calls[index].name
+    name = cursor.tool_call(index).name
     key = f"approval:{index}"
     if _was_cut_off(agent, index):
         warn(tick, agent, unknown_outcome(agent, name))
@@ -57,11 +77,13 @@ def warn_of_refusal(tick: Tick, agent: Agent, index: int, reason: str) -> None:
             warn(tick, agent, f"a call of {name} was put up for approval, but not run: {problem}")
 
 
-def run_call(
-    tick: Tick, agent: Agent, index: int, call: ToolCall, spec: ToolSpec | None
-) -> ToolOutput | None:
+def _run(tick: Tick, agent: Agent, index: int, call: ToolCall) -> ToolOutput | None:
     """Check a call and return its result, or return None once it has become a job."""
     cursor = agent.cursor
+    spec = callable_tools(agent).get(call.name)
+    in_script = cursor.in_script(index)
+    if in_script and call.name in NOT_FOR_SCRIPTS and call.name not in agent.plan.facts.tools:
+        raise ToolError(f"Not run: a script cannot call {call.name}. Call it yourself instead.")
     if _was_cut_off(agent, index) and not (spec and agent.plan.tools[call.name].idempotent):
         raise ToolError(UNKNOWN)
     allowed = cursor.call.allowed if cursor.call else None
@@ -98,8 +120,9 @@ def run_call(
         result = engine_tool.run(Call(tick, agent, index), **arguments)
         return ToolOutput(result) if isinstance(result, str) else result
     timeout = _timeout(agent, spec, arguments)
-    room = room_for_page(tick, agent, spec, arguments)
+    room = None if in_script else room_for_page(tick, agent, spec, arguments)
     work = RunTool(call.name, arguments, timeout, spec.read_only, sandbox_of(agent), room)
+    work.in_script = in_script
     work.answers = answers_for(tick, agent, index, call.name)
     enqueue(tick, agent, index, work)
     return None

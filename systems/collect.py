@@ -4,7 +4,7 @@ from tickwork.components import events as ev
 from tickwork.components.agent import Agent, Job
 from tickwork.components.entries import Entry, measure
 from tickwork.components.inference import ProviderError, Reply
-from tickwork.components.jobs import Hooked, Infer, Outcome, RunHook, RunTool
+from tickwork.components.jobs import Hooked, Infer, Outcome, RunHook, RunTool, ScriptStep
 from tickwork.components.rendering import without_reasoning
 from tickwork.components.text import clean
 from tickwork.components.tick import Tick
@@ -16,6 +16,7 @@ from tickwork.systems.agents.turns import end_turns
 from tickwork.systems.context.token_budget import TokenBudget, reply_room
 from tickwork.systems.context.tool_results import finish_call
 from tickwork.systems.flow import StageError, bill, pause, place, unknown_outcome, warn
+from tickwork.systems.scripts import record_step
 from tickwork.systems.stages.transitions import chat_goes_on
 
 MAX_REFUSALS = 8
@@ -67,6 +68,8 @@ def _land(tick: Tick, agent: Agent, job: Job, outcome: Outcome) -> None:
             output = ToolOutput(clean(outcome.text), failed, cut_off=cut_off)
             model = job.work.model.id if isinstance(job.work, Infer) else ""
             tick.record(agent, ev.JobFinished(str(key), output, outcome.usage, model))
+    elif isinstance(outcome, ScriptStep):
+        record_step(tick, agent, outcome)
     elif outcome and outcome.kind == "retry":
         _retry(tick, job, outcome)
     elif outcome and job.is_turn:

@@ -12,7 +12,7 @@ from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, Job, SlotPool
 from tickwork.components.entries import Note
-from tickwork.components.jobs import Infer, Work
+from tickwork.components.jobs import Infer, RunScript, Work
 from tickwork.components.text import clean
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolOutput
@@ -45,6 +45,8 @@ def enqueue(tick: Tick, agent: Agent, key: str | int, work: Work) -> None:
             provider = pools.by_name.setdefault(model.id.partition("/")[0], SlotPool(limit))
             pools.by_name[model.id] = SlotPool(model.max_concurrent or math.inf, provider)
         pool = pools.by_name[model.id]
+    elif isinstance(work, RunScript):
+        pool = pools.scripts
     pools.arrivals += 1
     job = agent.jobs[key] = Job(agent, key, work, pool, pools.arrivals)
     agent.run.busy += 1
@@ -82,14 +84,20 @@ def ask(tick: Tick, agent: Agent, key: str, kind: ev.QuestionKind, prompt: str, 
 
 def drop_jobs(tick: Tick, agent: Agent, *, in_flight: bool) -> None:
     for job in list(agent.jobs.values()):
-        if job.state == "queued":
-            job.state = "dropped"
-            agent.run.busy -= 1
-            del agent.jobs[job.key]
-        elif in_flight:
-            tick.abort(job)
-            del agent.jobs[job.key]
-            bill(tick, job, replied=False)
+        if in_flight or job.state == "queued":
+            drop_job(tick, job)
+
+
+def drop_job(tick: Tick, job: Job) -> None:
+    """Take a job out of its queue, or stop it if it is in flight."""
+    agent = job.agent
+    del agent.jobs[job.key]
+    if job.state == "queued":
+        job.state = "dropped"
+        agent.run.busy -= 1
+    else:
+        tick.abort(job)
+        bill(tick, job, replied=False)
 
 
 def bill(tick: Tick, job: Job, *, replied: bool) -> None:

@@ -1,6 +1,7 @@
 """Resolving a blueprint into the plan that its agents share."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -19,6 +20,7 @@ from tickwork.components.events import Launch
 from tickwork.components.inference_config import InferenceConfig
 from tickwork.components.models import requested_tier
 from tickwork.components.plan import Check, Facts, Plan, Role, StagePlan
+from tickwork.components.script import RUN_CODE
 from tickwork.components.tool_result_routing import ToolResultRouting
 from tickwork.systems.context.updates import BATCH_HINT, SHELL_HINT
 from tickwork.systems.policy.grants import rules_for
@@ -41,12 +43,14 @@ T = TypeVar("T", bound=Table)
 # A region that "grows" comes after the first cache breakpoint, up to which sibling agents share
 # their prompt.
 ENVIRONMENT_REGION = RegionSpec(kind="pinned", volatility="grows")
+TYPED_PLANS = 64  # A plan keeps this many of the plans that it has made for output schemas.
 UNTIL_NEXT_STAGE = "You are in stage {stage}. These hold until a message begins another stage."
 SEARCH_HINT = "You have more tools than are defined here. Find them with search_tools: {tools}."
 NO_INSTRUCTIONS = "Do what the user asks."  # A provider may rely on there being a system block.
 
 
-def make_plan(blueprint: Blueprint, facts: Facts, launch: Launch) -> Plan:
+def make_plan(blueprint: Blueprint, facts: Facts, launch: Launch, child_schema: str = "") -> Plan:
+    """Make the plan. With `child_schema`, a child's last stage must submit such an output."""
     warnings = dict.fromkeys([*_blueprint_warnings(blueprint, launch), *facts.warnings])
     # The runtime's own tools stay known, since a stage may need one that its model is denied.
     known = OWN_TOOLS | {
@@ -63,6 +67,10 @@ def make_plan(blueprint: Blueprint, facts: Facts, launch: Launch) -> Plan:
     def complete(stage: StagePlan) -> StagePlan:
         stage = with_tools(stage, facts, offered(stage, facts, launch, current))
         return replace(stage, instructions=_instructions(stage, facts))
+
+    def with_schema(stage: StagePlan, schema: dict[str, Any]) -> StagePlan:
+        output = stage.output.model_copy(update={"format": "json", "json_schema": schema})
+        return complete(replace(stage, output=output, owes_output=True))
 
     def warn(text: str) -> None:
         warnings[text] = None
@@ -105,9 +113,9 @@ def make_plan(blueprint: Blueprint, facts: Facts, launch: Launch) -> Plan:
         final = blueprint.can_end_in(name)
         root = replace(child, final=final)
         if final and launch.output_schema is not None:
-            update = {"format": "json", "json_schema": launch.output_schema}
-            output = child.output.model_copy(update=update)
-            root = complete(replace(root, output=output, owes_output=True))
+            root = with_schema(root, launch.output_schema)
+        if final and child_schema:
+            roles["child"][name] = with_schema(child, msgspec.json.decode(child_schema))
         roles["root"][name] = root
     stages = {
         (name, role): _among(stage, others)
@@ -116,7 +124,8 @@ def make_plan(blueprint: Blueprint, facts: Facts, launch: Launch) -> Plan:
     }
     lists = (one for stage in stages.values() for one in (stage.tools, stage.tools_ahead))
     toolsets = {one.digest: one for one in (STAND_IN, *lists)}
-    return Plan(blueprint, facts, stages, tools, _compiler(), tuple(warnings), toolsets)
+    typed = lru_cache(TYPED_PLANS)(partial(make_plan, blueprint, facts, launch))
+    return Plan(blueprint, facts, stages, tools, _compiler(), tuple(warnings), toolsets, typed)
 
 
 def _blueprint_warnings(blueprint: Blueprint, launch: Launch) -> list[str]:
@@ -161,16 +170,17 @@ def _discover(blueprint: Blueprint, stage: str, facts: Facts) -> str:
 
 
 def _compiler() -> Callable[[dict[str, Any]], Check]:
-    compiled: dict[int, Check] = {}  # The plan keeps each schema alive, so its id stays its own.
+    # Each schema is kept beside its check, so that no other schema can come to have its id.
+    compiled: dict[int, tuple[Check, dict[str, Any]]] = {}
 
     def check(schema: dict[str, Any]) -> Check:
         if id(schema) not in compiled:
             try:
-                compiled[id(schema)] = compile_schema(schema)
+                compiled[id(schema)] = compile_schema(schema), schema
             except ValueError:
                 # An outside tool has a broken schema, and must check its arguments itself.
-                compiled[id(schema)] = lambda value: []
-        return compiled[id(schema)]
+                compiled[id(schema)] = lambda value: [], schema
+        return compiled[id(schema)][0]
 
     return check
 
@@ -206,7 +216,7 @@ def _routing(spec: Stage) -> ToolResultRouting:
     regions = {tool: route.region for tool, route in routes if route.region}
     ceilings = {tool: route.max_result_tokens for tool, route in routes if route.max_result_tokens}
     # The runtime's acknowledgements are no material for a default region.
-    own = dict.fromkeys(OWN_TOOLS, "conversation")
+    own = {name: "conversation" for name in OWN_TOOLS if name != RUN_CODE}
     return ToolResultRouting(
         table.default_region,
         table.max_result_tokens,

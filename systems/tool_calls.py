@@ -4,22 +4,19 @@ from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.agent_tools import callable_tools
 from tickwork.components.tick import Tick
-from tickwork.components.tools import ToolError
-from tickwork.systems.call_checks import run_call, warn_of_refusal
+from tickwork.systems.call_checks import advance_call
 from tickwork.systems.context.tool_results import (
     close_round,
-    finish_call,
-    refusal,
 )
 from tickwork.systems.flow import (
     StageError,
-    Suspended,
     move,
     notify,
     place,
     warn,
 )
 from tickwork.systems.reply_hook import CUT_TEXT, MAX_FAULTS
+from tickwork.systems.scripts import run_script
 from tickwork.systems.stage_hooks import run_hook
 from tickwork.systems.stages.transitions import chat_goes_on
 
@@ -76,18 +73,12 @@ def _run_batch(tick: Tick, agent: Agent) -> None:
         alone = spec is not None and not spec.read_only
         if alone and busy:
             return
-        try:
-            if index not in agent.jobs:
-                output = run_call(tick, agent, index, call, spec)
-                if output:
-                    finish_call(tick, agent, index, output)
-                    continue
-        except ToolError as error:
-            warn_of_refusal(tick, agent, index, str(error))
-            finish_call(tick, agent, index, refusal(str(error)))
+        if not cursor.round.script:
+            advance_call(tick, agent, index, call)
+        if cursor.round.script:
+            run_script(tick, agent, cursor.round.script)
+        if index in cursor.round.results:
             continue
-        except Suspended:
-            pass
         if alone:
             return
         busy = True

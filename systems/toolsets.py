@@ -10,10 +10,12 @@ from tickwork.blueprints.references import is_pattern, matching
 from tickwork.blueprints.regions import RUNTIME_REGIONS, RegionSpec
 from tickwork.components.events import Launch
 from tickwork.components.plan import Facts, StagePlan, Toolset, definition_tokens, toolset
+from tickwork.components.script import RUN_CODE
 from tickwork.components.tool_access import ESSENTIAL_TOOLS
 from tickwork.components.tools import ToolSpec
 from tickwork.systems.agents.spawn import available_agents
 from tickwork.systems.tools import ENGINE_TOOLS
+from tickwork.systems.tools.code import with_shapes
 from tickwork.systems.tools.memory import RECALL
 from tickwork.systems.tools.output import content_schema
 from tickwork.systems.tools.tool_search import SEARCH_TOOLS
@@ -21,7 +23,7 @@ from tickwork.systems.tools.transfer import targets, transfer_tool
 
 OWN_TOOLS = {RECALL.name: RECALL} | {name: tool.spec for name, tool in ENGINE_TOOLS.items()}
 # A host may have its own tool of one of these names, which then takes the place of ours.
-REPLACEABLE = (SEARCH_TOOLS, "transfer", "run_code")
+REPLACEABLE = (SEARCH_TOOLS, "transfer", RUN_CODE)
 # The tools of later stages may add this many tokens to a request.
 MAX_AHEAD = 2000
 # By default, tools are deferred once their definitions pass this, or a tenth of the window.
@@ -97,6 +99,8 @@ def offered(
         if is_denied(name, launch) and not (name == "fan_out" and splits):
             del found[name]
     found |= {tool.name: tool for tool in _memory_tools(stage, found)}
+    if RUN_CODE in found and RUN_CODE not in facts.tools:
+        found |= {tool.name: tool for tool in with_shapes(found)}
     if found and context.recall:
         found[RECALL.name] = RECALL
     return found

@@ -4,10 +4,20 @@ from collections.abc import Iterable
 
 from tickwork.components import events as ev
 from tickwork.components.agent import RunState
-from tickwork.components.fold import calls, context_window, messages, runs, shards, stages
+from tickwork.components.fold import calls, context_window, messages, runs, scripts, shards, stages
 from tickwork.components.fold.base import FOLDS
 
-__all__ = ["apply", "calls", "context_window", "messages", "restore", "runs", "shards", "stages"]
+__all__ = [
+    "apply",
+    "calls",
+    "context_window",
+    "messages",
+    "restore",
+    "runs",
+    "scripts",
+    "shards",
+    "stages",
+]
 
 # The time before these does not count as running time: there may have been no process.
 _FROM_OUTSIDE = {

@@ -2,13 +2,16 @@
 
 import math
 import zlib
+from collections.abc import Iterator
 
 from tickwork.components import events as ev
 from tickwork.components import rendering
 from tickwork.components.agent import Agent, Attempts, Cursor, Round
 from tickwork.components.fold.base import begin_job, end_job, on, see_files, spend, step_to
 from tickwork.components.fold.fetches import note_fetch
+from tickwork.components.fold.scripts import call_finished
 from tickwork.components.jobs import TURN
+from tickwork.components.script import Effect
 
 
 @on(ev.ModelCalled)
@@ -117,11 +120,18 @@ def _tool_asked(agent: Agent, event: ev.ToolAsked) -> None:
 def _tool_finished(agent: Agent, event: ev.ToolFinished) -> None:
     cursor = agent.cursor
     entry = event.entry
-    cursor.round.results[event.index] = event
-    cursor.tool_calls += 1
-    agent.window.admit(entry)
+    script = cursor.round.script
     if event.index in cursor.round.started:
         agent.run.barrier = event.seq
+    if script and event.in_script:
+        agent.window.taint = max(agent.window.taint, entry.taint)
+        call_finished(agent, script, event)
+    else:
+        cursor.round.results[event.index] = event
+        cursor.tool_calls += 1
+        agent.window.admit(entry)
+        if script and script.started.index == event.index:
+            cursor.round.script = None
     if not entry.is_error and entry.tool not in cursor.succeeded:
         cursor.succeeded += (entry.tool,)
     if event.wrote and entry.file:
@@ -176,9 +186,11 @@ def _round_closed(agent: Agent, event: ev.RoundClosed) -> None:
     else:
         counts.rounds = dict.fromkeys(list(counts.rounds)[-3:], 1) | {signature: 1}
     counts.repeats = counts.rounds[signature]
-    counts.read_streak = 0 if cursor.round.started else counts.read_streak + 1
-    if cursor.round.started:
+    if cursor.round.started or cursor.round.effects:
+        counts.read_streak = 0
         _count_edits(cursor)
+    else:
+        counts.read_streak += 1
     cursor.round = Round()
     step_to(agent, event.step)
 
@@ -187,13 +199,12 @@ def _count_edits(cursor: Cursor) -> None:
     """Count a reply once for each file that it wrote, and a round for each that then failed."""
     written = set()
     attempts = cursor.attempts or Attempts()
-    for index in cursor.round.started:
-        call = cursor.reply.calls[index]
-        result = cursor.round.results[index]
-        if result.wrote and result.entry.file:
-            written.add(result.entry.file.path)
-            attempts.edited.add(result.entry.file.path)
-        elif result.entry.is_error and call.name not in ("write_file", "edit_file"):
+    for effect in (*_own_effects(cursor), *cursor.round.effects):
+        call = effect.call
+        if effect.path:
+            written.add(effect.path)
+            attempts.edited.add(effect.path)
+        elif effect.error and call.name not in ("write_file", "edit_file"):
             attempts.failing.add((call.name, call.arguments))
             for path in sorted(attempts.edited):
                 attempts.rounds[path] = attempts.rounds.get(path, 0) + 1
@@ -204,3 +215,15 @@ def _count_edits(cursor: Cursor) -> None:
     for path in sorted(written):
         cursor.edits[path] = cursor.edits.get(path, 0) + 1
     cursor.attempts = attempts
+
+
+def _own_effects(cursor: Cursor) -> Iterator[Effect]:
+    """Yield the effects of the reply's own calls, as opposed to those of its scripts."""
+    for index in cursor.round.started:
+        result = cursor.round.results[index]
+        entry = result.entry
+        yield Effect(
+            cursor.reply.calls[index],
+            error=entry.text if entry.is_error else "",
+            path=entry.file.path if result.wrote and entry.file else "",
+        )

@@ -36,7 +36,11 @@ def spawned(run: RunState, event: ev.AgentSpawned) -> None:
         if event.part:
             run.shards.setdefault(event.part, Shard()).workers.append(agent)
         if event.call is not None:
-            parent.cursor.round.spawned += (agent,)
+            calls = parent.cursor.round
+            calls.spawned[event.call] = agent
+            if calls.script:
+                calls.script.children.add(agent.id)
+                calls.script.park(event.call)
 
 
 def limits_owner(agent: Agent) -> str | None:

@@ -16,6 +16,10 @@ def _ended(agent: Agent, event: ev.AgentEnded) -> None:
     if parent:
         agent.window = ContextWindow(taint=agent.window.taint)
         agent.cursor = Cursor(agent.cursor.stage)
+        script = parent.cursor.round.script
+        if script and agent.id in script.children and agent.origin.call is not None:
+            script.children.remove(agent.id)
+            script.wake(agent.origin.call)
         if agent.origin.fanned:
             fan = parent.cursor.fan
             if fan:

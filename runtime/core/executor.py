@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, Job, RunState
 from tickwork.components.inference import ProviderError, Reply
-from tickwork.components.jobs import Hooked, Infer, Outcome, RunHook, RunTool
+from tickwork.components.jobs import Hooked, Infer, Outcome, RunHook, RunScript, RunTool, ScriptStep
 from tickwork.components.models import Meter
 from tickwork.components.text import clean
 from tickwork.components.tools import SeenFiles, ToolOutput
@@ -27,12 +27,13 @@ from tickwork.runtime.core.streams import Streams
 from tickwork.runtime.log import log, notice
 from tickwork.runtime.providers.gateway import Gateway
 from tickwork.runtime.providers.protocol import OnRetry, OnText
-from tickwork.runtime.tools.base import ToolContext, call_function, explain
+from tickwork.runtime.tools.base import MAX_BYTES, ToolContext, call_function, explain
 from tickwork.systems.flow import unknown_outcome
 from tickwork.systems.reply_hook import hooked, only_choice, withhold
 
 if TYPE_CHECKING:
     from tickwork.runtime.core.attachments import Loader
+    from tickwork.runtime.interpreter.workers import Workers
 
 FAILURES = (Exception, SystemExit, asyncio.CancelledError)
 CLEANUP_SECONDS = 2.0  # A cancelled job has this long to clean up when the world closes.
@@ -66,6 +67,7 @@ class Executor:
         self._closing = False
         self._tasks: dict[Job, asyncio.Task[Outcome]] = {}
         self._loader: Loader | None = None
+        self._workers: Workers | None = None
 
     def start(self, active: ActiveRun, job: Job) -> None:
         if isinstance(job.work, Infer):
@@ -98,6 +100,8 @@ class Executor:
         finally:
             await _cancel(self._tasks.values())
             await _cancel(self._deadlines.watchers)
+            if self._workers:
+                await self._workers.close()
 
     def _done(self, job: Job, task: "asyncio.Task[Outcome]") -> None:
         del self._tasks[job]
@@ -111,6 +115,8 @@ class Executor:
             return None
         if isinstance(work, RunTool | RunHook):
             return await self._call(active, job, work)
+        if isinstance(work, RunScript):
+            return await self._step(job, work)
         try:
             if isinstance(work, Infer):
                 return await self._infer(active, job, work)
@@ -122,6 +128,16 @@ class Executor:
             if isinstance(error, ProviderError):
                 return error
             return ProviderError(self._explain(job, error))
+
+    async def _step(self, job: Job, work: RunScript) -> ScriptStep:
+        try:
+            from tickwork.runtime.interpreter.workers import Workers
+
+            self._workers = self._workers or Workers(self._journal.scan)
+            return await self._workers.step(job, work)
+        except FAILURES as error:
+            text = f"The script's interpreter failed: {self._explain(job, error)}"
+            return ScriptStep(ending=ToolOutput(text, is_error=True))
 
     def _infer(self, active: ActiveRun, job: Job, work: Infer) -> Awaitable[Reply | Hooked]:
         if not job.is_turn:
@@ -212,13 +228,13 @@ class Executor:
             work.answers,
             job.call_id,
             _seen_files(job),
+            work.in_script,
         )
         return await program.tools[work.name].call(work.arguments, context)
 
     async def _recall(self, active: ActiveRun, agent: Agent, work: RunTool) -> ToolOutput:
         from tickwork.runtime.core.recalling import JournalScan
 
-        assert work.room is not None
         scans = active.scans or {}
         active.scans = {parent: scans[parent] for parent in scans if not (parent and parent.ended)}
         scan = active.scans.get(agent.parent)
@@ -226,7 +242,10 @@ class Executor:
             scan = active.scans[agent.parent] = JournalScan(self._journal.db, agent)
         upto = active.state.seq
         await self._journal.flush()
-        return await scan.recall(agent, upto, {**work.arguments, "room": work.room.tokens})
+        room = work.room.tokens if work.room else MAX_BYTES
+        return await scan.recall(
+            agent, upto, {**work.arguments, "room": room, "whole": work.in_script}
+        )
 
     async def _hook(self, active: ActiveRun, job: Job, work: RunHook) -> ToolOutput:
         function = active.programs[job.agent.origin.blueprint].function(work.file, work.function)

@@ -1,9 +1,10 @@
 """Grouped commits. Callers and listeners learn of an event only once it is durable."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -95,6 +96,16 @@ class Journal:
 
     async def history(self, id: str, after: int = 0) -> list[Event]:
         return await self.query(lambda store: store.read(id, after))
+
+    async def scan(self, id: str, after: int) -> AsyncIterator[Event]:
+        """Yield a run's events after this one, with only a page of them in memory at a time."""
+        await self.flush()
+        more = True
+        while more:
+            events, more = await self.db(methodcaller("page", id, after))
+            for event in events:
+                after = event.seq
+                yield event
 
     async def state(self, id: str, upto: int | None = None) -> RunState:
         """Return the fold of a run's events, or of those up to this one."""

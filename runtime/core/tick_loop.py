@@ -15,6 +15,7 @@ from tickwork.components.inference_config import InferenceConfig
 from tickwork.components.jobs import Action, Command, Outcome
 from tickwork.components.markers import FOR_STEP, Marker
 from tickwork.components.models import ModelInfo
+from tickwork.components.script import WORKERS
 from tickwork.components.text import clean
 from tickwork.components.tick import SlotPools, System, Tick
 from tickwork.components.tool_access import STAGE_TOOLS, ToolAccess
@@ -49,7 +50,7 @@ class TickLoop:
         self.now = 0.0
         self.commands: deque[tuple[RunState, Command]] = deque()
         self.outcomes: deque[tuple[Job, Outcome]] = deque()
-        self.pools = SlotPools(SlotPool(tool_slots))
+        self.pools = SlotPools(SlotPool(tool_slots), SlotPool(WORKERS))
         self.touched: dict[RunState, None] = {}
         self.current: Agent | None = None
         self.emit = effects.start
@@ -206,9 +207,8 @@ class TickLoop:
             self._delete(agent)
 
     def _bind(self, agent: Agent) -> None:
-        plan = agent.run.plans.get(agent.origin.blueprint)
-        if plan:
-            agent.stage = plan.stages[agent.cursor.stage, agent.role]
+        if agent.origin.blueprint in agent.run.plans:
+            agent.stage = agent.plan.stages[agent.cursor.stage, agent.role]
             for default in (agent.stage.inference, agent.stage.routing, STAGE_TOOLS):
                 if not agent.attached or type(default) not in agent.attached:
                     self._entities.add(agent.entity, default)

@@ -3,6 +3,7 @@
 import asyncio
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -19,9 +20,10 @@ from tickwork.blueprints.values import TOOL_ALIASES
 from tickwork.components.events import Launch
 from tickwork.components.models import ModelInfo, Prices
 from tickwork.components.plan import Facts, Plan
+from tickwork.components.script import RUN_CODE
 from tickwork.components.tools import ToolSpec
 from tickwork.runtime.config import Config
-from tickwork.runtime.errors import ConfigError, UsageError
+from tickwork.runtime.errors import ConfigError, UsageError, missing_extra
 from tickwork.runtime.loading.registry import check_functions, register
 from tickwork.runtime.loading.sources import Sources, digest_of
 from tickwork.runtime.providers.gateway import NO_MODEL_ADVICE, Gateway
@@ -178,6 +180,7 @@ class Programs:
             builtin.append(LOAD_SKILL)
         blueprint.check_tools(known_tools(self._config, tools))
         check_functions(blueprint, self._functions)
+        scripted = RUN_CODE not in tools and _offers_scripts(blueprint)
         self._check_regions(blueprint)
         models = {}
         for stage in (name for name, spec in blueprint.stages.items() if spec.calls_model):
@@ -201,7 +204,7 @@ class Programs:
         summarizer = blueprint.compaction.model_id
         usable = summarizer and not launch.model and self._serves(summarizer, sole=False)
         facts = Facts(
-            {name: self._spec(tool) for name, tool in tools.items()},
+            {name: self._spec(tool, scripted) for name, tool in tools.items()},
             models,
             await self._gateway.describe(summarizer) if summarizer and usable else None,
             self._config.model_dump(include=set(Grants.model_fields), exclude_defaults=True),
@@ -231,9 +234,10 @@ class Programs:
             tuple(listings.values()),
         )
 
-    def _spec(self, tool: Tool) -> ToolSpec:
+    def _spec(self, tool: Tool, scripted: bool) -> ToolSpec:
         custom = self._builtin.get(tool.spec.name, tool) is not tool
-        return msgspec.structs.replace(tool.spec, custom=True) if custom else tool.spec
+        returns = tool.result_shape() if scripted else ""
+        return msgspec.structs.replace(tool.spec, custom=custom, returns=returns)
 
     def _check_regions(self, blueprint: Blueprint) -> None:
         for stage in blueprint.stages:
@@ -329,6 +333,16 @@ def _by_name(tools: Iterable[Any]) -> dict[str, Tool]:
                 stacklevel=1,
             )
     return found
+
+
+def _offers_scripts(blueprint: Blueprint) -> bool:
+    """Whether a stage offers `run_code`. If one does, the interpreter must be installed."""
+    stages = [name for name, spec in blueprint.stages.items() if RUN_CODE in spec.available_tools]
+    if stages and not find_spec("pydantic_monty"):
+        key = ("stages", stages[0], "available_tools")
+        advice = missing_extra("code", RUN_CODE)
+        raise BlueprintError([blueprint.problem(key, advice)])
+    return bool(stages)
 
 
 def _check_own_shell(plan: Plan) -> None:

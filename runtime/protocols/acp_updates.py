@@ -15,11 +15,12 @@ from tickwork.runtime.media.file import File
 from tickwork.runtime.protocols.conversation import Message
 from tickwork.runtime.tools.files.changes import FILE_TOOLS, pending_change
 
+SCRIPT_RESULT_SHOWN = 2000  # An editor is sent this many characters of what a script was given.
 KINDS: dict[str, schema.ToolKind] = {
     **dict.fromkeys(("read_file", "read_files", "list_dir"), "read"),
     **dict.fromkeys(FILE_TOOLS, "edit"),
     **dict.fromkeys(("grep", "glob", "web_search", "recall"), "search"),
-    "shell": "execute",
+    **dict.fromkeys(("shell", "run_code"), "execute"),
     "web_fetch": "fetch",
 }
 OPTIONS: dict[str, tuple[str, schema.PermissionOptionKind]] = {
@@ -65,7 +66,8 @@ def tool_updates(event: ev.Event, workdir: Path) -> Iterator[Any]:
             yield schema.ToolCallStart(tool_call_id=event.id, status="pending", **details)
         case ev.ToolFinished(entry=entry):
             keeps_diff = entry.tool in FILE_TOOLS and not entry.is_error
-            result = schema.ContentToolCallContent(content=text_block(entry.text))
+            text = entry.text[:SCRIPT_RESULT_SHOWN] if event.in_script else entry.text
+            result = schema.ContentToolCallContent(content=text_block(text))
             yield schema.ToolCallProgress(
                 tool_call_id=entry.call_id,
                 status="failed" if entry.is_error else "completed",

@@ -244,13 +244,14 @@ class _Translation:
                 if not self._writing:
                     self._message = _new_id()
                 yield from self._end_text()
-            case ev.ToolCalled(id=id):
+            # A client adds these to its copy of the conversation, which has no script's calls.
+            case ev.ToolCalled(id=id, in_script=False):
                 yield ui.ToolCallStartEvent(
                     tool_call_id=id, tool_call_name=event.tool, parent_message_id=self._message
                 )
                 yield ui.ToolCallArgsEvent(tool_call_id=id, delta=json.dumps(event.arguments))
                 yield ui.ToolCallEndEvent(tool_call_id=id)
-            case ev.ToolFinished(entry=entry):
+            case ev.ToolFinished(entry=entry, in_script=False):
                 yield ui.ToolCallResultEvent(
                     message_id=_new_id(),
                     tool_call_id=entry.call_id,

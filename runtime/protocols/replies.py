@@ -98,7 +98,7 @@ def call_id_of(run: RunState, question: ev.Question) -> str | None:
     key = run.questions[question.id][0] if question.id in run.questions else ""
     if question.agent != ev.ROOT or not key.startswith("approval:"):
         return None
-    return run.root.cursor.reply.calls[int(key.partition(":")[2])].id
+    return run.root.cursor.tool_call(int(key.partition(":")[2])).id
 
 
 @dataclass

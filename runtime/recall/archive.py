@@ -54,6 +54,8 @@ class Archive:
 def _entries_in(event: ev.Event) -> Sequence[Entry]:
     if isinstance(event, ev.AgentSpawned):
         return event.history
+    if isinstance(event, ev.ToolFinished) and event.in_script:
+        return []
     if isinstance(event, ev.EntriesRemoved):
         entry = event.summary
     else:

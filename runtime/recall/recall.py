@@ -51,10 +51,12 @@ def recall(
     query: str = "",
     handle: str = "",
     offset: int = 0,
+    whole: bool = False,
 ) -> ToolOutput:
     """Search the archive, or show a page of one entry.
 
-    The answer takes at most `room` tokens, so that it is not cut in turn.
+    The answer takes at most `room` tokens, so that it is not cut in turn. With `whole`, which is
+    for scripts, an entry comes as its bare text.
     """
     room = max(room - 60, 50)
     handle = handle.strip().lower()
@@ -66,6 +68,8 @@ def recall(
         raise ToolError(f"No entry that you can read has the handle {handle!r}. Try a query.")
     if query.strip():
         return _search_one(record, parse(query), room, int(offset))
+    if whole:
+        return ToolOutput(record.text[int(offset) :], taint=record.taint)
     return _page(record, int(offset), room)
 
 

@@ -16,7 +16,7 @@ from tickwork.components import fold
 from tickwork.components.agent import Agent, Budget, Job, RunState
 from tickwork.components.agent_tools import prompt_tools
 from tickwork.components.inference_config import InferenceConfig
-from tickwork.components.jobs import TURN, Command, Infer, RunHook, RunTool
+from tickwork.components.jobs import TURN, Command, Infer, RunHook, RunScript, RunTool
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolSpec
 from tickwork.runtime.core.tick_loop import TickLoop
@@ -213,7 +213,7 @@ class Player:
 
     def _recorded(self, agent: Agent) -> Asked:
         name = agent.origin.blueprint
-        plan = self.original.plan(name, self.then.prepared[name])
+        plan = self.original.plan(name, self.then.prepared[name]).for_agent(agent.origin)
         stage = plan.stages[agent.cursor.stage, agent.role]
         tools = prompt_tools(plan, stage, agent.window.prompt) or stage.tools
         return _turn(agent, stage.inference, tools.specs)
@@ -273,6 +273,7 @@ class Player:
     def _hold_back(self, tick: Tick) -> None:
         """Leave in the queues only the jobs that the recorded tick started."""
         waiting = tick.pools.waiting
+        steps = [(job.agent.id, job.key) for job in tick.pools.scripts.queue]
         for pool in waiting:
             pool.limit = math.inf
             pool.outer = None
@@ -281,7 +282,8 @@ class Player:
                     self._held[job.agent.id, job.key] = job
             pool.queue.clear()
         waiting.clear()
-        for key in self._due:
+        # No event records the start of a script's step, and its outcome says what it was given.
+        for key in (*self._due, *steps):
             due = self._held.pop(key, None)
             if due:
                 due.pool.queue.append(due)
@@ -342,4 +344,6 @@ def _name(job: Job) -> str:
         return "a further reply" if job.is_turn else "a summary"
     if isinstance(work, RunHook):
         return f"the result of {work.function} in {work.file}"
+    if isinstance(work, RunScript):
+        return "a further step of its script"
     return f"a result of {work.name}" if isinstance(work, RunTool) else work.blueprint

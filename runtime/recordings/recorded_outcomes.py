@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.inference import ProviderError, Reply
-from tickwork.components.jobs import TURN, Hooked, Outcome
+from tickwork.components.jobs import TURN, Hooked, Outcome, ScriptStep
 from tickwork.components.tools import ToolOutput
 
 Hook = Callable[[Any], Any]
@@ -44,9 +46,12 @@ def outcome_of(
             return event.index, ToolOutput("", asks=event.request)
         case ev.ToolFinished(entry=entry) if event.code != "abandoned":
             content = _written(event, tick) if event.wrote else None
-            return event.index, ToolOutput(
-                entry.text, entry.is_error, entry.file, content, entry.taint, files=entry.files
-            )
+            output = ToolOutput(entry.text, entry.is_error, entry.file, content, entry.taint)
+            return event.index, replace(output, files=entry.files, is_data=event.is_data)
+        case ev.ScriptStepped() if agent.cursor.round.script:
+            calls = tuple(made.call for made in event.calls)
+            step = ScriptStep(event.taken, calls, event.ending)
+            return agent.cursor.round.script.started.index, step
     return None
 
 

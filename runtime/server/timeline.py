@@ -86,7 +86,7 @@ class Timeline:
                 reply = agent.cursor.reply
                 into = [self._entry(agent, reply, CONVERSATION)]
                 self._loss(agent, "shortened", CONVERSATION, "edited", (reply.id,), 0, into)
-            case ev.ToolFinished():
+            case ev.ToolFinished(in_script=False):
                 self._results[event.index] = event.entry
             case ev.RoundClosed():
                 self._close_round(agent, event)

@@ -55,6 +55,7 @@ class ToolContext(Generic[Deps]):
     call_id: str = ""
     # The built-in tools that write use this to avoid overwriting someone else's change.
     seen: SeenFiles = field(default_factory=SeenFiles)
+    in_script: bool = False  # True if the result goes to a script, and not to the model.
 
 
 class Tool:
@@ -66,13 +67,17 @@ class Tool:
         self.spec = spec
         self._run = run
 
+    def result_shape(self) -> str:
+        """Describe the data that a script gets from the tool, or return "" for text or unknown."""
+        return self.spec.returns
+
     def __repr__(self) -> str:
         return f"<tool {self.spec.name}>"
 
     async def call(self, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:
         """Run the tool. Every failure but the caller's own cancellation is an error result."""
         try:
-            return to_output(await self._run(arguments, context))
+            return to_output(await self._run(arguments, context), as_data=context.in_script)
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:
@@ -122,6 +127,11 @@ class FunctionTool(Tool, Generic[P, R]):
         fields: dict[str, Any] = {"description": signature.description or name, **options}
         fields.update(name=name, output=LEVELS.index(options.get("output", "internal")))
         super().__init__(ToolSpec(schema=signature.schema, **fields), self._invoke)
+
+    def result_shape(self) -> str:
+        from tickwork.runtime.tools.shapes import shape_of_result
+
+        return shape_of_result(self._function)
 
     def __call__(self, *args: P.args, **keywords: P.kwargs) -> R:
         return self._function(*args, **keywords)
@@ -191,8 +201,8 @@ def failure_output(error: BaseException) -> ToolOutput:
     return ToolOutput(clean(explain(error)), is_error=True)
 
 
-def to_output(value: object) -> ToolOutput:
-    """Return what a tool returned in the form that a model can be shown."""
+def to_output(value: object, *, as_data: bool = False) -> ToolOutput:
+    """Return what a tool returned in the form that a model, or else a script, can be given."""
     if isinstance(value, str):
         return ToolOutput(clean(value))
     if isinstance(value, ToolOutput):
@@ -200,19 +210,20 @@ def to_output(value: object) -> ToolOutput:
             value, text=clean(value.text), content=value.content and clean(value.content)
         )
     if value is None:
-        return ToolOutput("Done.")
+        return ToolOutput("null", is_data=True) if as_data else ToolOutput("Done.")
     parts = value if isinstance(value, list | tuple) else [value]
     files = tuple(part.attachment for part in parts if isinstance(part, File))
     if files:
         texts = (str(p) if isinstance(p, File) else to_output(p).text for p in parts)
-        return ToolOutput("\n".join(texts), files=files)
+        return ToolOutput("\n".join(texts), files=() if as_data else files)
     try:
         plain = value if isinstance(value, dict | list) else _as_json(value)
-        if not isinstance(plain, str):
-            plain = json.dumps(plain, ensure_ascii=False, default=_as_json)
+        if isinstance(plain, str):
+            return ToolOutput(clean(plain))
+        text = json.dumps(plain, ensure_ascii=False, default=_as_json)
     except (TypeError, ValueError, RecursionError):
-        plain = _placeholder(value)
-    return ToolOutput(clean(plain))
+        return ToolOutput(_placeholder(value))
+    return ToolOutput(clean(text), is_data=as_data)
 
 
 def _as_json(value: object) -> Any:

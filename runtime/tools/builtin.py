@@ -28,6 +28,15 @@ _CHANGE: dict[str, Any] = {"permission": "ask", "local": True, "needs": "workdir
 _WEB: dict[str, Any] = {"read_only": True, "permission": "ask", "output": PUBLIC}
 _FACT: dict[str, Any] = {"read_only": True, "local": True, "output": PUBLIC}
 
+# A script calls the function of the same name in `files.whole`, which returns data of this shape.
+_WHOLE = {
+    "read_file": "",
+    "read_files": "dict[str, str]",
+    "list_dir": "list[str]",
+    "grep": "list[str]",
+    "glob": "list[str]",
+}
+
 
 def builtin_tools() -> dict[str, Tool]:
     """Return the tools that a stage may offer, by name."""
@@ -172,11 +181,12 @@ def _declare(
     schema = _object((required or {}) | (optional or {}), list(required or ()))
 
     def run(arguments: dict[str, Any], context: ToolContext) -> Awaitable[object]:
-        return call_function(_load(place), context, **arguments)
+        whole = context.in_script and name in _WHOLE
+        return call_function(_load(f"files.whole.{name}" if whole else place), context, **arguments)
 
     flags = dict(flags)
     name = flags.pop("prefix", "") + place.rpartition(".")[2]
-    return Tool(ToolSpec(name, description, schema, **flags), run)
+    return Tool(ToolSpec(name, description, schema, returns=_WHOLE.get(name, ""), **flags), run)
 
 
 @cache

@@ -7,6 +7,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_
 
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, RunState
+from tickwork.components.entries import ToolCall
 from tickwork.runtime.tracing import conventions
 from tickwork.runtime.tracing.conventions import Attributes
 
@@ -79,7 +80,8 @@ class RunSpans:
                 return
             case ev.ToolStarted():
                 self._end(spans.calls.pop(event.index, None), at, "interrupted")
-                spans.calls[event.index] = self._tool(agent, spans, event.index, at)
+                call = agent.cursor.tool_call(event.index)
+                spans.calls[event.index] = self._tool(agent, spans, call, at)
             case ev.ToolAsked():
                 self._end(spans.calls.pop(event.index, None), at)
             case ev.ToolFinished():
@@ -160,8 +162,10 @@ class RunSpans:
             span.set_attribute("gen_ai.output.messages", said)
         self._end(span, event.at)
 
-    def _tool(self, agent: Agent, spans: _Open, index: int, at: float) -> Span:
-        call = agent.cursor.reply.calls[index]
+    def _tool(self, agent: Agent, spans: _Open, call: ToolCall, at: float) -> Span:
+        """Start a call's span, which for a script's call is inside the span of `run_code`."""
+        script = agent.cursor.round.script
+        parent = spans.calls.get(script.started.index) if script else None
         # A name that the model made up is its own text, and so is content.
         prompt = agent.window.prompt
         name = call.name if call.name in prompt.tools + prompt.added_names else "_OTHER"
@@ -172,14 +176,16 @@ class RunSpans:
             "gen_ai.tool.type": "function",
             **({"gen_ai.tool.call.arguments": call.arguments} if self._content else {}),
         }
-        return self._start(f"execute_tool {name}", spans.stage, at, attributes)
+        return self._start(f"execute_tool {name}", parent or spans.stage, at, attributes)
 
     def _end_tool_call(self, agent: Agent, spans: _Open, event: ev.ToolFinished) -> None:
         result = event.entry
         # The engine's own tools, and calls that were refused, have no start of their own.
-        span = spans.calls.pop(event.index, None) or self._tool(
-            agent, spans, event.index, spans.replied
-        )
+        span = spans.calls.pop(event.index, None)
+        if span is None and event.in_script:
+            span = self._tool(agent, spans, ToolCall(result.call_id, result.tool, ""), event.at)
+        elif span is None:
+            span = self._tool(agent, spans, agent.cursor.tool_call(event.index), spans.replied)
         if self._content and not result.is_error:
             span.set_attribute("gen_ai.tool.call.result", result.text)
         self._end(span, event.at, "tool_error" if result.is_error else None, result.text)

@@ -140,7 +140,7 @@ class Reader:
                 yield self._model_replied(event)
             case ev.ReplyEdited() if self._last_reply:
                 yield self._reply_edited(self._last_reply, event.text)
-            case ev.ToolFinished():
+            case ev.ToolFinished(in_script=False):
                 yield ToolResult(event.entry, event.index)
             case ev.AgentSpawned():
                 yield from map(_imported, event.history)

@@ -45,6 +45,9 @@ class TurnView:
         if isinstance(event, ev.ModelReplied):
             for call in event.entry.calls:
                 yield _beside(event, _tool_called(call))
+        elif isinstance(event, ev.ScriptStepped):
+            for made in event.calls:
+                yield _beside(event, _tool_called(made.call, in_script=True))
 
     def _is_ours(self, turn: str) -> bool:
         return self._turn in ("", turn)
@@ -60,11 +63,11 @@ class TurnView:
         return ""
 
 
-def _tool_called(call: ToolCall) -> ev.ToolCalled:
+def _tool_called(call: ToolCall, *, in_script: bool = False) -> ev.ToolCalled:
     arguments = {}
     with suppress(msgspec.MsgspecError, RecursionError):
         arguments = msgspec.json.decode(call.arguments)
-    return ev.ToolCalled(call.id, call.name, arguments)
+    return ev.ToolCalled(call.id, call.name, arguments, in_script)
 
 
 def _beside(stored: ev.Event, added: ev.Event) -> ev.Event:

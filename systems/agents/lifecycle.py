@@ -5,11 +5,14 @@ from typing import TypeVarTuple
 
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
+from tickwork.components.entries import PUBLIC, ToolCall
 from tickwork.components.jobs import FUNCTION
 from tickwork.components.markers import Marker
 from tickwork.components.text import clean
 from tickwork.components.tick import System, Tick
+from tickwork.components.tools import ToolOutput
 from tickwork.systems.agents.turns import end_all_turns
+from tickwork.systems.context.script_report import script_report
 from tickwork.systems.context.tool_results import close_round
 from tickwork.systems.flow import (
     Halt,
@@ -25,6 +28,7 @@ from tickwork.systems.flow import (
 Ts = TypeVarTuple("Ts")
 
 STOPPED_BEFORE = "Interrupted: the stage was stopped first."
+STOPPED_SCRIPT = "Interrupted: the script was stopped before its end."
 DELEGATING_TOOLS = ("spawn_agent", "fan_out", "wait_for_agent")
 STOPPED_AGENTS = (
     "Interrupted: the agents were stopped. What they had done stays done, and a call that one of "
@@ -68,23 +72,36 @@ def abandon_round(tick: Tick, agent: Agent) -> None:
         warn(tick, agent, unknown_outcome(agent, "the stage's function"))
     if cursor.step != "replied" or not cursor.reply.calls:
         return
+    script = cursor.round.script
+    if script:
+        for index, call in list(script.calls.items()):
+            abandon_call(tick, agent, index, call, STOPPED_BEFORE)
+        report = script_report(tick, agent, script, ToolOutput(STOPPED_SCRIPT, is_error=True))
+        index = script.started.index
+        abandon_call(tick, agent, index, cursor.reply.calls[index], report.text, script.taint)
     for index, call in enumerate(cursor.reply.calls):
         if index not in cursor.round.results:
-            text = STOPPED_BEFORE
-            if index in cursor.round.started:
-                text = STOPPED_DURING
-                warn(tick, agent, unknown_outcome(agent, call.name))
-            elif agent.children and call.name in DELEGATING_TOOLS:
-                text = STOPPED_AGENTS
-            entry = agent.window.new_entry(
-                "result", text, call_id=call.id, tool=call.name, is_error=True
-            )
-            tick.record(agent, ev.ToolFinished(index, entry, code="abandoned"))
+            delegated = agent.children and call.name in DELEGATING_TOOLS
+            abandon_call(tick, agent, index, call, STOPPED_AGENTS if delegated else STOPPED_BEFORE)
     # A held run has no plan by which to size results, and will make no further request.
     if agent.run.held:
         tick.record(agent, ev.RoundClosed())
     else:
         close_round(tick, agent, "ready")
+
+
+def abandon_call(
+    tick: Tick, agent: Agent, index: int, call: ToolCall, text: str, taint: int = PUBLIC
+) -> None:
+    """Give an open call this error, unless it has started and so has an unknown outcome."""
+    if index in agent.cursor.round.started:
+        text = STOPPED_DURING
+        warn(tick, agent, unknown_outcome(agent, call.name))
+    entry = agent.window.new_entry(
+        "result", text, taint=taint, call_id=call.id, tool=call.name, is_error=True
+    )
+    in_script = agent.cursor.in_script(index)
+    tick.record(agent, ev.ToolFinished(index, entry, code="abandoned", in_script=in_script))
 
 
 def end(

@@ -12,6 +12,7 @@ from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.entries import PUBLIC, Entry, ToolCall, measure
 from tickwork.components.jobs import Room
+from tickwork.components.script import MAX_RESULT_BYTES
 from tickwork.components.text import clean, estimate, head, size
 from tickwork.components.tick import Tick
 from tickwork.components.tool_result_routing import ToolResultRouting
@@ -34,6 +35,10 @@ CEILING_BYTES = 24 * 1024
 PAGING_TOOLS = ("recall", "read_file", "read_files")
 ENTRY_TOKENS = 24  # An entry takes this many tokens beside its text and the call that heads it.
 NO_CEILING = 16 << 20
+TOO_LARGE = (
+    f"{{tool}} ran, but its result is over the {MAX_RESULT_BYTES >> 20} MiB that a script may be "
+    "given. Ask for less at a time."
+)
 
 
 def refusal(text: str) -> ToolOutput:
@@ -45,11 +50,14 @@ def finish_call(tick: Tick, agent: Agent, index: int, output: ToolOutput) -> Non
     if output.asks:  # The call has asked the user something, and has no result yet.
         tick.record(agent, ev.ToolAsked(index, output.asks))
         return
-    call = agent.cursor.reply.calls[index]
+    call = agent.cursor.tool_call(index)
     routing = tick.get(agent, ToolResultRouting)
     taint = output_level(agent, call.name, output)
     refused = output.is_error and output.taint is not None
     name = CONVERSATION if refused else _owner(agent, routing, call, output)
+    if agent.cursor.in_script(index):
+        _finish_script_call(tick, agent, index, output, name, taint)
+        return
     if output.content is not None:
         _track_write(tick, agent, output, taint)
     text = clean(output.text) if output.text.strip() else "(no output)"
@@ -102,6 +110,37 @@ def finish_call(tick: Tick, agent: Agent, index: int, output: ToolOutput) -> Non
     tick.record(agent, ev.ToolFinished(index, kept, region, wrote, versions=output.versions))
 
 
+def _finish_script_call(
+    tick: Tick, agent: Agent, index: int, output: ToolOutput, region: str, taint: int
+) -> None:
+    """Record a result that goes to a script. It enters no region, but passes this one's hook."""
+    call = agent.cursor.tool_call(index)
+    wrote = output.content is not None
+    if wrote:
+        _forget_old_text(tick, agent, output)
+    text = clean(output.text)
+    entry = Entry(0, "result", text, taint=taint, file=output.file, call_id=call.id, tool=call.name)
+    entry = replace(entry, is_error=output.is_error)
+    if len(text) > MAX_RESULT_BYTES // 4 and size(text) > MAX_RESULT_BYTES:
+        entry = replace(entry, text=TOO_LARGE.format(tool=call.name), is_error=True)
+    if region in agent.stage.custom:
+        entry = replace(entry, tokens=measure(entry.text))
+        dropped = entry.reworded(f"Region {region} did not keep the result.", is_error=True)
+        entry = region_hooks.on_write(tick, agent, region, entry) or dropped
+    finished = ev.ToolFinished(index, entry, wrote=wrote, versions=output.versions, in_script=True)
+    # A hook may have made the JSON into some other text.
+    finished.is_data = output.is_data and (entry.text is text or _is_json(entry.text))
+    tick.record(agent, finished)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except (msgspec.MsgspecError, RecursionError):
+        return False
+    return True
+
+
 def _reads_whole_file(call: ToolCall, output: ToolOutput) -> bool:
     if output.file is None or output.content is not None:
         return False
@@ -137,6 +176,15 @@ def _read_tracking(agent: Agent) -> FileTracking | None:
     return tracking if tracks else None
 
 
+def _forget_old_text(tick: Tick, agent: Agent, output: ToolOutput) -> None:
+    """Remove what the tracking region holds of a file that has just been written."""
+    tracking = agent.stage.blueprint.context.file_tracking
+    if tracking and output.file:
+        entries = agent.window[tracking.region].entries
+        outdated = [entry for entry in entries if entry.key == output.file.path]
+        remove(tick, agent, tracking.region, outdated, "replaced")
+
+
 def _track_write(tick: Tick, agent: Agent, output: ToolOutput, taint: int) -> None:
     """Keep a written file's new text in the tracking region, or at least remove its old text."""
     tracking = agent.stage.blueprint.context.file_tracking
@@ -144,8 +192,7 @@ def _track_write(tick: Tick, agent: Agent, output: ToolOutput, taint: int) -> No
     if not tracking or not file:
         return
     name = tracking.region
-    outdated = [entry for entry in agent.window[name].entries if entry.key == file.path]
-    remove(tick, agent, name, outdated, "replaced")
+    _forget_old_text(tick, agent, output)
     if tracking.track_writes and name in agent.stage.layout:
         with suppress(ToolError):
             write(

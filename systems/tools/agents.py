@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import msgspec
+
+from tickwork.blueprints.schemas import compile_schema
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.tools import ToolError, ToolOutput
@@ -12,6 +15,7 @@ from tickwork.systems.context.tool_results import room_for_results
 from tickwork.systems.flow import Suspended
 from tickwork.systems.tools.registry import FLAG, TEXT, Call, engine_tool
 
+SCHEMA = {"type": "object", "description": "A JSON Schema that its output must fit."}
 ITEM = {
     "type": "object",
     "properties": {
@@ -43,20 +47,39 @@ def _report(child: Agent) -> ToolOutput:
     return ToolOutput(f"Agent {child.id} is {state}.")
 
 
-@engine_tool(read_only=True, blueprint=TEXT, task=TEXT, wait=FLAG)
-def spawn_agent(call: Call, blueprint: str, task: str, wait: bool = False) -> ToolOutput:
+@engine_tool(read_only=True, blueprint=TEXT, task=TEXT, wait=FLAG, output_schema=SCHEMA)
+def spawn_agent(
+    call: Call,
+    blueprint: str,
+    task: str,
+    wait: bool = False,
+    output_schema: dict[str, Any] | None = None,
+) -> ToolOutput:
     """Start a sub-agent that knows only its task. With wait, get its result rather than its id."""
     tick = call.tick
     agent = call.agent
     # A call that waits runs again when it is woken, and must then find the child that it started.
-    spawned = agent.cursor.round.spawned
-    child = next((other for other in spawned if other.origin.call == call.index), None)
+    child = agent.cursor.round.spawned.get(call.index)
     if child is None:
         if not task.strip():
             raise ToolError("The task is empty, and it is all that the agent would be told.")
+        schema = _schema_text(output_schema)
         spawn.admit(tick, agent, blueprint)
-        child = spawn.spawn(tick, agent, ev.AgentSpawned(blueprint, task, call=call.index))
-    return wait_for_agent(call, child.id) if wait else ToolOutput(f"Started agent {child.id}.")
+        spawned = ev.AgentSpawned(blueprint, task, call=call.index, output_schema=schema)
+        child = spawn.spawn(tick, agent, spawned)
+    if wait:
+        return wait_for_agent(call, child.id)
+    return ToolOutput(child.id if call.in_script else f"Started agent {child.id}.")
+
+
+def _schema_text(schema: dict[str, Any] | None) -> str:
+    if not schema:
+        return ""
+    try:
+        compile_schema(schema)
+    except ValueError as error:
+        raise ToolError(f"output_schema is {error}") from None
+    return msgspec.json.encode(schema).decode()
 
 
 @engine_tool(read_only=True, agent_id=TEXT)
@@ -71,7 +94,27 @@ def wait_for_agent(call: Call, agent_id: str) -> ToolOutput:
     child = _descendant(call, agent_id)
     if not child.ended:
         raise Suspended
+    if call.in_script and child.ended == "complete":
+        return _output_for_script(child)
     return _report(child)
+
+
+def _output_for_script(child: Agent) -> ToolOutput:
+    """Return a child's bare output, which is data if the child was given a schema."""
+    taint = child.window.taint
+    if not child.origin.output_schema:
+        return ToolOutput(child.output, taint=taint)
+    # A hook may have replaced the output, or the child may have ended without submitting one.
+    try:
+        value = msgspec.json.decode(child.output)
+    except (msgspec.MsgspecError, RecursionError):
+        reasons = ["it is not JSON"]
+    else:
+        reasons = compile_schema(msgspec.json.decode(child.origin.output_schema))(value)
+    if reasons:
+        text = f"The output of agent {child.id} does not fit output_schema: {'; '.join(reasons)}"
+        return ToolOutput(text, is_error=True, taint=taint)
+    return ToolOutput(child.output, taint=taint, is_data=True)
 
 
 @engine_tool(agent_id=TEXT, message=TEXT)

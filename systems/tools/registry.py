@@ -19,11 +19,15 @@ FLAG = {"type": "boolean"}
 
 
 class Call(Struct, frozen=True):
-    """One call of an engine tool. `index` is its position among the calls of the reply."""
+    """One call of an engine tool. `index` is its position among the calls of the round."""
 
     tick: Tick
     agent: Agent
     index: int
+
+    @property
+    def in_script(self) -> bool:
+        return self.agent.cursor.in_script(self.index)
 
 
 class EngineTool(Struct, frozen=True):

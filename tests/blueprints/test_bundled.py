@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -321,3 +322,24 @@ async def test_log_triage_reports_what_its_workers_counted(tmp_path):
     result, _ = await run_bundled("log-triage", model, workdir=tmp_path)
     assert "1. 7 x `disk full`" in result.output
     assert re.search(r"### app.log\n(?s:.*)\b7\b.*disk full", result.output)
+
+
+async def test_analyst_computes_over_a_file_that_it_never_sees_and_writes_the_result(tmp_path):
+    rows = "".join(f"{'AB'[n % 2]},{n}\n" for n in range(120_000))
+    (tmp_path / "sales.csv").write_text(f"shop,cents\n{rows}")
+    # The loop is the one that the blueprint's instructions show.
+    instructions = Blueprint.load("analyst").stages["analyse"].system_prompt
+    loop = textwrap.dedent(re.search(r"(?m)(^    .*\n)+", instructions)[0])
+    code = "\n".join([
+        "import csv, json",
+        "path = 'sales.csv'",
+        "totals = {'A': 0, 'B': 0}",
+        loop.replace("...", "\n        if row[0] != 'shop': totals[row[0]] += int(row[1])"),
+        "await write_file(path='totals.json', content=json.dumps(totals))",
+    ])  # fmt: skip
+    script = [call("run_code", code=code), "B sold more."]
+    options = {"workdir": tmp_path, "allow": ["write_file"], "no_code": True}
+    result, requests = await run_bundled("analyst", script, "Which shop sold more?", **options)
+    assert (result.output, result.warnings) == ("B sold more.", [])
+    assert "sales.csv" in system(requests[0]) and requests[-1].tokens < 2500
+    assert (tmp_path / "totals.json").read_text() == '{"A": 3599940000, "B": 3600000000}'

@@ -234,3 +234,35 @@ def test_the_support_desk_keeps_chats_and_approvals_through_a_kill(tmp_path, mon
             assert "has no order 1" in decide("c3").json()["reply"]
     with closing(sqlite3.connect(tmp_path / "desk-shop.db")) as shop:
         assert shop.execute("SELECT refunds FROM orders").fetchall() == [(1,), (0,)]
+
+
+PIPELINE = """
+import asyncio
+from collections import Counter
+schema = {"type": "object", "properties": {"topic": {"enum": ["price", "delivery"]}}}
+
+async def judge(comment):
+    for _ in range(2):
+        try:
+            return (await spawn_agent("reader", comment, True, schema))["topic"]
+        except RuntimeError:
+            pass
+
+comments = (await read_file("feedback.txt")).splitlines()
+sorted(Counter(await asyncio.gather(*[judge(comment) for comment in comments])).items())
+"""
+
+
+def test_a_model_runs_its_own_pipeline_over_children(tmp_path):
+    def model(seen):
+        if "feedback.txt" not in seen.text:
+            return call("submit_output", topic="price" if "Too dear" in seen.text else "delivery")
+        counted = re.search(r"\[\('delivery.*?\]", seen.text)
+        return counted[0] if counted else call("run_code", code=PIPELINE)
+
+    (tmp_path / "feedback.txt").write_text("Too dear.\nIt came late.\nIt never came.\n" * 10)
+    with ModelServer(model) as server:
+        command = [EXAMPLES / "sort_feedback.py", tmp_path / "feedback.txt", "What is wrong?"]
+        done = python(*command, "--config", configure(tmp_path, server))
+    assert done.stdout == "[('delivery', 20), ('price', 10)]\n", done.stderr
+    assert len(server.seen) == 32 and "Too dear" not in server.seen[-1].text

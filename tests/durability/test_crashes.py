@@ -11,31 +11,16 @@ from pathlib import Path
 
 import pytest
 
+from support.crashes import commit_ends, store_with
 from support.office import EFFECTS, OUTPUT, Office
 from support.worlds import StrictModel, blueprint, world_for
 from tickwork import events as ev
 from tickwork import tool
-from tickwork.components.fold import restore
 from tickwork.runtime.core.tick_loop import TickLoop
 from tickwork.runtime.recordings.replay import replay
-from tickwork.runtime.results import info_of
 from tickwork.runtime.store import recording_file
-from tickwork.runtime.store.rows import Write, decode, encode
-from tickwork.runtime.store.sqlite import SqliteStore
+from tickwork.runtime.store.rows import decode, encode
 from tickwork.testing import call
-
-
-def store_with(events, documents):
-    """The store that a process leaves if it dies with just these events committed."""
-
-    def opened():
-        store, run = SqliteStore(None), restore("r", events)
-        info, uses = encode(info_of(run)), tuple(documents)
-        write = Write("r", 0, run.seq, encode(events), run.status, info, True, (), uses)
-        assert store.commit([write], documents) == []
-        return store
-
-    return opened
 
 
 def effects(events):
@@ -85,7 +70,7 @@ async def test_the_scenario_has_all_that_it_is_meant_to():
 async def test_a_run_stopped_at_any_commit_ends_the_same_and_repeats_no_effect(seed):
     whole, dice = await whole_run(seed), random.Random(seed)
     events = whole.events
-    ends = [n for n in range(1, len(events)) if events[n].at != events[n - 1].at]
+    ends = commit_ends(events)
     assert len(ends) > 50
     for end in ends:
         kept = decode(encode(events[:end]))
@@ -221,7 +206,7 @@ async def test_a_chat_stopped_at_any_commit_has_the_same_transfer_interrupts_and
     kinds = [type(event) for event in events]
     assert (kinds.count(ev.Transferred), kinds.count(ev.Interrupted)) == (1, 2)
     replies = ["Never send that.", "Done.", "Once upon", "", "Done."]
-    for end in (n for n in range(1, len(events)) if events[n].at != events[n - 1].at):
+    for end in commit_ends(events):
         kept = store_with(decode(encode(events[:end])), whole.documents)
         again, said_again = await hold_conversation(kept)
         assert said_again == said, end
@@ -291,7 +276,7 @@ async def test_a_run_stopped_at_any_commit_keeps_a_hosts_component_and_repeats_n
     events, endings = whole.events, set()
     assert (result.output, charges) == ("THANK", [{"good": True}])
     began = next(n for n, one in enumerate(events) if getattr(one, "changes", False))
-    for end in (n for n in range(1, len(events)) if events[n].at != events[n - 1].at):
+    for end in commit_ends(events):
         kept = store_with(decode(encode(events[:end])), whole.documents)
         again, result, charges = await take_payment(kept)
         unknown = end > began and not any(isinstance(e, ev.JobFinished) for e in events[began:end])

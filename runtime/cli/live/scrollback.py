@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tickwork.components import events as ev
+from tickwork.components.script import RUN_CODE
 from tickwork.runtime.cli.formatting import many
 from tickwork.runtime.cli.live import markdown
 from tickwork.runtime.cli.live.diffs import Counts, coloured
-from tickwork.runtime.cli.live.tree import Node, milestone
+from tickwork.runtime.cli.live.tree import SCRIPT_CALLS_LISTED, Node, milestone
 from tickwork.runtime.cli.terminal import Styled, joined, line, safe, styled
 from tickwork.runtime.tools.base import ToolContext
 from tickwork.runtime.tools.files.changes import FileChange, watchers
@@ -162,8 +163,8 @@ class Scrollback:
         entry = event.entry
         previewed = node.id in self._previewed
         self._previewed.discard(node.id)
-        known = event.index < len(node.calls)
-        arguments = json.loads(node.calls[event.index].arguments) if known else {}
+        call = node.finished_call
+        arguments = json.loads(call.arguments) if call else {}
         counts, changes = _Write(Counts(exact=False), [])
         if event.wrote and entry.file:
             writes = self._writes.get((event.run, event.agent, entry.file.path))
@@ -172,7 +173,12 @@ class Scrollback:
             self._changed[entry.file.path] = self._changed.get(entry.file.path, Counts()) + counts
         if node.fanned or (entry.tool.startswith(_SILENT) and not entry.is_error):
             return
+        if event.in_script and not _is_worth_a_line(event, node):
+            return
         subject = _subject(arguments).strip().split("\n")
+        is_script = entry.tool == RUN_CODE
+        if is_script:
+            subject.insert(0, many(node.script_calls, "call") if node.script_calls else "")
         head = joined(
             styled("✗ ", fg="red") if entry.is_error else styled("✓ ", fg="green"),
             styled(f"[{node.name}] " if node.parent else "", dim=True),
@@ -184,8 +190,10 @@ class Scrollback:
         lines += _more(len(subject) - COMMAND_LINES)
         if changes and not previewed:
             lines += changes
-        elif entry.is_error or entry.tool == "shell":
-            lines += self._output(entry.text, end=entry.tool == "shell")
+        elif entry.is_error or entry.tool == "shell" or is_script:
+            lines += self._output(entry.text, end=entry.tool == "shell" or is_script)
+        if event.in_script:
+            lines = [joined(styled("  "), row) for row in lines]
         self._call(lines)
 
     def _output(self, text: str, *, end: bool) -> list[Styled]:
@@ -199,6 +207,13 @@ class Scrollback:
             wrapped = textwrap.wrap(whole, room, max_lines=1 if more else 4, placeholder=" …")
             lines += [styled(f"    {part}", dim=True) for part in wrapped or [""]]
         return more + lines if end else lines + more
+
+
+def _is_worth_a_line(event: ev.ToolFinished, node: Node) -> bool:
+    """Whether a script's call is shown. A script may read ten thousand times."""
+    if node.had_effect:
+        return True
+    return node.script_results <= SCRIPT_CALLS_LISTED and event.code != "abandoned"
 
 
 def _more(count: int) -> list[Styled]:

@@ -11,6 +11,8 @@ from tickwork.runtime.views.spending import AgentSpending, RunSpending
 
 # A fan-out with more workers than this gets a line only for each failure and each 5% of progress.
 WORKERS_LISTED = 50
+# After this many of a script's calls, only those with side effects get a line.
+SCRIPT_CALLS_LISTED = 10
 
 
 @dataclass(slots=True, eq=False)
@@ -23,7 +25,13 @@ class Node:
     parent: "Node | None" = None
     fanned: bool = False
     doing: str = ""
-    calls: tuple[ToolCall, ...] = ()
+    calls: dict[int, ToolCall] = field(default_factory=dict)  # These have no result yet.
+    finished_call: ToolCall | None = None  # This call got the latest result.
+    had_effect: bool = False  # True if that call may have had side effects.
+    changing: int | None = None  # This is the index of the latest such call to start.
+    # The agent's script has made this many calls, and this many of them have ended.
+    script_calls: int = 0
+    script_results: int = 0
     # A description of each call that is running, by its index.
     tools: dict[int, str] = field(default_factory=dict)
     # The tokens of the window that are in use, by the provider's last count.
@@ -51,6 +59,9 @@ class Node:
         if self.active:
             failed = f", {self.failed:,} failed" if self.failed else ""
             return f"{self.finished:,}/{self.expected:,} done{failed}"
+        if self.script_results:
+            latest = next(reversed(self.tools.values()), "")
+            return f"script, {formatting.many(self.script_results, 'call')} done: {latest}"
         if self.tools:
             more = f"(+{len(self.tools) - 1}) " if len(self.tools) > 1 else ""
             return more + next(iter(self.tools.values()))
@@ -85,19 +96,31 @@ class Tree:
                 node.used = node.used or event.estimate
             case ev.ModelReplied():
                 node.doing = ""
-                node.calls = event.entry.calls
+                node.calls = dict(enumerate(event.entry.calls))
                 node.used = event.usage.input_tokens + event.usage.output_tokens or node.used
             case ev.ToolStarted():
-                known = event.index < len(node.calls)
-                node.tools[event.index] = _brief(node.calls[event.index]) if known else event.tool
+                call = node.calls.get(event.index)
+                node.tools[event.index] = _brief(call) if call else event.tool
+                if not event.read_only:
+                    node.changing = event.index
+            case ev.ScriptStarted():
+                node.script_calls = 0
+            case ev.ScriptStepped():
+                node.calls.update({made.index: made.call for made in event.calls})
+                node.script_calls += len(event.calls)
             case ev.ToolFinished():
                 node.tools.pop(event.index, None)
+                node.finished_call = node.calls.pop(event.index, None)
+                node.had_effect = event.index == node.changing
+                if node.had_effect:
+                    node.changing = None
+                node.script_results = node.script_results + 1 if event.in_script else 0
             case ev.AgentSpawned():
                 node.name = line(event.label or event.blueprint)
                 node.fanned = event.fanned
             case ev.AgentEnded():
                 node.ended = event
-                node.calls = ()
+                node.calls = {}
                 node.tools = {}
                 parent = node.parent
                 if parent:
@@ -147,7 +170,7 @@ def milestone(event: ev.Event, node: Node) -> str | None:
             pass
         case ev.StageEntered():
             return f"{who} stage {line(event.stage)}"
-        case ev.ToolStarted():
+        case ev.ToolStarted() if node.script_results < SCRIPT_CALLS_LISTED or not event.read_only:
             return f"{who} {node.tools[event.index]}"
         case ev.FanOutStarted():
             return f"{who} {formatting.many(len(event.items), 'worker')}"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from tickwork.components.tools import ToolError
-from tickwork.runtime.tools.base import ToolContext
+from tickwork.runtime.tools.base import MAX_BYTES, ToolContext
 from tickwork.runtime.tools.files.gitignore import Ignored
 from tickwork.runtime.tools.files.paths import Workspace
 from tickwork.runtime.tools.files.textfiles import file_errors, open_text
@@ -52,16 +52,46 @@ def grep(
     names_only: bool = False,
     include_ignored: bool = False,
 ) -> str:
-    from tickwork.runtime.tools.files.patterns import compile_pattern  # It is slow to import.
-
     space = Workspace(context)
     ignored = None if include_ignored else Ignored(space.root)
     names = _files(space, path or ".", glob, ignored)
-    compiled = compile_pattern(f"(?i){pattern}" if ignore_case else pattern)
+    compiled = _compile(pattern, ignore_case)
     around = min(int(context_lines), MAX_CONTEXT)
     found = "\n".join(_search(space, names, compiled, around, names_only=names_only))
     nothing = f"No file matches the glob {glob}." if names == [] else "No line matches."
     return (found or nothing) + _skipped(space, ignored)
+
+
+def all_matches(
+    context: ToolContext,
+    pattern: str,
+    path: str | None = None,
+    *,
+    glob: str | None = None,
+    context_lines: int = 0,
+    ignore_case: bool = False,
+    names_only: bool = False,
+    include_ignored: bool = False,
+) -> list[str]:
+    """Search as `grep` does, and return every line of the result, uncut."""
+    space = Workspace(context)
+    names = _files(space, path or ".", glob, None if include_ignored else Ignored(space.root))
+    compiled = _compile(pattern, ignore_case)
+    around = min(int(context_lines), MAX_CONTEXT)
+    lines = []
+    left = MAX_BYTES
+    for line in _search(space, names, compiled, around, names_only=names_only, whole=True):
+        left -= len(line)
+        if left < 0:
+            raise ToolError(f"The matches are over {MAX_BYTES >> 20} MiB. Narrow the search.")
+        lines.append(line)
+    return lines
+
+
+def _compile(pattern: str, ignore_case: bool) -> "Pattern[str]":
+    from tickwork.runtime.tools.files.patterns import compile_pattern  # It is slow to import.
+
+    return compile_pattern(f"(?i){pattern}" if ignore_case else pattern)
 
 
 def find_files(context: ToolContext, pattern: str) -> list[str]:
@@ -104,9 +134,11 @@ def _search(
     around: int,
     *,
     names_only: bool,
+    whole: bool = False,
 ) -> Iterator[str]:
     """Yield the lines of the result, in the format of the grep command."""
     deadline = time.monotonic() + SEARCH_SECONDS
+    width = PIECE if whole else MATCH_WIDTH
     matches = 0
     previous = None
     for name in names:
@@ -115,13 +147,16 @@ def _search(
         with suppress(OSError), open_text(Path(space.root, name)) as file:
             for number, piece in _pieces(file):
                 if time.monotonic() > deadline:
-                    yield f"[Stopped after {SEARCH_SECONDS:.0f} s, in {name}. Narrow the path.]"
+                    stopped = f"Stopped after {SEARCH_SECONDS:.0f} s, in {name}. Narrow the path."
+                    if whole:
+                        raise ToolError(stopped)
+                    yield f"[{stopped}]"
                     return
                 line = piece.rstrip("\r\n")
-                match = _match(pattern, line, name, number)
+                match = _match(pattern, line, name, number, width)
                 if match is not None:
                     matches += 1
-                    if matches > MAX_MATCHES:
+                    if matches > MAX_MATCHES and not whole:
                         yield f"[Stopped at {MAX_MATCHES} matches. Narrow the pattern or the path.]"
                         return
                     if names_only:
@@ -135,14 +170,14 @@ def _search(
                     previous = (name, number)
                     after = around
                 elif after:
-                    yield f"{name}-{number}-{line[:MATCH_WIDTH]}"
+                    yield f"{name}-{number}-{line[:width]}"
                     previous = (name, number)
                     after -= 1
                 elif around:
-                    before.append((number, line[:MATCH_WIDTH]))
+                    before.append((number, line[:width]))
 
 
-def _match(pattern: "Pattern[str]", line: str, name: str, number: int) -> str | None:
+def _match(pattern: "Pattern[str]", line: str, name: str, number: int, width: int) -> str | None:
     """Return the part of the line around the match, if there is one."""
     try:
         match = pattern.search(line, concurrent=True, timeout=LINE_SECONDS)
@@ -152,8 +187,8 @@ def _match(pattern: "Pattern[str]", line: str, name: str, number: int) -> str | 
         ) from None
     if not match:
         return None
-    start = max(min(match.start() - 100, len(line) - MATCH_WIDTH), 0)
-    return line[start : start + MATCH_WIDTH]
+    start = max(min(match.start() - 100, len(line) - width), 0)
+    return line[start : start + width]
 
 
 def _pieces(file: TextIO) -> Iterator[tuple[int, str]]:

@@ -22,9 +22,10 @@ from tickwork.runtime.tools.base import Tool, ToolContext
 from tickwork.runtime.tools.mcp.elicitation import InputNeeded
 from tickwork.runtime.tools.mcp.link import OPEN_SECONDS, McpSession
 from tickwork.runtime.tools.mcp.listing import Listing
-from tickwork.runtime.tools.mcp.results import as_output
+from tickwork.runtime.tools.mcp.results import as_data, as_output
 from tickwork.runtime.tools.mcp.schemas import rename_arguments, tool_name
 from tickwork.runtime.tools.mcp.settings import Settings
+from tickwork.runtime.tools.shapes import shape
 
 BACKOFF = (0.0, 0.25, 1.0, 3.0)  # The seconds to wait before each attempt to reconnect.
 LONGEST_INSTRUCTIONS = 8000  # The most characters of a server's instructions that are kept.
@@ -122,6 +123,7 @@ class Connector:
             schema,
             read_only=bool(hints.read_only_hint),
             permission="ask",
+            returns=shape(tool.output_schema),
         )
         repeatable = bool(hints.read_only_hint or hints.idempotent_hint)
 
@@ -129,6 +131,8 @@ class Connector:
             given = {originals.get(key, key): value for key, value in arguments.items()}
             try:
                 result = await self._call(tool.name, repeatable, given, context.answers)
+                if context.in_script:
+                    return await in_thread(as_data, result)
                 return await in_thread(as_output, result)  # It may have files to parse.
             except InputNeeded as asked:
                 # Only a seed, which cannot wait for the user, ever shows this text.

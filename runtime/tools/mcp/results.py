@@ -23,6 +23,13 @@ def as_output(result: types.CallToolResult) -> ToolOutput:
     return ToolOutput(text, is_error=bool(result.is_error), files=files)
 
 
+def as_data(result: types.CallToolResult) -> ToolOutput:
+    """Return the result for a script, which is its structured content if it has any."""
+    if result.structured_content is not None and not result.is_error:
+        return ToolOutput(json.dumps(result.structured_content, ensure_ascii=False), is_data=True)
+    return ToolOutput("\n".join(map(_as_text, result.content)), is_error=bool(result.is_error))
+
+
 def _repeats(data: Any, texts: list[str]) -> bool:
     """Whether the text holds the structured content already, as the protocol recommends."""
     if not texts:

@@ -1,0 +1,1 @@
+"""Running the scripts that models write, in the Monty interpreter."""
