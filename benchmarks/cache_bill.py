@@ -1,14 +1,13 @@
-"""What three kinds of run pay for their input, beside a plain loop that makes the same calls.
+"""What stages and regions pay for their input, beside a plain loop that makes the same calls.
 
     python benchmarks/cache_bill.py [--quick] [--json] [RUN ...]
 
 staged   the bundled `coder` plans, changes, checks, mends and checks again
-long     300 pages of 2,000 tokens are read in a window of a million
 regions  120 pages of 1,500 tokens go to a 30% region of a window of 100,000, and 24 notes are kept
 
 The model is a script, and the server is the tests' own, which counts four bytes as a token. A bill
-is in uncached input tokens. A token that is read from the cache costs 0.1. One that is written to
-it costs 1.25 on Anthropic, and 1 on OpenAI. No figure depends on the machine.
+is in uncached input tokens. A token that is read from the cache costs 0.05, and one that is written
+to it costs 1.25. No figure depends on the machine.
 """
 
 import argparse
@@ -27,10 +26,11 @@ import httpx
 from tickwork import Blueprint, run_sync, tool
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.model_server import READ_PRICE, Answer, ModelServer, Seen, call
+from support.model_server import READ_PRICE, WRITE_PRICE, Answer, ModelServer, Seen, call
 
 APIS = {"anthropic": "Anthropic", "openai-chat": "OpenAI"}
 REPLY = 2048
+PRICES = {"input": 1, "output": 5, "cache_read": READ_PRICE, "cache_write": WRITE_PRICE}
 WORDS = ("lease", "queue", "shard", "retry", "index", "socket", "batch", "commit", "cache")
 TASK = "Audit the pages."
 RULES = "Read every page and keep notes."
@@ -40,16 +40,14 @@ READER = """
 name = "reader"
 [context]
 {context}
+[context.regions]
+notes = {{ kind = "pinned", budget = "5%" }}
+sources = {{ kind = "temporary", budget = "{share}" }}
 [stages.read]
 system_prompt = "{rules}"
-available_tools = {tools}
+available_tools = ["read_page", "context_append"]
 max_iterations = 1000
-{routes}
-"""
-REGIONS = """
-[context.regions]
-notes = { kind = "pinned", budget = "5%" }
-sources = { kind = "temporary", budget = "SHARE" }
+tool_routing.overrides.read_page = "sources"
 """
 
 
@@ -70,27 +68,21 @@ class Scenario:
 
 
 def run(server: ModelServer, api: str, blueprint: Blueprint | str, **options) -> None:
-    config = {"providers": {"lab": server.provider(api, max_output_tokens=REPLY)}}
+    config = {"providers": {"lab": server.provider(api, max_output_tokens=REPLY, prices=PRICES)}}
     result = run_sync(blueprint, TASK, model="lab/reader", config=config, **options)
     if result.status != "complete":
         raise SystemExit(f"the run is {result.status}: {result.error or result.reason}")
 
 
-def reading(tokens: int, context: str = "", *, share: str = ""):
-    """With a `share` of the window, the pages go to a region of that size."""
-    regions = bool(share)
+def reading(tokens: int, context: str = "", *, share: str):
+    """The pages go to a region that has this share of the window."""
 
     @tool(read_only=True)
     def read_page(number: int) -> str:
         """Read one page."""
         return page(number, tokens)
 
-    text = READER.format(
-        context=context + REGIONS.replace("SHARE", share) * regions,
-        rules=RULES,
-        tools=json.dumps(["read_page", "context_append"][: 1 + regions]),
-        routes='tool_routing.overrides.read_page = "sources"' * regions,
-    )
+    text = READER.format(context=context, share=share, rules=RULES)
     return lambda server, api: run(server, api, Blueprint.from_toml(text), tools=[read_page])
 
 
@@ -116,17 +108,6 @@ def staged(quick: bool) -> Scenario:
             run(server, api, "coder", workdir=folder, unattended=True, allow=["write_file"])
 
     return Scenario(200_000, script, {"Tickwork": coder})
-
-
-def long(quick: bool) -> Scenario:
-    """The quick form has fewer and smaller pages, and a working set to match."""
-
-    def script():
-        yield from (call("read_page", number=number) for number in range(150 if quick else 300))
-        yield "Done."
-
-    way = reading(1000, "working_set = 10_000") if quick else reading(2000)
-    return Scenario(1_000_000, script, {"Tickwork": way})
 
 
 def regions(quick: bool) -> Scenario:
@@ -215,19 +196,13 @@ def plain_loop(server: ModelServer, api: str, seen: list[Seen], full: float) -> 
             messages += [turn, result(use["id"], output) if use else user(output)]
 
 
-def bill(seen: Seen) -> float:
-    if seen.api == "anthropic":
-        return seen.bill
-    return seen.tokens - (1 - READ_PRICE) * seen.cache_read
-
-
 def figures(seen: list[Seen]) -> dict[str, float]:
     """Pages and notes count if they could be read word for word, pages after the first quarter."""
     pages = [one.text.count("PAGE ") for one in seen[len(seen) // 4 :]]
     return {
         "calls": len(seen),
         "from_cache": sum(one.cache_read for one in seen) / sum(one.tokens for one in seen),
-        "bill": round(sum(map(bill, seen))),
+        "bill": round(sum(one.bill for one in seen)),
         "fewest_pages": min(pages),
         "mean_pages": round(sum(pages) / len(pages)),
         "notes_at_end": len(set(re.findall(r"NOTE \d+", seen[-1].text))),
@@ -264,7 +239,7 @@ def print_table(runs: dict[str, dict[str, dict[str, dict[str, float]]]]) -> None
 
 
 def main() -> None:
-    scenarios = {one.__name__: one for one in (staged, long, regions)}
+    scenarios = {one.__name__: one for one in (staged, regions)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("runs", nargs="*", metavar="RUN", help=", ".join(scenarios))
     parser.add_argument("--quick", action="store_true", help="use smaller sizes")

@@ -19,10 +19,16 @@ _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)")
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 
 
-def read_mcp_file(path: Path, skip: Collection[str] = ()) -> dict[str, McpServer]:
-    """Return the file's servers, apart from those that it disables and those named in `skip`."""
+def read_mcp_file(
+    path: Path, skip: Collection[str] = ()
+) -> tuple[dict[str, McpServer], dict[str, str]]:
+    """Return the file's servers, and what is wrong with each entry that is no valid server.
+
+    Servers that the file disables, and those named in `skip`, are in neither.
+    """
     source = Source.read(path)
     servers = {}
+    faults = {}
     document = _parse(source)
     key = "servers" if "servers" in document and "mcpServers" not in document else "mcpServers"
     if not isinstance(document.get(key), dict):
@@ -33,17 +39,16 @@ def read_mcp_file(path: Path, skip: Collection[str] = ()) -> dict[str, McpServer
             continue
         if name in servers:
             problem = f"would be named {name}, like an earlier server; rename one of them"
-            raise BlueprintError([Problem(problem, dotted((key, written)), source.file)])
+            faults[written] = str(Problem(problem, dotted((key, written)), source.file))
+            continue
         try:
             servers[name] = McpServer.model_validate(_translate(entry, path.absolute().parent))
         except ValidationError as error:
-            raise BlueprintError(
-                [
-                    Problem(message, dotted((key, written, *place)), source.file)
-                    for place, message in explain(McpServer, error)
-                ]
-            ) from None
-    return servers
+            faults[name] = "; ".join(
+                str(Problem(message, dotted((key, written, *place)), source.file))
+                for place, message in explain(McpServer, error)
+            )
+    return servers, faults
 
 
 def _name(written: str) -> str:

@@ -14,6 +14,7 @@ from tickwork.components.tools import ToolSpec
 SMALL_PROMPT = 4000  # A prompt of up to this many tokens is cheap to rebuild.
 RENDER = 0  # Among a region's pending ids, this one means that the region's render has changed.
 NO_IDS = frozenset[int]()
+NO_NAMES = frozenset[str]()
 
 
 @dataclass(slots=True, eq=False)
@@ -170,6 +171,8 @@ class ContextWindow:
     fetches: dict[int, int] = field(default_factory=dict)
     # These are the ids of the results that the model fetched again after they had left.
     needed: frozenset[int] = NO_IDS
+    # These folders of the workdir have been searched for files of rules.
+    ruled_folders: frozenset[str] = NO_NAMES
 
     def new_entry(self, kind: Kind, text: str, tokens: int = 0, **more: Any) -> Entry:
         """Return an entry with the next id, for an event to add."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from tickwork.blueprints.policy import Grants, McpServer
@@ -193,3 +193,19 @@ class Config(Grants):
     tracing: Tracing = Field(default_factory=Tracing)
     cluster: Cluster | None = None
     webhook: Webhook | None = None
+
+    _mcp_faults: dict[str, str] = PrivateAttr(default_factory=dict)
+
+    @property
+    def skipped_servers(self) -> dict[str, str]:
+        """By name, a warning about each entry of the `mcp_files` that is no valid server."""
+        return {
+            name: f"MCP server {name} was skipped: {fault}"
+            for name, fault in self._mcp_faults.items()
+        }
+
+    def with_mcp_file(self, servers: dict[str, McpServer], faults: dict[str, str]) -> "Config":
+        """Return a copy that also has the servers of a file, and knows of its bad entries."""
+        config = self.model_copy(update={"mcp_servers": self.mcp_servers | servers})
+        config._mcp_faults = self._mcp_faults | faults
+        return config

@@ -76,8 +76,8 @@ def load_config(config: "str | os.PathLike[str] | Mapping[str, Any] | Config | N
             loaded = loaded.model_copy(update={"providers": providers})
         for file in files:
             path = (source.folder or Path()) / Path(file).expanduser()
-            servers = loaded.mcp_servers | read_mcp_file(path, skip=loaded.mcp_servers)
-            loaded = loaded.model_copy(update={"mcp_servers": servers})
+            servers, faults = read_mcp_file(path, skip=loaded.mcp_servers)
+            loaded = loaded.with_mcp_file(servers, faults)
         return loaded
     except BlueprintError as error:
         raise ConfigError(str(error)) from None

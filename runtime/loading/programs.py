@@ -193,7 +193,7 @@ class Programs:
         listings = {server: await self.connect(blueprint, server) for server in used}
         before = msgspec.json.decode(earlier, type=Facts) if earlier and used else None
         instructions = {}
-        notes = []
+        notes = list(self._config.skipped_servers.values()) if used else []
         withdrawn: list[str] = []
         for server, listing in listings.items():
             offer = listing.for_run(server, used[server], before)
@@ -292,6 +292,7 @@ class Programs:
                 if server not in servers:
                     key = ("stages", stage, "available_connectors")
                     problem = f"no such server; add [mcp_servers.{server}] here or in the config"
+                    problem = self._config.skipped_servers.get(server, problem)
                     raise BlueprintError([blueprint.problem(key, problem)])
                 named.append(f"{server}__*")
         used = {name: [tool for tool in named if tool.startswith(f"{name}__")] for name in servers}

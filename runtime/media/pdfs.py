@@ -18,7 +18,8 @@ from tickwork.runtime.media.images import DAMAGED
 from tickwork.runtime.media.parser_pool import TooComplex, parse
 
 if TYPE_CHECKING:
-    from pypdf import PdfReader
+    from pypdf import PageObject, PdfReader
+    from pypdf.generic import DictionaryObject
 
 MAX_PAGES = 1000
 SAMPLED_PAGES = 4  # The text of this many pages stands for that of the rest.
@@ -72,15 +73,46 @@ def _estimate_tokens(data: bytes) -> int:
     with _opened(data) as pdf:
         pages = len(pdf.pages)
         chosen = range(0, pages, math.ceil(pages / SAMPLED_PAGES))
-        sample = [estimate(pdf.pages[index].extract_text()) + 8 for index in chosen]
+        sample = [estimate(_page_text(pdf.pages[index])) + 8 for index in chosen]
     return sum(sample) * pages // len(sample)
 
 
 def _extract_text(data: bytes) -> str:
     with _opened(data) as pdf:
-        pages = [clean(page.extract_text()).strip() for page in pdf.pages]
+        pages = [clean(_page_text(page)).strip() for page in pdf.pages]
     sections = (f"[Page {number}]\n{text or NO_TEXT}" for number, text in enumerate(pages, 1))
     return "\n\n".join(sections) if any(pages) else ""
+
+
+def _page_text(page: "PageObject") -> str:
+    """Return what is printed on a page, and then what has been filled in on it."""
+    from pypdf.generic import ArrayObject, DictionaryObject
+
+    listed = page.annotations
+    annotations = [one.get_object() for one in listed] if isinstance(listed, ArrayObject) else []
+    values = (_filled_in(one) for one in annotations if isinstance(one, DictionaryObject))
+    # Each button of a group has the group's value, which is given once.
+    return "\n".join([page.extract_text(), *dict.fromkeys(filter(None, values))])
+
+
+def _filled_in(annotation: "DictionaryObject") -> str:
+    """Return a line with a field's label and value, or with text that was typed onto the page."""
+    if annotation.get("/Subtype") == "/FreeText" and "/Contents" in annotation:
+        return f"[Typed on the page] {annotation['/Contents']}"
+    value = annotation.get_inherited("/V")
+    if annotation.get("/Subtype") != "/Widget" or not isinstance(value, str | list | dict):
+        return ""
+    kind = annotation.get_inherited("/FT")
+    if kind == "/Sig":
+        text = "signed"
+    elif kind == "/Btn":
+        text = "not selected" if value in ("/Off", "") else f"selected ({str(value).lstrip('/')})"
+    elif isinstance(value, list):
+        text = ", ".join(map(str, value))
+    else:
+        text = value if isinstance(value, str) else "[a long text, which is not shown]"
+    label = annotation.get_inherited("/TU") or annotation.get_inherited("/T", "")
+    return f"[Form field] {label}: {text}" if text.strip() else ""
 
 
 def _decrypt(data: bytes) -> bytes | None:

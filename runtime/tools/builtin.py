@@ -154,6 +154,12 @@ def internal_tools() -> dict[str, Tool]:
             flags,
             optional={"paths": _PATHS, "pattern": _TEXT},
         ),
+        _declare(
+            "files.project_rules.read_rules",
+            "The text of a project's AGENTS.md files.",
+            flags,
+            optional={"folders": _PATHS},
+        ),
         _declare("shell.system_info.describe_environment", "The workdir, date and system.", flags),
         _declare(
             "files.searching.find_files", "Every file that matches.", flags, {"pattern": _TEXT}

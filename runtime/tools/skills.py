@@ -2,25 +2,25 @@
 
 import os
 import re
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from tickwork.blueprints.definition import LOAD_SKILL, Definition, Skills
 from tickwork.blueprints.source import unknown
 from tickwork.components.tools import ToolError, ToolOutput, ToolSpec
 from tickwork.runtime.tools.base import Tool, ToolContext, call_function
-from tickwork.runtime.tools.files.paths import Workspace
+from tickwork.runtime.tools.files.paths import SKIPPED, Workspace
 from tickwork.runtime.tools.files.textfiles import file_errors, open_text
 
 MAX_CHARACTERS = 1_000_000
 MAX_FRONT_MATTER = 20_000
 MAX_LISTED_FILES = 100
-# The specification sets these two limits.
-MAX_NAME = 64
-MAX_DESCRIPTION = 1024
+MAX_NAME = 200
+MAX_DESCRIPTION = 2000  # The list of skills shows this many characters of a description.
+MAX_DEPTH = 4  # A skill may be this many folders below a path that the blueprint names.
 INTRODUCTION = (
     f"Before you do work that one of these skills describes, call {LOAD_SKILL} with its name, and "
     "follow its instructions."
@@ -38,8 +38,10 @@ SPEC = ToolSpec(
     local=True,
 )
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
-# Other agents accept `description: Use when: ...`, though YAML does not.
-_UNQUOTED_COLON = re.compile(r"""^([\w-]+): +([^\s"'|>].*:(?: .*)?)$""", re.MULTILINE)
+# A field is a line that begins with its key, and the lines up to the next such line.
+_FIELD = re.compile(
+    r"""^["']?([\w-]+)["']? *:(.*?)(?=^["']?[\w-]+["']? *:|\Z)""", re.DOTALL | re.MULTILINE
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +106,22 @@ def _folders(root: Workspace, name: str, *, required: bool) -> list[Path]:
         folder = root.resolve(name)
         if not folder.is_dir() and not required:
             return []
-        return [folder] if _manifest(folder) else sorted(filter(Path.is_dir, folder.iterdir()))
+        return list(_skill_folders(root, folder, MAX_DEPTH))
+
+
+def _skill_folders(root: Workspace, folder: Path, depth: int) -> Iterator[Path]:
+    """Yield the folders that hold a skill. Any other folder may be a category of skills."""
+    if _manifest(folder):
+        yield folder
+        return
+    for inner in sorted(filter(Path.is_dir, folder.iterdir())) if depth else ():
+        if inner.name in SKIPPED:
+            continue
+        try:
+            root.resolve(str(inner))
+            yield from _skill_folders(root, inner, depth - 1)
+        except (ToolError, OSError):
+            yield inner  # Reading it fails in the same way, and gives a warning that names it.
 
 
 def _manifest(folder: Path) -> str | None:
@@ -124,37 +141,38 @@ def _parse(folder: Path) -> Skill | None:
             f"{manifest} must begin with its name and description between two lines of ---, "
             f"within {MAX_FRONT_MATTER:,} characters"
         )
-    fields = _fields(manifest, front[1])
-    if str(fields.get("disable-model-invocation")).lower() in ("true", "yes", "on"):
+    fields = _fields(front[1])
+    if fields.get("disable-model-invocation", "").lower() in ("true", "yes", "on"):
         return None
     name = _line(manifest, "name", fields.get("name") or folder.name, MAX_NAME)
     description = _line(manifest, "description", fields.get("description"), MAX_DESCRIPTION)
     return Skill(name, description, text[front.end() :].strip(), folder)
 
 
-def _fields(manifest: str, text: str) -> dict[str, Any]:
+def _fields(text: str) -> dict[str, str]:
+    """Return the fields as text.
+
+    Other agents accept `description: Use when: ...` and `hint: [a] [b]`, though YAML does not. So
+    each field is read by itself, and one that is not YAML text is taken as it is written.
+    """
     import yaml
 
-    problem = "it is not a list of `key: value` lines"
-    for attempt in (text, _UNQUOTED_COLON.sub(r"\1: >-\n  \2", text.replace("\xa0", " "))):
+    fields = {}
+    for field in _FIELD.finditer(textwrap.dedent(text.replace("\xa0", " "))):
         try:
-            fields = yaml.load(attempt, yaml.BaseLoader)  # This gives only text, lists and tables.
-        except (yaml.YAMLError, RecursionError) as error:
-            problem = getattr(error, "problem", None) or "it cannot be read"
-        else:
-            if isinstance(fields, dict):
-                return {key.lower(): value for key, value in fields.items()}
-    raise ToolError(f"the front matter of {manifest} is not valid YAML: {problem}")
+            value = yaml.load(f"key: {field[2]}", yaml.BaseLoader)["key"]
+        except (yaml.YAMLError, RecursionError):
+            value = None
+        fields[field[1].lower()] = value if isinstance(value, str) else field[2]
+    return fields
 
 
-def _line(manifest: str, key: str, value: object, limit: int) -> str:
-    """Return a required field as one line of text."""
-    line = " ".join(value.split()) if isinstance(value, str) else ""
+def _line(manifest: str, key: str, value: str | None, limit: int) -> str:
+    """Return a required field as one line of text, cut at the limit."""
+    line = " ".join((value or "").split())
     if not line:
         raise ToolError(f"{manifest} needs a line such as `{key}: some text`")
-    if len(line) > limit:
-        raise ToolError(f"the {key} in {manifest} is over {limit} characters; shorten it")
-    return line
+    return line if len(line) <= limit else f"{line[:limit]}..."
 
 
 def _read(folder: Path, file: str) -> str:

@@ -151,10 +151,19 @@ def _sources(tick: Tick, agent: Agent, name: str, seed: Seed) -> Iterator[ToolOu
     elif seed.files or seed.glob:
         arguments: dict[str, object] = {"paths": list(seed.files), "pattern": seed.glob}
         yield _call(tick, agent, f"seed:{name}", "read_file", {}, (":read_seed", arguments))
+    elif seed.project_rules and agent.run.launch.workdir:
+        yield read_project_rules(tick, agent, f"seed:{name}", None)
     elif seed.command and not origin.worker:
         yield _call(tick, agent, f"seed:{name}", "shell", {"command": seed.command})
     for index, tool in enumerate(seed.tools):
         yield _call(tick, agent, f"seed:{name}:{index}", tool.name, tool.args)
+
+
+def read_project_rules(
+    tick: Tick, agent: Agent, key: str, folders: list[str] | None
+) -> ToolOutput | None:
+    """Read the rules of these folders, or of the whole workdir. Return None until that is done."""
+    return _call(tick, agent, key, "read_file", {}, (":read_rules", {"folders": folders}))
 
 
 def _call(

@@ -9,6 +9,7 @@ from tickwork.systems.agents.late_results import show_late_results
 from tickwork.systems.flow import Halt, StageError, move, need, notify, place, warn
 from tickwork.systems.stage_hooks import run_region_hook
 from tickwork.systems.stages.messages import attend_to_user
+from tickwork.systems.stages.project_rules import show_folder_rules
 from tickwork.systems.stages.transitions import (
     escape,
     leave_report,
@@ -35,6 +36,8 @@ def guard(tick: Tick, agent: Agent) -> None:
         return
     if agent.late_results:
         show_late_results(tick, agent)
+    if agent.file_versions and not agent.cursor.choosing:
+        show_folder_rules(tick, agent)
     if agent.stage.spec.hooks.before_inference:
         run_region_hook(tick, agent, "before_inference")
     tick.mark(agent, NeedsRoom)

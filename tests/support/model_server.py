@@ -23,7 +23,9 @@ from support.model_server_replies import WRITERS, error_body, error_event, overf
 from support.model_server_requests import READERS, Item, Malformed, check_conversation, require
 
 APIS = tuple(READERS)
-READ_PRICE, WRITE_PRICE = 0.1, 1.25
+# These are relative to the price of input, as they are for the default models.
+READ_PRICE = 0.05
+WRITE_PRICE = 1.25
 MIN_CACHED, LOOKBACK = 1024, 20
 ROUTES = {
     r"/v1/messages": "anthropic",

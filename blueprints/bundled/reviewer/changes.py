@@ -1,10 +1,12 @@
 """Split a diff into work for reviewers, and merge what they find. No model is needed for either."""
 
 import json
+import os
 import posixpath
 import re
 import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,10 @@ PART_CHARACTERS = 24_000
 LINE_WIDTH = 1000
 MAX_NEW_BYTES = 1_000_000
 MAX_OTHERS = 40
+PURPOSE_CHARACTERS = 4000
+RULES_CHARACTERS = 16_000
+RULE_FILES = ("AGENTS.md", "CLAUDE.md")
+NEAR_LINES = 3  # Two reports of one fault may be this many lines apart.
 SEVERITIES = ("high", "medium", "low")
 GENERATED = re.compile(r"(\.lock|-lock\.(json|yaml)|(^|/)go\.sum|\.min\.(js|css))$")
 SECRETS = re.compile(r"(^|/)\.env[^/]*$|\.(pem|key)$")
@@ -29,7 +35,7 @@ Files = dict[str, list[str]]
 
 def on_stage_enter(ctx: Any) -> dict[str, Any]:
     """Note what is under review now, since the files may have changed by the end."""
-    compared, files = _changes(ctx)
+    compared, files, _ = _changes(ctx)
     skipped = [path for path, lines in files.items() if not lines]
     scope = {"compared": compared, "skipped": skipped[:100], "files": len(files)}
     return {"action": "modify", "value": {"scope": json.dumps(scope)}}
@@ -38,15 +44,45 @@ def on_stage_enter(ctx: Any) -> dict[str, Any]:
 def items(ctx: Any) -> list[dict[str, str]]:
     """Make a worker's task from each changed file, or from each part of a long diff."""
     focus = f"The user asks: {ctx.task}\n\n" if ctx.task.strip() else ""
-    files = _changes(ctx)[1]
+    _, files, stated = _changes(ctx)
+    purpose = (ctx.inputs.get("purpose") or stated).strip()
+    if len(purpose) > PURPOSE_CHARACTERS:
+        purpose = f"{purpose[:PURPOSE_CHARACTERS]} [cut]"
+    if purpose:
+        focus += f"The author's stated purpose of the whole change:\n{purpose}\n\n"
     return [
         {
             "id": f"{path} (part {n})" if n > 1 else path,
-            "context": f"{focus}{_others(path, files)}File: {path}\n{part}",
+            "context": f"{focus}{_rules(ctx.workdir, path)}{_others(path, files)}File: {path}\n{part}",
         }
         for path, lines in files.items()
         for n, part in enumerate(_parts(lines), 1)
     ]
+
+
+def _rules(workdir: Path | None, path: str) -> str:
+    """Return the rules of the folders between the workdir and the file. Workers have the others."""
+    if workdir is None:
+        return ""
+    root = workdir.resolve()
+    found: dict[str, str] = {}
+    for folder in reversed(Path(path).parents[:-1]):
+        for name in RULE_FILES:
+            with suppress(OSError, ValueError):
+                real = Path(os.path.realpath(root / folder / name))
+                if real.is_relative_to(root):
+                    found.setdefault(_text_of(real).strip(), f"{folder}/{name}")
+    rules = "".join(f"The rules in {name}:\n{text}\n\n" for text, name in found.items())
+    if len(rules) > RULES_CHARACTERS:
+        return f"{rules[:RULES_CHARACTERS]} [cut; read {', '.join(found.values())}]\n\n"
+    return rules
+
+
+def _text_of(path: Path) -> str:
+    with open_regular(path) as file:
+        data = file.read(MAX_NEW_BYTES)
+    mark, encoding = detect_encoding(data)
+    return data[len(mark) :].decode(encoding, "replace")
 
 
 def _others(path: str, files: Files) -> str:
@@ -66,7 +102,7 @@ def on_completion(ctx: Any) -> dict[str, Any]:
             path = re.sub(r" \(part \d+\)$", "", child["name"])
             for finding in json.loads(child["output"])["findings"]:
                 named = posixpath.normpath(finding.pop("file", "").strip() or path)
-                findings.append({"file": named, **finding})
+                findings.append({"file": named, **finding, "worker": child["name"]})
         else:
             unreviewed.append({"file": child["name"], "reason": child["error"]})
     if unreviewed and len(unreviewed) == len(ctx.children):
@@ -78,35 +114,60 @@ def on_completion(ctx: Any) -> dict[str, Any]:
 
 
 def _distinct(findings: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Keep the first of the findings that describe one line's problem in much the same words."""
+    """Keep the first of the findings that describe one fault, with the others' words beside it."""
     kept = []
-    seen = dict[tuple[str, int], list[list[str]]]()
+    by_file = dict[str, list[dict[str, Any]]]()
     for finding in findings:
-        words = re.findall(r"\w+", finding["problem"].casefold())
-        earlier = seen.setdefault((finding["file"], finding["line"]), [])
-        if not any(SequenceMatcher(None, words, other).ratio() >= 0.6 for other in earlier):
-            earlier.append(words)
+        earlier = by_file.setdefault(finding["file"], [])
+        same = max(earlier, key=lambda other: _likeness(finding, other), default=None)
+        if same is None or not _likeness(finding, same):
+            earlier.append(finding)
             kept.append(finding)
-    return kept
+        elif _likeness(finding, same) < 0.6 or finding["line"] != same["line"]:
+            note = f"line {finding['line']}: {finding['problem']}"
+            same.setdefault("also_reported", []).append(note)
+    return [{key: one[key] for key in one if key != "worker"} for one in kept]
 
 
-def _changes(ctx: Any) -> tuple[str, Files]:
-    """Return a description of what is compared, and the files that differ."""
+def _likeness(finding: dict[str, Any], other: dict[str, Any]) -> float:
+    """Return how alike the words of two findings in one file are, or 0 if they are two faults.
+
+    One worker lists each fault once, but two workers may give one fault other words and lines.
+    """
+    distance = abs(finding["line"] - other["line"])
+    words = [re.findall(r"\w+", one["problem"].casefold()) for one in (finding, other)]
+    in_order = SequenceMatcher(None, *words).ratio()
+    if distance == 0 and in_order >= 0.6:
+        return in_order
+    if finding["worker"] == other["worker"] or distance > NEAR_LINES:
+        return 0
+    first, second = ({word for word in each if len(word) > 3} for each in words)
+    shared = len(first & second) / max(min(len(first), len(second)), 1)
+    return min(shared, 0.5) if shared >= 0.25 else 0
+
+
+def _changes(ctx: Any) -> tuple[str, Files, str]:
+    """Return a description of what is compared, the files that differ, and the commit messages."""
     given = ctx.inputs.get("diff")
     base = ctx.inputs.get("base", "").strip()
     if given is not None and base:
         raise ToolError("give the input diff or the input base, not both")
     if given is None:
-        compared, files = _ask_git(ctx.workdir, base)
+        compared, files, messages = _ask_git(ctx.workdir, base)
     else:
         compared = "the given diff"
         files = _read(given)
+        # `git show` and `git format-patch` put the commit's message before the diff.
+        messages = re.split(
+            r"(?m)^(?:\x1b\[[\d;]*m)*(?:diff |--- |---\r?$)", given.lstrip("\ufeff")
+        )[0]
     if given and given.strip() and not files:
         raise ToolError("the input diff is not a unified diff, such as `git diff` prints")
-    return compared, {path: [] if GENERATED.search(path) else files[path] for path in files}
+    files = {path: [] if GENERATED.search(path) else files[path] for path in files}
+    return compared, files, messages
 
 
-def _ask_git(workdir: Path | None, base: str) -> tuple[str, Files]:
+def _ask_git(workdir: Path | None, base: str) -> tuple[str, Files, str]:
     if workdir is None:
         raise ToolError("give a workdir in a git repository, or the input diff")
 
@@ -124,6 +185,10 @@ def _ask_git(workdir: Path | None, base: str) -> tuple[str, Files]:
             files |= {name: _new_file(workdir / name) for name in new}
         return files
 
+    def messages(commits: str) -> str:
+        options = ("--no-show-signature", "--no-merges", "--reverse", "-n", "50", "--format=%B")
+        return git("log", *options, commits.replace("...", ".."), "--", check=False)
+
     if base.startswith("-"):
         raise ToolError(f"base must be a branch, commit or range, not {base!r}")
     try:
@@ -131,19 +196,20 @@ def _ask_git(workdir: Path | None, base: str) -> tuple[str, Files]:
     except (ToolError, FileNotFoundError) as error:
         raise ToolError(f"{error}. Run it in a git repository, or give the input diff") from None
     if ".." in base:
-        return base, diff(base)
+        return base, diff(base), messages(base)
     if base:
-        return f"changes since {base}", diff(git("merge-base", base, "HEAD").strip())
+        fork = git("merge-base", base, "HEAD").strip()
+        return f"changes since {base}", diff(fork), messages(f"{fork}..HEAD")
     if not git("rev-parse", "--verify", "HEAD", check=False):
         empty = git("hash-object", "-t", "tree", "--stdin").strip()
         found = diff(empty)
         if found:
-            return "the files of a repository with no commit", found
+            return "the files of a repository with no commit", found, ""
     for name in ("HEAD", "origin/HEAD", "origin/main", "main", "master", "HEAD~1"):
         fork = git("merge-base", name, "HEAD", check=False).strip()
         found = diff(fork) if fork else {}
         if found:
-            return f"changes since {name}", found
+            return f"changes since {name}", found, messages(f"{fork}..HEAD")
     raise ToolError("git shows no change to review; give the input base or diff")
 
 
@@ -152,12 +218,9 @@ def _new_file(path: Path) -> list[str]:
     try:
         if path.is_symlink() or SECRETS.search(path.name) or path.stat().st_size > MAX_NEW_BYTES:
             return []
-        with open_regular(path) as file:
-            data = file.read()
-        mark, encoding = detect_encoding(data)
+        text = _text_of(path)
     except OSError:
         return []
-    text = data[len(mark) :].decode(encoding, "replace")
     lines = re.split(r"\r?\n", re.sub(r"\r?\n\Z", "", text))
     added = [_numbered(number, f"+{line}") for number, line in enumerate(lines, 1)]
     return [f"@@ -0,0 +1,{len(lines)} @@", *added] if text else []

@@ -32,20 +32,22 @@ description = "Answers a question from the files in a folder."
 # model = "anthropic/claude-sonnet-5-6"   # else --model, or your default
 # tools = ["tools.py"]                    # your own @tool functions
 
+# Keep all that the agent reads until the window is nearly full. Without this line, old results
+# leave sooner, which is cheaper in a long run.
+[context]
+working_set = "100%"
+
 # The agent's memory. A budget is a share of the model's window.
 [context.regions]
 task = {{ kind = "pinned", budget = "10%" }}
-files = {{ kind = "temporary", budget = "50%" }}
+notes = {{ kind = "pinned", budget = "15%", description = "Findings that must outlast the files" }}
 
 # Stages run in order, each with its own prompt and tools.
 [stages.explore]
 system_prompt = """
 Find what the task needs in the working folder. When you know enough, say what you found."""
-available_tools = ["list_dir", "read_file"]
-max_iterations = 30
-
-[stages.explore.tool_routing]
-default_region = "files"
+available_tools = ["list_dir", "grep", "read_file", "context_append"]
+max_iterations = 100
 
 [stages.answer]
 mode = "output"

@@ -49,6 +49,7 @@ def doctor(model: str | None, as_json: bool) -> None:
     problems += [row["missing"] for row in report["providers"] if row["source"] == "config"]
     problems += [row["missing"] for row in report["models"] if row["id"] == report["default_model"]]
     problems += _mcp_faults(config, extras["mcp"])
+    problems += config.skipped_servers.values()
     report = {
         "version": version("tickwork"),
         "python": platform.python_version(),

@@ -10,6 +10,7 @@ from tickwork.components.pages import page_of_lines
 from tickwork.components.text import head, size
 from tickwork.components.tools import ToolError, ToolOutput
 from tickwork.runtime.tools.base import MAX_BYTES, ToolContext
+from tickwork.runtime.tools.files.notebooks import notebook_text
 from tickwork.runtime.tools.files.paths import Workspace
 from tickwork.runtime.tools.files.reading_media import pdf_text, read_media
 from tickwork.runtime.tools.files.textfiles import file_errors, open_text, reference, storable
@@ -68,7 +69,7 @@ def read_file(
     with file_errors(path):
         # The version is taken first, so that a change during the read makes it out of date.
         version = current_version(real)
-        source: Path | str = real
+        source: Path | str = notebook_text(real) or real
         media = read_media(real, path)
         if media:
             if not media.attachment.is_pdf or not (offset or limit):
@@ -102,7 +103,7 @@ def read_files(context: ToolContext, paths: list[str]) -> ToolOutput:
             with file_errors(path):
                 real = space.resolve(path)
                 versions[path] = (storable(space.name(real)), current_version(real))
-                pages[path] = _read(real, 1, None, most, longest=most)
+                pages[path] = _read(notebook_text(real) or real, 1, None, most, longest=most)
         except ToolError as error:
             errors[path] = f"[{error}]"
     left = room.tokens - sum(room.cost(f"{error}\n\n") for error in errors.values())
@@ -145,7 +146,9 @@ def read_seed(
                 if left <= 0:
                     raise OSError("Not read, because the files before it reached the size limit")
                 version = current_version(real)
-                sections.append(_section(name, _read(real, 1, None, left, left)))
+                sections.append(
+                    _section(name, _read(notebook_text(real) or real, 1, None, left, left))
+                )
                 versions[storable(space.name(real))] = version
                 left -= size(sections[-1])
         except ToolError as error:

@@ -31,7 +31,7 @@ async def test_a_tool_round_trip_keeps_text_calls_and_reasoning(lab, api, stream
 
 
 async def test_usage_and_cost_include_cached_tokens(lab, api, stream):
-    prices = {"input": 2, "output": 10, "cache_read": 0.2, "cache_write": 2.5}
+    prices = {"input": 2, "output": 10, "cache_read": 0.1, "cache_write": 2.5}
     agent = lab.agent(api, call("lookup", key="a"), "done", stream=stream, prices=prices)
     agent.system = (Block(LONG, cache=True),)
     await agent.step()

@@ -1,4 +1,4 @@
-"""What a run pays beside a plain loop, as benchmarks/cache_bill.py measures it."""
+"""What a run pays, as benchmarks/cache_bill.py and benchmarks/bills measure it."""
 
 import json
 import subprocess
@@ -25,9 +25,12 @@ def test_stages_cost_about_as_much_as_a_plain_loop_and_show_as_much():
         assert (ours["calls"], ours["mean_pages"]) == (plain["calls"], plain["mean_pages"])
 
 
-def test_a_long_run_costs_under_half_and_keeps_its_latest_pages():
-    for rows in measured("long"):
-        assert rows["Tickwork"]["ratio"] <= 0.5 and rows["Tickwork"]["fewest_pages"] >= 5
+def test_a_model_that_needs_forty_pages_at_once_soon_has_them_for_good():
+    command = [sys.executable, ROOT / "benchmarks/bills", "--json", "--seed", "7", "wide"]
+    output = subprocess.run(command, capture_output=True, check=True).stdout
+    ((tokens, calls),) = json.loads(output)["wide"]["Tickwork"]
+    # Keeping every page from the start takes about 93 calls and 700,000 tokens.
+    assert calls <= 110 and tokens <= 910_000
 
 
 def test_incremental_assembly_bills_far_less_than_snapshots_and_shows_no_less():
