@@ -616,6 +616,12 @@ class RegionRendered(Event):
     messages: tuple[Entry, ...] = ()
 
 
+class FolderRulesRead(Event):
+    """These folders of the workdir have been searched for files of rules."""
+
+    folders: tuple[str, ...]
+
+
 class PressureRose(Event):
     tokens: int
 

@@ -54,6 +54,11 @@ def _rendered(agent: Agent, event: ev.RegionRendered) -> None:
     agent.window.prompt.pending.setdefault(event.region, []).append(RENDER)
 
 
+@on(ev.FolderRulesRead)
+def _folder_rules_read(agent: Agent, event: ev.FolderRulesRead) -> None:
+    agent.window.ruled_folders |= frozenset(event.folders)
+
+
 @on(ev.PressureRose)
 def _pressure_rose(agent: Agent, event: ev.PressureRose) -> None:
     agent.window.relieving = True

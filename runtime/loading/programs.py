@@ -82,7 +82,8 @@ def _remember(cache: dict[K, V], key: K, make: Callable[[], V]) -> V:
 
 def known_tools(config: Config, extra: Iterable[str] = ()) -> set[str]:
     """Return the tool names that a blueprint may use, as far as is known without running code."""
-    return {*builtin_tools(), *OWN_TOOLS, *extra, *(f"{name}__*" for name in config.mcp_servers)}
+    servers = (*config.mcp_servers, *config.skipped_servers)
+    return {*builtin_tools(), *OWN_TOOLS, *extra, *(f"{name}__*" for name in servers)}
 
 
 class Programs:
@@ -287,12 +288,15 @@ class Programs:
         )
         named = [tool.name for seed in seeds if seed for tool in seed.tools]
         for stage, spec in blueprint.stages.items():
+            wanted = [*spec.available_tools, *(f"{name}__" for name in spec.available_connectors)]
+            for server, fault in self._config.skipped_servers.items():
+                if server not in servers and any(one.startswith(f"{server}__") for one in wanted):
+                    raise BlueprintError([blueprint.problem(("stages", stage), fault)])
             named += spec.available_tools
             for server in spec.available_connectors:
                 if server not in servers:
                     key = ("stages", stage, "available_connectors")
                     problem = f"no such server; add [mcp_servers.{server}] here or in the config"
-                    problem = self._config.skipped_servers.get(server, problem)
                     raise BlueprintError([blueprint.problem(key, problem)])
                 named.append(f"{server}__*")
         used = {name: [tool for tool in named if tool.startswith(f"{name}__")] for name in servers}

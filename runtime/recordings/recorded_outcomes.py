@@ -47,7 +47,8 @@ def outcome_of(
         case ev.ToolFinished(entry=entry) if event.code != "abandoned":
             content = _written(event, tick) if event.wrote else None
             output = ToolOutput(entry.text, entry.is_error, entry.file, content, entry.taint)
-            return event.index, replace(output, files=entry.files, is_data=event.is_data)
+            output = replace(output, files=entry.files, versions=event.versions)
+            return event.index, replace(output, is_data=event.is_data)
         case ev.ScriptStepped() if agent.cursor.round.script:
             calls = tuple(made.call for made in event.calls)
             step = ScriptStep(event.taken, calls, event.ending)

@@ -153,18 +153,27 @@ def _fields(text: str) -> dict[str, str]:
     """Return the fields as text.
 
     Other agents accept `description: Use when: ...` and `hint: [a] [b]`, though YAML does not. So
-    each field is read by itself, and one that is not YAML text is taken as it is written.
+    a field that is not YAML text is taken as it is written, and does not spoil the others.
     """
-    import yaml
-
+    whole = _text_fields(text)
+    if "description" in whole:
+        return whole
     fields = {}
     for field in _FIELD.finditer(textwrap.dedent(text.replace("\xa0", " "))):
-        try:
-            value = yaml.load(f"key: {field[2]}", yaml.BaseLoader)["key"]
-        except (yaml.YAMLError, RecursionError):
-            value = None
-        fields[field[1].lower()] = value if isinstance(value, str) else field[2]
+        fields[field[1].lower()] = _text_fields(f"key: {field[2]}").get("key", field[2].strip())
     return fields
+
+
+def _text_fields(text: str) -> dict[str, str]:
+    """Return those fields of a YAML table that hold text. Invalid YAML has none."""
+    import yaml
+
+    try:
+        table = yaml.load(text, yaml.BaseLoader)  # This gives only text, lists and tables.
+    except (yaml.YAMLError, RecursionError):
+        return {}
+    items = table.items() if isinstance(table, dict) else ()
+    return {key.lower(): value for key, value in items if isinstance(value, str)}
 
 
 def _line(manifest: str, key: str, value: str | None, limit: int) -> str:

@@ -251,6 +251,45 @@ async def test_reviewers_know_the_other_files_and_report_a_fault_once(git, tmp_p
     ]
 
 
+async def test_two_reviewers_other_words_for_one_fault_make_one_finding(git, tmp_path):
+    said = {
+        "a.py": [(3, "total() now needs a currency, so this caller raises TypeError.")],
+        "b.py": [(4, "Missing currency argument for total."), (30, "Missing currency argument.")],
+    }
+
+    def model(request):
+        found = said[re.search(r"File: (\S+)", request.messages[0].text)[1]]
+        at = {"file": "old.py", "severity": "high", "fix": "f"}
+        return submit({"findings": [at | {"line": n, "problem": text} for n, text in found]})
+
+    git.commit({"a.py": "1\n", "b.py": "2\n"})
+    result, _ = await run_bundled("reviewer", model, workdir=tmp_path)
+    assert places(result) == [("old.py", 3), ("old.py", 30)]
+    assert result.data["findings"][0]["also_reported"] == [f"line 4: {said['b.py'][0][1]}"]
+
+
+async def test_reviewers_get_the_stated_purpose_and_the_rules_above_their_file(git, tmp_path):
+    (tmp_path / "pay").mkdir()
+    git.commit({"AGENTS.md": "ROOT RULE", "pay/AGENTS.md": "CENTS RULE"})
+    git("checkout", "-b", "work")
+    for name in ("a.py", "pay/b.py"):
+        (tmp_path / name).write_text("fine\n")
+    git("add", ".")
+    git("commit", "-m", "ROUND HALVES UP")
+    for inputs, purpose in (
+        ({}, "ROUND HALVES UP"),
+        ({"base": "main...work"}, "ROUND HALVES UP"),
+        ({"diff": git("format-patch", "-1", "--stdout")}, "ROUND HALVES UP"),
+        ({"base": "main", "purpose": "FROM THE TICKET"}, "FROM THE TICKET"),
+    ):
+        _, requests = await run_bundled("reviewer", reviewing, inputs=inputs, workdir=tmp_path)
+        assert len(requests) == 2
+        for request in requests:
+            assert purpose in request.text and "A change" not in request.messages[0].text
+            assert "ROOT RULE" in system(request)
+            assert ("CENTS RULE" in request.text) == ("File: pay/b.py" in request.text)
+
+
 async def test_a_reviewer_that_keeps_reading_is_made_to_conclude(git, tmp_path):
     def model(request):
         more = call("read_file", path="old.py", offset=len(request.messages))

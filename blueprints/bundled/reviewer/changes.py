@@ -53,18 +53,20 @@ def items(ctx: Any) -> list[dict[str, str]]:
     return [
         {
             "id": f"{path} (part {n})" if n > 1 else path,
-            "context": f"{focus}{_rules(ctx.workdir, path)}{_others(path, files)}File: {path}\n{part}",
+            "context": f"{focus}{_background(ctx.workdir, path, files)}File: {path}\n{part}",
         }
         for path, lines in files.items()
         for n, part in enumerate(_parts(lines), 1)
     ]
 
 
-def _rules(workdir: Path | None, path: str) -> str:
+def _background(workdir: Path | None, path: str, files: Files) -> str:
+    rules = _rules(workdir.resolve(), path) if workdir else ""
+    return rules + _others(path, files)
+
+
+def _rules(root: Path, path: str) -> str:
     """Return the rules of the folders between the workdir and the file. Workers have the others."""
-    if workdir is None:
-        return ""
-    root = workdir.resolve()
     found: dict[str, str] = {}
     for folder in reversed(Path(path).parents[:-1]):
         for name in RULE_FILES:
@@ -119,31 +121,36 @@ def _distinct(findings: list[dict[str, Any]]) -> list[dict[str, Any]]:
     by_file = dict[str, list[dict[str, Any]]]()
     for finding in findings:
         earlier = by_file.setdefault(finding["file"], [])
-        same = max(earlier, key=lambda other: _likeness(finding, other), default=None)
-        if same is None or not _likeness(finding, same):
-            earlier.append(finding)
-            kept.append(finding)
-        elif _likeness(finding, same) < 0.6 or finding["line"] != same["line"]:
+        if any(_repeats(finding, other) for other in earlier):
+            continue
+        same = next((other for other in earlier if _is_second_report(finding, other)), None)
+        if same:
             note = f"line {finding['line']}: {finding['problem']}"
             same.setdefault("also_reported", []).append(note)
+        else:
+            earlier.append(finding)
+            kept.append(finding)
     return [{key: one[key] for key in one if key != "worker"} for one in kept]
 
 
-def _likeness(finding: dict[str, Any], other: dict[str, Any]) -> float:
-    """Return how alike the words of two findings in one file are, or 0 if they are two faults.
+def _words(finding: dict[str, Any]) -> list[str]:
+    return re.findall(r"\w+", finding["problem"].casefold())
 
-    One worker lists each fault once, but two workers may give one fault other words and lines.
-    """
-    distance = abs(finding["line"] - other["line"])
-    words = [re.findall(r"\w+", one["problem"].casefold()) for one in (finding, other)]
-    in_order = SequenceMatcher(None, *words).ratio()
-    if distance == 0 and in_order >= 0.6:
-        return in_order
-    if finding["worker"] == other["worker"] or distance > NEAR_LINES:
-        return 0
-    first, second = ({word for word in each if len(word) > 3} for each in words)
-    shared = len(first & second) / max(min(len(first), len(second)), 1)
-    return min(shared, 0.5) if shared >= 0.25 else 0
+
+def _repeats(finding: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Whether two findings describe one line's problem in much the same words."""
+    if finding["line"] != other["line"]:
+        return False
+    return SequenceMatcher(None, _words(finding), _words(other)).ratio() >= 0.6
+
+
+def _is_second_report(finding: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Whether two workers seem to describe one fault, each in its own words."""
+    if finding["worker"] == other["worker"] or abs(finding["line"] - other["line"]) > NEAR_LINES:
+        return False
+    first = {word for word in _words(finding) if len(word) > 3}
+    second = {word for word in _words(other) if len(word) > 3}
+    return len(first & second) * 4 > min(len(first), len(second))
 
 
 def _changes(ctx: Any) -> tuple[str, Files, str]:

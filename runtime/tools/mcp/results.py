@@ -10,16 +10,23 @@ from tickwork.components.tools import ToolOutput
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.media.file import File, type_of
 
+REPEATED = "[the data of a file in this result]"
+
 
 def as_output(result: types.CallToolResult) -> ToolOutput:
-    blocks = [_as_file(block) or _as_text(block) for block in result.content]
-    parts = [str(block) for block in blocks]
-    files = tuple(block.attachment for block in blocks if isinstance(block, File))
     texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
     data = result.structured_content
+    content = _with_images_in(data, result.content)
+    blocks = [_as_file(block) or _as_text(block) for block in content]
+    parts = [str(block) for block in blocks]
+    files = tuple(block.attachment for block in blocks if isinstance(block, File))
     if data is not None and not _repeats(data, texts):
         parts.append(json.dumps(data, ensure_ascii=False))
     text = "\n".join(parts) or ("The tool failed." if result.is_error else "Done.")
+    # Servers often repeat a file's base64 in the structured content, and in its copy as text.
+    for encoded in map(_base64_of, content):
+        if len(encoded) > len(REPEATED):
+            text = text.replace(json.dumps(encoded)[1:-1], REPEATED).replace(encoded, REPEATED)
     return ToolOutput(text, is_error=bool(result.is_error), files=files)
 
 
@@ -28,6 +35,33 @@ def as_data(result: types.CallToolResult) -> ToolOutput:
     if result.structured_content is not None and not result.is_error:
         return ToolOutput(json.dumps(result.structured_content, ensure_ascii=False), is_data=True)
     return ToolOutput("\n".join(map(_as_text, result.content)), is_error=bool(result.is_error))
+
+
+def _with_images_in(data: Any, content: list[types.ContentBlock]) -> list[types.ContentBlock]:
+    """Return the content, and after it the images that only the structured content has."""
+    known = set(map(_base64_of, content))
+    blocks = list(content)
+    values = [data]
+    for value in values:
+        match value:
+            case {"type": "image", "data": str(encoded), "mimeType": str(kind)}:
+                if encoded not in known:
+                    known.add(encoded)
+                    blocks.append(types.ImageContent(data=encoded, mime_type=kind))
+            case dict():
+                values += value.values()
+            case list():
+                values += value
+    return blocks
+
+
+def _base64_of(block: types.ContentBlock) -> str:
+    match block:
+        case types.ImageContent(data=encoded) | types.AudioContent(data=encoded):
+            return encoded
+        case types.EmbeddedResource(resource=types.BlobResourceContents(blob=encoded)):
+            return encoded
+    return ""
 
 
 def _repeats(data: Any, texts: list[str]) -> bool:

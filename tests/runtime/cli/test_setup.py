@@ -9,7 +9,10 @@ import jsonschema_rs
 import pytest
 
 from support.model_server import call
+from support.worlds import play
+from tickwork import testing
 from tickwork.blueprints.library import catalog
+from tickwork.runtime.cli.commands.authoring import TEMPLATE
 
 TOOLS = """from tickwork import tool
 open("ran", "w").close()
@@ -29,6 +32,26 @@ def test_a_new_blueprint_is_clean_fits_the_schema_and_runs(user):
     schema = jsonschema_rs.validator_for(json.loads(user("schema").stdout))
     assert schema.is_valid(tomllib.loads(path.read_text()))
     assert user("run", "agents/mine", "-t", "What is here?").stdout == "one folder\n"
+
+
+async def test_a_new_blueprint_can_search_and_keeps_twelve_large_files_in_view(tmp_path):
+    text = "The parcel is on its way to the depot today.\n" * 900
+    for number in range(12):
+        (tmp_path / f"{number}.txt").write_text(f"FIRST-{number}\n{text}LAST-{number}\n")
+
+    def model():
+        request = yield testing.call("grep", pattern="LAST-11")
+        assert "11.txt:902" in request.text
+        for number in range(12):
+            request = yield testing.call("read_file", path=f"{number}.txt")
+            offset = int(re.findall(r"Continue with offset=(\d+)", request.text)[-1])
+            yield testing.call("read_file", path=f"{number}.txt", offset=offset)
+        request = yield "I have read them all."
+        assert all(f"{end}-{n}\n" in request.text for n in range(12) for end in ("FIRST", "LAST"))
+        yield testing.call("submit_output", content="All twelve.")
+
+    played = await play(TEMPLATE.format(name="helper"), model(), workdir=tmp_path)
+    assert (played.result.output, played.result.warnings) == ("All twelve.", [])
 
 
 def test_new_overwrites_nothing(user):

@@ -1,6 +1,8 @@
 """Files as memory: they leave, come back, follow regions and carry taint."""
 
 import base64
+import io
+import json
 import re
 
 import pytest
@@ -191,6 +193,56 @@ def test_an_mcp_result_gives_its_images_and_pdfs():
     assert output.text.startswith(
         "[Image file.png, 64x48]\n[PDF report.pdf, 1 page]\n[A file is not shown: file.png is dam"
     )
+
+
+@pytest.mark.parametrize("as_content", [True, False])
+def test_an_mcp_image_in_the_structured_content_is_shown_only_as_an_image(as_content):
+    encoded = base64.b64encode(GIVEN).decode()
+    data = {
+        "title": "TITLE",
+        "shots": [{"type": "image", "data": encoded, "mimeType": "image/png"}],
+    }
+    content = [types.TextContent(text=json.dumps(data))]
+    content += [types.ImageContent(data=encoded, mime_type="image/png")] * as_content
+    output = as_output(types.CallToolResult(content=content, structured_content=data))
+    assert [file.data for file in output.files] == [GIVEN]
+    assert output.text.count("TITLE") == 1 and encoded[:40] not in output.text
+
+
+async def test_a_filled_form_is_read_with_its_values(tmp_path):
+    from pypdf import PdfWriter
+    from pypdf.generic import DictionaryObject, NameObject, TextStringObject
+
+    def table(**fields):
+        def value(given):
+            if not isinstance(given, str):
+                return given
+            return NameObject(given) if given.startswith("/") else TextStringObject(given)
+
+        return DictionaryObject({NameObject(f"/{key}"): value(one) for key, one in fields.items()})
+
+    group = table(FT="/Btn", T="colour", V="/Blue")
+    writer = PdfWriter(clone_from=io.BytesIO(pdf("Claim form")))
+    for annotation in (
+        table(Subtype="/Widget", FT="/Tx", T="f1", TU="Surname", V="Quill"),
+        table(Subtype="/Widget", FT="/Tx", T="blank"),
+        table(Subtype="/Widget", FT="/Btn", T="smoker", V="/Off"),
+        table(Subtype="/Widget", Parent=group),
+        table(Subtype="/Widget", Parent=group),
+        table(Subtype="/FreeText", Contents="Paid in May"),
+    ):
+        writer.add_annotation(0, annotation)
+    writer.write(tmp_path / "claim.pdf")
+    script = [call("read_file", path="claim.pdf", offset=1), "done"]
+    played = await play(LOOK, script, world=TOOLS, workdir=tmp_path)
+    assert latest_result(played.requests[-1]).text.splitlines() == [
+        "[Page 1]",
+        "Claim form",
+        "[Form field] Surname: Quill",
+        "[Form field] smoker: not selected",
+        "[Form field] colour: selected (Blue)",
+        "[Typed on the page] Paid in May",
+    ]
 
 
 async def test_the_tasks_file_is_shown_in_every_stage():

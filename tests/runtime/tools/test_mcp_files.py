@@ -1,7 +1,13 @@
 import json
+import re
+import sys
+from pathlib import Path
 
 import pytest
 
+from support.staging import warned
+from support.worlds import play
+from tickwork import BlueprintError
 from tickwork.blueprints.policy import McpServer
 from tickwork.runtime.errors import ConfigError
 from tickwork.runtime.home import load_config
@@ -37,9 +43,6 @@ def test_servers_are_read_from_the_json_file_of_another_program(tmp_path, encodi
         (None, "mcp.json.*cannot be read"),
         ('{\n/* a\nb */ "mcpServers": nope}', "mcp.json:3.*not valid JSON"),
         ("[]", 'no "mcpServers" object'),
-        ('{"servers": {"a b": {"url": "u"}, "a.b": {"url": "u"}}}', "named a_b, like an earlier"),
-        ('{"mcpServers": {"a": {}}}', "mcpServers.a.*needs either command or url"),
-        ('{"mcpServers": {"a": {"command": "x", "args": 3}}}', "mcpServers.a.args"),
     ],
 )
 def test_a_mistake_in_the_file_is_located(tmp_path, text, said):
@@ -47,6 +50,37 @@ def test_a_mistake_in_the_file_is_located(tmp_path, text, said):
         (tmp_path / "mcp.json").write_text(text)
     with pytest.raises(ConfigError, match=said):
         load_config({"mcp_files": [tmp_path / "mcp.json"]})
+
+
+@pytest.mark.parametrize(
+    ("name", "entry", "said"),
+    [
+        ("a.b", {"url": "u"}, "named a_b, like an earlier"),
+        ("bad", {}, "mcpServers.bad.*needs either command or url"),
+        ("bad", {"command": "x", "args": 3}, "mcpServers.bad.args"),
+        ("bad", "text", "mcpServers.bad"),
+    ],
+)
+def test_one_bad_entry_is_skipped_and_located(tmp_path, name, entry, said):
+    servers = {"a b": {"url": "first"}, name: entry, "last": {"url": "last"}}
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    config = load_config({"mcp_files": [tmp_path / "mcp.json"]})
+    assert [server.url for server in config.mcp_servers.values()] == ["first", "last"]
+    assert re.search(f"mcp.json.*{said}", config.skipped_servers[name])
+
+
+async def test_a_bad_entry_warns_a_run_that_uses_servers_and_stops_one_that_needs_it(tmp_path):
+    pytest.importorskip("mcp")
+    server = str(Path(__file__).parents[2] / "support/mcp_server.py")
+    servers = {"draft": {"type": "http"}, "good": {"command": sys.executable, "args": [server]}}
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    world = {"config": {"mcp_files": [tmp_path / "mcp.json"]}}
+    source = '[stages.a]\nnudge.enabled = false\navailable_connectors = ["good"]'
+    played = await play(source, ["Done."], world=world)
+    assert played.result.output == "Done." and warned(played.result, "draft was skipped")
+    for key in ('available_connectors = ["draft"]', 'available_tools = ["draft__fetch"]'):
+        with pytest.raises(BlueprintError, match="needs either command or url"):
+            await play(f"[stages.a]\n{key}", [], world=world)
 
 
 def test_an_editors_variables_names_and_transports_are_understood(tmp_path, monkeypatch):
