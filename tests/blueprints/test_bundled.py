@@ -373,7 +373,8 @@ async def test_analyst_computes_over_a_file_that_it_never_sees_and_writes_the_re
         "import csv, json",
         "path = 'sales.csv'",
         "totals = {'A': 0, 'B': 0}",
-        loop.replace("...", "\n        if row[0] != 'shop': totals[row[0]] += int(row[1])"),
+        loop,
+        "for row in csv.DictReader(lines): totals[row['shop']] += int(row['cents'])",
         "await write_file(path='totals.json', content=json.dumps(totals))",
     ])  # fmt: skip
     script = [call("run_code", code=code), "B sold more."]
