@@ -207,6 +207,7 @@ class Agent:
     ended: ev.Ending | None = None
     error: str | None = None
     end_code: ev.Code = ""
+    continuable: bool = False  # True if the agent has completed, and can take a follow-up.
     queued: bool = False  # True while a worker waits for its turn in a shard.
 
     stage: StagePlan = field(init=False)
@@ -222,6 +223,11 @@ class Agent:
     @property
     def output(self) -> str:
         return self.said if self.submission is None else self.submission
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the agent has ended, and no follow-up can continue it."""
+        return self.ended is not None and not self.continuable
 
     @property
     def seeded_task(self) -> str:

@@ -285,11 +285,16 @@ class AgentSpawned(Event):
 
 
 class AgentEnded(Event):
-    """The agent has ended for good."""
+    """The agent has ended."""
 
     status: Ending
     error: str | None = None
     code: Code = ""
+    continuable: bool = False  # True for a child that keeps its window, in case of a follow-up.
+
+
+class AgentContinued(Event):
+    """A child that had completed is live again, to read a follow-up from its parent."""
 
 
 class StageEntered(Event):

@@ -13,8 +13,8 @@ from tickwork.components.models import ModelInfo
 from tickwork.components.text import estimate, size
 from tickwork.components.tools import Answers, ToolOutput
 
-# Only a world sends the last three. "report" carries a late result, "release" asks the owner for an
-# idle run, and "ping" only shows that the owner still reads its commands.
+# Only a world sends the last four. "wake" says that the run is due, "report" carries a late result,
+# "release" asks the owner for an idle run, and "ping" shows that the owner still reads commands.
 Action = Literal[
     "send",
     "answer",
@@ -24,6 +24,7 @@ Action = Literal[
     "interrupt",
     "retry",
     "system_message",
+    "wake",
     "report",
     "release",
     "ping",

@@ -54,7 +54,7 @@ class World:
     providers   the host's own model providers, by name
     store       a path or a PostgreSQL URL; by default runs are kept in memory
     regions     objects with the hooks of custom regions, by region name
-    blueprints  folders in which blueprints are found by name, before the bundled ones
+    blueprints  Blueprints, and folders of them, which are found by name before the bundled ones
     functions   hooks, validators and stage functions, which blueprints may name
     components  the types of the host's components that are stored with their runs
     tracing     the host's OpenTelemetry TracerProvider, which then gets a trace of every run
@@ -69,7 +69,7 @@ class World:
         store: Location = None,
         *,
         regions: Mapping[str, object] | None = None,
-        blueprints: Iterable[str | Path] = (),
+        blueprints: Iterable[Blueprint | str | Path] = (),
         tracing: "TracerProvider | None" = None,
         functions: Iterable[Callable[[Any], object]] = (),
         components: Iterable[type] = (),
@@ -121,7 +121,8 @@ class World:
         # A tool that is finishing may still use the world, so that closes only after the drain.
         self._exits.callback(setattr, self, "_core", None)
         self._exits.push_async_callback(engine.drain)
-        self._exits.callback(asyncio.create_task(runs.housekeeping(), context=Context()).cancel)
+        for chore in (runs.housekeeping(), runs.waker.scan_for_ever()):
+            self._exits.callback(asyncio.create_task(chore, context=Context()).cancel)
         return self
 
     async def _trace(self, engine: Engine, exits: AsyncExitStack) -> None:
@@ -150,6 +151,8 @@ class World:
     def _blueprint(self, blueprint: BlueprintLike) -> Blueprint:
         if isinstance(blueprint, Blueprint):
             return blueprint
+        if isinstance(blueprint, str) and blueprint in self._programs.blueprints:
+            return self._programs.blueprints[blueprint]
         return Blueprint.load(blueprint, self._programs.folders)
 
     async def spawn(

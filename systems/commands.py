@@ -59,6 +59,8 @@ def _obey(tick: Tick, agent: Agent, command: Command) -> None:
             tick.record(agent, resumed)
             for member in agent.tree():
                 tick.mark(member)
+        case "wake":
+            _wake(tick, agent.run)
         case "interrupt":
             interrupt(tick, agent)
         case "retry":
@@ -67,6 +69,13 @@ def _obey(tick: Tick, agent: Agent, command: Command) -> None:
             tick.record(agent, ev.SystemMessageSet(command.text))
         case "cancel":
             end(tick, agent, "cancelled", command.text, command.code)
+
+
+def _wake(tick: Tick, run: RunState) -> None:
+    for id in sorted(run.waking):
+        agent = run.agents[id]
+        if agent.wake_at <= tick.now and not agent.ended:
+            tick.record(agent, ev.WakeSet())
 
 
 def _answer(tick: Tick, run: RunState, id: str, value: str) -> None:

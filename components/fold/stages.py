@@ -12,9 +12,11 @@ def _ended(agent: Agent, event: ev.AgentEnded) -> None:
     agent.ended = event.status
     agent.error = event.error
     agent.end_code = event.code
+    agent.continuable = event.continuable
+    if not event.continuable:
+        _forget_windows(agent)
     parent = agent.parent
     if parent:
-        agent.window = ContextWindow(taint=agent.window.taint)
         agent.cursor = Cursor(agent.cursor.stage)
         script = parent.cursor.round.script
         if script and agent.id in script.children and agent.origin.call is not None:
@@ -26,6 +28,23 @@ def _ended(agent: Agent, event: ev.AgentEnded) -> None:
                 fan.running -= 1
                 if event.status != "complete":
                     fan.failed = fan.failed or agent
+
+
+def _forget_windows(agent: Agent) -> None:
+    """Free the memory of an agent that has ended for good, and of the children that it kept."""
+    agent.continuable = False
+    if agent.parent:
+        agent.window = ContextWindow(taint=agent.window.taint)
+    for child in agent.children:
+        if child.continuable:
+            _forget_windows(child)
+
+
+@on(ev.AgentContinued)
+def _continued(agent: Agent, event: ev.AgentContinued) -> None:
+    agent.ended = None
+    agent.continuable = False
+    agent.inbox = ()  # The messages that it ended without reading have been reported as lost.
 
 
 @on(ev.StageEntered)

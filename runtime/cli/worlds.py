@@ -28,7 +28,8 @@ def user_world(
     world = World(
         config, (), providers, home.store_location(config), blueprints=[home.blueprint_folder()]
     )
-    return place(world, placement or Placement())
+    # A command ends with its own run, and would leave another one that it woke half done.
+    return place(world, placement or Placement(wakes_others=False))
 
 
 def observer_world() -> World:

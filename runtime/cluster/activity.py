@@ -24,6 +24,9 @@ from tickwork.systems.flow import drop_jobs, pause
 
 POLL = 1.0  # A busy run's shards and shares are polled this often, in seconds.
 HANDOFF = 5.0  # A worker waits this many seconds for the process that woke a run to release it.
+# Temporal's timer for a run is kept within these bounds, in seconds.
+SHORTEST_TIMER = 0.05
+LONGEST_TIMER = 365 * 86_400.0
 
 
 class EmptyWorkdir(UsageError):
@@ -150,6 +153,7 @@ class RunActivity:
         active.lease = self
         self._runs.queue(active, rows)
         engine.tick()
+        engine.wake_if_due(active)
         if problem and not run.root.ended:
             with engine.changing(run) as tick:
                 reason = f"worker {socket.gethostname()} cannot run it: {problem}"
@@ -219,7 +223,13 @@ class RunActivity:
         unread = await engine.db(lambda store: store.inbox(self.id))
         if unread or run.seq > seq or self._handing_over:
             return Outcome("again")
-        return Outcome("ended" if run.root.ended else "parked")
+        if run.root.ended:
+            return Outcome("ended")
+        # A run that no worker could load waits for a resume, whatever its time.
+        if not (run.wake_at and active.programs):
+            return Outcome("parked")
+        wake_in = min(max(run.wake_at - time.time(), SHORTEST_TIMER), LONGEST_TIMER)
+        return Outcome("parked", wake_in=wake_in)
 
     async def _retry(self, active: ActiveRun, retries: RowRetries) -> bool:
         """Whether the run goes on here. A row that an outage paused waits in its slot."""

@@ -36,6 +36,7 @@ class Outcome:
     next: Literal["ended", "parked", "again", "unfit"]
     # This is the store's count of activities, if that is ahead of this workflow's.
     segment: int = 0
+    wake_in: float | None = None  # A parked run is due after this many seconds.
 
 
 @workflow.defn(name=WORKFLOW, sandboxed=False)
@@ -71,7 +72,8 @@ class RunWorkflow:
             elif outcome.next != "again":
                 if outcome.next == "parked":
                     with suppress(TimeoutError):
-                        await workflow.wait_condition(lambda: self._woken, timeout=IDLE)
-                if not self._woken:
+                        timeout = IDLE if outcome.wake_in is None else outcome.wake_in
+                        await workflow.wait_condition(lambda: self._woken, timeout=timeout)
+                if not self._woken and outcome.wake_in is None:
                     return
         workflow.continue_as_new(order)

@@ -76,6 +76,8 @@ class ActiveRun(Struct, eq=False):
     # The number of the last event that this world has put in the run's recording.
     recorded: int = 0
     listed: float = 0.0  # The time at which the run's `RunInfo` was last written.
+    timer: asyncio.TimerHandle | None = None  # This fires when the run is next due.
+    has_wakeup: bool = False  # True if the store has a row that wakes the run.
     # The scans that `recall` has begun, by the parent of the agents that share each one.
     scans: "dict[Agent | None, JournalScan] | None" = None
     waiters: list["asyncio.Future[Result]"] = []

@@ -28,7 +28,6 @@ from tickwork.runtime.core.output_types import read_output
 from tickwork.runtime.core.stored_components import Codec
 from tickwork.runtime.core.streams import Streams
 from tickwork.runtime.core.tick_loop import TickLoop
-from tickwork.runtime.core.wakeups import Wakeups
 from tickwork.runtime.errors import StoreError
 from tickwork.runtime.loading.programs import Program, Programs
 from tickwork.runtime.log import log
@@ -39,6 +38,9 @@ from tickwork.runtime.store.connection import CLOSED, StoreThread
 from tickwork.runtime.store.sql import Store
 from tickwork.runtime.tools.shell.processes import end_jobs
 from tickwork.systems.flow import drop_jobs, warn
+
+SHORTEST_TIMER = 0.02  # A system that keeps asking for a time in the past must not spin.
+LONGEST_TIMER = 60.0  # A timer ignores changes to the clock, so it is set again this often.
 
 
 class ClusterClient(Protocol):
@@ -79,7 +81,7 @@ class Engine:
         self._stranded: dict[str, float] = {}
         self._waiting_since: dict[str, float] = {}
         self.streams = Streams(db, lambda id: id in self._active or id in self._parked)
-        self.journal = Journal(db, self.streams, self._unload_if_idle, self._lost)
+        self.journal = Journal(db, self.streams, self._unload_if_idle, self._lost, self._needs)
         self._executor = Executor(
             config,
             gateway,
@@ -94,7 +96,8 @@ class Engine:
         self.has_overdue = self._executor.has_overdue
         self.tick_loop = TickLoop(self, config.max_concurrent_tools, codecs)
         self._codecs = codecs
-        self.wakeups = Wakeups()
+        # A run that was due at this time has been unloaded since the last scan of the store.
+        self.overdue_since = math.inf
         self._loop = asyncio.get_running_loop()
         self._woken = False
         self.closing = False
@@ -119,6 +122,23 @@ class Engine:
     def host_options(self, id: str) -> HostOptions:
         active = self.active(id)
         return active.host if active else self._options.get(id) or HostOptions()
+
+    def has_run_before(self, id: str) -> bool:
+        return id in self._active or id in self._parked or id in self._options
+
+    def equipment(self, host: HostOptions) -> set[str]:
+        """Name what this world gives a run that no store can hold."""
+        given = {
+            "deps": host.deps is not None,
+            "output_type": host.output_type is not None,
+            "batch": host.batch is not None,
+            "systems": self.tick_loop.has_host_systems,
+        }
+        return {name for name, present in given.items() if present}
+
+    def _needs(self, active: ActiveRun) -> str:
+        # The store has the output type's schema, which is enough to finish the run.
+        return " ".join(sorted(self.equipment(active.host) - {"output_type"}))
 
     def batch_runs(self, ours: Callable[[str], bool]) -> tuple[dict[str, RunState], Budget | None]:
         """Return a batch's runs that are in memory, and the budget that any of its runs has."""
@@ -147,8 +167,6 @@ class Engine:
             active.unsaved.append(event)
             if type(event) is ev.MessageDelivered and event.turn:
                 active.begin_turn(event.turn)
-            elif type(event) is ev.WakeSet:
-                self.wakeups.add(run.id, event.time)
 
     def start(self, job: Job) -> None:
         self._executor.start(self._active[job.agent.run.id], job)
@@ -226,6 +244,8 @@ class Engine:
             return self.wake()
         for run in touched:
             active = self.active(run.id)
+            if active and (run.waking or active.timer):
+                self._set_timer(active)
             if active and active.lease and not run.busy:
                 active.lease.wake()
             if run.status == "running":
@@ -244,13 +264,25 @@ class Engine:
         self.wake()
         yield self.tick_loop
 
-    def wake_agents(self, run: RunState) -> None:
-        """Wake the agents that are due, and schedule the next wake-up."""
-        with self.changing(run) as tick_loop:
-            for agent in run.agents.values():
-                if 0 < agent.wake_at <= tick_loop.now and not agent.ended:
-                    tick_loop.record(agent, ev.WakeSet())
-        self.wakeups.add(run.id, run.wake_at)
+    def _set_timer(self, active: ActiveRun) -> None:
+        if active.timer:
+            active.timer.cancel()
+        active.timer = None
+        due = active.state.wake_at
+        if due and not active.state.held:
+            delay = min(max(due - time.time(), SHORTEST_TIMER), LONGEST_TIMER)
+            active.timer = self._loop.call_later(delay, self.wake_if_due, active, context=Context())
+
+    def wake_if_due(self, active: ActiveRun) -> None:
+        """Have the next tick wake the run's agents that are due."""
+        run = active.state
+        if self.closing or run.held or not self.holds(active):
+            return
+        if 0 < run.wake_at <= time.time():
+            self.command(active, Command("wake", ev.ROOT))
+            self.tick()
+        else:
+            self._set_timer(active)
 
     async def save(self, active: ActiveRun) -> None:
         """Return once the store has the run's events, or raise the reason that it does not."""
@@ -281,6 +313,14 @@ class Engine:
         """Give back a run that this world claimed but did not load."""
         if id not in self._parked:
             await asyncio.shield(self.db(lambda store: store.release(id)))
+
+    async def unpark(self, id: str) -> None:
+        """Give up a run that this world owns and has unloaded."""
+        if id in self._parked:
+            self._parked.remove(id)
+            end_jobs(id)
+            await self.disown(id)
+            self.streams.wake(id)
 
     async def release_stranded(self, id: str) -> None:
         """Release a run that was dropped unsaved, once the store works again."""
@@ -361,8 +401,7 @@ class Engine:
             if id in run.agents:
                 run.agents[id].attached = components
         self.tick_loop.adopt(run)
-        if not run.held:
-            self.wakeups.add(run.id, run.wake_at)
+        active.has_wakeup = bool(run.wake_at)
         self.journal.touch(active)
         return active
 
@@ -428,6 +467,9 @@ class Engine:
         if id not in self._parked:
             end_jobs(id)
         self.journal.forget(active)
+        if active.timer:
+            active.timer.cancel()
+            self.overdue_since = min(self.overdue_since, active.state.wake_at or math.inf)
         self._waiting_since.pop(id, None)
         self.tick_loop.release(active.state)
         if active.state.status not in ENDED and not active.state.submitted:

@@ -37,16 +37,18 @@ class Journal:
         streams: Streams,
         unload: Callable[[ActiveRun], bool],
         lost: Callable[[ActiveRun, TickworkError], None],
+        needs: Callable[[ActiveRun], str],
     ) -> None:
-        """Take two callbacks from the engine.
+        """Take three callbacks from the engine.
 
         `unload` says whether a commit gives up its run, and `lost` is told of a run that could not
-        be saved.
+        be saved. `needs` names what a world must have in order to wake a run.
         """
         self.db = db
         self._streams = streams
         self._unload = unload
         self._lost = lost
+        self._needs = needs
         self._loop = asyncio.get_running_loop()
         self.documents: dict[str, bytes] = {}
         # True while a tick is unfinished. Its runs are then between states, and are not saved.
@@ -187,6 +189,11 @@ class Journal:
             active.obeyed,
         )
         write.uses = active.uses
+        wake_at = run.wake_at
+        if (wake_at or active.has_wakeup) and not run.submitted:  # Temporal wakes a cluster's runs.
+            write.wake_at = wake_at
+            write.needs = None if run.held else self._needs(active)
+            active.has_wakeup = bool(wake_at)
         active.unsaved = []
         active.obeyed = ()
         active.uses = ()

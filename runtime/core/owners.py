@@ -24,7 +24,7 @@ STILL_QUEUED = "The message will still be answered then, so do not send it again
 
 async def ask_for_run(engine: Engine, id: str, host: HostOptions) -> None:
     """Ask the owner to release an idle run, and return once it has done so or has declined."""
-    equipment = _equipment(engine, host.over(engine.host_options(id)))
+    equipment = sorted(engine.equipment(host.over(engine.host_options(id))))
     await _deliver(engine, id, Command("release", ROOT, " ".join(equipment)), NOT_SENT)
 
 
@@ -43,17 +43,7 @@ def may_release(engine: Engine, active: ActiveRun, request: Command) -> bool:
         return False
     if run.batch or engine.unstored_components(run):
         return False
-    return set(_equipment(engine, active.host)) <= set(request.text.split())
-
-
-def _equipment(engine: Engine, host: HostOptions) -> list[str]:
-    """Name what a world gives a run that no store can hold."""
-    given = {
-        "deps": host.deps is not None,
-        "output_type": host.output_type is not None,
-        "systems": engine.tick_loop.has_host_systems,
-    }
-    return [name for name, present in given.items() if present]
+    return engine.equipment(active.host) <= set(request.text.split())
 
 
 async def _deliver(engine: Engine, id: str, command: Command, consequence: str) -> None:

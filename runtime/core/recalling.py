@@ -19,8 +19,8 @@ class JournalScan:
     """One pass over a run's journal, which each search continues from where the last one ended.
 
     The children of one parent share a scan, because a scan for each worker of a fan-out would read
-    the events of all the others again. A scan holds text only for those children that have not
-    ended, so the scan of a run's main agent holds that agent's text alone.
+    the events of all the others again. A scan holds text only for those children that can still
+    act, so the scan of a run's main agent holds that agent's text alone.
     """
 
     def __init__(self, db: StoreThread, agent: Agent) -> None:
@@ -28,7 +28,7 @@ class JournalScan:
         self._run = agent.run
         self._parent = agent.parent
         siblings = agent.parent.children if agent.parent else [agent]
-        self._last_read = min(sibling.origin.seq for sibling in siblings if not sibling.ended) - 1
+        self._last_read = min(sibling.origin.seq for sibling in siblings if not sibling.is_over) - 1
         self._archives: defaultdict[str, Archive] = defaultdict(Archive)
         self._reading = asyncio.Lock()
 
@@ -44,7 +44,7 @@ class JournalScan:
 
     def _file(self, event: ev.Event) -> None:
         agent = self._run.agents[event.agent]
-        if agent.ended:
+        if agent.is_over:
             self._archives.pop(agent.id, None)
         elif agent.parent is self._parent:
             self._archives[agent.id].add(event)

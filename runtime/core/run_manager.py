@@ -1,7 +1,6 @@
 """Reaching a run wherever it is: in this world, in another, or only in the store."""
 
 import asyncio
-import math
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,6 +20,7 @@ from tickwork.runtime.core.active_run import ActiveRun, HostOptions
 from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.launching import check_prices
 from tickwork.runtime.core.streams import POLL
+from tickwork.runtime.core.wakeups import Waker
 from tickwork.runtime.errors import Conflict, StoreError, UnknownRun, UsageError
 from tickwork.runtime.loading.programs import Program
 from tickwork.runtime.loading.sources import Sources, digest_of
@@ -33,8 +33,6 @@ from tickwork.runtime.store.run_list import listed, stored_statuses
 from tickwork.systems.agents.late_results import late_result
 from tickwork.systems.commands import Stale, checked
 
-# A world looks this often, in seconds, for wake-ups that other processes have left.
-SCAN_EVERY = 60.0
 PARK_AFTER = 30.0  # A waiting run stays in memory for this many seconds.
 LET_GO_AFTER = 2.0  # A world tries this often, in seconds, to give up a run that it could not save.
 # A caller waits this many seconds for another world to apply a command, which stays queued.
@@ -47,6 +45,7 @@ class RunManager:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self.waker = Waker(engine, self._load_due)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         # By run, the latest `Turn`'s signal that its message is recorded or refused.
         self.sending: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
@@ -284,7 +283,9 @@ class RunManager:
                 await engine.cluster().announce(run, command)
                 wake = False
             action = command.action if command else "send"
-            resumed = action == "resume" or (action != "pause" and run.status == "waiting")
+            resumed = action in ("resume", "wake") or (
+                action != "pause" and run.status == "waiting"
+            )
             ends = action == "cancel" and command is not None and command.agent == ev.ROOT
             goes_on = wake and resumed and not ends and not run.root.ended
             programs = await self.programs(run, command) if goes_on else []
@@ -353,38 +354,23 @@ class RunManager:
             engine.tick()
             await engine.journal.flush()
 
-    async def _wake(self, id: str) -> None:
-        """Give a run the tick that a system asked for, loading it if it waits in the store."""
+    async def _load_due(self, id: str, host: HostOptions) -> ActiveRun | None:
+        """Bring a run whose time has come into memory, unless another world has it."""
         engine = self._engine
         async with self.lock(id):
-            active = engine.active(id)
-            if not active:
-                info = await self.info(id)
-                if info.status == "waiting" and 0 < info.wake_at <= time.time():
-                    if await self._claim(id):
-                        active = await self._load(id, None, None, True)
-                elif info.status == "waiting":
-                    engine.wakeups.add(id, info.wake_at)
-            if active and not active.state.held:
-                engine.wake_agents(active.state)
+            if engine.active(id) or not await self._claim(id):
+                return engine.active(id)
+            active = await self._load(id, Command("wake", ev.ROOT), host, True)
             engine.tick()
+            return active
 
     async def housekeeping(self) -> None:
         """Apply other processes' commands, and unload runs that have waited for long."""
         engine = self._engine
-        scanned = -math.inf
         while True:
             await asyncio.sleep(POLL)
             if engine.closing:
                 return
-            if engine.tick_loop.has_host_systems and time.monotonic() > scanned + SCAN_EVERY:
-                scanned = time.monotonic()
-                with _reading_commands():
-                    for info in await self.infos(statuses=["waiting"]):
-                        engine.wakeups.add(info.id, info.wake_at)
-            for id in list(engine.wakeups.due(time.time())):
-                with _reading_commands():
-                    await self._wake(id)
             if engine.db.store.shared and engine.owns_runs():
                 with _reading_commands():
                     rows = await engine.db(lambda store: store.inbox())

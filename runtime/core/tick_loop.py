@@ -183,10 +183,13 @@ class TickLoop:
         self.touched[run] = None
         for agent in run.agents.values():
             if not agent.ended:
-                agent.entity = self._entities.create(agent, agent.window)
-                self._restore(agent)
-                self._bind(agent)
+                self._make_live(agent)
                 self.mark(agent)
+
+    def _make_live(self, agent: Agent) -> None:
+        agent.entity = self._entities.create(agent, agent.window)
+        self._restore(agent)
+        self._bind(agent)
 
     def _restore(self, agent: Agent) -> None:
         for kind, codec in self._codecs.items() if agent.components else ():
@@ -294,6 +297,8 @@ class TickLoop:
             self._bind(agent)
         elif kind is ev.AgentEnded:
             self._delete(agent)
+        elif kind is ev.AgentContinued:
+            self._make_live(agent)
         elif kind is ev.Prepared:
             self._bind_all(agent.run)
 

@@ -1,24 +1,88 @@
-"""The times at which hosts' systems have asked for a tick."""
+"""Waking the runs that are due and are not in memory. The engine has timers for the others."""
 
-import heapq
-from collections.abc import Iterator
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable
+
+from tickwork.blueprints.errors import TickworkError
+from tickwork.runtime.core.active_run import ActiveRun, HostOptions
+from tickwork.runtime.core.engine import Engine
+from tickwork.runtime.log import log
+from tickwork.runtime.store.rows import Wakeup
+
+SCAN_EVERY = 1.0  # A world asks the store this often, in seconds, which runs have become due.
+# A scan looks this many seconds into the past, for runs that were still in memory at the last one.
+OVERLAP = 5.0
+# All overdue runs are read only this often, since many may be ones that this world cannot run.
+RESCAN_EVERY = 60.0
+LONGEST_RETRY = 3600.0
+
+Load = Callable[[str, HostOptions], Awaitable[ActiveRun | None]]
 
 
-class Wakeups:
-    """A queue of runs by their wake-up time. A run's own state says if a request still stands."""
+class Waker:
+    """Loads each stored run whose time has come, if this world has what the run needs."""
 
-    def __init__(self) -> None:
-        self._heap: list[tuple[float, str]] = []
-        self._next: dict[str, float] = {}
+    def __init__(self, engine: Engine, load: Load) -> None:
+        """Take the function that loads a run, which returns None if another world owns it."""
+        self._engine = engine
+        self._load = load
+        # For each run that failed to load, the time of the next attempt and the wait before it.
+        self._retries: dict[str, tuple[float, float]] = {}
 
-    def add(self, id: str, at: float) -> None:
-        if at and at < self._next.get(id, at + 1):
-            self._next[id] = at
-            heapq.heappush(self._heap, (at, id))
+    async def scan_for_ever(self) -> None:
+        engine = self._engine
+        rescanned = -math.inf
+        scanned = 0.0
+        has_old_requests = False
+        while engine.placement.here and not engine.closing:
+            await asyncio.sleep(SCAN_EVERY)
+            now = time.time()
+            since = min(scanned - OVERLAP, engine.overdue_since)
+            engine.overdue_since = math.inf
+            if time.monotonic() > rescanned + RESCAN_EVERY:
+                rescanned = time.monotonic()
+                since = 0.0
+            try:
+                if engine.tick_loop.has_host_systems and not has_old_requests:
+                    await engine.db(lambda store: store.index_old_wakeups())
+                    has_old_requests = True
+                    since = 0.0
+                await self._scan(since, now)
+                scanned = now
+            except TickworkError as error:
+                log().warning("cannot read wake-ups", reason=str(error))
 
-    def due(self, now: float) -> Iterator[str]:
-        while self._heap and self._heap[0][0] <= now:
-            at, id = heapq.heappop(self._heap)
-            if self._next.get(id) == at:
-                del self._next[id]
-                yield id
+    async def _scan(self, since: float, now: float) -> None:
+        engine = self._engine
+        due = await engine.db(lambda store: store.due_wakeups(since, now))
+        if not since:
+            still_due = {wakeup.run for wakeup in due}
+            self._retries = {id: one for id, one in self._retries.items() if id in still_due}
+        for wakeup in due:
+            if engine.placement.wakes_others or engine.has_run_before(wakeup.run):
+                await self._wake(wakeup, HostOptions())
+
+    async def wake(self, id: str, host: HostOptions) -> None:
+        """Wake one run if it is due, with what its caller has brought."""
+        now = time.time()
+        for wakeup in await self._engine.db(lambda store: store.due_wakeups(0.0, now, id)):
+            await self._wake(wakeup, host)
+
+    async def _wake(self, wakeup: Wakeup, host: HostOptions) -> None:
+        engine = self._engine
+        id = wakeup.run
+        retry_at, delay = self._retries.get(id, (0.0, RESCAN_EVERY / 2))
+        if engine.closing or time.monotonic() < retry_at:
+            return
+        if set(wakeup.needs.split()) <= engine.equipment(host.over(engine.host_options(id))):
+            try:
+                active = await self._load(id, host)
+                if active:
+                    engine.wake_if_due(active)
+                return
+            except TickworkError as error:
+                log().warning("run is due, and cannot go on here", run=id, reason=str(error))
+                self._retries[id] = (time.monotonic() + delay, min(delay * 2, LONGEST_RETRY))
+        await engine.unpark(id)  # Another world may be able to run it.

@@ -4,6 +4,7 @@ import asyncio
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from importlib.util import find_spec
+from os import PathLike
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -95,13 +96,13 @@ class Programs:
         gateway: Gateway,
         tools: Iterable[Tool],
         regions: Mapping[str, object],
-        folders: Iterable[str | Path],
+        blueprints: Iterable[Blueprint | str | Path],
         functions: Iterable[Function] = (),
     ) -> None:
         self._functions: dict[str, Function] = {}
         register(self._functions, functions)
         self.regions = regions
-        self.folders = tuple(map(Path, folders))
+        self.blueprints, self.folders = _library(blueprints)
         self._config = config
         self._gateway = gateway
         self._builtin = builtin_tools()
@@ -113,14 +114,23 @@ class Programs:
         self._mcp: McpConnections | None = None
         self._sources: dict[int, tuple[Blueprint, Sources]] = {}
         self._programs: dict[Hashable, asyncio.Task[Program]] = {}
+        # A stored run may need their tools and functions before any new run has brought them.
+        for blueprint in self.blueprints.values():
+            self._register(blueprint)
+
+    def _register(self, blueprint: Blueprint) -> None:
+        """Make the Python objects in a blueprint known, with those of the blueprints in it."""
+        register(self._functions, blueprint.callables.functions.values())
+        new_tools = register(self._given, blueprint.callables.tools.values())
+        self._tools |= _by_name(map(as_tool, new_tools))
+        for child in blueprint.callables.blueprints.values():
+            self._register(child)
 
     def sources(self, blueprint: Blueprint) -> Sources:
         def gather() -> tuple[Blueprint, Sources]:
-            sources = Sources.gather(blueprint, self.folders)
+            sources = Sources.gather(blueprint, self.folders, self.blueprints)
             for member in sources.loaded.values():
-                register(self._functions, member.callables.functions.values())
-                new_tools = register(self._given, member.callables.tools.values())
-                self._tools |= _by_name(map(as_tool, new_tools))
+                self._register(member)
             return blueprint, sources
 
         return _remember(self._sources, id(blueprint), gather)[1]
@@ -311,6 +321,25 @@ class Programs:
         if own:
             return await self._mcp.listing(name, own, blueprint.folder)
         return await self._mcp.listing(name, self._config.mcp_servers[name])
+
+
+def _library(
+    members: Iterable[Blueprint | str | Path],
+) -> tuple[dict[str, Blueprint], tuple[Path, ...]]:
+    """Split `World(blueprints=)` into its blueprints, by name, and its folders."""
+    if isinstance(members, Blueprint | str | PathLike):
+        raise UsageError("World(blueprints=) takes a list, such as blueprints=[helper]")
+    blueprints: dict[str, Blueprint] = {}
+    folders = []
+    for member in members:
+        if isinstance(member, str | PathLike):
+            folders.append(Path(member))
+        elif not isinstance(member, Blueprint):
+            raise UsageError(f"World(blueprints=) takes folders and Blueprints, not {member!r:.80}")
+        elif blueprints.setdefault(member.agent.name, member) != member:
+            name = member.agent.name
+            raise UsageError(f"two different blueprints are named {name}. Rename one of them.")
+    return blueprints, tuple(folders)
 
 
 def _outdated(made: "asyncio.Task[Program]") -> bool:

@@ -43,13 +43,18 @@ class Sources(msgspec.Struct):
         return cls(document, digest_of(document), stored)
 
     @classmethod
-    def gather(cls, root: Blueprint, folders: Iterable[Path]) -> "Sources":
-        """Find the blueprints that the root can start, and those that they can start in turn."""
+    def gather(
+        cls, root: Blueprint, folders: Iterable[Path], given: Mapping[str, Blueprint] | None = None
+    ) -> "Sources":
+        """Find the blueprints that the root can start, and those that they can start in turn.
+
+        The host's `given` blueprints come before any file of the same name.
+        """
         installed = tuple(folders)
         found = {root.agent.name: root}
         queue = [root]
         for blueprint in queue:
-            for name, child in _new_children(blueprint, installed, found):
+            for name, child in _new_children(blueprint, installed, given or {}, found):
                 found[name] = child
                 queue.append(child)
         stored = {name: _stored(blueprint) for name, blueprint in found.items()}
@@ -83,7 +88,10 @@ def _stored(blueprint: Blueprint) -> Stored:
 
 
 def _new_children(
-    blueprint: Blueprint, installed: Iterable[Path], found: Mapping[str, Blueprint]
+    blueprint: Blueprint,
+    installed: Iterable[Path],
+    hosts: Mapping[str, Blueprint],
+    found: Mapping[str, Blueprint],
 ) -> Iterator[tuple[str, Blueprint]]:
     """Yield each blueprint that this one can start, unless `found` has it by then."""
     named = list(agents_named(blueprint))
@@ -102,12 +110,18 @@ def _new_children(
                 raise BlueprintError([blueprint.problem(key, problem)])
         elif name in given:
             yield name, given[name]
+        elif name in hosts:
+            yield name, hosts[name]
         elif name in paths:
             yield name, Blueprint.load(paths[name])
         elif is_pattern(name) and "available_agents" in key:
             patterns.append(name)
         else:
-            raise BlueprintError([blueprint.problem(key, unknown("blueprint", name, paths))])
+            raise BlueprintError(
+                [blueprint.problem(key, unknown("blueprint", name, [*hosts, *paths]))]
+            )
+    for name in matching(sorted(hosts.keys() - found.keys()), patterns):
+        yield name, hosts[name]
     for name in matching(sorted(paths.keys() - found.keys()), patterns):
         # A pattern may match a TOML file of another kind, or a blueprint with a mistake.
         with suppress(BlueprintError):

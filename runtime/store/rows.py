@@ -34,6 +34,17 @@ class Write(msgspec.Struct, gc=False):
     obeyed: Sequence[int]
     # The digests of the documents that these events name, which come in the same commit.
     uses: Sequence[str] = ()
+    # The time at which the run is to be woken, which is 0 for never and None if it is unchanged.
+    wake_at: float | None = None
+    # What a world must have in order to wake the run, or None if that is unchanged.
+    needs: str | None = None
+
+
+class Wakeup(msgspec.Struct, frozen=True, gc=False):
+    """A run that is due, with the names of what a world must have in order to wake it."""
+
+    run: str
+    needs: str
 
 
 class Listing(msgspec.Struct, frozen=True):

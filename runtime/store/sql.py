@@ -7,9 +7,10 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from tickwork.components.events import FORMAT, ROOT, AgentSpawned, Event
 from tickwork.runtime.errors import StoreError, UnknownRun
+from tickwork.runtime.placement import CLUSTER
 from tickwork.runtime.store import histories
 from tickwork.runtime.store.legacy import add_code
-from tickwork.runtime.store.rows import END, Listing, Write, unpack
+from tickwork.runtime.store.rows import END, Listing, Wakeup, Write, unpack
 
 P = ParamSpec("P")
 S = TypeVar("S", bound="Store")
@@ -187,7 +188,55 @@ class Store(ABC):
             "DELETE FROM inbox WHERE number IN (VALUES (?))",
             [(number,) for write in kept for number in write.obeyed],
         )
+        self._set_wakeups([(w.run, w.wake_at, w.needs) for w in kept if w.wake_at is not None])
         return lost
+
+    def _set_wakeups(self, rows: Sequence[tuple[str, float, str | None]]) -> None:
+        """Keep each run's time and needs. A time of 0 removes the run's row."""
+        if not rows:
+            return
+        self._each(
+            "INSERT INTO wakeups VALUES (?, ?, ?) ON CONFLICT (run) DO UPDATE SET "
+            "due = excluded.due, needs = coalesce(excluded.needs, wakeups.needs)",
+            [row for row in rows if row[1]],
+        )
+        query = "DELETE FROM wakeups WHERE run IN (VALUES (?))"
+        self._each(query, [(run,) for run, due, _ in rows if not due])
+
+    def due_wakeups(self, since: float, until: float, id: str | None = None) -> list[Wakeup]:
+        """Return the idle runs that became due between these times, if no other world owns them."""
+        # With CROSS JOIN, SQLite starts from the few due rows and not from all the waiting runs.
+        query = (
+            "SELECT run, needs, owner FROM wakeups CROSS JOIN runs WHERE id = run AND due >= ? "
+            "AND due <= ? AND seq > 0 AND status IN ('waiting', 'paused')"
+        )
+        values: list[object] = [since, until]
+        if id:
+            query += " AND run = ?"
+            values.append(id)
+
+        def work() -> list[Wakeup]:
+            rows = self._rows(f"{query} ORDER BY due", *values)
+            owners = {owner for _, _, owner in rows} - {self._me}
+            others = set(filter(self._alive, owners))
+            return [Wakeup(run, needs or "") for run, needs, owner in rows if owner not in others]
+
+        return self._read(work)
+
+    def index_old_wakeups(self) -> None:
+        """Add the wake-ups that an earlier format kept only in the list of runs."""
+        query = (
+            "SELECT id, info FROM runs WHERE status = 'waiting' AND seq > 0 "
+            "AND NOT EXISTS (SELECT 1 FROM wakeups WHERE run = id)"
+        )
+        rows = []
+        for id, data in self._read(lambda: self._rows(query)):
+            info = Listing(id, 0, data, False).read()
+            if info and info.wake_at and info.host != CLUSTER.name:
+                rows.append((id, info.wake_at, "systems"))
+        if rows:
+            insert = "INSERT INTO wakeups VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+            self._write(lambda: self._each(insert, rows))
 
     @transaction
     def reserve(self, ids: Sequence[str]) -> list[bool]:
@@ -421,7 +470,7 @@ class Store(ABC):
 
     def _remove(self, ids: Sequence[str]) -> None:
         rows = [(id,) for id in ids]
-        for table in ("journal", "states", "inbox", "uses", "turns"):
+        for table in ("journal", "states", "inbox", "uses", "turns", "wakeups"):
             self._each(f"DELETE FROM {table} WHERE run IN (VALUES (?))", rows)
         self._each("DELETE FROM runs WHERE id IN (VALUES (?))", rows)
 

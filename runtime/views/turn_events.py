@@ -10,7 +10,14 @@ from tickwork.components.entries import ToolCall
 from tickwork.runtime.views import said
 
 # A user interface needs these events of other agents too.
-_SHARED = (ev.QuestionAsked, ev.QuestionAnswered, ev.AgentSpawned, ev.AgentEnded, ev.StatusChanged)
+_SHARED = (
+    ev.QuestionAsked,
+    ev.QuestionAnswered,
+    ev.AgentSpawned,
+    ev.AgentContinued,
+    ev.AgentEnded,
+    ev.StatusChanged,
+)
 
 
 class TurnView:

@@ -125,6 +125,14 @@ def end(
     finally:
         error = error and clean(error)
         end_all_turns(tick, agent, None if status == "complete" else f"{status}: {error}")
-        tick.record(agent, ev.AgentEnded(status, error, code))
+        tick.record(agent, ev.AgentEnded(status, error, code, _is_continuable(agent, status)))
         for ancestor in agent.lineage()[1:]:  # Any ancestor may be waiting for this agent.
             tick.mark(ancestor)
+
+
+def _is_continuable(agent: Agent, status: ev.Ending) -> bool:
+    """Whether the agent's parent could send it a follow-up, for which it must keep its window."""
+    parent = agent.parent
+    if status != "complete" or parent is None or agent.origin.fanned:
+        return False
+    return any("send_to_agent" in stage.offered for stage in parent.plan.stages.values())

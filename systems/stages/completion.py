@@ -106,7 +106,7 @@ def _nudged(tick: Tick, agent: Agent) -> bool:
     if agent.succeeded - HOUSEKEEPING:  # It used a tool on an earlier visit.
         return False
     # A follow-up may be a question, which needs no tool.
-    if agent.old_visits and stage.name == agent.follow_up_stage:
+    if agent.old_visits and (agent.parent or stage.name == agent.follow_up_stage):
         return False
     if stage.tools.by_name.keys() <= HOUSEKEEPING or stage.spec.mode in ("chat", "fan_out"):
         return False

@@ -21,7 +21,10 @@ def listen(tick: Tick, agent: Agent) -> None:
     end_turns(tick, agent)
     if not agent.inbox:
         return
-    if not _deliver(tick, agent, opens=True):
+    delivered = _deliver(tick, agent, opens=True)
+    if not delivered and agent.parent:  # The `on_message` hook has answered a child's follow-up.
+        end(tick, agent, "complete")
+    elif not delivered:
         move(tick, agent, "listening", target=agent.cursor.target)
     elif agent.cursor.target:
         follow_up(tick, agent, agent.cursor.target)

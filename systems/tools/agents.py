@@ -12,7 +12,7 @@ from tickwork.systems.agents import fanout, spawn
 from tickwork.systems.agents.lifecycle import end
 from tickwork.systems.context.token_budget import TokenBudget
 from tickwork.systems.context.tool_results import room_for_results
-from tickwork.systems.flow import Suspended
+from tickwork.systems.flow import Suspended, move
 from tickwork.systems.tools.registry import FLAG, TEXT, Call, engine_tool
 
 SCHEMA = {"type": "object", "description": "A JSON Schema that its output must fit."}
@@ -119,15 +119,21 @@ def _output_for_script(child: Agent) -> ToolOutput:
 
 @engine_tool(agent_id=TEXT, message=TEXT)
 def send_to_agent(call: Call, agent_id: str, message: str) -> str:
-    """Send a message to a running sub-agent."""
+    """Send a message to a sub-agent. One that is complete goes on, with all that it knew."""
     child = _descendant(call, agent_id)
-    if child.ended:
-        raise ToolError(f"Agent {agent_id} has ended.")
+    if child.is_over or (child.parent and child.parent.ended):
+        raise ToolError(f"Agent {agent_id} has ended, and cannot go on. Start another agent.")
     if not message.strip():
         raise ToolError("The message is empty.")
+    follows_up = child.continuable
+    if follows_up:
+        call.tick.record(child, ev.AgentContinued())
+        move(call.tick, child, "listening", target=child.cursor.stage)
     call.tick.record(child, ev.MessageSent(message, call.agent.window.taint))
     call.tick.mark(child)
-    return "Sent."
+    return (
+        "Sent. It is working again, and wait_for_agent gets its answer." if follows_up else "Sent."
+    )
 
 
 @engine_tool(agent_id=TEXT)

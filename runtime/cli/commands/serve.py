@@ -68,7 +68,9 @@ def serve(
     )
     config = home.user_config()
     world = World(config, store=home.store_location(config), blueprints=folders)
-    placement = CLUSTER if cluster else Placement(policy.name)
+    # Another process's run may have rights that these options take from the server's own.
+    local = Placement(policy.name, wakes_others=not (no_code or deny))
+    placement = CLUSTER if cluster else local
     service = Service(place(world, placement), policy)
     webhook = None
     if config.webhook:

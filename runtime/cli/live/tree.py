@@ -127,6 +127,10 @@ class Tree:
                     parent.active.pop(node, None)
                     parent.finished += 1
                     parent.failed += event.status != "complete"
+            case ev.AgentContinued() if node.parent:
+                node.parent.finished -= node.ended is not None
+                node.parent.active[node] = None
+                node.ended = None
             case ev.FanOutStarted():
                 node.finished = 0
                 node.failed = 0

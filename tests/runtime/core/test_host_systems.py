@@ -1,6 +1,8 @@
 """What a host's systems attach, write and schedule."""
 
+import sqlite3
 import time
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 import pytest
@@ -196,6 +198,43 @@ async def test_a_wake_up_is_kept_through_a_restart(tmp_path):
     async with host(model, remind, **options):
         await until(lambda: len(model.requests) == 2)
     assert model.requests[-1].messages[-1].text == "Time is up."
+
+
+async def test_a_system_is_woken_for_a_run_that_it_has_paused():
+    def nap(tick):
+        for agent, reminder in tick.query(Reminder):
+            if not reminder.at:
+                reminder.at = tick.now + 0.3
+                tick.command(agent, "pause")
+                tick.wake(agent, at=reminder.at)
+            elif tick.now >= reminder.at:
+                tick.detach(agent, Reminder)
+                tick.command(agent, "resume")
+
+    model = StrictModel(["Hello."])
+    async with world_for(model, components=[Reminder]) as world:
+        world.add_system(nap, "deliver")
+        run = await world.spawn(blueprint("[stages.s]"), "Hi.", components=[Reminder(0)])
+        assert (await run.result()).status == "paused" and not model.requests
+        await until(lambda: model.requests)
+        assert (await run.result()).output == "Hello."
+
+
+async def test_a_wake_up_from_before_the_store_had_a_table_of_them_is_kept(tmp_path):
+    model = StrictModel(["Yes.", "Noted."])
+    options = {"store": tmp_path / "runs.db", "components": [Reminder]}
+
+    def only_ask(tick):
+        for agent, _ in tick.query(Reminder):
+            if not agent.replies:
+                tick.wake(agent, at=tick.now + 1)
+
+    async with host(model, only_ask, **options) as world:
+        await (await world.spawn(CHAT, "Hi.", components=[Reminder(1)])).result()
+    with closing(sqlite3.connect(options["store"])) as db:
+        db.execute("DROP TABLE wakeups")
+    async with host(model, remind, **options):
+        await until(lambda: len(model.requests) == 2)
 
 
 async def test_a_forks_model_takes_the_place_of_an_attached_config():

@@ -84,10 +84,13 @@ async def test_a_parent_can_poll_steer_and_wait(family):
         steered.set()
         request = yield call("wait_for_agent", agent_id="1")
         assert last(request).endswith("complete:\nGO LEFT")
-        request = yield call("send_to_agent", agent_id="1", message="More.")
+        yield call("send_to_agent", agent_id="1", message="More.")
+        request = yield call("wait_for_agent", agent_id="1")
         yield last(request)
 
-    assert (await family(lead(), child)).result.output == "Agent 1 has ended."
+    assert (await family(lead(), child)).result.output.startswith(
+        "Agent 1 is complete:\nStage help"
+    )
 
 
 async def test_a_child_ends_when_it_is_killed_or_with_a_warning_when_its_parent_ends(family):
