@@ -215,9 +215,14 @@ def _why_cheaper(agent: Agent, budget: TokenBudget, stale: int, surplus: int) ->
         return None
     read, write = budget.cache_prices()
     waste = prompt.waste + (stale + surplus if prompt.new_stage else 0)
-    if waste * read <= (prompt.tokens - stale - surplus) * (write - read):
+    cost = (prompt.tokens - stale - surplus) * (write - read)
+    if waste * read <= cost:
         return None
-    return "old results" if surplus > stale else "stale text"
+    if surplus <= stale:
+        return "stale text"
+    if waste * read <= 2 * cost and working_set.is_untried(agent):
+        return None
+    return "old results"
 
 
 def _has_siblings(agent: Agent) -> bool:

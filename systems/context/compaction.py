@@ -16,6 +16,7 @@ from tickwork.systems.context.working_set import STUB_TOKENS, replace_with_stubs
 
 INVENTORY = "[Files read earlier, with their hashes and handles for recall.]"
 LONG_RESULT = 800  # A result is long if it has more than this many bytes.
+SEVERAL_STEPS = 6
 TRIMMED = 200  # A trimmed result keeps this many bytes.
 
 
@@ -106,7 +107,9 @@ def snip(tick: Tick, agent: Agent) -> None:
 
 
 def _is_worth_a_summary(agent: Agent, budget: TokenBudget, old: Sequence[Entry]) -> bool:
-    """Whether a summary of these entries would make room for several steps."""
+    """Whether a summary of these entries would cover several steps, or make room for them."""
+    if sum(entry.kind == "assistant" for entry in old) >= SEVERAL_STEPS:
+        return True
     if notices.was_told(agent):  # The long results can leave without a summary.
         old = [entry for entry in old if not _is_long_result(entry)]
     return total(old) - summary_size(agent, budget) >= budget.spare() // 4

@@ -25,6 +25,13 @@ def whole_results(agent: Agent) -> list[Entry]:
     ]
 
 
+def is_untried(agent: Agent) -> bool:
+    """Whether the default applies, and nothing shows yet if this model fetches results again."""
+    if agent.stage.blueprint.context.working_set is not None:
+        return False
+    return not any(entry.note in ("stub", "snipped") for entry in agent.window.conversation.entries)
+
+
 def surplus(agent: Agent, budget: TokenBudget) -> list[Entry]:
     """Return the old results that are outside the working set, oldest first.
 
