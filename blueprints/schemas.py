@@ -1,5 +1,6 @@
 """JSON Schema checks, for outputs and tool arguments."""
 
+import json
 from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import Any
@@ -32,6 +33,10 @@ def compile_schema(schema: Mapping[str, Any]) -> Callable[[Any], list[str]]:
 
 def _reason(error: Exception) -> str:
     message = str(getattr(error, "message", error))
+    options = getattr(getattr(error, "kind", None), "options", None)
+    if isinstance(options, list) and len(options) > 3:  # The library would name only two.
+        listed = ", ".join(json.dumps(option, ensure_ascii=False) for option in options)
+        message = f"{message.partition(' is not one of ')[0]} is not one of {listed}"
     # The message begins with the whole offending value, and ends with the rule that it breaks.
     if len(message) > 300:
         message = f"{message[:100]} ... {message[-200:]}"

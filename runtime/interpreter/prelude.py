@@ -12,7 +12,14 @@ from collections.abc import Container
 # The prelude calls this undefined function, which makes Monty stop and ask the host.
 HOST = "_tickwork_host"
 
-_DEFINITIONS = f"""
+# The names of the methods that Monty's `hasattr` does not see.
+_METHODS = {
+    kind.__name__: [name for name in dir(kind) if not name.startswith("_")]
+    + ["__iter__", "__len__"]
+    for kind in (dict, list, set, str, tuple)
+}
+
+_TOOLS = f"""
 from json import dumps as _dumps, loads as _loads
 
 _repr = repr
@@ -38,12 +45,35 @@ def call_tool(name, arguments=None):
     return _tool(name)(**(arguments or {{}}))
 """
 
+# The rewritten code calls these. Python's `$` also matches before a final newline.
+_REWRITES = r"""
+from re import findall as _findall
+
+_iter = iter
+_patterns = {}
+
+def _pattern(pattern, isinstance=isinstance, str=str):
+    if not isinstance(pattern, str) or "$" not in pattern:
+        return pattern
+    if pattern not in _patterns:
+        parts = _findall(r"(?s)\\.|\[\^?\]?(?:\\.|[^\]])*\]|.", pattern)
+        _patterns[pattern] = "".join([r"(?=\n\Z|$)" if part == "$" else part for part in parts])
+    return _patterns[pattern]
+"""
+
+_HASATTR = f"""
+def hasattr(value, name, hasattr=hasattr, kinds=(dict, list, set, str, tuple), methods={_METHODS}):
+    known = any(isinstance(value, kind) and name in methods[kind.__name__] for kind in kinds)
+    return known or hasattr(value, name)
+"""
+
 
 def prelude(code: str, tools: Container[str]) -> str:
     """Return the prelude of a script, with a function for each tool that the script names."""
     words = dict.fromkeys(re.findall(r"[A-Za-z_]\w*", code))
     names = [word for word in words if word in tools and _is_free(word)]
-    return _DEFINITIONS + "".join(f"{name} = _tool({name!r})\n" for name in names)
+    functions = [f"{name} = _tool({name!r})" for name in names]
+    return "\n".join([_TOOLS, _REWRITES, _HASATTR if "hasattr" in words else "", *functions])
 
 
 def _is_free(name: str) -> bool:

@@ -20,6 +20,7 @@ from tickwork.components.text import clean, size
 from tickwork.components.tools import ToolOutput, ToolSpec
 from tickwork.runtime.interpreter import errors
 from tickwork.runtime.interpreter.prelude import HOST, prelude
+from tickwork.runtime.interpreter.rewrites import rewrite
 
 MAX_TRAFFIC = 256 << 20  # A script's arguments and results may have this many bytes in all.
 LIMITS: monty.ResourceLimits = {
@@ -93,7 +94,7 @@ class ScriptRun:
         except monty.MontyError as error:
             if isinstance(error, monty.MontyCrashedError) and not error.timed_out:
                 raise
-            ending = self._failure(errors.describe(error))
+            ending = self._failure(errors.describe(error, self._started.code))
         self.steps += 1
         if results:
             self.clock = results[-1].at
@@ -156,7 +157,7 @@ class ScriptRun:
         if dump:
             return session.load_snapshot(dump, print_callback=self._printed)
         session.feed_run(prelude(self._started.code, self._tools))
-        return session.feed_start(self._started.code, print_callback=self._printed)
+        return session.feed_start(rewrite(self._started.code), print_callback=self._printed)
 
     def _resume(self, snapshot: monty.SyncSnapshot) -> monty.SyncSnapshot | None:
         """Answer what the script has stopped for, or return None if it must wait for a result."""

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from pydantic import TypeAdapter
+import msgspec
+from pydantic import PydanticUserError, TypeAdapter
 
 from tickwork.runtime.tools.annotations import resolve
 
@@ -22,10 +23,16 @@ def shape_of_result(function: Callable[..., Any]) -> str:
     while isinstance(function, partial):
         function = function.func
     try:
-        schema = TypeAdapter(resolve(result, function, {})).json_schema(mode="serialization")
+        return shape(_schema_of(resolve(result, function, {})))
     except Exception:  # A return type need not exist at run time, nor be one that JSON can hold.
         return ""
-    return shape(schema)
+
+
+def _schema_of(kind: Any) -> dict[str, Any]:
+    try:
+        return TypeAdapter(kind).json_schema(mode="serialization")
+    except PydanticUserError:  # Before Python 3.12, pydantic refuses a typing.TypedDict.
+        return msgspec.json.schema(kind)
 
 
 def shape(schema: Any) -> str:
@@ -68,6 +75,8 @@ def _describe(schema: Any, root: Any, depth: int) -> str:
             return f"list[{inner(items)}]"
         case {"type": "array"}:
             return "list"
+        case {"type": "string", "format": str(form)}:
+            return f"str ({form})"
         case {"type": str(kind)}:
             return _NAMES.get(kind, "Any")
     return "Any"

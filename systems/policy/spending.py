@@ -118,7 +118,8 @@ def _input_tokens(agent: Agent, work: Infer) -> tuple[int, int]:
 def no_price(model: str) -> str:
     return (
         f"a cost limit cannot be enforced, since the price of {model} is unknown. "
-        f'Set its prices under [models."{model}"] in the config, or limit tokens instead'
+        f'Set its prices under [models."{model}"] in the config, in dollars per million tokens, '
+        "as in prices = { input = 3, output = 15 }. Or limit tokens instead"
     )
 
 

@@ -43,3 +43,8 @@ def test_another_document_is_never_fetched(tmp_path):
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
+
+
+def test_a_value_outside_an_enum_is_told_all_the_choices():
+    [reason] = compile_schema({"enum": ["a", "b", "c", "d", 5]})("e")
+    assert reason == '"e" is not one of "a", "b", "c", "d", 5'

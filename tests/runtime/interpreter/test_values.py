@@ -5,7 +5,7 @@ import sys
 import time
 from dataclasses import dataclass
 from datetime import date
-from typing import Literal
+from typing import Literal, TypedDict
 
 import pytest
 from pydantic import BaseModel
@@ -56,6 +56,35 @@ async def test_a_script_gives_what_it_prints_and_its_last_value(code, output):
     assert await output_of(code, echo) == output
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        r'''re.match(r"^(\S+) (.*)$", "é b\n").groups(), re.sub(",$", "", "a,\n")''',
+        r'''re.findall(r"\d$", "1\n2\n", re.M), re.findall(r"[$]\$|[]$]", "$$ ]\n")''',
+        r'''"é", re.compile("a$").search("a\n\n"), re.search("(?<=é)$", "é\n").start()''',
+        "next(n for n in [1, 2] if n > 1), next((n for n in []), None), next(zip('ab', 'cd'))",
+        "max(counts, key=counts.get), sorted(['b', 'A', 'C'], key=str.lower)",
+        "list(map(str.strip, [' a'])), list(filter(counts.get, 'xa')), [*map(math.floor, [1.5])]",
+        "[hasattr(value, 'items') for value in (counts, [], 'a', None)], hasattr(math, 'pi')",
+        "next(iter(\r\n  sorted(counts, key=counts.get)\r\n)), 're.match(x)', f'{len(counts)}'",
+    ],
+)  # fmt: skip
+async def test_common_idioms_mean_what_they_do_in_python(expression):
+    setup = "import math, re\ncounts = {'a': 1, 'b': 2}\n"
+    scope = {}
+    exec(setup, scope)
+    assert await output_of(setup + expression) == repr(eval(expression, scope))
+
+
+def test_a_typed_dict_has_a_shape():
+    class Row(TypedDict):
+        id: int
+
+    def rows() -> list[Row]: ...
+
+    assert tool(rows).result_shape() == 'list[{"id": int}]'
+
+
 async def test_the_model_is_told_the_shape_of_data_only_where_it_can_run_scripts():
     @tool(read_only=True)
     def points() -> list[Point]:
@@ -73,7 +102,7 @@ async def test_the_model_is_told_the_shape_of_data_only_where_it_can_run_scripts
 
 def test_a_shape_is_short_whatever_the_schema():
     recursive = shape(Order.model_json_schema())
-    assert recursive.startswith("""{"day": str, "status": 'paid' | 'late', "parts": list[""")
+    assert recursive.startswith("""{"day": str (date), "status": 'paid' | 'late', "parts": list[""")
     wide = {"properties": {f"field{n}": Order.model_json_schema() for n in range(30)}}
     assert len(shape(wide)) <= 1000
     for broken in (None, True, {"$ref": "#"}, {"type": [1], "items": 3}, {"$ref": "http://a/b"}):
@@ -85,6 +114,8 @@ def test_a_shape_is_short_whatever_the_schema():
     [
         ("print('so far')\nx = 0\n1 / x", ["so far", "Line 3: 1 / x", "ZeroDivisionError"]),
         ("def f(:", ["Line 1", "SyntaxError"]),
+        ("import re\nre.match('(', 'a')", ["Line 2: re.match('(', 'a')"]),
+        ("from statistics import NormalDist", ["subset of Python"]),
         ("import io", ["splitlines"]),
         ("import pandas", ["No module named 'pandas'", "statistics"]),
         ("open('/etc/passwd')", ["read_file"]),
