@@ -163,6 +163,15 @@ class Definition(Table):
         return found
 
     @cached_property
+    def shared_regions(self) -> dict[str, tuple[Key, RegionSpec]]:
+        """The first declaration of each shared region, with its key."""
+        found: dict[str, tuple[Key, RegionSpec]] = {}
+        for key, name, region in declared(self):
+            if region.shared:
+                found.setdefault(name, (key, region))
+        return found
+
+    @cached_property
     def _layouts(self) -> dict[str, dict[str, RegionSpec]]:
         return {}
 

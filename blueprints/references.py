@@ -95,6 +95,22 @@ def _regions_named(blueprint: Definition) -> Iterator[Reference]:
                 yield from names_in(mapping, place, "to_region")
 
 
+def regions_filled_by_runtime(blueprint: Definition) -> Iterator[Reference]:
+    """Yield the regions in which the runtime itself places, replaces or summarises entries."""
+    fields = {
+        "tool_routing",
+        "file_tracking",
+        "document_region",
+        "source_region",
+        "compact",
+        "clear",
+    }
+    for key, name in _regions_named(blueprint):
+        # The first two parts of a key hold the user's own names, which may be any of these words.
+        if fields.intersection(key[2:3] + key[-2:]):
+            yield key, name
+
+
 def agents_named(blueprint: Definition) -> Iterator[Reference]:
     """Yield the names and patterns of the other blueprints that its stages can start."""
     for name, stage in blueprint.stages.items():

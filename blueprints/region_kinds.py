@@ -28,6 +28,8 @@ class KindRules(NamedTuple):
     form: Literal["plain", "checklist", "rendered"] = "plain"
     # Whether every entry must have a key.
     keyed: bool = False
+    # Whether the region may have a scope, which makes it shared.
+    shareable: bool = False
 
     @property
     def never_shrinks(self) -> bool:
@@ -35,14 +37,18 @@ class KindRules(NamedTuple):
 
 
 KINDS: dict[RegionKind, KindRules] = {
-    "pinned": KindRules("refuse", "keep", STABLE, "never"),
+    "pinned": KindRules("refuse", "keep", STABLE, "never", shareable=True),
     "compact_history": KindRules("summarise", "keep", STABLE, "if_named", ("source_region",)),
-    "checklist": KindRules("refuse", "keep", UNTIL_CHANGED, "if_named", form="checklist"),
-    "hashmap": KindRules("evict", "keep", UNTIL_CHANGED, "if_named", ("max_entries",), keyed=True),
+    "checklist": KindRules(
+        "refuse", "keep", UNTIL_CHANGED, "if_named", form="checklist", shareable=True
+    ),
+    "hashmap": KindRules(
+        "evict", "keep", UNTIL_CHANGED, "if_named", ("max_entries",), keyed=True, shareable=True
+    ),
     "compacting": KindRules(
         "summarise", "summarise", UNTIL_CHANGED, "always", ("compact_at", "threshold_tokens")
     ),
-    "temporary": KindRules("evict", "evict", VOLATILE, "always"),
+    "temporary": KindRules("evict", "evict", VOLATILE, "always", shareable=True),
     "clearable": KindRules("evict", "clear", VOLATILE, "always"),
     "sliding_window": KindRules(
         "evict",
@@ -54,4 +60,16 @@ KINDS: dict[RegionKind, KindRules] = {
     "custom": KindRules(
         "evict", "evict", UNTIL_CHANGED, "always", ("script", "persistent"), "rendered"
     ),
+}
+
+# A window holds only a view of a shared region, which no pressure or transform changes. Its budget
+# limits what is shown, so of all the kinds only a pinned region is ever full.
+SHARED_KINDS: dict[RegionKind, KindRules] = {
+    kind: rules._replace(
+        when_full="refuse" if kind == "pinned" else "evict",
+        under_pressure="keep",
+        transformed="never",
+    )
+    for kind, rules in KINDS.items()
+    if rules.shareable
 }

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from tickwork.blueprints.models import model_id
-from tickwork.blueprints.region_kinds import KINDS, KindRules, RegionKind
+from tickwork.blueprints.region_kinds import KINDS, SHARED_KINDS, KindRules, RegionKind
 from tickwork.blueprints.values import (
     AnyCase,
     Count,
@@ -28,6 +28,9 @@ RUNTIME_REGIONS = (CONVERSATION, INSTRUCTIONS, ENVIRONMENT, LOADED_SKILLS)
 TASK = "task"
 TOOL_RESULTS = "tool_results"
 NO_ITEM_LIMIT = 10**9
+# These values of `per` name no metadata.
+ALL = "all"
+WORKDIR = "workdir"
 
 # `seed = "input"` names the input after its region. This placeholder is used until that is known.
 _OWN_NAME = "{region}"
@@ -111,10 +114,26 @@ class RegionSpec(Shorthand):
     max_entries: Positive | None = None
     script: str | None = None
     persistent: bool = False
+    scope: Annotated[Literal["agent", "run", "store"], AnyCase] = "agent"
+    per: str | None = None
+    namespace: str | None = None
+    optional: bool = False
 
     @property
     def rules(self) -> KindRules:
-        return KINDS[self.kind]
+        if self.scope == "agent":
+            return KINDS[self.kind]
+        return SHARED_KINDS.get(self.kind, KINDS[self.kind])
+
+    @property
+    def shared(self) -> bool:
+        return self.scope != "agent"
+
+    @property
+    def declaration(self) -> str:
+        """The keys on which all the declarations of one shared region must agree."""
+        per = f', per = "{self.per}"' if self.per else ""
+        return f'kind = "{self.kind}", scope = "{self.scope}"{per}'
 
     @property
     def refuses(self) -> bool:

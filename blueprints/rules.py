@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from tickwork.blueprints.definition import Definition, declared
 from tickwork.blueprints.policy import Sandbox
-from tickwork.blueprints.references import is_pattern, matching, names_in
-from tickwork.blueprints.region_kinds import KINDS
-from tickwork.blueprints.regions import CONVERSATION, INSTRUCTIONS, RegionSpec
+from tickwork.blueprints.references import is_pattern, matching, names_in, regions_filled_by_runtime
+from tickwork.blueprints.region_kinds import KINDS, SHARED_KINDS
+from tickwork.blueprints.regions import CONVERSATION, INSTRUCTIONS, RUNTIME_REGIONS, RegionSpec
 from tickwork.blueprints.source import Key, unknown
 from tickwork.blueprints.stages import Edge, InteractionPoint, Stage
 from tickwork.blueprints.values import Table
@@ -39,6 +39,11 @@ def breaches(blueprint: Definition) -> Iterator[Breach]:
     yield from _agent(blueprint)
     for key, name, region in declared(blueprint):
         yield from _region(region, key, name)
+        yield from _scope(blueprint, region, key, name)
+    for key, name in regions_filled_by_runtime(blueprint):
+        if name in blueprint.shared_regions:
+            advice = "is shared, and this needs a region of the agent's own. Name another one"
+            yield Breach(key, f"region {name!r} {advice}")
     for name, stage in blueprint.stages.items():
         at = ("stages", name)
         yield from _stage(stage, at)
@@ -112,6 +117,30 @@ def _region(region: RegionSpec, at: Key, name: str) -> Iterator[Breach]:
         yield Breach((*at, "required_message"), "has no effect without required = true", False)
     if region.source_region == name:
         yield Breach((*at, "source_region"), "must name another region")
+
+
+def _scope(blueprint: Definition, region: RegionSpec, at: Key, name: str) -> Iterator[Breach]:
+    yield from _only_with(region, at, "scope", "store", "per", "namespace", "optional")
+    _, first = blueprint.shared_regions.get(name, (at, region))
+    same = ("declaration", "namespace", "optional")
+    if any(getattr(region, key) != getattr(first, key) for key in same):
+        advice = "Its declarations must agree in kind, scope, per, namespace and optional"
+        yield Breach(at, f"is shared, and declared elsewhere with {first.declaration}. {advice}")
+    if not region.shared:
+        return
+    if name in (*RUNTIME_REGIONS, blueprint.task_region):
+        yield Breach((*at, "scope"), f"{name} always belongs to one agent. Remove the scope")
+    elif not region.rules.shareable:
+        kinds = ", ".join(SHARED_KINDS)
+        yield Breach((*at, "scope"), f'does not suit kind = "{region.kind}". Use one of {kinds}')
+    if region.scope == "store" and region.per is None:
+        advice = 'or per = "all" to share it with everyone'
+        yield Breach((*at, "scope"), f'needs per, such as per = "user" for one copy each, {advice}')
+    for key, text in (("per", region.per), ("namespace", region.namespace)):
+        if text is not None and (not text or text != text.strip()):
+            yield Breach((*at, key), "must not be empty, or begin or end with a space")
+    if region.seed and region.seed.refresh != "once":
+        yield Breach((*at, "seed", "refresh"), "a shared region is seeded only once. Remove this")
 
 
 def _stage(stage: Stage, at: Key) -> Iterator[Breach]:

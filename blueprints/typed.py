@@ -38,6 +38,10 @@ class Region(TypedDict, total=False):
     max_entries: int
     script: str
     persistent: bool
+    scope: Literal["agent", "run", "store"]
+    per: str
+    namespace: str
+    optional: bool
 
 
 class StageContext(TypedDict, total=False):

@@ -15,6 +15,7 @@ from tickwork.components.jobs import TURN, RunHook, RunTool, Work
 from tickwork.components.models import NO_USAGE, Usage
 from tickwork.components.plan import Check, Plan, Role, StagePlan
 from tickwork.components.script import Effect, Script
+from tickwork.components.shared import SharedEntry
 from tickwork.components.tools import ToolOutput
 
 NO_REPLY = Entry(0, "assistant", "")
@@ -329,6 +330,8 @@ class RunState:
     # Resumes have set these limits, by their owner. See `Resumed.limits_of`.
     limits_of: dict[str, dict[str, float]] = field(default_factory=dict)
     waking: frozenset[str] = frozenset()  # These agents have a `wake_at`.
+    # By region and version, the shared entries whose text the journal has given lately.
+    shared: dict[str, dict[int, SharedEntry]] = field(default_factory=dict)
 
     plans: dict[str, Plan] = field(default_factory=dict)
     batch: Budget | None = None

@@ -9,10 +9,11 @@ from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components.entries import PUBLIC, Entry, Kind, measure
 from tickwork.components.events import RegionRendered, Section
 from tickwork.components.inference import Block
+from tickwork.components.shared import SharedView
 from tickwork.components.tools import ToolSpec
 
 SMALL_PROMPT = 4000  # A prompt of up to this many tokens is cheap to rebuild.
-RENDER = 0  # Among a region's pending ids, this one means that the region's render has changed.
+RENDER = 0  # Among a region's pending ids, this one means that its render or its view has changed.
 NO_IDS = frozenset[int]()
 NO_NAMES = frozenset[str]()
 
@@ -30,6 +31,13 @@ class Region:
     rendered: RegionRendered | None = None
     rendered_tokens: int = 0
     passing: tuple[Entry, ...] = ()  # These entries leave once the model has seen them.
+    shared: SharedView | None = None  # With this, the entries are only a view of a shared copy.
+
+    @property
+    def count(self) -> int:
+        """How many entries there are, including those of a shared copy that are not in view."""
+        extent = self.shared and self.shared.extent
+        return extent.entries if extent else len(self.entries)
 
     @property
     def text(self) -> str:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from tickwork.components.entries import Entry, ToolCall
 from tickwork.components.media import Attachment
 from tickwork.components.models import Usage
+from tickwork.components.shared import Address, Change, News
 from tickwork.components.tools import InputRequest, ToolOutput, ToolSpec
 
 FORMAT = 3
@@ -67,6 +68,8 @@ class Launch(Value, frozen=True):
     record: str | None = None  # The run's owner keeps a recording in this file.
     interactive: bool = False  # A person is there to send follow-ups.
     deny: tuple[str, ...] = ()  # No agent of the run has the tools with these names or patterns.
+    # An optional shared region is left out of the run unless its `per` is one of these.
+    known_per: tuple[str, ...] = ()
 
 
 class Question(Value, frozen=True):
@@ -605,6 +608,24 @@ class EntriesReplaced(Event):
     tokens: int = 0
 
 
+class SharedWritten(Event):
+    """The agent changed a shared region. The commit that stores this event makes the change."""
+
+    address: Address
+    change: Change
+    declaration: str = ""  # See `RegionSpec.declaration`.
+    # If the agent waits for the store's verdict, its step keeps this event's number under this key.
+    key: str = ""
+    own: bool = False  # The model wrote it, so it needs no showing.
+
+
+class SharedRead(Event):
+    """The job with this key brought the agent's views of its shared regions up to date."""
+
+    key: str
+    news: tuple[News, ...]
+
+
 class HookReturned(Event):
     """A region's hook returned this value, which a replay uses in place of calling the hook."""
 
@@ -663,6 +684,7 @@ class SnapshotTaken(Event):
     task_region: str = ""
     ahead: tuple[str, ...] = ()  # These of the `tools` are listed only for later stages.
     marks_task: bool = False  # True if a notice after the task says that the user has moved on.
+    shared: tuple[Section, ...] = ()  # These regions are shown as messages, before the task.
 
 
 class PromptExtended(Event):

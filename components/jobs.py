@@ -6,10 +6,11 @@ from msgspec import Struct
 
 from tickwork.blueprints.policy import Sandbox
 from tickwork.components.entries import ToolCall
-from tickwork.components.events import Code, LateResult, ScriptStarted, ToolFinished
+from tickwork.components.events import Code, LateResult, ScriptStarted, SharedRead, ToolFinished
 from tickwork.components.inference import ProviderError, Reply, Request
 from tickwork.components.media import Attachment
 from tickwork.components.models import ModelInfo
+from tickwork.components.shared import Address
 from tickwork.components.text import estimate, size
 from tickwork.components.tools import Answers, ToolOutput
 
@@ -118,6 +119,32 @@ class ScriptStep(Struct):
     ending: ToolOutput | None = None
 
 
+class Wanted(Struct, frozen=True):
+    """How much of one shared region an agent can be shown."""
+
+    address: Address
+    room: int  # The whole view may have this many tokens.
+    news_room: int  # The entries that are new to the model may have this many.
+    max_entries: int | None
+
+
+class ReadShared(Struct):
+    """Compare an agent's views of its shared regions with the shared copies."""
+
+    regions: tuple[Wanted, ...]
+
+
+class AskShared(Struct):
+    """Fetch from a shared copy the result of a write, or the text for a tool that reads."""
+
+    what: Literal["result", "read", "list"]
+    address: Address
+    seq: int = 0  # The event that recorded the write has this number.
+    key: str = ""
+    room: int = 0
+    bare: bool = False  # True if a script asks, and so wants no label or quoting.
+
+
 class Prepare(Struct):
     """Make the plan of a blueprint that the run has not used yet."""
 
@@ -134,9 +161,9 @@ class Hooked(Struct):
     tokens: int = 0  # The withheld text adds this many tokens to the next request.
 
 
-Work = Infer | RunTool | RunHook | RunScript | Prepare
+Work = Infer | RunTool | RunHook | RunScript | ReadShared | AskShared | Prepare
 # An aborted job has the outcome None.
-Outcome = Reply | Hooked | ProviderError | ToolOutput | ScriptStep | None
+Outcome = Reply | Hooked | ProviderError | ToolOutput | ScriptStep | SharedRead | None
 
 
 class Command(Struct, frozen=True, omit_defaults=True):

@@ -114,6 +114,7 @@ class StagePlan(Struct, frozen=True):
     tools_ahead: Toolset  # These are the stage's tools, and those of the stages that could follow.
     about: Mapping[str, str]  # The prompt says this under the heading of each region.
     offered: Mapping[str, ToolSpec] = {}  # These are all of its tools, the deferred ones too.
+    shared: tuple[str, ...] = ()  # These are the names of the stage's shared regions.
 
 
 class Plan(Struct, frozen=True):

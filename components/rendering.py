@@ -4,6 +4,7 @@ That holds for the runs of earlier releases too. So new wording here must depend
 older events lack, as `Entry.source` and `SnapshotTaken.task_region` do.
 """
 
+import json
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 
 from tickwork.blueprints.regions import INSTRUCTIONS
 from tickwork.components.context_window import ContextWindow, Prompt, Region
-from tickwork.components.entries import Entry, measure
+from tickwork.components.entries import LABEL_LENGTH, Entry, measure
 from tickwork.components.events import Section, SnapshotTaken, ToolsAdded
 from tickwork.components.inference import Block
 from tickwork.components.text import ENTRY_OVERHEAD
@@ -26,6 +27,7 @@ OPENER = notice("Begin.")
 REPLACES = "[Update: this replaces what this region held before.]\n"
 ADDS = "[Update: this is new in this region, and replaces any entry with the same key.]\n"
 UPDATE_TOKENS = measure(ADDS)
+MAX_NAMED = 20  # An update names at most this many deleted keys, and as many changed ones.
 TOOLS_ADDED = notice("[More tools are defined from here on.]")
 
 # Agents of one blueprint render the same instructions, and need only one copy of them.
@@ -59,6 +61,42 @@ def _render(region: Region, section: Section, entries: Sequence[Entry]) -> tuple
     if section.form == "rendered" and region.rendered:
         return top + region.rendered.text, measure(top) + region.rendered_tokens
     return top + body(entries, section.form), measure(top) + sum(e.tokens for e in entries)
+
+
+def quoted_entries(entries: Sequence[Entry], form: str) -> str:
+    """Mark each line of shared text, so that none can pass for the runtime's or the user's."""
+    return "\n".join(f"> {line}" for line in body(entries, form).splitlines())
+
+
+def shared_notes(region: Region, *, recall: bool = True) -> str:
+    """Return the lines that follow a shared region's entries, on those that are not among them."""
+    lines = []
+    outdated = region.shared.outdated if region.shared else {}
+    for fate, label in (("deleted", "Deleted"), ("changed", "Changed, and not shown again")):
+        keys = [key for key in outdated if outdated[key] == fate]
+        named = ", ".join(
+            json.dumps(key[:LABEL_LENGTH], ensure_ascii=False) for key in keys[:MAX_NAMED]
+        )
+        if len(keys) > MAX_NAMED:
+            named += f" and {len(keys) - MAX_NAMED} more, so rely on no earlier entry unchecked"
+        if keys:
+            lines.append(f"[{label}: {named}.]")
+    rest = region.count - len(region.entries)
+    if rest > 0:
+        lines.append(
+            f"[Other entries, which are not shown: {rest}.{' recall finds them.' * recall}]"
+        )
+    return "\n".join(lines)
+
+
+def _shared_message(
+    region: Region, section: Section, entries: Sequence[Entry], lead: str, tools: Sequence[str]
+) -> Entry:
+    top = lead + heading(section.region, section.about)
+    notes = shared_notes(region, recall="recall" in tools)
+    text = top + "\n".join(filter(None, (quoted_entries(entries, section.form), notes)))
+    tokens = measure(top + notes) + sum(entry.tokens for entry in entries)
+    return Entry(0, "user", text, tokens, note="notice")
 
 
 def _files_of(region: str, entries: Sequence[Entry]) -> list[Entry]:
@@ -131,6 +169,12 @@ def snapshot(window: ContextWindow, event: SnapshotTaken) -> Prompt:
             messages += _files_of(section.region, shown)
             prompt.tokens -= sum(entry.file_tokens for entry in shown)
     prompt.system = tuple(blocks)
+    for region in window.regions.values():
+        if region.shared:
+            region.shared.keep_only(region.entries)
+    for section in event.shared:
+        region = window[section.region]
+        messages.append(_shared_message(region, section, region.entries, "", event.tools))
     forget_reasoning(window, bound_only=True)
     if task and event.marks_task and window.task_reply:
         task.append(moved_on(window.task_reply))
@@ -185,6 +229,10 @@ def _update(window: ContextWindow, section: Section) -> Entry:
         return notice(section.lead)
     region = window[section.region]
     news = region.latest(window.prompt.pending[section.region])
+    if region.shared:
+        update = _shared_message(region, section, news, ADDS, window.prompt.tools)
+        region.shared.outdated = {}
+        return update
     text, tokens = _render(region, section, news)
     if section.form == "rendered" and region.rendered:
         text += "".join(f"\n{e.kind}: {e.text}" for e in region.rendered.messages)

@@ -1,10 +1,11 @@
 """All that a system can see and do."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from tickwork.components.agent import Agent, Budget, Job, RunState, SlotPool
 from tickwork.components.events import Event
@@ -19,6 +20,8 @@ class SlotPools(Struct):
 
     tools: SlotPool
     scripts: SlotPool
+    # Reading a shared region must not wait for slow tools, so it has no limit.
+    shared_regions: SlotPool = field(default_factory=lambda: SlotPool(math.inf))
     by_name: dict[str, SlotPool] = {}
     arrivals: int = 0
     waiting: dict[SlotPool, None] = {}  # These pools have jobs in their queues.

@@ -189,6 +189,8 @@ class Config(Grants):
     models: dict[str, ModelConfig] = {}
     retry: Retry = Field(default_factory=Retry)
     mcp_servers: dict[str, McpServer] = {}
+    # For each namespace of shared regions, these blueprints may use it although it is not theirs.
+    memory_namespaces: dict[str, tuple[str, ...]] = {}
     web: Web = Field(default_factory=Web)
     tracing: Tracing = Field(default_factory=Tracing)
     cluster: Cluster | None = None

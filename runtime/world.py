@@ -25,6 +25,7 @@ from tickwork.runtime.core.stored_components import codecs_for
 from tickwork.runtime.errors import ConfigError, UnknownRun, UsageError, needing_extra
 from tickwork.runtime.home import load_config
 from tickwork.runtime.loading.programs import Programs
+from tickwork.runtime.memory.handle import Memory
 from tickwork.runtime.placement import Placement
 from tickwork.runtime.providers.gateway import Gateway
 from tickwork.runtime.providers.protocol import Provider
@@ -256,6 +257,10 @@ class World:
         for id in deleted:
             engine.forget_options(id)
         return deleted
+
+    def memory(self, namespace: str, region: str, *, per: str | PathLike[str]) -> Memory:
+        """Return a region whose scope is the store. `per` is a user, a workdir or "all"."""
+        return Memory(self._open()[0].journal.query, namespace, region, per)
 
     def events(self) -> AsyncGenerator[Event, None]:
         """Yield the events of all this world's runs, from the first read until the world closes."""

@@ -134,6 +134,9 @@ def _take_snapshot(tick: Tick, agent: Agent, budget: TokenBudget, reason: str) -
             task,
             ahead=tuple(name for name in names if name not in own) if own else (),
             marks_task=bool(reply and not agent.window.conversation.latest((reply.id,))),
+            shared=tuple(
+                _section(agent, name) for name in agent.stage.shared if agent.window[name].entries
+            ),
         ),
     )
 
@@ -258,7 +261,7 @@ def _sections(agent: Agent, task_region: str) -> tuple[ev.Section, ...]:
     ranks = {
         name: _rank(agent, name, spec)
         for name, spec in layout.items()
-        if name != CONVERSATION and name in regions and shown(name)
+        if name != CONVERSATION and name in regions and shown(name) and not spec.shared
     }
     order = sorted(ranks, key=ranks.__getitem__)
     first, second = (

@@ -13,6 +13,7 @@ from tickwork.systems import dispatch
 from tickwork.systems.agents.late_results import keep_late_result, late_result
 from tickwork.systems.agents.lifecycle import attempt
 from tickwork.systems.agents.turns import end_turns
+from tickwork.systems.context.shared_views import record_read
 from tickwork.systems.context.token_budget import TokenBudget, reply_room
 from tickwork.systems.context.tool_results import finish_call
 from tickwork.systems.flow import StageError, bill, pause, place, unknown_outcome, warn
@@ -68,6 +69,8 @@ def _land(tick: Tick, agent: Agent, job: Job, outcome: Outcome) -> None:
             output = ToolOutput(clean(outcome.text), failed, cut_off=cut_off)
             model = job.work.model.id if isinstance(job.work, Infer) else ""
             tick.record(agent, ev.JobFinished(str(key), output, outcome.usage, model))
+    elif isinstance(outcome, ev.SharedRead):
+        record_read(tick, agent, outcome)
     elif isinstance(outcome, ScriptStep):
         record_step(tick, agent, outcome)
     elif outcome and outcome.kind == "retry":

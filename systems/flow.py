@@ -12,7 +12,7 @@ from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, Job, SlotPool
 from tickwork.components.entries import Note
-from tickwork.components.jobs import Infer, RunScript, Work
+from tickwork.components.jobs import AskShared, Infer, ReadShared, RunScript, Work
 from tickwork.components.text import clean
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolOutput
@@ -47,6 +47,8 @@ def enqueue(tick: Tick, agent: Agent, key: str | int, work: Work) -> None:
         pool = pools.by_name[model.id]
     elif isinstance(work, RunScript):
         pool = pools.scripts
+    elif isinstance(work, ReadShared | AskShared):
+        pool = pools.shared_regions
     pools.arrivals += 1
     job = agent.jobs[key] = Job(agent, key, work, pool, pools.arrivals)
     agent.run.busy += 1

@@ -12,6 +12,8 @@ from tickwork.components.stock_messages import STOCK_MESSAGES
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolError
 from tickwork.systems.context.regions import spec_of, write
+from tickwork.systems.context.shared_views import refresh
+from tickwork.systems.context.shared_writes import write_for_hook
 from tickwork.systems.flow import Halt, need
 
 
@@ -139,13 +141,17 @@ def hook_while_listening(blueprint: Definition, stage: str) -> str | None:
 
 def run_region_hook(tick: Tick, agent: Agent, point: str) -> None:
     """Run a hook that may return new text for regions, and write that text."""
-    for name, text in (run_hook(tick, agent, point, dict) or {}).items():
+    texts = run_hook(tick, agent, point, dict) or {}
+    for name, text in texts.items():
         try:
-            spec_of(agent, name)
-            if agent.window[name].text != str(text):
+            if spec_of(agent, name).shared:
+                write_for_hook(tick, agent, point, name, text)
+            elif agent.window[name].text != str(text):
                 write(tick, agent, name, str(text), replace=True, taint=agent.window.taint)
         except ToolError as error:
             raise Halt("failed", f"{point} could not write: {error}") from None
+    if not texts.keys().isdisjoint(agent.stage.shared):
+        refresh(tick, agent, f"shared after {point}")
 
 
 def run_check(tick: Tick, agent: Agent, key: str, file: str, function: str, text: str) -> list[str]:

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from tickwork.runtime.errors import UnknownRun as UnknownRun
     from tickwork.runtime.errors import UsageError as UsageError
     from tickwork.runtime.media.file import File as File
+    from tickwork.runtime.memory.handle import Memory as Memory
     from tickwork.runtime.providers.protocol import Provider as Provider
     from tickwork.runtime.results import Result as Result
     from tickwork.runtime.results import RunInfo as RunInfo
@@ -66,6 +67,7 @@ _HOMES = {
     "runtime.core.turn": "Turn",
     "runtime.errors": "ConfigError Conflict StoreError UnknownRun UsageError",
     "runtime.media.file": "File",
+    "runtime.memory.handle": "Memory",
     "runtime.providers.protocol": "Provider",
     "runtime.results": "Result RunInfo",
     "runtime.run": "Run",

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 from tickwork.components.events import Event
 from tickwork.runtime.core.turn import Turn
 from tickwork.runtime.errors import StoreError, UsageError
+from tickwork.runtime.memory.handle import Memory
 from tickwork.runtime.results import Result, T
 from tickwork.runtime.run import Run
 from tickwork.runtime.world import World, drain
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     ) -> Method[P, Generator[R, None, None]]: ...
     def _with_run(_: Method[P, Awaitable[Run[Any]]], /) -> "Method[P, SyncRun[Any]]": ...
     def _with_turn(_: Method[P, Turn], /) -> "Method[P, SyncTurn]": ...
+    def _with_memory(_: Method[P, Memory], /) -> "Method[P, SyncMemory]": ...
 
 
 class _Loop:
@@ -126,6 +128,8 @@ class _Loop:
             return self.iterate(value)
         if isinstance(value, Turn):
             return SyncTurn(value, self)
+        if isinstance(value, Memory):
+            return SyncMemory(value, self)
         return SyncRun(value, self) if isinstance(value, Run) else value
 
     def iterate(self, items: AsyncGenerator[Any, None]) -> Generator[Any, None, None]:
@@ -169,6 +173,16 @@ class SyncTurn(_Blocking):
     if TYPE_CHECKING:
         done: bool
         reply = _awaited(Turn.reply)
+
+
+class SyncMemory(_Blocking):
+    """A `Memory` in which every call blocks."""
+
+    if TYPE_CHECKING:
+        entries = _awaited(Memory.entries)
+        write = _awaited(Memory.write)
+        delete = _awaited(Memory.delete)
+        clear = _awaited(Memory.clear)
 
 
 class SyncRun(_Blocking, Generic[T]):
@@ -251,6 +265,7 @@ class SyncWorld(_Blocking):
         events = _iterated(World.events)
         runs = _awaited(World.runs)
         delete = _awaited(World.delete)
+        memory = _with_memory(World.memory)
         describe = _awaited(World.describe)
         add_system = _same(World.add_system)
 

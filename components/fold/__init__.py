@@ -4,7 +4,16 @@ from collections.abc import Iterable
 
 from tickwork.components import events as ev
 from tickwork.components.agent import RunState
-from tickwork.components.fold import calls, context_window, messages, runs, scripts, shards, stages
+from tickwork.components.fold import (
+    calls,
+    context_window,
+    messages,
+    runs,
+    scripts,
+    shards,
+    shared,
+    stages,
+)
 from tickwork.components.fold.base import FOLDS
 
 __all__ = [
@@ -16,6 +25,7 @@ __all__ = [
     "runs",
     "scripts",
     "shards",
+    "shared",
     "stages",
 ]
 

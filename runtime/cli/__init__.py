@@ -27,6 +27,7 @@ COMMANDS = {
         "ps": ("listing", "List runs, and what each waits for."),
         "show": ("show", "Show a run's agents, stages, cost and output."),
         "context": ("context", "Show what the model saw at a step."),
+        "memory": ("memory", "List, show and clear the regions that last across runs."),
         "doctor": ("doctor", "Check providers, models, prices and the store."),
     },
     "Connect": {

@@ -28,6 +28,26 @@ def _count(text: str) -> int:
     return count * {"": 1, "k": 1000, "m": 1_000_000}[found[2]]
 
 
+def _metadata(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    metadata: dict[str, str] = {}
+    for pair in pairs:
+        name, _equals, value = pair.partition("=")
+        name = name.strip()
+        if not (name and value.strip()):
+            raise click.BadParameter(f"it takes NAME=VALUE, such as user=ann, not {pair!r:.80}")
+        if name in metadata:
+            raise click.BadParameter(f"{name} is given twice")
+        metadata[name] = value
+    return metadata
+
+
+metadata_option = click.option(
+    "--metadata",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_metadata,
+    help="Store a value with the run, such as its user.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 file_option = click.option(

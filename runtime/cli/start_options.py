@@ -13,6 +13,7 @@ from tickwork.runtime.cli.options import (
     deny_option,
     file_option,
     limit_options,
+    metadata_option,
     model_option,
 )
 from tickwork.runtime.core.launching import Options
@@ -44,6 +45,7 @@ def launch_options(command: Command) -> Command:
     @deny_option
     @click.option("--unattended", is_flag=True, help="Never wait for a person.")
     @click.option("--id", metavar="ID", help="Name the run.")
+    @metadata_option
     @limit_options
     @click.option("--output-schema", metavar="FILE", help="A JSON Schema that the output must fit.")
     @click.option("--no-code", is_flag=True, help="Refuse a blueprint that brings its own code.")
@@ -70,6 +72,7 @@ def launch_options(command: Command) -> Command:
             limits=rest.pop("limits"),
             output_schema=_schema(output_schema) if output_schema else None,
             no_code=rest.pop("no_code"),
+            metadata=rest.pop("metadata"),
         )
         attached = rest.pop("attached")
         if attached:

@@ -31,6 +31,7 @@ from tickwork.runtime.core.tick_loop import TickLoop
 from tickwork.runtime.errors import StoreError
 from tickwork.runtime.loading.programs import Program, Programs
 from tickwork.runtime.log import log
+from tickwork.runtime.memory.checks import check_regions
 from tickwork.runtime.placement import Placement
 from tickwork.runtime.providers.gateway import Gateway
 from tickwork.runtime.results import ENDED, INTERRUPTED, RunInfo
@@ -432,6 +433,9 @@ class Engine:
         sources = next(iter(active.programs.values())).sources
         run = active.state
         earlier = active.programs[name].document if name in active.programs else b""
+        if sources[name].shared_regions:
+            members = [sources[member] for member in (*active.programs, name)]
+            await check_regions(self.db, members, run.launch, run.metadata)
         program = await self.programs.prepare(sources, name, run.launch, earlier)
         # Another agent of the run may have had the blueprint prepared meanwhile.
         if name not in active.programs or name in run.outdated:

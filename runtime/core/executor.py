@@ -14,7 +14,17 @@ from pydantic_core import to_jsonable_python
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, Job, RunState
 from tickwork.components.inference import ProviderError, Reply
-from tickwork.components.jobs import Hooked, Infer, Outcome, RunHook, RunScript, RunTool, ScriptStep
+from tickwork.components.jobs import (
+    AskShared,
+    Hooked,
+    Infer,
+    Outcome,
+    ReadShared,
+    RunHook,
+    RunScript,
+    RunTool,
+    ScriptStep,
+)
 from tickwork.components.models import Meter
 from tickwork.components.text import clean
 from tickwork.components.tools import SeenFiles, ToolOutput
@@ -34,6 +44,7 @@ from tickwork.systems.reply_hook import hooked, only_choice, withhold
 if TYPE_CHECKING:
     from tickwork.runtime.core.attachments import Loader
     from tickwork.runtime.interpreter.workers import Workers
+    from tickwork.runtime.memory.reader import SharedReader
 
 FAILURES = (Exception, SystemExit, asyncio.CancelledError)
 CLEANUP_SECONDS = 2.0  # A cancelled job has this long to clean up when the world closes.
@@ -68,6 +79,7 @@ class Executor:
         self._tasks: dict[Job, asyncio.Task[Outcome]] = {}
         self._loader: Loader | None = None
         self._workers: Workers | None = None
+        self._reader: SharedReader | None = None
 
     def start(self, active: ActiveRun, job: Job) -> None:
         if isinstance(job.work, Infer):
@@ -120,6 +132,8 @@ class Executor:
         try:
             if isinstance(work, Infer):
                 return await self._infer(active, job, work)
+            if isinstance(work, ReadShared | AskShared):
+                return await self._read_shared(job, work)
             await self._prepare(active, work.blueprint)
             return ToolOutput("")
         except FAILURES as error:
@@ -128,6 +142,14 @@ class Executor:
             if isinstance(error, ProviderError):
                 return error
             return ProviderError(self._explain(job, error))
+
+    async def _read_shared(self, job: Job, work: ReadShared | AskShared) -> Outcome:
+        from tickwork.runtime.memory.reader import SharedReader
+
+        self._reader = self._reader or SharedReader(self._journal.db)
+        if isinstance(work, AskShared):
+            return await self._reader.answer(job.agent, work)
+        return await self._reader.read(job.agent, str(job.key), work)
 
     async def _step(self, job: Job, work: RunScript) -> ScriptStep:
         try:

@@ -18,7 +18,7 @@ from tickwork.runtime.log import log
 from tickwork.runtime.results import Result, info_of, result_of
 from tickwork.runtime.store import state_cache
 from tickwork.runtime.store.connection import StoreThread
-from tickwork.runtime.store.rows import Write, encode
+from tickwork.runtime.store.rows import Write, encode, shared_writes
 from tickwork.runtime.store.sql import Store
 
 DELAY = 0.05  # An event that nobody waits for is committed within this many seconds.
@@ -194,6 +194,8 @@ class Journal:
             write.wake_at = wake_at
             write.needs = None if run.held else self._needs(active)
             active.has_wakeup = bool(wake_at)
+        if run.barrier > active.written:  # Every shared write raises the barrier.
+            write.shared = shared_writes(events)
         active.unsaved = []
         active.obeyed = ()
         active.uses = ()

@@ -39,6 +39,7 @@ from tickwork.runtime.core.screening import hook_context
 from tickwork.runtime.errors import ConfigError, Conflict, UsageError
 from tickwork.runtime.loading.programs import Program
 from tickwork.runtime.media.file import FilesLike, attachments, caption, load_files
+from tickwork.runtime.memory.checks import check_regions, optional_values
 from tickwork.runtime.results import T
 from tickwork.systems.agents.fanout import read_items
 from tickwork.systems.agents.spawn import limits_of
@@ -160,6 +161,9 @@ async def prepare(
     """Prepare the blueprint and its workers, so that their mistakes show before a run starts."""
     launch = _launch(options, engine.placement.name)
     sources = engine.programs.sources(blueprint)
+    known_per = optional_values(sources.loaded.values(), launch, options.get("metadata") or {})
+    if known_per:
+        launch = replace(launch, known_per=known_per)
     names = sources.with_workers(blueprint.agent.name)
     programs = [await engine.programs.prepare(sources, name, launch) for name in names]
     # With other blueprints in reach, a name may be one of their tools.
@@ -336,6 +340,9 @@ async def start(
         plain_metadata(options.get("metadata") or {}),
         edition=ev.PROMPT_EDITION,
     )
+    sources = programs[0].sources
+    if any(one.shared_regions for one in sources.loaded.values()):
+        await check_regions(engine.db, sources.named(programs[0].name), launch, started.metadata)
     chose_id = id is not None
     id = id or secrets.token_hex(6)
     given = options.get("history")

@@ -9,6 +9,7 @@ from typing import Any
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.tools import ToolOutput
+from tickwork.runtime.memory.search import recall_with_shared
 from tickwork.runtime.recall.archive import Archive
 from tickwork.runtime.recall.recall import recall
 from tickwork.runtime.store.connection import StoreThread
@@ -40,7 +41,10 @@ class JournalScan:
                 for event in events:
                     self._file(event)
                 self._last_read = events[-1].seq
-        return await in_thread(recall, self._archives[agent.id], agent.window.hidden, **arguments)
+        archive = self._archives[agent.id]
+        if agent.stage.shared:
+            return await recall_with_shared(self._db, agent, archive, arguments)
+        return await in_thread(recall, archive, agent.window.hidden, **arguments)
 
     def _file(self, event: ev.Event) -> None:
         agent = self._run.agents[event.agent]

@@ -27,6 +27,7 @@ from tickwork.runtime.config import Config
 from tickwork.runtime.errors import ConfigError, UsageError, missing_extra
 from tickwork.runtime.loading.registry import check_functions, register
 from tickwork.runtime.loading.sources import Sources, digest_of
+from tickwork.runtime.memory.checks import check_namespaces
 from tickwork.runtime.providers.gateway import NO_MODEL_ADVICE, Gateway
 from tickwork.runtime.threads import in_thread
 from tickwork.runtime.tools.base import Tool, as_tool
@@ -193,6 +194,7 @@ class Programs:
         check_functions(blueprint, self._functions)
         scripted = RUN_CODE not in tools and _offers_scripts(blueprint)
         self._check_regions(blueprint)
+        check_namespaces(blueprint, self._config)
         models = {}
         for stage in (name for name, spec in blueprint.stages.items() if spec.calls_model):
             ids, note = self._choose(blueprint, stage, launch)

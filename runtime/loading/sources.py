@@ -75,6 +75,14 @@ class Sources(msgspec.Struct):
                 names += [child for child in dict.fromkeys(children) if child not in names]
         return names
 
+    def named(self, root: str) -> list[Blueprint]:
+        """Return the root, and the blueprints that it can reach by name and not only by pattern."""
+        names = [root]
+        for name in names:
+            children = dict.fromkeys(child for _, child in agents_named(self[name]))
+            names += [child for child in children if child in self.stored and child not in names]
+        return [self[name] for name in names]
+
     def __getitem__(self, name: str) -> Blueprint:
         if name not in self.loaded:
             stored = self.stored[name]

@@ -126,7 +126,8 @@ class _Agent:
         with _protocol_errors():
             folder = {"folder": str(Path(cwd).resolve())} if cwd else {}
             async with self._worlds({}) as world:
-                wanted = {"acp": self._blueprint.agent.name, **folder}
+                given = self._options.get("metadata") or {}
+                wanted = {**given, "acp": self._blueprint.agent.name, **folder}
                 runs = await world.runs(limit=LISTED, metadata=wanted)
         sessions: dict[str, schema.SessionInfo] = {}
         for run in runs:
@@ -184,7 +185,8 @@ class _Agent:
             await conversation.branch(Point(conversation.run.id), copy=False)
 
     def _metadata(self, session: _Session) -> dict[str, str]:
-        return {"acp": self._blueprint.agent.name, "folder": str(session.workdir)}
+        given = self._options.get("metadata") or {}
+        return {**given, "acp": self._blueprint.agent.name, "folder": str(session.workdir)}
 
     def _conversation(self, session: _Session) -> ClientConversation:
         own = Options(workdir=session.workdir, interactive=True, metadata=self._metadata(session))
@@ -287,7 +289,9 @@ class _Agent:
                 piece = text.read(event)
                 if piece:
                     await self._write(session, piece)
-                elif isinstance(event, ev.EntryAdded | ev.EntriesReplaced | ev.EntriesRemoved):
+                elif isinstance(
+                    event, ev.EntryAdded | ev.EntriesReplaced | ev.EntriesRemoved | ev.SharedRead
+                ):
                     await self._update_plan(session, conversation)
                 await self._tell(session, *acp_updates.tool_updates(event, session.workdir))
             if _in_chat(reply.questions):

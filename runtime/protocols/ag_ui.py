@@ -30,7 +30,7 @@ from tickwork.runtime.protocols.thread_turns import SentMessage, ThreadTurn, sna
 from tickwork.runtime.run import state_of
 from tickwork.runtime.store.turns import TurnRow
 from tickwork.runtime.views.chat_messages import message_of
-from tickwork.runtime.world import World
+from tickwork.runtime.world import World, engine_of
 
 T = TypeVar("T")
 PerRequest = Callable[[Request], T | Awaitable[T]]
@@ -69,7 +69,7 @@ class AgUiApp:
             given = await _read(request)
             options: Options = {"interactive": True, **await _value(self._options(request))}
             whose = {"user": user, "thread": given.thread_id}
-            options["metadata"] = {**whose, **(options.get("metadata") or {})}
+            options["metadata"] = {**self._metadata(whose), **(options.get("metadata") or {})}
             key = json.dumps([self._blueprint.agent.name, whose]).encode()
             id = f"thread-{hashlib.sha256(key).hexdigest()[:32]}"
             async with ThreadTurn(self._world, self._blueprint, options) as turn:
@@ -84,6 +84,14 @@ class AgUiApp:
             await refusal(scope, receive, send)
         except TickworkError as error:
             await JSONResponse({"error": str(error)}, status_of(error))(scope, receive, send)
+
+    def _metadata(self, whose: dict[str, str]) -> dict[str, str]:
+        """A client chooses its thread's id, so that must not select a region's copy."""
+        reached = engine_of(self._world).programs.sources(self._blueprint).loaded.values()
+        specs = (spec for one in reached for _, spec in one.shared_regions.values())
+        if any(spec.per == "thread" for spec in specs):
+            return whose | {"thread": json.dumps([whose["user"], whose["thread"]])}
+        return whose
 
 
 async def _value(given: T | Awaitable[T]) -> T:

@@ -45,17 +45,23 @@ class ChatCompletions:
     """The ASGI application. `find` returns a name's blueprint, and the options of its runs."""
 
     def __init__(
-        self, world: World, host: str, find: Callable[[str], tuple[Blueprint, Options]]
+        self,
+        world: World,
+        host: str,
+        find: Callable[[str], tuple[Blueprint, Options]],
+        trust_user: bool = False,
     ) -> None:
         self._world = world
         self._host = host
         self._find = find
+        self._trust_user = trust_user
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             request = ChatRequest(json_in(await Request(scope, receive).body()), self._host)
             blueprint, options = self._find(request.body.model)
-            options["metadata"] = {"server": self._host}
+            user = {"user": request.user} if self._trust_user and request.user else {}
+            options["metadata"] = {**user, **(options.get("metadata") or {}), "server": self._host}
             options["interactive"] = True
             options["output_schema"] = request.body.output_schema
             async with ChatTurn(self._world, blueprint, options) as turn:

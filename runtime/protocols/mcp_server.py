@@ -138,7 +138,8 @@ class _Tools:
         try:
             earlier = params.request_state or given.get("run_id")
             _check(given, tool.input_schema | ({"required": []} if earlier else {}))
-            options = options | {"metadata": {"mcp": tool.name, "folder": str(options["workdir"])}}
+            own = {"mcp": tool.name, "folder": str(options["workdir"])}
+            options = options | {"metadata": {**(options.get("metadata") or {}), **own}}
             id = earlier or secrets.token_hex(6)
             async with ClientConversation(self._world, id, blueprint, options) as conversation:
                 # Any other run could have rights that this server was not started with.

@@ -1,6 +1,6 @@
 """What `recall` searches: every entry that one agent has had, copied from its run's journal."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from tickwork.blueprints.regions import CONVERSATION, INSTRUCTIONS
 from tickwork.components import events as ev
@@ -29,6 +29,12 @@ class Archive:
         if entry.kind == "assistant":
             self._latest_reply = entry
         self._records[entry.id] = record_of(event, region, entry, self._latest_reply)
+
+    def after(self, older: Iterable[Record]) -> "Archive":
+        """Return a copy to search, in which these records come before the archive's own."""
+        joined = Archive()
+        joined._records = {record.id: record for record in older} | self._records
+        return joined
 
     def read(self, id: int, hidden: Collection[str] = ()) -> Record | None:
         """Return the record with this id, unless its region is one of the `hidden` ones."""

@@ -16,7 +16,16 @@ from tickwork.components import fold
 from tickwork.components.agent import Agent, Budget, Job, RunState
 from tickwork.components.agent_tools import prompt_tools
 from tickwork.components.inference_config import InferenceConfig
-from tickwork.components.jobs import TURN, Command, Infer, RunHook, RunScript, RunTool
+from tickwork.components.jobs import (
+    TURN,
+    AskShared,
+    Command,
+    Infer,
+    ReadShared,
+    RunHook,
+    RunScript,
+    RunTool,
+)
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolSpec
 from tickwork.runtime.core.tick_loop import TickLoop
@@ -344,6 +353,8 @@ def _name(job: Job) -> str:
         return "a further reply" if job.is_turn else "a summary"
     if isinstance(work, RunHook):
         return f"the result of {work.function} in {work.file}"
+    if isinstance(work, ReadShared | AskShared):
+        return "a read of a shared region"
     if isinstance(work, RunScript):
         return "a further step of its script"
     return f"a result of {work.name}" if isinstance(work, RunTool) else work.blueprint

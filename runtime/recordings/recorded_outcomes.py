@@ -1,6 +1,6 @@
 """The outcomes of a run's jobs and hooks, rebuilt from the events that they caused."""
 
-from collections import defaultdict, deque
+from collections import ChainMap, defaultdict, deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -42,6 +42,8 @@ def outcome_of(
             return event.key, Reply(output.text, usage=usage, stop=stop)
         case ev.JobFinished():
             return event.key, event.output
+        case ev.SharedRead():
+            return event.key, _with_all_entries(event, agent)
         case ev.ToolAsked():
             return event.index, ToolOutput("", asks=event.request)
         case ev.ToolFinished(entry=entry) if event.code != "abandoned":
@@ -54,6 +56,17 @@ def outcome_of(
             step = ScriptStep(event.taken, calls, event.ending)
             return agent.cursor.round.script.started.index, step
     return None
+
+
+def _with_all_entries(read: ev.SharedRead, agent: Agent) -> ev.SharedRead:
+    """Return a read with the entries that it left out, since an earlier event had their text."""
+    whole = []
+    for news in read.news:
+        given = {entry.version: entry for entry in news.entries}
+        kept = ChainMap(given, agent.run.shared.get(news.region, {}))
+        entries = tuple(kept[version] for version in (*news.shown, *news.known))
+        whole.append(replace(news, entries=entries))
+    return ev.SharedRead(read.key, tuple(whole))
 
 
 def _written(finished: ev.ToolFinished, tick: Sequence[ev.Event]) -> str:

@@ -29,6 +29,8 @@ class ServerPolicy:
     unattended: bool = False
     no_code: bool = False
     deny: tuple[str, ...] = ()
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    trust_user: bool = False  # True if the `user` field of /v1 becomes a run's metadata.
 
     @property
     def name(self) -> str:
@@ -54,7 +56,7 @@ class ServerPolicy:
             limits={**self.limits, **self.within(start.limits)},
             output_schema=start.output_schema,
             no_code=self.no_code,
-            metadata=start.metadata,
+            metadata={**start.metadata, **self.metadata},
             history=start.history,
         )
 

@@ -31,13 +31,16 @@ class TokenAttribution:
             case ev.SnapshotTaken():
                 self._shown.clear()
                 self._due.clear()
-                in_sections = (section.region for section in event.sections)
+                in_sections = (section.region for section in (*event.sections, *event.shared))
                 shown = (CONVERSATION, event.task_region, *in_sections)
                 self._show(window, filter(None, dict.fromkeys(shown)))
                 self.stale = 0
                 self._counted = len(messages)
             case ev.EntryAdded() if not event.own and event.region != CONVERSATION:
                 self._due[event.region][event.entry.id] = event.entry.tokens
+            case ev.SharedRead():
+                for news in event.news:
+                    self._follow_view(window, news.region)
             case ev.PromptExtended():
                 for section in event.sections:
                     if section.form == "rendered":
@@ -56,6 +59,14 @@ class TokenAttribution:
             if entry.id:
                 self._shown[routed.get(entry.id, CONVERSATION)][entry.id] = entry.tokens
         self._counted = len(messages)
+
+    def _follow_view(self, window: ContextWindow, name: str) -> None:
+        """Take note of the entries that have joined and left the view of a shared region."""
+        held = {entry.id: entry.tokens for entry in window[name].entries}
+        shown = self._shown[name]
+        self.stale += sum(shown.pop(id) for id in shown.keys() - held.keys())
+        pending = window.prompt.pending.get(name, ())
+        self._due[name] = {id: held[id] for id in pending if id in held}
 
     def _show(self, window: ContextWindow, names: Iterable[str]) -> None:
         for name in names:

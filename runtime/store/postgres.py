@@ -149,6 +149,7 @@ class PostgresStore(Store):
 
     shared = True
     _BYTES = "bytea"
+    _JOINED = "string_agg"
     _FOR_UPDATE = " FOR NO KEY UPDATE"
 
     def __init__(self, url: str) -> None:

@@ -38,6 +38,8 @@ class Write(msgspec.Struct, gc=False):
     wake_at: float | None = None
     # What a world must have in order to wake the run, or None if that is unchanged.
     needs: str | None = None
+    # These events change shared regions, which the same commit carries out.
+    shared: Sequence[ev.SharedWritten] = ()
 
 
 class Wakeup(msgspec.Struct, frozen=True, gc=False):
@@ -112,7 +114,11 @@ def digests(events: Iterable[Event]) -> Iterator[str]:
 
 
 def first_write(id: str, events: list[Event]) -> Write:
-    """Number the events of a new run, for a commit that leaves it without an owner."""
+    """Number the events of a new run, for a commit that leaves it without an owner.
+
+    Events that were copied from another run fill the new run's own shared regions. Their writes to
+    the store's regions have been made already.
+    """
     from tickwork.components.fold import restore
 
     for seq, event in enumerate(events, 1):
@@ -120,7 +126,13 @@ def first_write(id: str, events: list[Event]) -> Write:
         event.seq = seq
     run = restore(id, events)
     uses = tuple(dict.fromkeys(digests(events)))
-    return Write(id, 0, run.seq, encode(events), run.status, encode(info_of(run)), True, (), uses)
+    write = Write(id, 0, run.seq, encode(events), run.status, encode(info_of(run)), True, (), uses)
+    write.shared = [event for event in shared_writes(events) if not event.address.namespace]
+    return write
+
+
+def shared_writes(events: Iterable[Event]) -> list[ev.SharedWritten]:
+    return [event for event in events if type(event) is ev.SharedWritten]
 
 
 def unpack(

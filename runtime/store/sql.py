@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from tickwork.components.events import FORMAT, ROOT, AgentSpawned, Event
 from tickwork.runtime.errors import StoreError, UnknownRun
 from tickwork.runtime.placement import CLUSTER
-from tickwork.runtime.store import histories
+from tickwork.runtime.store import histories, shared
 from tickwork.runtime.store.legacy import add_code
 from tickwork.runtime.store.rows import END, Listing, Wakeup, Write, unpack
 
@@ -20,6 +20,17 @@ MOST_IDS = 500  # One statement names at most this many ids.
 PAGE_BYTES = 128_000  # A reader holds about this much of a journal at a time.
 SWEPT_BYTES = 4_000_000  # One transaction of a sweep frees about this much.
 DELETED = -1  # A run has this `seq` from its deletion until its rows have been swept.
+# Each row of these tables belongs to the run in its column `run`.
+_TABLES_OF_RUNS = (
+    "journal",
+    "states",
+    "inbox",
+    "uses",
+    "turns",
+    "wakeups",
+    "shared_regions",
+    "shared_results",
+)
 _UNUSED = "NOT EXISTS (SELECT 1 FROM uses WHERE uses.digest = documents.digest)"
 _CACHED = (
     "FROM states JOIN journal ON journal.run = states.run AND journal.seq = states.seq "
@@ -68,6 +79,7 @@ class Store(ABC):
     # This world's name as an owner.
     _me: str
     _BYTES = "BLOB"
+    _JOINED = "group_concat"  # The aggregate function that joins texts.
     # The clause that locks rows, for a database whose transactions do not lock all of it.
     _FOR_UPDATE = ""
 
@@ -85,6 +97,18 @@ class Store(ABC):
     @abstractmethod
     def _each(self, query: str, rows: Sequence[Sequence[object]]) -> None:
         """Run a statement for each row. Its only placeholders are those of one `VALUES (…)`."""
+
+    def reading(
+        self, work: Callable[Concatenate["Store", P], T], *args: P.args, **named: P.kwargs
+    ) -> T:
+        """Call a function that reads the store."""
+        return self._read(lambda: work(self, *args, **named))
+
+    def writing(
+        self, work: Callable[Concatenate["Store", P], T], *args: P.args, **named: P.kwargs
+    ) -> T:
+        """Call a function in one transaction. It may be called several times, and commits once."""
+        return self._write(lambda: work(self, *args, **named))
 
     def _owner(self) -> str:
         """Return this world's name, after making sure that others can tell it is alive."""
@@ -189,6 +213,7 @@ class Store(ABC):
             [(number,) for write in kept for number in write.obeyed],
         )
         self._set_wakeups([(w.run, w.wake_at, w.needs) for w in kept if w.wake_at is not None])
+        shared.commit(self, (event for write in kept for event in write.shared))
         return lost
 
     def _set_wakeups(self, rows: Sequence[tuple[str, float, str | None]]) -> None:
@@ -470,7 +495,9 @@ class Store(ABC):
 
     def _remove(self, ids: Sequence[str]) -> None:
         rows = [(id,) for id in ids]
-        for table in ("journal", "states", "inbox", "uses", "turns", "wakeups"):
+        regions = "SELECT id FROM shared_regions WHERE run IN (VALUES (?))"
+        self._each(f"DELETE FROM shared_entries WHERE region IN ({regions})", rows)
+        for table in _TABLES_OF_RUNS:
             self._each(f"DELETE FROM {table} WHERE run IN (VALUES (?))", rows)
         self._each("DELETE FROM runs WHERE id IN (VALUES (?))", rows)
 

@@ -13,6 +13,7 @@ from tickwork.components.tick import System, Tick
 from tickwork.components.tools import ToolOutput
 from tickwork.systems.agents.turns import end_all_turns
 from tickwork.systems.context.script_report import script_report
+from tickwork.systems.context.shared_writes import call_key
 from tickwork.systems.context.tool_results import close_round
 from tickwork.systems.flow import (
     Halt,
@@ -97,6 +98,8 @@ def abandon_call(
     if index in agent.cursor.round.started:
         text = STOPPED_DURING
         warn(tick, agent, unknown_outcome(agent, call.name))
+    elif call_key(index) in agent.cursor.outcomes:  # Its write to a shared region is on its way.
+        text = STOPPED_DURING
     entry = agent.window.new_entry(
         "result", text, taint=taint, call_id=call.id, tool=call.name, is_error=True
     )

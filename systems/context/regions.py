@@ -10,10 +10,11 @@ from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.entries import Entry, FileRef, Note, measure
 from tickwork.components.media import Attachment
+from tickwork.components.shared import Change
 from tickwork.components.text import clean, head, size, tail
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolError
-from tickwork.systems.context import region_hooks
+from tickwork.systems.context import region_hooks, shared_writes
 from tickwork.systems.context.files import without_files
 from tickwork.systems.context.token_budget import TokenBudget
 
@@ -177,6 +178,11 @@ def write(
     """
     window = agent.window
     spec = agent.stage.layout[name]
+    if spec.shared:
+        if replace:
+            raise ToolError(shared_writes.NO_REPLACING.format(name=name))
+        shared_writes.write_now(tick, agent, name, Change("write", key or "", text, taint))
+        return
     budget = TokenBudget(tick, agent)
     region = window[name]
     text = clean(text)

@@ -15,7 +15,13 @@ from tickwork.components.entries import measure
 from tickwork.components.inference_config import InferenceConfig
 from tickwork.components.models import ModelInfo
 from tickwork.components.plan import Toolset, definition_tokens
-from tickwork.components.rendering import TOOLS_ADDED, UPDATE_TOKENS, heading, moved_on
+from tickwork.components.rendering import (
+    TOOLS_ADDED,
+    UPDATE_TOKENS,
+    heading,
+    moved_on,
+    shared_notes,
+)
 from tickwork.components.tick import Tick
 
 # These prices are relative to input, and are used if a model's own are unknown.
@@ -117,6 +123,8 @@ class TokenBudget:
             rendered = name in stage.custom
             if region and (rendered or region.entries):
                 tokens = region.rendered_tokens if rendered else region.tokens
+                if region.shared:
+                    tokens += measure(shared_notes(region))
                 sizes[name] = tokens + _heading_tokens(name, stage.about[name])
         return sizes
 
@@ -136,6 +144,9 @@ class TokenBudget:
                     tokens = window[name].rendered_tokens if RENDER in ids else 0
                 else:
                     tokens = sum(entry.tokens for entry in window[name].latest(ids))
+                    view = window[name].shared
+                    if view and (tokens or view.outdated):
+                        tokens += measure(shared_notes(window[name]))
                 if tokens:
                     title = _heading_tokens(name, self.agent.stage.about[name])
                     found[name] = tokens + title + UPDATE_TOKENS

@@ -25,6 +25,8 @@ def update(agent: Agent, name: str) -> Section:
     window = agent.window
     region = window[name]
     form = stage.layout[name].rules.form
+    if region.shared:
+        return Section(name, form, stage.about[name])
     news = region.latest(window.prompt.pending[name])
     said = ""
     if name == INSTRUCTIONS:

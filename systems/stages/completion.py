@@ -14,6 +14,7 @@ from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolError
 from tickwork.systems.agents import fanout
 from tickwork.systems.agents.turns import due_messages
+from tickwork.systems.context.shared_views import refresh
 from tickwork.systems.flow import StageError, Suspended, move, need, notify, place, send_back, warn
 from tickwork.systems.policy.permissions import sandbox_of
 from tickwork.systems.stage_hooks import run_check
@@ -51,6 +52,8 @@ def end_stage(tick: Tick, agent: Agent) -> None:
     if unread and spec.accepts_messages and spec.mode != "fan_out" and not agent.capped:
         move(tick, agent, "ready")
         return
+    if agent.stage.shared and _looks_at_regions(agent):
+        refresh(tick, agent)
     target = _requested(tick, agent)
     if target and not was_refused(agent):
         move(tick, agent, "leaving", target=target)
@@ -68,6 +71,16 @@ def end_stage(tick: Tick, agent: Agent) -> None:
             if (last or spec.allow_complete) and agent.output and not answer_of(agent):
                 warn(tick, agent, f"{place(agent)} gave no answer, so the output is earlier text")
             move(tick, agent, "reviewing" if spec.interaction_points else "routing")
+
+
+def _looks_at_regions(agent: Agent) -> bool:
+    """Whether something at the end of the stage may depend on what its shared regions hold."""
+    stage = agent.stage
+    hooks = stage.spec.hooks
+    gated = any(edge.gate for edge in stage.edges.values())
+    required = any(stage.layout[name].required for name in stage.shared)
+    checked = stage.spec.acceptance or hooks.on_stage_exit or hooks.on_completion
+    return bool(gated or required or checked)
 
 
 def _requested(tick: Tick, agent: Agent) -> str | None:

@@ -17,9 +17,12 @@ from tickwork.components.agent import Agent
 from tickwork.components.agent_tools import defined_tools
 from tickwork.components.entries import PUBLIC, measure
 from tickwork.components.jobs import RunTool
+from tickwork.components.shared import Change
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolError, ToolOutput
 from tickwork.systems.context.regions import remove, write
+from tickwork.systems.context.shared_views import refresh
+from tickwork.systems.context.shared_writes import write_now
 from tickwork.systems.flow import Halt, Suspended, move, poll, warn
 from tickwork.systems.policy.permissions import leaks, output_level, permission, sandbox_of
 from tickwork.systems.policy.safe_commands import SEED_COMMANDS
@@ -38,6 +41,8 @@ def seed(tick: Tick, agent: Agent) -> None:
         raise Halt(
             "failed", f"it entered {MAX_IDLE_ENTRIES} stages in a row with no reply from a model"
         )
+    if agent.stage.shared and any(spec.shared for _, spec, _ in _due(agent)):
+        refresh(tick, agent)  # This tells whether the regions exist, and so need no seed.
     due = {}
     for name, spec, source in _due(agent):
         due[name] = spec, list(_sources(tick, agent, name, source))
@@ -79,8 +84,10 @@ def _environment(tick: Tick, agent: Agent) -> Iterator[ToolOutput | None]:
 
 def begin(tick: Tick, agent: Agent) -> None:
     """Run `on_stage_enter`, and move to the stage's first step."""
-    run_region_hook(tick, agent, "on_stage_enter")
     spec = agent.stage.spec
+    if agent.stage.shared and (spec.hooks.on_stage_enter or not spec.calls_model):
+        refresh(tick, agent)
+    run_region_hook(tick, agent, "on_stage_enter")
     task = agent.seeded_task
     if spec.mode == "chat" and not agent.replies:
         if not (task or agent.messages_read or agent.run.launch.unattended):
@@ -130,11 +137,19 @@ def _is_new(agent: Agent, name: str) -> bool:
     return not any(name in blueprint.layout(other) for other in earlier)
 
 
+def _exists(agent: Agent, name: str) -> bool:
+    """Whether a shared region is known to have been created."""
+    view = agent.window[name].shared
+    return bool(view and view.extent)
+
+
 def _due(agent: Agent) -> Iterator[tuple[str, RegionSpec, Seed]]:
     """Yield the regions whose seeds must be loaded on entering this stage."""
     declared = agent.stage.blueprint.context.regions
     for name, spec in agent.stage.layout.items():
         spec = spec if spec.seed else declared.get(name, spec)
+        if spec.shared and _exists(agent, name):
+            continue
         if spec.seed and (spec.seed.refresh == "each_stage" or _is_new(agent, name)):
             yield name, spec, spec.seed
 
@@ -221,19 +236,23 @@ def _write_seed(
     if good and not (refreshed and (is_task or same)):
         listed = agent.stage.layout[name].rules.form == "checklist" and not is_task
         texts = _ITEM.findall(whole) if listed else [whole]
+        taint = max(output.taint or PUBLIC for output in good)
         try:
-            for index, text in enumerate(texts):
-                write(
-                    tick,
-                    agent,
-                    name,
-                    text,
-                    replace=refreshed and not index,
-                    taint=max(output.taint or PUBLIC for output in good),
-                    note="task" if is_task else None,
-                    too_large="grow" if is_task or required else "spill",
-                    files=() if index else [file for output in good for file in output.files],
-                )
+            if agent.stage.layout[name].shared:
+                write_now(tick, agent, name, Change("seed", taint=taint, items=tuple(texts)))
+            else:
+                for index, text in enumerate(texts):
+                    write(
+                        tick,
+                        agent,
+                        name,
+                        text,
+                        replace=refreshed and not index,
+                        taint=taint,
+                        note="task" if is_task else None,
+                        too_large="grow" if is_task or required else "spill",
+                        files=() if index else [file for output in good for file in output.files],
+                    )
         except ToolError as error:
             problems.append(str(error))
     if (

@@ -6,6 +6,7 @@ from tickwork.components.jobs import TURN, Prepare
 from tickwork.components.markers import NeedsRoom
 from tickwork.components.tick import Tick
 from tickwork.systems.agents.late_results import show_late_results
+from tickwork.systems.context.shared_views import refresh
 from tickwork.systems.flow import Halt, StageError, move, need, notify, place, warn
 from tickwork.systems.stage_hooks import run_region_hook
 from tickwork.systems.stages.messages import attend_to_user
@@ -38,6 +39,8 @@ def guard(tick: Tick, agent: Agent) -> None:
         show_late_results(tick, agent)
     if agent.file_versions and not agent.cursor.choosing:
         show_folder_rules(tick, agent)
+    if agent.stage.shared:
+        refresh(tick, agent)
     if agent.stage.spec.hooks.before_inference:
         run_region_hook(tick, agent, "before_inference")
     tick.mark(agent, NeedsRoom)

@@ -7,7 +7,9 @@ from tickwork.components.rendering import body
 from tickwork.components.text import head, size
 from tickwork.components.tools import ToolError, ToolOutput, ToolSpec
 from tickwork.systems.context.regions import capacity, remove, spec_of, write
+from tickwork.systems.context.shared_writes import NO_REPLACING
 from tickwork.systems.context.token_budget import TokenBudget
+from tickwork.systems.tools import shared_memory
 from tickwork.systems.tools.registry import COUNT, TEXT, Call, arguments, engine_tool
 
 MAX_NOTES = 12_000
@@ -35,15 +37,28 @@ def _keyed(call: Call, region: str, key: str) -> Entry:
     raise ToolError(f"Region {region!r} has no {key!r}. It has: {keys}.")
 
 
-def _write(call: Call, region: str, content: str, key: str | None, *, replace: bool) -> str:
-    agent = call.agent
-    rules = spec_of(agent, region).rules
-    if rules.form == "checklist" and key:
-        _keyed(call, region, key)
-    elif rules.keyed and not key:
+def is_shared(call: Call, region: str) -> bool:
+    return spec_of(call.agent, region).shared
+
+
+def _check_write(call: Call, region: str, content: str, key: str | None, *, replace: bool) -> None:
+    spec = spec_of(call.agent, region)
+    if spec.rules.keyed and not key:
         raise ToolError(f"Region {region!r} holds keyed entries. Give a key.")
+    if spec.shared and replace:
+        raise ToolError(NO_REPLACING.format(name=region))
     if not content.strip() and not replace:
         raise ToolError("There is nothing to write.")
+
+
+def _write(call: Call, region: str, content: str, key: str | None, *, replace: bool) -> str:
+    agent = call.agent
+    _check_write(call, region, content, key, replace=replace)
+    if is_shared(call, region):
+        number = shared_memory.change(call, region, "write", key or None, content)
+        return f"Written to {region}, as entry {number}." if number else f"Written to {region}."
+    if spec_of(agent, region).rules.form == "checklist" and key:
+        _keyed(call, region, key)
     if content.strip():
         write(
             call.tick,
@@ -70,7 +85,10 @@ def context_write(call: Call, region: str, content: str, key: str | None = None)
 @engine_tool(region=TEXT, content=TEXT, key=TEXT)
 def context_append(call: Call, region: str, content: str, key: str | None = None) -> str:
     """Add an entry to one of your context regions. With a key, add to that entry."""
-    spec_of(call.agent, region)
+    if is_shared(call, region) and key:
+        _check_write(call, region, content, key, replace=False)
+        shared_memory.change(call, region, "append", key, content)
+        return f"Written to {region}."
     old = [entry.text for entry in call.agent.window[region].entries if key and entry.key == key]
     return _write(call, region, "\n".join([*old, content]), key, replace=False)
 
@@ -78,6 +96,8 @@ def context_append(call: Call, region: str, content: str, key: str | None = None
 @engine_tool(read_only=True, region=TEXT, key=TEXT)
 def context_read(call: Call, region: str, key: str | None = None) -> ToolOutput:
     """Read a context region, or its entry with this key."""
+    if is_shared(call, region):
+        return shared_memory.look(call, region, "read", key)
     form = spec_of(call.agent, region).rules.form
     held = call.agent.window[region]
     text = _keyed(call, region, key).text if key else body(held.entries, form)
@@ -85,12 +105,13 @@ def context_read(call: Call, region: str, key: str | None = None) -> ToolOutput:
 
 
 @engine_tool(read_only=True, region=TEXT)
-def context_list(call: Call, region: str | None = None) -> str:
+def context_list(call: Call, region: str | None = None) -> str | ToolOutput:
     """List your context regions and how full they are, or the entries of one."""
     agent = call.agent
     budget = TokenBudget(call.tick, call.agent)
     if region:
-        spec_of(agent, region)
+        if is_shared(call, region):
+            return shared_memory.look(call, region, "list", None)
         return (
             "\n".join(
                 f"{index}: {entry.key or ''} ({budget.real(entry.tokens)} tokens) "
@@ -100,7 +121,7 @@ def context_list(call: Call, region: str | None = None) -> str:
             or f"Region {region} is empty."
         )
     return "\n".join(
-        f"{name} ({spec.kind}): {len(agent.window[name].entries)} entries, "
+        f"{name} ({'shared ' * spec.shared}{spec.kind}): {agent.window[name].count} entries, "
         f"{budget.real(agent.window[name].tokens)} of {budget.real(budget.region_limit(name))} "
         f"tokens. {spec.description}"
         for name, spec in agent.stage.layout.items()
@@ -118,6 +139,11 @@ def context_delete(
     entries = window[region].entries
     if (key is not None) + (index is not None) + (oldest > 0) != 1:
         raise ToolError("Give exactly one of key, index and oldest.")
+    if is_shared(call, region):
+        if not key:
+            raise ToolError(f"Region {region!r} is shared, so its entries move. Delete by key.")
+        shared_memory.change(call, region, "delete", key)
+        return f"Deleted 1 from {region}."
     if index is not None and index >= len(entries):
         raise ToolError(f"Region {region!r} has {len(entries)} entries, counted from 0.")
     if key is not None:
@@ -146,6 +172,9 @@ def _require_checklist(call: Call, region: str) -> None:
 def todo_add(call: Call, region: str, item: str) -> str:
     """Add an open item to a checklist region."""
     _require_checklist(call, region)
+    if is_shared(call, region):
+        _check_write(call, region, item, None, replace=False)
+        return f"Added item {shared_memory.change(call, region, 'write', None, item)}."
     _write(call, region, item, None, replace=False)
     return f"Added item {call.agent.window[region].added}."
 
@@ -154,9 +183,12 @@ def todo_add(call: Call, region: str, item: str) -> str:
 def todo_done(call: Call, region: str, id: int | str) -> str:
     """Check off an item of a checklist region."""
     _require_checklist(call, region)
-    item = _keyed(call, region, str(id))
-    done = item.reworded(item.text, note="done")
-    call.tick.record(call.agent, ev.EntriesReplaced(region, (done,), "done"))
+    if is_shared(call, region):
+        shared_memory.change(call, region, "done", str(id))
+    else:
+        item = _keyed(call, region, str(id))
+        done = item.reworded(item.text, note="done")
+        call.tick.record(call.agent, ev.EntriesReplaced(region, (done,), "done"))
     return f"Item {id} is done."
 
 
@@ -164,8 +196,12 @@ def todo_done(call: Call, region: str, id: int | str) -> str:
 def todo_note(call: Call, region: str, id: int | str, note: str) -> str:
     """Add a note to an item of a checklist region."""
     _require_checklist(call, region)
+    line = f"    note: {note}"
+    if is_shared(call, region):
+        shared_memory.change(call, region, "append", str(id), line)
+        return f"Noted on item {id}."
     item = _keyed(call, region, str(id))
-    noted = item.reworded(f"{item.text}\n    note: {note}", taint=call.agent.window.taint)
+    noted = item.reworded(f"{item.text}\n{line}", taint=call.agent.window.taint)
     if noted.tokens > capacity(call.agent, TokenBudget(call.tick, call.agent), region, [item]):
         raise ToolError(f"Region {region!r} has no room for the note. Delete finished items first.")
     call.tick.record(call.agent, ev.EntriesReplaced(region, (noted,), "note"))

@@ -11,7 +11,13 @@ from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.policy import McpServer
 from tickwork.runtime import home
 from tickwork.runtime.cli.commands.serve import FOLDER
-from tickwork.runtime.cli.options import Command, deny_option, limit_options, model_option
+from tickwork.runtime.cli.options import (
+    Command,
+    deny_option,
+    limit_options,
+    metadata_option,
+    model_option,
+)
 from tickwork.runtime.cli.worlds import execute, user_world
 from tickwork.runtime.core.launching import Options
 from tickwork.runtime.errors import needing_extra
@@ -29,13 +35,15 @@ def _policy_options(command: Command) -> Command:
     @click.option("--allow", metavar="TOOL", multiple=True, help="Pre-approve a tool; '*' for all.")
     @deny_option
     @click.option("--unattended", is_flag=True, help="Never wait for a person.")
+    @metadata_option
     @limit_options
     @click.option("--no-code", is_flag=True, help="Refuse a blueprint that brings its own code.")
     @wraps(command)
     def bounded(
         allow: tuple[str, ...], deny: tuple[str, ...], workdir: Path = Path(), **rest: Any
     ) -> Any:
-        bounds = {name: rest.pop(name) for name in ("model", "limits", "unattended", "no_code")}
+        names = ("model", "limits", "unattended", "no_code", "metadata")
+        bounds = {name: rest.pop(name) for name in names}
         folders = (home.blueprint_folder(),)
         policy = ServerPolicy(
             workdir.resolve(), folders, allow=tool_names(allow), deny=tool_names(deny), **bounds

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from tickwork.runtime import home
-from tickwork.runtime.cli.options import deny_option, limit_options, model_option
+from tickwork.runtime.cli.options import deny_option, limit_options, metadata_option, model_option
 from tickwork.runtime.cli.terminal import note
 from tickwork.runtime.cli.worlds import Interrupted, execute
 from tickwork.runtime.errors import UsageError, needing_extra
@@ -35,6 +35,8 @@ FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=P
 @click.option("--unattended", is_flag=True, help="Never wait for a person.")
 @limit_options
 @click.option("--no-code", is_flag=True, help="Refuse blueprints that bring their own code.")
+@metadata_option
+@click.option("--trust-user", is_flag=True, help="Let the `user` field of /v1 choose the memory.")
 @click.option("--cluster", is_flag=True, help="Hand new runs to the cluster's workers.")
 def serve(
     host: str,
@@ -48,6 +50,8 @@ def serve(
     unattended: bool,
     limits: dict[str, float],
     no_code: bool,
+    metadata: dict[str, str],
+    trust_user: bool,
     cluster: bool,
 ) -> None:
     """Start the HTTP API and the web console.
@@ -64,7 +68,16 @@ def serve(
     token = chosen or secrets.token_urlsafe(24)
     folders = (*blueprints, home.blueprint_folder())
     policy = ServerPolicy(
-        workdir, folders, model, tool_names(allow), limits, unattended, no_code, tool_names(deny)
+        workdir,
+        folders,
+        model,
+        tool_names(allow),
+        limits,
+        unattended,
+        no_code,
+        tool_names(deny),
+        metadata,
+        trust_user,
     )
     config = home.user_config()
     world = World(config, store=home.store_location(config), blueprints=folders)

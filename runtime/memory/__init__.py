@@ -1,0 +1,1 @@
+"""Shared regions: reading them for agents, checking them for a run, and the host's access."""
