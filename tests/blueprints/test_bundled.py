@@ -1,5 +1,6 @@
 """The bundled blueprints, each from start to end."""
 
+import asyncio
 import os
 import re
 import subprocess
@@ -11,7 +12,7 @@ import pytest
 from support.programs import require
 from support.staging import last, offered, results, system, warned
 from support.worlds import StrictModel, steps, world_for
-from tickwork import Blueprint, ProviderError
+from tickwork import Blueprint, ProviderError, tool
 from tickwork.blueprints.library import catalog
 from tickwork.blueprints.lint import lint
 from tickwork.components.events import SnapshotTaken
@@ -332,6 +333,57 @@ async def test_researcher_answers_from_what_its_workers_read(tmp_path):
     result, _ = await run_bundled("researcher", model, "Why are there tides?", **options)
     assert "### tides.md\nFACT-TIDES" in result.output
     assert warned(result, "--allow web_search")
+
+
+async def test_a_researchers_worker_learns_that_another_has_read_a_page():
+    address = "https://example.com/tides"
+    noted = asyncio.Event()
+    fetched = []
+
+    @tool(read_only=True)
+    def web_fetch(url: str) -> str:
+        """Fetch a page."""
+        fetched.append(url)
+        return "FACT-MOON"
+
+    async def model(request):
+        if "fan_out" in offered(request):
+            return call("fan_out", items=[{"id": n, "context": n} for n in ("quick", "slow")])
+        if "submit_output" in offered(request):
+            return submit(request.text)
+        slow = any(entry.text == "slow" for entry in request.messages)
+        done = len(results(request))
+        if slow and not done:
+            await noted.wait()
+            return call("recall", query="nothing")
+        if not done or (slow and address not in request.text):
+            return call("web_fetch", url=address)
+        if done == 1 and not slow:
+            return call("context_write", region="pages", key=address, content=last(request))
+        noted.set()
+        return re.search(r"FACT-\w+", request.text)[0]
+
+    async with world_for(StrictModel(model), tools=[web_fetch]) as world:
+        result = await (await world.spawn("researcher", "Why are there tides?")).result()
+    assert fetched == [address]
+    assert "### slow\nFACT-MOON" in result.output
+
+
+async def test_chat_remembers_a_user_only_if_it_is_told_who_that_is():
+    def model(request):
+        if last(request).startswith("Remember"):
+            return call("context_write", region="profile", key="tea", content="NO MILK")
+        return "Black." if "> NO MILK" in request.text else "Noted."
+
+    async with world_for(StrictModel(model)) as world:
+
+        async def say(text, **metadata):
+            return await (await world.spawn("chat", metadata=metadata)).ask(text)
+
+        await say("Remember that I take my tea black.", user="ann")
+        await say("Remember that I take my tea black.")
+        assert await say("My tea?", user="ann") == "Black."
+        assert [await say("My tea?", user="bob"), await say("My tea?")] == ["Noted."] * 2
 
 
 async def test_chat_keeps_its_notes_through_a_talk_longer_than_the_window(tmp_path):

@@ -156,6 +156,29 @@ def test_a_blocking_chat_goes_on_in_the_next_process(tmp_path):
         assert chat("a", "tres\n") == ["4 earlier messages", "uno / dos / tres"]
 
 
+def test_an_assistant_remembers_each_user_until_it_is_told_to_forget(tmp_path):
+    def assistant(seen):
+        if "Remember" in seen.text and not seen.results:
+            return call("context_write", region="profile", key="diet", content="VEGETARIAN")
+        return "Lentils." if "VEGETARIAN" in seen.text else "Steak."
+
+    def say(*arguments):
+        command = [sys.executable, EXAMPLES / "assistant_memory.py", *arguments, "--config", config]
+        return subprocess.check_output(command, text=True, cwd=tmp_path)
+
+    with ModelServer(assistant) as server:
+        config = configure(tmp_path, server)
+        say("ana", "Remember that I eat no meat.")
+        assert [say(user, "Dinner?") for user in ("ana", "ben")] == ["Lentils.\n", "Steak.\n"]
+        assert say("ana", "--show") == "diet: VEGETARIAN\n"
+        say("ana", "--forget")
+        assert say("ana", "Dinner?") == "Steak.\n"
+    with closing(sqlite3.connect(tmp_path / "assistant.db")) as store:
+        assert not any(
+            b"VEGETARIAN" in row for (row,) in store.execute("SELECT events FROM journal")
+        )
+
+
 @contextmanager
 def desk(folder):
     def answering():
