@@ -11,7 +11,7 @@ from pydantic_ai.capabilities import CompactionThreshold
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai_harness import CodeMode, compaction
-from workload import CUSTOMERS, JOBS, TASK, tools_for
+from workload import CUSTOMERS, JOBS, MODEL, TASK, tools_for
 
 
 def main(job: str, url: str) -> None:
@@ -25,7 +25,7 @@ def main(job: str, url: str) -> None:
     if job == "join":
         capabilities.append(CodeMode(max_tool_calls=CUSTOMERS + 1))
     agent = Agent(
-        OpenAIChatModel("auditor", provider=OpenAIProvider(base_url=url, api_key="none")),
+        OpenAIChatModel(MODEL, provider=OpenAIProvider(base_url=url, api_key="none")),
         tools=[Tool(one, defer_loading=job == "catalog") for one in tools_for(job)],
         capabilities=capabilities,
     )

@@ -2,7 +2,7 @@
 
 import sys
 
-from workload import JOBS, PRICES, TASK, record_finding, tools_for
+from workload import JOBS, MODEL, PRICES, TASK, record_finding, tools_for
 
 from tickwork import Blueprint, run_sync, tool
 
@@ -16,7 +16,7 @@ def main(job: str, url: str, api: str) -> None:
     blueprint = Blueprint(agent={"name": "auditor"}, stages={"audit": stage})
     provider = {"api": api, "base_url": url, "context_window": JOBS[job].window, "prices": PRICES}
     config = {"providers": {"mock": provider}}
-    result = run_sync(blueprint, TASK, model="mock/auditor", config=config, tools=tools)
+    result = run_sync(blueprint, TASK, model=f"mock/{MODEL}", config=config, tools=tools)
     if result.status != "complete":
         raise SystemExit(f"the run is {result.status}: {result.error or result.reason}")
 

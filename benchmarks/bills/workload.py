@@ -4,6 +4,8 @@ import random
 from collections.abc import Callable
 from typing import NamedTuple, TypedDict
 
+# As OpenAI does, the server takes a system message after the first turn from a "gpt-" model.
+MODEL = "gpt-auditor"
 TASK = "Audit the records."
 # These are relative to the price of input, as they are for Tickwork's default models.
 PRICES = {"input": 1, "output": 5, "cache_read": 0.05, "cache_write": 1.25}

@@ -209,7 +209,9 @@ def _passages(hit: Hit, room: int, most: int | None) -> list[str]:
     for index, (first, last) in enumerate(matches):
         if first < hit.offset or last <= end:
             continue
-        start, end = _whole_words(record.text, max(first - AROUND, 0), last + AROUND)
+        start, stop = _whole_words(record.text, max(first - AROUND, 0), last + AROUND)
+        start = max(start, min(end, first))  # What the previous passage showed is not repeated.
+        end = stop
         passage = _passage(record, start, end)
         room -= measure(passage)
         left -= size(passage)

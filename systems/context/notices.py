@@ -33,7 +33,7 @@ def about_old_results(agent: Agent, surplus: Sequence[Entry], stale: int) -> str
     window = agent.window
     which = []
     if surplus:
-        newer = sum(entry.id > surplus[-1].id for entry in whole_results(agent))
+        newer = sum(entry.id not in window.needed for entry in whole_results(agent)) - len(surplus)
         but = " and those that you have fetched twice" if window.needed else ""
         which.append(f"all but the newest {newer}{but}")
     for name in agent.stage.layout if stale else ():
@@ -54,7 +54,7 @@ def about_pressure(agent: Agent, budget: TokenBudget) -> str:
     step = max(_latest_rounds(window.prompt.messages), budget.room // 8)
     if used + step < line or not any(entry.kind == "result" for entry in window.prompt.messages):
         return ""
-    return NEARLY_FULL.format(used=budget.real(used), room=budget.real(budget.room))
+    return NEARLY_FULL.format(used=budget.real(used), room=budget.size - budget.reserve)
 
 
 def _latest_rounds(messages: Sequence[Entry]) -> int:
