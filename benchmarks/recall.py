@@ -109,7 +109,8 @@ async def play(store: str | Path, blueprint: Blueprint | Path | str, answer) -> 
 
 def search(query: str, wanted: str):
     request = yield Reply(calls=(call("recall", query=query),))
-    if wanted not in request.messages[-1].text:
+    result = next(entry for entry in reversed(request.messages) if entry.kind == "result")
+    if wanted not in result.text:
         sys.exit(f"{query!r} did not find {wanted!r}")
     return TIMES.pop()
 

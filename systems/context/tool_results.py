@@ -157,7 +157,8 @@ def _owner(agent: Agent, routing: ToolResultRouting, call: ToolCall, output: Too
     if tracking and _reads_whole_file(call, output):
         return tracking.region
     name = routing.region(call.name)
-    if _loads_skill(call, output) and LOAD_SKILL not in (routing.regions or ()):
+    keeps_skills = LOADED_SKILLS in agent.stage.layout and LOAD_SKILL not in (routing.regions or ())
+    if keeps_skills and _loads_skill(call, output):
         name = LOADED_SKILLS
     return name if name in agent.stage.layout else CONVERSATION
 
@@ -249,6 +250,9 @@ def room_for_page(
         free = capacity(agent, budget, name, replaced)
         if free > 4 * SMALLEST_PREVIEW:
             room = min(room, free)
+    if spec.name == "read_files":  # Several files' pages in one result are not so easily cut.
+        waiting = (call for index, call in enumerate(calls) if index not in done)
+        room //= sum(call.name == spec.name for call in waiting)
     if ceiling:
         room = min(room, int(ceiling / budget.factor))
     heading = max(measure(call.label) for call in calls if call.name == spec.name)

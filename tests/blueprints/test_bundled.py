@@ -286,7 +286,7 @@ async def test_reviewers_get_the_stated_purpose_and_the_rules_above_their_file(g
         _, requests = await run_bundled("reviewer", reviewing, inputs=inputs, workdir=tmp_path)
         assert len(requests) == 2
         for request in requests:
-            assert purpose in request.text and "A change" not in request.messages[0].text
+            assert request.text.count(purpose) == 1 and "A change" not in request.messages[0].text
             assert "ROOT RULE" in system(request)
             assert ("CENTS RULE" in request.text) == ("File: pay/b.py" in request.text)
 

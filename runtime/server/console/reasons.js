@@ -19,6 +19,7 @@ const LOSS_WORDS = new Map(Object.entries({
   snip: "File contents read earlier became a path, a hash and a handle.",
   microcompact: "All but the last 6 turns became one summary.",
   collapse: "References to files were folded into one inventory.",
+  release: "Recent tool results, or ones that were fetched twice, became handles to make room.",
   autocompact: "All but the newest 2 turns became one summary.",
   squeeze: "Nothing else freed enough, so this went as a last resort.",
   "working set": "Old tool results had outgrown the working set, so they became handles.",

@@ -119,3 +119,11 @@ def test_a_read_that_was_cut_does_not_count_as_seeing_a_change(work):
         (work / "a").write_text(lines(401))
         agent.reply(call("read_file", path="a"), call("read_file", path="b"))
         assert "has changed" in agent.ask(call("write_file", path="a", content="new")).text
+
+
+def test_two_calls_of_read_files_share_the_room_without_a_gap(work):
+    for name in "abcd":
+        (work / name).write_text(lines(2000))
+    with Session(layout(tools=TOOLS), 12_000, workdir=work) as agent:
+        request = agent.reply(*(call("read_files", paths=list(two)) for two in ("ab", "cd")))
+    assert request.text.count("Continue with read_file") == 4 and "left out" not in request.text
