@@ -96,12 +96,13 @@ def _regions_named(blueprint: Definition) -> Iterator[Reference]:
 
 
 def regions_filled_by_runtime(blueprint: Definition) -> Iterator[Reference]:
-    """Yield the regions in which the runtime itself places, replaces or summarises entries."""
+    """Yield the regions whose entries the runtime places, replaces, summarises or copies."""
     fields = {
         "tool_routing",
         "file_tracking",
         "document_region",
         "source_region",
+        "from_region",
         "compact",
         "clear",
     }

@@ -26,6 +26,7 @@ def notice(text: str) -> Entry:
 OPENER = notice("Begin.")
 REPLACES = "[Update: this replaces what this region held before.]\n"
 ADDS = "[Update: this is new in this region, and replaces any entry with the same key.]\n"
+SHARED_UPDATE = "[Update: changes to this region. An entry replaces any with the same key.]\n"
 UPDATE_TOKENS = measure(ADDS)
 MAX_NAMED = 20  # An update names at most this many deleted keys, and as many changed ones.
 TOOLS_ADDED = notice("[More tools are defined from here on.]")
@@ -230,7 +231,7 @@ def _update(window: ContextWindow, section: Section) -> Entry:
     region = window[section.region]
     news = region.latest(window.prompt.pending[section.region])
     if region.shared:
-        update = _shared_message(region, section, news, ADDS, window.prompt.tools)
+        update = _shared_message(region, section, news, SHARED_UPDATE, window.prompt.tools)
         region.shared.outdated = {}
         return update
     text, tokens = _render(region, section, news)

@@ -164,7 +164,7 @@ def _describe(name: str, spec: RegionSpec, window: int) -> str:
     keeps = "keeps all that you write" if spec.refuses else "its oldest entries leave when full"
     if spec.shared:
         readers = "this run's other agents" if spec.scope == "run" else "later runs"
-        keeps = f"shared with {readers}; write, append or delete one entry at a time"
+        keeps = f"shared with {readers}, changed one entry at a time"
     keys = ", needs a key" if spec.rules.keyed else ""
     purpose = f": {spec.description.strip().rstrip('.')}" if spec.description.strip() else ""
     return f"{name}{purpose} (room for {spec.tokens(window)} tokens, {keeps}{keys})."

@@ -4,6 +4,7 @@ from tickwork.components import events as ev
 from tickwork.components.agent import Agent, Budget, RunState, Shard
 from tickwork.components.approvals import standing_approval
 from tickwork.components.fold.base import on
+from tickwork.components.fold.shared import forget_reads
 from tickwork.components.tools import ToolOutput
 
 MAX_WARNINGS = 100
@@ -52,6 +53,8 @@ def limits_owner(agent: Agent) -> str | None:
 
 @on(ev.Adopted)
 def _adopted(agent: Agent, event: ev.Adopted) -> None:
+    if agent.run.shared:
+        forget_reads(agent.run)
     if event.forked:
         for member in agent.run.agents.values():
             member.cursor.begun = member.cursor.changing
@@ -85,6 +88,8 @@ def _paused(agent: Agent, event: ev.Paused) -> None:
 
 @on(ev.Resumed)
 def _resumed(agent: Agent, event: ev.Resumed) -> None:
+    if agent.run.shared:
+        forget_reads(agent.run)
     if not agent.parent:
         for name, limits in event.limits_of.items():
             agent.run.limits_of[name] = agent.run.limits_of.get(name, {}) | limits

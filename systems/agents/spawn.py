@@ -99,6 +99,12 @@ def _inherited(tick: Tick, parent: Agent, mapping: Mapping) -> str:
     region = parent.window.regions.get(mapping.from_region)
     if not region or not region.entries:
         return ""
+    if region.shared:  # The child's region would put the text in its system prompt.
+        advice = "is shared. Declare it in the child's blueprint instead"
+        warn(
+            tick, parent, f"a mapping of [[transforms]] was skipped, since {region.name!r} {advice}"
+        )
+        return ""
     if mapping.transform == "summarize":
         key = f"inherit:{region.name}"
         most = summary_size(parent, TokenBudget(tick, parent))
