@@ -18,6 +18,7 @@ from tickwork.components.script import Effect, Script
 from tickwork.components.shared import SharedEntry
 from tickwork.components.tools import ToolOutput
 
+CALL_ID_LENGTH = 32
 NO_REPLY = Entry(0, "assistant", "")
 
 
@@ -83,6 +84,10 @@ class Round:
     concluded: bool = False  # True if one of the calls ends the stage.
     approval: ev.QuestionAsked | None = None  # This is the latest request to approve a call.
     script: Script | None = None  # A script runs alone, so a round has only one at a time.
+    # These calls have begun to wait and have no result yet. Each has its id here.
+    waiting: dict[int, str] = field(default_factory=dict)
+    answers: dict[int, ToolOutput] = field(default_factory=dict)  # These end the calls' waits.
+    changed: tuple[ToolCall, ...] = ()  # An approver gave these calls other arguments.
     script_calls: int = 0  # The round's scripts have made this many calls.
     effects: list[Effect] = field(default_factory=list)  # The scripts have had these effects.
 
@@ -285,7 +290,7 @@ class Agent:
         The step's time tells stores and forks apart.
         """
         parts = (self.run.id, self.id, self.cursor.step_seq, self.cursor.step_at, key)
-        return blake2b(repr(parts).encode(), digest_size=16).hexdigest()
+        return blake2b(repr(parts).encode(), digest_size=CALL_ID_LENGTH // 2).hexdigest()
 
     def lineage(self) -> list["Agent"]:
         """Return this agent, its parent, and so on up to the root."""
@@ -321,6 +326,7 @@ class RunState:
     warnings: dict[str, None] = field(default_factory=dict)
     asked: int = 0
     questions: dict[str, tuple[str, ev.Question]] = field(default_factory=dict)
+    waits: dict[str, ev.OpenWait] = field(default_factory=dict)  # These are by the calls' ids.
     approved: tuple[str, ...] = ()  # A person has allowed these tools for the rest of the run.
     file_taints: dict[str, int] = field(default_factory=dict)
     barrier: int = 0  # No job may start before the journal is durable up to here.
@@ -337,6 +343,8 @@ class RunState:
     batch: Budget | None = None
     check: Check | None = None  # The caller's own test of the final output.
     held: bool = False  # True if the run was loaded only to take a command, and must not go on.
+    # True once an answer or a cancellation may have given a held run something to do.
+    stirred: bool = False
     busy: int = 0  # How many jobs are queued or in flight.
 
     @property
@@ -345,11 +353,24 @@ class RunState:
 
     @property
     def wake_at(self) -> float:
-        """Return the next time at which a host wants a tick for one of its agents, or 0."""
-        if not self.waking:
+        """Return the next time at which a wait ends or a host wants a tick, or 0."""
+        if not (self.waking or self.waits):
             return 0.0
         waking = (self.agents[id] for id in self.waking)
-        return min((agent.wake_at for agent in waking if not agent.ended), default=0.0)
+        times = [agent.wake_at for agent in waking if not agent.ended]
+        times += [wait.due for wait in self.waits.values()]
+        return min(filter(None, times), default=0.0)
+
+    def pending(self) -> list[ev.Question]:
+        """Return the questions for a person, and then the calls that wait for an answer."""
+        found = [question for _, question in self.questions.values()]
+        for wait in self.waits.values():
+            if not wait.waiting.sleeping:
+                name = wait.call.name
+                prompt = f"A call of {name} is waiting for its result."
+                arguments = msgspec.json.decode(wait.call.arguments)
+                found.append(ev.Question(wait.id, wait.agent, "tool", prompt, name, arguments))
+        return found
 
     @property
     def usage(self) -> Usage:

@@ -12,7 +12,7 @@ from tickwork.components.entries import Entry, ToolCall
 from tickwork.components.media import Attachment
 from tickwork.components.models import Usage
 from tickwork.components.shared import Address, Change, News
-from tickwork.components.tools import InputRequest, ToolOutput, ToolSpec
+from tickwork.components.tools import InputRequest, ToolOutput, ToolSpec, Waiting
 
 FORMAT = 3
 # Raised by a release that changes what the runtime says to a model, or when it says it.
@@ -45,10 +45,14 @@ Code = Literal[
     "queued",  # A fan-out worker waits for its turn in a shard.
     "sibling_failed",  # A fan-out worker was cancelled because another one failed.
     "abandoned",  # A tool call's stage stopped before the call returned.
+    "call_waiting",  # The run waits for the result of a call that returned `Wait`.
+    "sleeping",  # The run waits only for a time, and then goes on by itself.
 ]
+# A run that waits with one of these codes is in the middle of its work, and needs no person.
+AT_WORK: tuple[Code, ...] = ("call_waiting", "sleeping")
 # A script's calls wait for their turn in one of these lanes, each of which has its own width.
 Lane = Literal["reads", "changes", "children"]
-QuestionKind = Literal["approval", "text", "choice", "confirm", "review", "edit"]
+QuestionKind = Literal["approval", "text", "choice", "confirm", "review", "edit", "tool"]
 
 
 class Value(Struct, frozen=True, omit_defaults=True):
@@ -73,7 +77,7 @@ class Launch(Value, frozen=True):
 
 
 class Question(Value, frozen=True):
-    """Something that an agent waits to hear from a person."""
+    """Something that an agent waits to hear from a person or, for the kind "tool", a host."""
 
     id: str
     agent: str
@@ -111,6 +115,21 @@ class ScriptCall(Value, frozen=True):
     index: int
     call: ToolCall
     lane: Lane = "reads"
+
+
+class OpenWait(Value, frozen=True):
+    """A call that is waiting."""
+
+    id: str
+    agent: str
+    index: int | None  # This is None in the copy that a run has of a wait in one of its shards.
+    call: ToolCall
+    waiting: Waiting
+
+    @property
+    def due(self) -> float:
+        """The time at which this run must end the wait, or 0."""
+        return 0.0 if self.index is None else self.waiting.until
 
 
 class Event(Struct, tag=True, kw_only=True, omit_defaults=True, gc=False):
@@ -208,6 +227,8 @@ class QuestionAnswered(Event):
 
     id: str
     value: str
+    by: str = ""  # The host says who that was.
+    arguments: dict[str, Any] | None = None  # The approver gave the call these arguments instead.
 
 
 class MessageSent(Event):
@@ -433,6 +454,7 @@ class Reported(Event):
     finished: tuple[str, ...] = ()
     closed: tuple[str, ...] = ()  # These questions are no longer open in the shard.
     code: Code = ""
+    waits: tuple[OpenWait, ...] = ()  # These calls are waiting in the shard.
 
 
 # Model and tool calls
@@ -500,6 +522,23 @@ class ToolAsked(Event):
 
     index: int
     request: InputRequest
+
+
+class CallWaiting(Event):
+    """The call with this index has returned, and waits for its result or for a time."""
+
+    index: int
+    waiting: Waiting
+
+
+class WaitEnded(Event):
+    """A waiting call was answered, or its time came. An answer may come before `CallWaiting`."""
+
+    id: str
+    index: int | None  # This is None if the call is in a shard, to which the answer is passed on.
+    output: ToolOutput
+    by: str = ""
+    expired: bool = False
 
 
 class ToolFinished(Event):

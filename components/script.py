@@ -10,6 +10,8 @@ from tickwork.components.entries import PUBLIC, ToolCall
 from tickwork.components.tools import ToolOutput
 
 RUN_CODE = "run_code"
+# Python's own ways to sleep become calls of this name, which no tool of a host can have.
+SCRIPT_SLEEP = "time.sleep"
 WORKERS = 4  # This many scripts of a world compute at once.
 MAX_CALLS = 10_000
 MAX_RESULT_BYTES = 16 << 20

@@ -34,6 +34,10 @@ class ToolSpec(Struct, frozen=True, omit_defaults=True):
         """Whether this is the built-in shell, to which safe commands and sandboxes apply."""
         return self.name == "shell" and not self.custom
 
+    @property
+    def is_sleep(self) -> bool:
+        return self.name == "sleep" and not self.custom
+
 
 class Form(Struct, frozen=True, omit_defaults=True):
     """What a tool asks of the user: a value for each property, or else only their consent."""
@@ -58,6 +62,15 @@ class Answers(Struct, frozen=True):
     state: str | None
 
 
+class Waiting(Struct, frozen=True, omit_defaults=True):
+    """A call has no result yet, and waits for an answer or for a time."""
+
+    until: float = 0.0  # The wait ends at this Unix time at the latest. With 0 it has no end.
+    text: str = ""  # This is the call's result once that time has come.
+    # A sleep waits only for its time. This says until when, in words for the user.
+    sleeping: str = ""
+
+
 class ToolOutput(Struct, frozen=True, omit_defaults=True):
     """The outcome of a tool, a hook or a summary."""
 
@@ -73,6 +86,7 @@ class ToolOutput(Struct, frozen=True, omit_defaults=True):
     files: tuple[Attachment, ...] = ()
     # By path, the version of each file that the call read or wrote.
     versions: dict[str, str] | None = None
+    waits: Waiting | None = None  # If this is set, the call's real result comes later.
     is_data: bool = False  # True if the text is JSON, which a script gets as a value.
 
 

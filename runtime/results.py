@@ -23,7 +23,7 @@ INTERRUPTED = "its process stopped"
 
 
 class Result(Struct, Generic[T], kw_only=True):
-    """A run that has ended, is paused or waits for a person."""
+    """A run that has ended, is paused or waits for an answer or a message."""
 
     run_id: str
     status: Status
@@ -37,6 +37,7 @@ class Result(Struct, Generic[T], kw_only=True):
     questions: list[Question] = []
     # A run that has not ended lists its children's outputs so far.
     children: list[dict[str, str]] = []
+    code: Code = ""  # This is the reason in a form that a program can compare, if it has one.
     id: str | None = None  # In a batch, this is the id of the run's row.
 
     def to_dict(self) -> dict[str, Any]:
@@ -50,6 +51,7 @@ class Result(Struct, Generic[T], kw_only=True):
             fields["data"] = to_jsonable_python(self.data, by_alias=False)
         if self.status in ENDED:
             del fields["reason"], fields["questions"], fields["children"]
+        del fields["code"]
         id = fields.pop("id")
         return fields if id is None else {"id": id, **fields}
 
@@ -74,7 +76,7 @@ class RunInfo(Struct, kw_only=True):
     metadata: dict[str, Any] = {}
     number: int = 0  # Pass this as `World.runs(before=number)` to get the next page.
     code: Code = ""  # This is the reason in a form that a program can compare, if it has one.
-    wake_at: float = 0.0  # A host's system has asked for a tick at this time. It is 0 if none has.
+    wake_at: float = 0.0  # A wait ends, or a host's system wants a tick, at this time. Or it is 0.
     failed: int = 0  # This many agents below the root have failed or got stuck.
 
 
@@ -88,12 +90,13 @@ def result_of(run: "RunState") -> Result:
         warnings=list(run.warnings),
         usage=run.usage,
         reason=run.reason,
+        code=run.code,
     )
     if root.output.lstrip()[:1] in tuple('{["-0123456789tf'):
         with suppress(msgspec.MsgspecError, RecursionError):
             result.data = msgspec.json.decode(root.output)
     if not root.ended:
-        result.questions = [question for _, question in run.questions.values()]
+        result.questions = run.pending()
         result.children = [
             {"agent": agent.id, "name": agent.name, "output": agent.output}
             for agent in run.agents.values()

@@ -1,10 +1,12 @@
 """A caller's handle on a run."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 from os import PathLike
 from typing import Any, Generic, cast
 
+import msgspec
+import pydantic_core
 from pydantic import ValidationError
 
 from tickwork.blueprints.blueprint import Blueprint
@@ -24,6 +26,7 @@ from tickwork.runtime.media.file import File, FilesLike, attachments, caption, l
 from tickwork.runtime.results import INTERRUPTED, Result, RunInfo, T
 from tickwork.runtime.store.rows import files_in
 from tickwork.runtime.threads import in_thread
+from tickwork.runtime.tools.base import to_output
 from tickwork.runtime.views.chat_messages import messages_of
 from tickwork.runtime.views.inspection import ContextView, context_at
 
@@ -46,9 +49,12 @@ class Run(Generic[T]):
         return f"<Run {self.id}>" if self.agent == ROOT else f"<Run {self.id}/{self.agent}>"
 
     async def result(self) -> Result[T]:
-        """Return the whole run's result, once it has ended, is paused or waits for a person."""
+        """Return the whole run's result, once it has ended, is paused or waits to be answered.
+
+        A run that sleeps is waited for.
+        """
         await self._after_turns()
-        result = await self._runs.result(self.id)
+        result = await self._runs.result(self.id, self._host)
         kind = self._host.output_type
         if kind is not None and result.status == "complete":
             result.data = None
@@ -109,10 +115,10 @@ class Run(Generic[T]):
         return {name: sources[name] for name in run.prepared}
 
     async def pending(self) -> list[Question]:
-        """Return the questions that wait for a person."""
+        """Return the questions for a person, and the waiting calls, whose kind is "tool"."""
         run = await self._runs.state(self.id)
         tree = {member.id for member in run.agents[self.agent].tree()}
-        return [question for _, question in run.questions.values() if question.agent in tree]
+        return [question for question in run.pending() if question.agent in tree]
 
     async def context(self, step: int | None = None) -> ContextView:
         """Return the prompt of one model call, by default the latest."""
@@ -140,11 +146,28 @@ class Run(Generic[T]):
         )
         return Run(self._engine, self._runs, new, self._host)
 
-    async def answer(self, id: str, value: str | bool) -> None:
-        """Answer an open question. An approval takes yes, no, "no: reason" or always."""
-        if isinstance(value, bool):
-            value = "yes" if value else "no"
-        await self._command("answer", str(value), id)
+    async def answer(
+        self, id: str, value: object, *, arguments: Mapping[str, Any] | None = None, by: str = ""
+    ) -> None:
+        """Answer an open question, or give a waiting call its result, as JSON if it is not text.
+
+        An approval takes yes, no, "no: reason" or always. With yes, `arguments` replace those of
+        the call. `by` says who answered, and is kept in the journal.
+        """
+        if not (isinstance(id, str) and isinstance(by, str)):
+            raise UsageError("an answer's id and `by` must be text")
+        given = to_output(value, as_data=True)
+        command = Command(
+            "answer",
+            self.agent,
+            given.text,
+            id,
+            is_data=given.is_data,
+            by=by,
+            arguments=_plain_arguments(arguments),
+        )
+        await self._after_turns()
+        await self._runs.command(self.id, command, self._host)
 
     async def send(self, text: str, files: FilesLike | None = None) -> None:
         """Give the agent a message, which it reads before its next model call."""
@@ -200,8 +223,8 @@ class Run(Generic[T]):
         """End the agent for good, and stop its tools and descendants."""
         await self._command("cancel")
 
-    async def _command(self, action: Action, text: str = "", question: str = "") -> None:
-        command = Command(action, self.agent, _text(text), question)
+    async def _command(self, action: Action, text: str = "") -> None:
+        command = Command(action, self.agent, _text(text))
         await self._after_turns()
         await self._runs.command(self.id, command, self._host)
 
@@ -219,6 +242,16 @@ def _text(text: str) -> str:
     if not isinstance(text, str):
         raise UsageError(f"a message must be text, not {type(text).__name__}")
     return text
+
+
+def _plain_arguments(arguments: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """Return an approver's arguments as JSON holds them."""
+    if arguments is None:
+        return None
+    try:
+        return msgspec.json.decode(pydantic_core.to_json(arguments), type=dict[str, Any])
+    except (ValueError, msgspec.MsgspecError) as error:
+        raise UsageError(f"arguments must be a dict that JSON can hold: {error}") from None
 
 
 async def document_of(run: Run, digest: str) -> bytes:

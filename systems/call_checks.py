@@ -9,6 +9,7 @@ from tickwork.components.agent_tools import callable_tools, defined_tools
 from tickwork.components.approvals import ALWAYS, ALWAYS_COMMAND
 from tickwork.components.entries import LEVELS, ToolCall
 from tickwork.components.jobs import RunTool
+from tickwork.components.script import SCRIPT_SLEEP
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolError, ToolOutput, ToolSpec
 from tickwork.systems.context.tool_results import (
@@ -24,7 +25,7 @@ from tickwork.systems.flow import (
     warn,
 )
 from tickwork.systems.policy.permissions import leaks, permission, sandbox_of
-from tickwork.systems.stage_hooks import run_hook
+from tickwork.systems.stage_hooks import run_call_hook
 from tickwork.systems.tool_arguments import coerce, outline
 from tickwork.systems.tools import ENGINE_TOOLS, Call
 from tickwork.systems.tools.code import NOT_FOR_SCRIPTS
@@ -43,8 +44,15 @@ _read_arguments = msgspec.json.Decoder(dict[str, Any]).decode
 
 def advance_call(tick: Tick, agent: Agent, index: int, call: ToolCall) -> None:
     """Take an open call as far as it can go now, which is to a result, a job or a wait."""
-    child = agent.cursor.round.spawned.get(index)
+    calls = agent.cursor.round
+    child = calls.spawned.get(index)
     if index in agent.jobs or (child and not child.ended):
+        return
+    # An answer also settles a call that a crash cut off before it could say that it waits.
+    if index in calls.answers and (index in calls.waiting or _was_cut_off(agent, index)):
+        finish_call(tick, agent, index, calls.answers[index])
+        return
+    if index in calls.waiting:
         return
     try:
         output = _run(tick, agent, index, call)
@@ -82,6 +90,9 @@ def _run(tick: Tick, agent: Agent, index: int, call: ToolCall) -> ToolOutput | N
     cursor = agent.cursor
     spec = callable_tools(agent).get(call.name)
     in_script = cursor.in_script(index)
+    if in_script and call.name == SCRIPT_SLEEP:
+        _start_sleep(tick, agent, index, call)
+        return None
     if in_script and call.name in NOT_FOR_SCRIPTS and call.name not in agent.plan.facts.tools:
         raise ToolError(f"Not run: a script cannot call {call.name}. Call it yourself instead.")
     if _was_cut_off(agent, index) and not (spec and agent.plan.tools[call.name].idempotent):
@@ -96,10 +107,7 @@ def _run(tick: Tick, agent: Agent, index: int, call: ToolCall) -> ToolOutput | N
         raise ToolError(f"Not run: {problem}. {advice}")
     if call.broken:
         raise ToolError("Not run: the arguments were not a JSON object. Make the call again.")
-    try:
-        arguments = _read_arguments(call.arguments)
-    except (msgspec.MsgspecError, RecursionError) as error:
-        raise ToolError(f"The arguments cannot be read: {error}") from None
+    arguments = _arguments_in(call.arguments)
     # The stage's own copy of the tool says more, but only to guide the model.
     spec = agent.plan.tools[call.name]
     if call.name == "submit_output":
@@ -107,14 +115,14 @@ def _run(tick: Tick, agent: Agent, index: int, call: ToolCall) -> ToolOutput | N
     if agent.plan.check(spec.schema)(arguments):
         arguments = coerce(arguments, spec.schema)
         _check_arguments(agent, spec, arguments)
-    if agent.stage.spec.hooks.on_tool_call:
-        edited = run_hook(
-            tick, agent, "on_tool_call", dict, f":{index}", tool=call.name, arguments=arguments
-        )
-        if edited is not None:
-            arguments = edited
-            _check_arguments(agent, spec, arguments)
-    _check_permission(tick, agent, index, spec, arguments)
+    arguments, concern = _pass_hook(tick, agent, f":{index}", spec, arguments)
+    _check_permission(tick, agent, index, spec, arguments, concern)
+    changed = cursor.outcomes.get(f"approval:{index}:arguments") if cursor.outcomes else None
+    if changed:
+        arguments = _arguments_in(changed.text)
+        _check_arguments(agent, spec, arguments)
+        # The hook may still refuse the call, but the approver need not be asked a second time.
+        arguments, _ = _pass_hook(tick, agent, f":{index}:changed", spec, arguments)
     engine_tool = ENGINE_TOOLS.get(call.name)
     if engine_tool and call.name not in agent.plan.facts.tools:
         result = engine_tool.run(Call(tick, agent, index), **arguments)
@@ -126,6 +134,35 @@ def _run(tick: Tick, agent: Agent, index: int, call: ToolCall) -> ToolOutput | N
     work.answers = answers_for(tick, agent, index, call.name)
     enqueue(tick, agent, index, work)
     return None
+
+
+def _arguments_in(text: str) -> dict[str, Any]:
+    try:
+        return _read_arguments(text)
+    except (msgspec.MsgspecError, RecursionError) as error:
+        raise ToolError(f"The arguments cannot be read: {error}") from None
+
+
+def _start_sleep(tick: Tick, agent: Agent, index: int, call: ToolCall) -> None:
+    """Start a script's sleep. The stage need not offer `sleep`, but the run may deny it."""
+    spec = agent.plan.tools.get("sleep")
+    if spec is None or permission(agent, spec, {}) == "deny":
+        raise ToolError("sleep is denied in this run.")
+    timeout = agent.stage.spec.tool_timeout_secs
+    enqueue(tick, agent, index, RunTool(call.name, _arguments_in(call.arguments), timeout, True))
+
+
+def _pass_hook(
+    tick: Tick, agent: Agent, key: str, spec: ToolSpec, arguments: dict[str, Any]
+) -> tuple[dict[str, Any], str | None]:
+    """Return the arguments as `on_tool_call` leaves them, and its reason if it wants approval."""
+    if not agent.stage.spec.hooks.on_tool_call:
+        return arguments, None
+    edited, concern = run_call_hook(tick, agent, key, spec.name, arguments)
+    if edited is None:
+        return arguments, concern
+    _check_arguments(agent, spec, edited)
+    return edited, concern
 
 
 def _is_allowed(agent: Agent, name: str, allowed: tuple[str, ...] | None) -> bool:
@@ -160,8 +197,14 @@ def _check_arguments(agent: Agent, spec: ToolSpec, arguments: dict[str, Any]) ->
 
 
 def _check_permission(
-    tick: Tick, agent: Agent, index: int, spec: ToolSpec, arguments: dict[str, Any]
+    tick: Tick,
+    agent: Agent,
+    index: int,
+    spec: ToolSpec,
+    arguments: dict[str, Any],
+    concern: str | None,
 ) -> None:
+    """Refuse the call or have it approved. No standing permission meets a hook's `concern`."""
     verdict = permission(agent, spec, arguments)
     name = spec.name
     key = f"approval:{index}"
@@ -169,19 +212,24 @@ def _check_permission(
         warn(tick, agent, f"a call of {name} was refused, since tool_permissions denies it")
         raise ToolError(f"{name} is denied in this run.")
     # The call reads or stops a background job, and runs nothing.
-    if spec.is_shell and arguments.get("job"):
+    if spec.is_shell and arguments.get("job") and concern is None:
         return
     tainted = leaks(agent, spec)
-    if verdict == "allow" and not tainted and key not in agent.cursor.outcomes:
+    one_off = tainted or concern is not None
+    if verdict == "allow" and not one_off and key not in agent.cursor.outcomes:
         return
     level = LEVELS[agent.window.taint]
     if agent.run.launch.unattended:
         why = f"the agent has seen {level} data" if tainted else f"--allow {name} would permit it"
+        if concern is not None:
+            why = "its on_tool_call hook asked for approval"
         warn(tick, agent, f"a call of {name} was refused, since nobody can approve it; {why}")
         raise ToolError(f"{name} needs a person's approval, and this run is unattended.")
     prompt = f"Allow {name}?" + (f" It could send out {level} data." if tainted else "")
+    if concern:
+        prompt += f" {concern}"
     lasting: tuple[str, ...]
-    if tainted:
+    if one_off:
         lasting = ()
     elif spec.is_shell:
         lasting = (ALWAYS, ALWAYS_COMMAND)

@@ -53,6 +53,9 @@ def _land(tick: Tick, agent: Agent, job: Job, outcome: Outcome) -> None:
         if outcome.warning:
             warn(tick, agent, outcome.warning)
         if isinstance(key, int):
+            if key in agent.cursor.round.answers and not (outcome.waits or outcome.asks):
+                name = agent.cursor.tool_call(key).name
+                warn(tick, agent, f"the answer to a call of {name} was dropped: it did not wait")
             finish_call(tick, agent, key, outcome)
         else:
             tick.record(agent, ev.JobFinished(key, outcome))
@@ -89,8 +92,8 @@ def _warn_if_cut_off(tick: Tick, agent: Agent, job: Job) -> None:
     if isinstance(work, RunHook) and work.exclusive:
         warn(tick, agent, unknown_outcome(agent, "the stage's function"))
     elif isinstance(work, RunTool) and job.is_tool_call:
-        spec = agent.plan.tools[work.name]
-        if not (spec.read_only or spec.idempotent):
+        repeatable = work.read_only or agent.plan.tools[work.name].idempotent
+        if not repeatable:
             warn(tick, agent, unknown_outcome(agent, work.name))
 
 

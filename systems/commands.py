@@ -1,9 +1,11 @@
 """Applying commands from outside to agents, and recording each run's status."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from tickwork.components import events as ev
-from tickwork.components.agent import Agent, RunState
+from tickwork.components.agent import CALL_ID_LENGTH, Agent, RunState
 from tickwork.components.approvals import ALWAYS, ALWAYS_COMMAND, standing_approval
 from tickwork.components.jobs import Command
 from tickwork.components.text import clean
@@ -12,11 +14,13 @@ from tickwork.systems.agents.interrupt import interrupt, retry_turn
 from tickwork.systems.agents.late_results import keep_late_result
 from tickwork.systems.agents.lifecycle import end
 from tickwork.systems.flow import pause, warn
+from tickwork.systems.waiting_calls import answer_call, find_call, wake, why_waiting
 
 # A state is a status, its reason and the reason's code.
 State = tuple[ev.Status, str | None, ev.Code]
 RUNNING: State = ("running", None, "")
 RESUMABLE: State = ("paused", "ready to resume", "resumable")
+LISTED = 10  # An error lists this many open questions.
 YES = ("yes", "y", "true")
 NO = ("no", "n", "false")
 SHORT = {"a": ALWAYS, "c": ALWAYS_COMMAND, "command": ALWAYS_COMMAND}
@@ -42,13 +46,19 @@ def obey_commands(tick: Tick) -> None:
 def _obey(tick: Tick, agent: Agent, command: Command) -> None:
     if command.action in ("pause", "cancel", "interrupt"):
         tick.record(agent, ev.Commanded(command.action, command.text, command.code))
+    if command.action in ("answer", "cancel"):
+        agent.run.stirred = True
     match command.action:
         case "send":
             tick.record(agent, ev.Commanded("send"))
             tick.record(agent, ev.MessageSent(command.text, turn=command.turn, files=command.files))
             tick.mark(agent)
         case "answer" if command.question in agent.run.questions:
-            _answer(tick, agent.run, command.question, command.text)
+            answered = ev.QuestionAnswered(command.question, command.text, command.by)
+            answered.arguments = command.arguments
+            _answer(tick, agent.run, answered)
+        case "answer":
+            answer_call(tick, agent.run, command)
         case "pause":
             # Replace a pause that `recover` would lift.
             if agent.stalled or agent.pause_code == "interrupted":
@@ -60,7 +70,7 @@ def _obey(tick: Tick, agent: Agent, command: Command) -> None:
             for member in agent.tree():
                 tick.mark(member)
         case "wake":
-            _wake(tick, agent.run)
+            wake(tick, agent.run)
         case "interrupt":
             interrupt(tick, agent)
         case "retry":
@@ -71,25 +81,19 @@ def _obey(tick: Tick, agent: Agent, command: Command) -> None:
             end(tick, agent, "cancelled", command.text, command.code)
 
 
-def _wake(tick: Tick, run: RunState) -> None:
-    for id in sorted(run.waking):
-        agent = run.agents[id]
-        if agent.wake_at <= tick.now and not agent.ended:
-            tick.record(agent, ev.WakeSet())
-
-
-def _answer(tick: Tick, run: RunState, id: str, value: str) -> None:
-    asked = run.questions[id][1]
-    tick.record(run.agents[asked.agent], ev.QuestionAnswered(id, value))
+def _answer(tick: Tick, run: RunState, answered: ev.QuestionAnswered) -> None:
+    asked = run.questions[answered.id][1]
+    value = answered.value
+    tick.record(run.agents[asked.agent], answered)
     tick.mark(run.agents[asked.agent])
     approval = standing_approval(asked, value)
     if approval:  # The approval also covers the calls that are waiting already.
         for _, other in list(run.questions.values()):
             if value in other.options and standing_approval(other, value) == approval:
-                _answer(tick, run, other.id, "yes")
+                _answer(tick, run, ev.QuestionAnswered(other.id, "yes", answered.by))
 
 
-def checked(run: RunState, command: Command) -> Command:
+def checked(run: RunState, command: Command, now: float) -> Command:
     """Return the command in the form that `obey_commands` takes, or raise ValueError."""
     agent = run.agents[command.agent]
     text = clean(command.text)
@@ -105,16 +109,57 @@ def checked(run: RunState, command: Command) -> Command:
         who = f"agent {agent.id} was " if agent.parent else ""
         default = {"pause": f"{who}paused on request", "cancel": "cancelled on request"}
         return replace(command, text=text or default.get(command.action, ""))
+    command = replace(command, text=text, by=clean(command.by))
     tree = {member.id for member in agent.tree()}
     open_ = {id: asked for id, (_, asked) in run.questions.items() if asked.agent in tree}
     id = command.question or (next(iter(open_)) if len(open_) == 1 else "")
-    if id not in open_:
-        listing = "; ".join(f"{id}: {asked.prompt}" for id, asked in open_.items()) or "none"
-        if open_ and not id:
-            raise ValueError(f"name the question. Open questions: {listing}")
-        problem = f"question {id} is not open" if id else "there is nothing to answer"
-        raise Stale(f"{problem}. Open questions: {listing}")
-    return Command("answer", open_[id].agent, read_answer(open_[id], text), id)
+    if id in open_:
+        return _answer_to_question(run, open_[id], command)
+    call = find_call(run, id) if id else None
+    if call and call[0].id in tree:
+        return _answer_to_call(run, call[0], command, now)
+    pending = [asked for asked in run.pending() if asked.agent in tree]
+    listing = "; ".join(f"{asked.id}: {asked.prompt}" for asked in pending[:LISTED]) or "none"
+    if pending and not id:
+        raise ValueError(f"name the question. Open questions: {listing}")
+    problem = f"question {id} is not open" if id else "there is nothing to answer"
+    if len(id) == CALL_ID_LENGTH:
+        problem = f"call {id} is not waiting: it has its result, or has been given up"
+    raise Stale(f"{problem}. Open questions: {listing}")
+
+
+def _answer_to_call(run: RunState, agent: Agent, command: Command, now: float) -> Command:
+    if command.arguments is not None:
+        raise ValueError("arguments go only with an approval, and this call has run already")
+    wait = run.waits.get(command.question)
+    if wait and 0 < wait.waiting.until <= now:
+        raise Stale(f"call {wait.id} is not waiting: its time has run out")
+    return replace(command, agent=agent.id)
+
+
+def _answer_to_question(run: RunState, question: ev.Question, command: Command) -> Command:
+    text = command.text
+    if command.is_data:
+        if text == "null" or text.startswith(("{", "[")):
+            raise ValueError(f"question {question.id} takes text, true or false")
+        text = {"true": "yes", "false": "no"}.get(text, text)
+    value = read_answer(question, text)
+    if command.arguments is not None:
+        if (question.kind, value) != ("approval", "yes"):
+            raise ValueError('arguments go only with the answer "yes" to an approval')
+        _check_arguments(run.agents[question.agent], question.tool or "", command.arguments)
+    return replace(command, agent=question.agent, text=value, question=question.id, is_data=False)
+
+
+def _check_arguments(agent: Agent, tool: str, arguments: dict[str, Any]) -> None:
+    """Refuse arguments that do not fit, so that the approver can try again.
+
+    If the run's tools are not loaded, the call itself fails at the same check.
+    """
+    if agent.origin.blueprint in agent.run.plans and tool in agent.plan.tools:
+        reasons = agent.plan.check(agent.plan.tools[tool].schema)(arguments)
+        if reasons:
+            raise ValueError(f"the arguments do not fit {tool}: {'; '.join(reasons)}")
 
 
 def read_answer(question: ev.Question, text: str) -> str:
@@ -178,4 +223,8 @@ def _idle_state(run: RunState) -> State:
             return "paused", shard.reason, shard.code
     if run.held and run.submitted:  # A cluster worker has been woken for the run.
         return RUNNING
+    # A held run cannot tell whether its agents could go on, unless nothing has changed for them.
+    unchanged = run.status == "waiting" and not run.stirred
+    if run.waits and root.cursor.step != "listening" and (unchanged or not run.held):
+        return "waiting", *why_waiting(run)
     return RESUMABLE if run.held else ("waiting", "the next message", "")

@@ -68,6 +68,23 @@ def run_hook(tick: Tick, agent: Agent, point: str, kind: type, key: str = "", **
     return _wanted(call_script(tick, agent, point + key, file, point, **facts), point, file, kind)
 
 
+def run_call_hook(
+    tick: Tick, agent: Agent, key: str, tool: str, arguments: dict[str, Any]
+) -> tuple[dict[str, Any] | None, str | None]:
+    """Run `on_tool_call`, and return any new arguments and any reason to ask for approval.
+
+    The reason is empty if the hook asks without giving one.
+    """
+    point = "on_tool_call"
+    file = agent.stage.spec.hooks.on_tool_call
+    assert file is not None
+    returned = call_script(tick, agent, point + key, file, point, tool=tool, arguments=arguments)
+    match msgspec.json.decode(returned):
+        case {"action": "ask", **rest}:
+            return None, str(rest.get("reason") or "")
+    return _wanted(returned, point, file, dict), None
+
+
 def _wanted(returned: str, point: str, file: str, kind: type) -> Any:
     match msgspec.json.decode(returned):
         case None | True | {"action": "allow"}:
@@ -80,9 +97,10 @@ def _wanted(returned: str, point: str, file: str, kind: type) -> Any:
                 reason += f": {verdict['reason']}"
             raise ToolError(reason) if point == "on_tool_call" else Halt("cancelled", reason)
         case other:
+            ask = '{"action": "ask"}, ' if point == "on_tool_call" else ""
             raise Halt(
                 "failed",
-                f"{point} in {file} returned {other!r:.200}. Return None, False, "
+                f"{point} in {file} returned {other!r:.200}. Return None, False, {ask}"
                 f'{{"action": "cancel"}} or {{"action": "modify", "value": <{kind.__name__}>}}',
             )
 

@@ -3,6 +3,7 @@
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.agent_tools import callable_tools
+from tickwork.components.text import head
 from tickwork.components.tick import Tick
 from tickwork.systems.call_checks import advance_call
 from tickwork.systems.context.tool_results import (
@@ -20,6 +21,7 @@ from tickwork.systems.scripts import run_script
 from tickwork.systems.stage_hooks import run_hook
 from tickwork.systems.stages.transitions import chat_goes_on
 
+CHANGE_SHOWN = 4000  # The model is shown this much of the arguments that an approver gave.
 CUT_THOUGHT = "The output limit was reached before your answer began. Think less, and answer now."
 
 
@@ -61,32 +63,46 @@ def _run_batch(tick: Tick, agent: Agent) -> None:
     """Start the reply's tool calls, and close the round once they all have results.
 
     Read-only calls run together. Any other call waits for those before it, and holds up those after
-    it.
+    it. A call that has begun to wait holds up no other, but what follows a sleep runs after it.
     """
     cursor = agent.cursor
+    calls = cursor.round
     tools = callable_tools(agent)
     busy = False
+    asleep = False
     for index, call in enumerate(cursor.reply.calls):
-        if index in cursor.round.results:
+        if index in calls.results:
             continue
         spec = tools.get(call.name)
-        alone = spec is not None and not spec.read_only
-        if alone and busy:
+        is_sleep = spec is not None and spec.is_sleep
+        alone = spec is not None and not spec.read_only and index not in calls.waiting
+        if (alone and busy) or (asleep and not is_sleep):
             return
-        if not cursor.round.script:
+        script = calls.script
+        if not (script and script.started.index == index):
             advance_call(tick, agent, index, call)
-        if cursor.round.script:
-            run_script(tick, agent, cursor.round.script)
-        if index in cursor.round.results:
+        if calls.script and calls.script.started.index == index:
+            run_script(tick, agent, calls.script)
+        if index in calls.results:
             continue
         if alone:
             return
-        busy = True
-    if not busy:
-        if cursor.fan:
-            close_round(tick, agent, "splitting")
-        elif cursor.round.concluded:
-            close_round(tick, agent, "ending")
-        else:
-            close_round(tick, agent, "ready")
-        tick.mark(agent)
+        asleep = asleep or is_sleep
+        busy = busy or index not in calls.waiting
+    if not (busy or calls.waiting):
+        _close(tick, agent)
+
+
+def _close(tick: Tick, agent: Agent) -> None:
+    cursor = agent.cursor
+    changed = cursor.round.changed
+    if cursor.fan:
+        close_round(tick, agent, "splitting")
+    elif cursor.round.concluded:
+        close_round(tick, agent, "ending")
+    else:
+        close_round(tick, agent, "ready")
+    for call in changed:
+        arguments = head(call.arguments, CHANGE_SHOWN)
+        notify(tick, agent, f"The approver changed your call of {call.name} to: {arguments}")
+    tick.mark(agent)

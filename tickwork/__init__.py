@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from tickwork.runtime.tools.files.textfiles import file_errors as file_errors
     from tickwork.runtime.tools.files.textfiles import open_regular as open_regular
     from tickwork.runtime.tools.modules import load_module as load_module
+    from tickwork.runtime.tools.waiting import Wait as Wait
     from tickwork.runtime.world import World as World
     from tickwork.runtime.world import run_sync as run_sync
     from tickwork.sync import SyncWorld as SyncWorld
@@ -72,6 +73,7 @@ _HOMES = {
     "runtime.results": "Result RunInfo",
     "runtime.run": "Run",
     "runtime.tools.base": "ToolContext tool",
+    "runtime.tools.waiting": "Wait",
     "runtime.tools.modules": "load_module",
     "runtime.tools.files.paths": "Workspace",
     "runtime.encodings": "detect_encoding",

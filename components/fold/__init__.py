@@ -13,6 +13,7 @@ from tickwork.components.fold import (
     shards,
     shared,
     stages,
+    waits,
 )
 from tickwork.components.fold.base import FOLDS
 
@@ -27,6 +28,7 @@ __all__ = [
     "shards",
     "shared",
     "stages",
+    "waits",
 ]
 
 # The time before these does not count as running time: there may have been no process.
@@ -43,6 +45,7 @@ _FROM_OUTSIDE = {
     ev.SystemMessageSet,
     ev.LateResult,
     ev.QuestionAnswered,
+    ev.WaitEnded,
 }
 
 

@@ -10,6 +10,7 @@ from tickwork.components.agent import Agent, Attempts, Cursor, Round
 from tickwork.components.fold.base import begin_job, end_job, on, see_files, spend, step_to
 from tickwork.components.fold.fetches import note_fetch
 from tickwork.components.fold.scripts import call_finished
+from tickwork.components.fold.waits import forget_wait
 from tickwork.components.jobs import TURN
 from tickwork.components.script import Effect
 
@@ -123,6 +124,8 @@ def _tool_finished(agent: Agent, event: ev.ToolFinished) -> None:
     script = cursor.round.script
     if event.index in cursor.round.started:
         agent.run.barrier = event.seq
+    if cursor.round.waiting or cursor.round.answers:
+        forget_wait(agent, event.index)
     if script and event.in_script:
         agent.window.taint = max(agent.window.taint, entry.taint)
         call_finished(agent, script, event)

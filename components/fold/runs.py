@@ -1,8 +1,11 @@
 """Events of a run as a whole."""
 
+import msgspec
+
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, Budget, RunState, Shard
 from tickwork.components.approvals import standing_approval
+from tickwork.components.entries import ToolCall
 from tickwork.components.fold.base import on
 from tickwork.components.fold.shared import forget_reads
 from tickwork.components.tools import ToolOutput
@@ -132,6 +135,10 @@ def _answered(agent: Agent, event: ev.QuestionAnswered) -> None:
     agent.cursor.outcomes[key] = ToolOutput(event.value)
     if agent.origin.part:
         agent.run.shards[agent.origin.part].wake()
+    elif event.arguments is not None:
+        arguments = msgspec.json.encode(event.arguments).decode()
+        agent.cursor.outcomes[f"{key}:arguments"] = ToolOutput(arguments)
+        agent.cursor.round.changed += (ToolCall("", question.tool or "", arguments),)
     approval = standing_approval(question, event.value)
     if approval:
         agent.run.approved += (approval,)

@@ -40,6 +40,9 @@ def _reported(agent: Agent, event: ev.Reported) -> None:
     _inherit(run, event.elapsed, event.approved, event.file_taints)
     for id in event.closed:
         del run.questions[id]
+    if run.waits or event.waits:
+        others = (wait for wait in run.waits.values() if wait.agent not in event.spent)
+        run.waits = {wait.id: wait for wait in (*others, *event.waits)}
     for id, usage in event.spent.items():
         spend(run.agents[id], usage)
     for id, taint in event.taints.items():

@@ -15,6 +15,9 @@ def _ended(agent: Agent, event: ev.AgentEnded) -> None:
     agent.continuable = event.continuable
     if not event.continuable:
         _forget_windows(agent)
+    if agent.origin.part and agent.run.waits:
+        waits = agent.run.waits.items()
+        agent.run.waits = {id: wait for id, wait in waits if wait.agent != agent.id}
     parent = agent.parent
     if parent:
         agent.cursor = Cursor(agent.cursor.stage)

@@ -52,11 +52,16 @@ def next_steps(result: Result) -> list[str]:
     lines = []
     if result.status == "paused":
         lines.append(f"Paused: {reason}")
+    elif result.code == "sleeping":
+        lines.append(
+            f"The run is {reason}. It goes on then, if a process has it or serves the store."
+        )
     elif result.status == "waiting" and not questions:
         lines += ["The run is waiting for a message:", f"  tickwork send {id} TEXT"]
     for question in questions[:QUESTIONS_SHOWN]:
-        which = f" --question {question.id}" if len(questions) > 1 else ""
-        choices = "|".join(map(shlex.quote, question.options)) or "TEXT"
+        is_call = question.kind == "tool"
+        which = f" --question {question.id}" if is_call or len(questions) > 1 else ""
+        choices = "|".join(map(shlex.quote, question.options)) or ("RESULT" if is_call else "TEXT")
         lines += [*describe(question), f"  tickwork answer {id}{which} {line(choices)}"]
     if len(questions) > QUESTIONS_SHOWN:
         lines.append(f"{len(questions) - QUESTIONS_SHOWN} more: tickwork show {id} --json")

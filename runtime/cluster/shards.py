@@ -87,7 +87,11 @@ def _command(event: ev.Event) -> Command | None:
             return Command("cancel", event.agent, event.error or "", code=event.code)
         case ev.QuestionAnswered():
             question, _, asker = event.id.rpartition("-")
-            return Command("answer", asker, event.value, question)
+            answer = Command("answer", asker, event.value, question)
+            return replace(answer, by=event.by, arguments=event.arguments)
+        case ev.WaitEnded():
+            answer = Command("answer", event.agent, event.output.text, event.id)
+            return replace(answer, by=event.by, is_data=event.output.is_data)
     return None
 
 
@@ -121,6 +125,9 @@ def _report(tick: Tick, run: RunState, number: int, state: RunState) -> None:
             if one.agent in tree and not worker.ended:
                 id = f"{one.id}-{one.agent}"
                 asked[id] = replace(one, id=id, agent=worker.id)
+        for wait in state.waits.values():
+            if wait.agent in tree and not worker.ended:
+                event.waits += (replace(wait, agent=worker.id, index=None),)
     event.finished = tuple(real.id for real in workers.values() if real.ended)
     event.closed = tuple(
         id for id, (_, one) in run.questions.items() if one.agent in event.spent and id not in asked

@@ -245,7 +245,7 @@ class Engine:
             return self.wake()
         for run in touched:
             active = self.active(run.id)
-            if active and (run.waking or active.timer):
+            if active and (run.waking or run.waits or active.timer):
                 self._set_timer(active)
             if active and active.lease and not run.busy:
                 active.lease.wake()

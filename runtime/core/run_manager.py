@@ -101,7 +101,18 @@ class RunManager:
             return info
         raise UnknownRun(f"there is no run {id!r}")
 
-    async def result(self, id: str) -> Result:
+    async def result(self, id: str, host: HostOptions) -> Result:
+        """Return the run's result when it next stops for something other than a sleep."""
+        placement = self._engine.placement
+        result = await self._next_stop(id)
+        patient = placement.here or placement == CLUSTER
+        while result.code == "sleeping" and patient:
+            patient = await self.waker.sit_out(await self.state(id), host)
+            if not self._engine.closing:
+                result = await self._next_stop(id)
+        return result
+
+    async def _next_stop(self, id: str) -> Result:
         engine = self._engine
         while (active := engine.active(id)) is None or active.state.submitted:
             error = engine.failure(id)
@@ -115,6 +126,7 @@ class RunManager:
                 if info.code == "interrupted":
                     result.status = "paused"
                     result.reason = info.reason
+                    result.code = info.code
                 if result.status != "running":
                     return result
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
@@ -210,8 +222,13 @@ class RunManager:
         await self._post(id, command, host, wake)
         for event in await engine.journal.history(id, seq) if command.action == "answer" else ():
             match event:
-                case ev.QuestionAnswered(id=command.question) if event.value != command.text:
+                case ev.QuestionAnswered(id=command.question) if (event.value, event.arguments) != (
+                    command.text,
+                    command.arguments,
+                ):
                     raise Conflict(f"question {event.id} of {id} was answered by someone else")
+                case ev.WaitEnded(id=command.question) if event.output.text != command.text:
+                    raise Conflict(f"call {event.id} of {id} got another result first")
         return seq
 
     async def report(self, job: Job, output: ToolOutput) -> None:
@@ -283,9 +300,8 @@ class RunManager:
                 await engine.cluster().announce(run, command)
                 wake = False
             action = command.action if command else "send"
-            resumed = action in ("resume", "wake") or (
-                action != "pause" and run.status == "waiting"
-            )
+            waits = run.status == "waiting" or (action == "answer" and run.code == "resumable")
+            resumed = action in ("resume", "wake") or (action != "pause" and waits)
             ends = action == "cancel" and command is not None and command.agent == ev.ROOT
             goes_on = wake and resumed and not ends and not run.root.ended
             programs = await self.programs(run, command) if goes_on else []
@@ -424,7 +440,7 @@ def _checked(run: RunState, command: Command) -> Command:
     if command.agent not in run.agents:
         raise UnknownRun(f"run {run.id} has no agent {command.agent!r}")
     try:
-        return checked(run, command)
+        return checked(run, command, time.time())
     except ValueError as error:
         kind = Conflict if isinstance(error, Stale) else UsageError
         raise kind(f"cannot {command.action} {name}: {error}") from None

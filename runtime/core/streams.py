@@ -2,11 +2,11 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Container, Iterable, Iterator
 from contextlib import aclosing, contextmanager
 from operator import methodcaller
 
-from tickwork.components.events import Event, Status, StatusChanged
+from tickwork.components.events import Code, Event, Status, StatusChanged
 from tickwork.runtime.errors import UnknownRun
 from tickwork.runtime.results import ENDED
 from tickwork.runtime.store.connection import StoreThread
@@ -156,19 +156,22 @@ class Streams:
         after: int,
         running_at: int,
         status: Callable[[], Awaitable[Status]],
+        through: Container[Code] = (),
     ) -> AsyncGenerator[Event, None]:
         """Yield a run's events after the number `after`, until it stops running.
 
         A stop counts only if it comes after the event `running_at`. A run whose process has died
-        records no stop, so `status` is asked whenever a poll finds nothing new.
+        records no stop, so `status` is asked whenever a poll finds nothing new. A wait with one of
+        the codes in `through` is no stop.
         """
         async with aclosing(self.read(listener, run, after)) as batches:
             async for batch in batches:
                 for event in batch:
                     if event.seq > after or not event.seq:
                         yield event
-                    stops = isinstance(event, StatusChanged) and event.status != "running"
-                    if stops and event.seq > running_at:
+                    if not isinstance(event, StatusChanged) or event.seq <= running_at:
+                        continue
+                    if event.status != "running" and event.code not in through:
                         return
                 if not batch and await status() == "paused":
                     return

@@ -332,9 +332,8 @@ class TickLoop:
         self.record(agent, ev.HostWrote(position, region, key, replace))
 
     def command(self, agent: Agent, action: Action, text: str = "", question: str = "") -> None:
-        self.commands.append(
-            (agent.run, commands.checked(agent.run, Command(action, agent.id, text, question)))
-        )
+        command = Command(action, agent.id, text, question)
+        self.commands.append((agent.run, commands.checked(agent.run, command, self.now)))
 
 
 def _check_models(config: InferenceConfig) -> None:

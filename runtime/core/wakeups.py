@@ -4,8 +4,11 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from operator import methodcaller
 
 from tickwork.blueprints.errors import TickworkError
+from tickwork.components.agent import RunState
 from tickwork.runtime.core.active_run import ActiveRun, HostOptions
 from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.log import log
@@ -64,17 +67,38 @@ class Waker:
             if engine.placement.wakes_others or engine.has_run_before(wakeup.run):
                 await self._wake(wakeup, HostOptions())
 
-    async def wake(self, id: str, host: HostOptions) -> None:
-        """Wake one run if it is due, with what its caller has brought."""
-        now = time.time()
-        for wakeup in await self._engine.db(lambda store: store.due_wakeups(0.0, now, id)):
-            await self._wake(wakeup, host)
+    def sit_out(self, run: RunState, host: HostOptions) -> Awaitable[bool]:
+        """Wait until a sleeping run has changed, and wake it with its caller's options if need be.
+
+        The result is False if the world closes first, or if no world wakes the run when it is due.
+        The run's state is not kept meanwhile, so that it can leave memory.
+        """
+        due = math.inf if run.submitted else run.wake_at
+        return self._sit_out(run.id, run.seq if run.code == "sleeping" else 0, due, host)
+
+    async def _sit_out(self, id: str, seq: int, due: float, host: HostOptions) -> bool:
+        engine = self._engine
+        if not seq:  # The run has woken already.
+            return True
+        # An empty batch comes at each poll of a run that this world does not own.
+        async with aclosing(engine.streams.batches(id, seq)) as batches:
+            async for batch in batches:
+                if any(event.seq > seq for event in batch):
+                    return True
+                now = time.time()
+                if now < due:
+                    continue
+                for wakeup in await engine.db(methodcaller("due_wakeups", 0.0, now, id)):
+                    await self._wake(wakeup, host)
+                    if now > due + OVERLAP and not engine.active(id):
+                        return False
+        return False
 
     async def _wake(self, wakeup: Wakeup, host: HostOptions) -> None:
         engine = self._engine
         id = wakeup.run
         retry_at, delay = self._retries.get(id, (0.0, RESCAN_EVERY / 2))
-        if engine.closing or time.monotonic() < retry_at:
+        if engine.closing or not engine.placement.here or time.monotonic() < retry_at:
             return
         if set(wakeup.needs.split()) <= engine.equipment(host.over(engine.host_options(id))):
             try:

@@ -15,7 +15,7 @@ import pydantic_monty as monty
 from tickwork.components import events as ev
 from tickwork.components.entries import ToolCall
 from tickwork.components.jobs import ScriptStep
-from tickwork.components.script import MAX_CALLS, MAX_RESULT_BYTES
+from tickwork.components.script import MAX_CALLS, MAX_RESULT_BYTES, SCRIPT_SLEEP
 from tickwork.components.text import clean, size
 from tickwork.components.tools import ToolOutput, ToolSpec
 from tickwork.runtime.interpreter import errors
@@ -188,13 +188,13 @@ class ScriptRun:
         if name in CLOCKS:
             return snapshot.resume({"return_value": self._time(name, *snapshot.args)})
         if name == "asyncio.sleep":
-            call = self._call("sleep", [], {"seconds": snapshot.args[0]})
+            call = self._call(SCRIPT_SLEEP, [], {"seconds": snapshot.args[0]})
             self._futures[call.id] = snapshot.call_id
             return snapshot.resume(PENDING)
         if name != "time.sleep":
             return snapshot.resume_not_handled()
         if self._blocking_call is None:
-            self._blocking_call = self._call("sleep", [], {"seconds": snapshot.args[0]}).id
+            self._blocking_call = self._call(SCRIPT_SLEEP, [], {"seconds": snapshot.args[0]}).id
         for result in self._results:
             if result.entry.call_id == self._blocking_call:
                 self._results.remove(result)
@@ -234,6 +234,8 @@ class ScriptRun:
         self._count_traffic(entry.text)
         if entry.is_error:
             return {"exception": RuntimeError(entry.text)}
+        if entry.tool == SCRIPT_SLEEP:
+            return {"return_value": None}
         return {"return_value": (entry.text, result.is_data)}
 
     def _count_traffic(self, text: str) -> None:

@@ -153,7 +153,9 @@ class ClientConversation:
         return self._current
 
     async def questions(self) -> list[ev.Question]:
-        return await self.run.pending() if self.begun else []
+        """Return what the client may answer. It could forge a tool's result with a waiting call."""
+        pending = await self.run.pending() if self.begun else []
+        return [question for question in pending if question.kind != "tool"]
 
     @property
     def usage(self) -> Usage:
@@ -284,8 +286,12 @@ class ClientConversation:
         if not self.begun:
             return False
         status = await self.run.status()
-        if status in ENDED or (status == "waiting" and not await self.questions()):
+        if status in ENDED:
             return False
+        if status == "waiting":
+            state = await state_of(self.run)
+            if not (state.questions or state.code in ev.AT_WORK):
+                return False
         with suppress(Conflict):  # The run has just ended.
             await self.run.interrupt()
         return True
@@ -362,7 +368,7 @@ class ClientConversation:
         self._acting = asyncio.ensure_future(act())
         await asyncio.shield(self._acting)  # A Stop must not find a run half started.
         state = await state_of(self.run)
-        busy = state.status == "running"
+        busy = state.status == "running" or state.code in ev.AT_WORK
         return self._reading(self._events(listener, past, after, state.seq, busy))
 
     async def _events(
@@ -377,7 +383,7 @@ class ClientConversation:
         # A model call that is under way has lost its first pieces, so its text is shown whole.
         mid_call = True
         events = self._engine.streams.until_idle(
-            listener, self.run.id, after, acted, self.run.status
+            listener, self.run.id, after, acted, self.run.status, through=ev.AT_WORK
         )
         async with aclosing(events):
             async for event in events:

@@ -247,6 +247,8 @@ def _progress(event: ev.Event) -> str | None:
             return f"stage {event.stage}"
         case ev.ToolCalled():
             return f"calling {event.tool}"
+        case ev.StatusChanged() if event.code in ev.AT_WORK:
+            return f"waiting: {event.reason}"
         case ev.AgentEnded() if event.agent != ev.ROOT:
             return f"agent {event.agent} is {event.status}"
     return None
@@ -278,6 +280,7 @@ def _how_to_answer(conversation: ClientConversation, question: ev.Question) -> s
 async def _result(conversation: ClientConversation) -> types.CallToolResult:
     reply = conversation.reply
     result = await conversation.run.result()
+    result.questions = [question for question in result.questions if question.kind != "tool"]
     result.run_id = conversation.id
     result.output = reply.output
     error = reply.error or ("the run was cancelled" if result.status == "cancelled" else None)

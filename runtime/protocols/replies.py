@@ -65,7 +65,7 @@ class ClientReply:
         """Note the run's status, and yield its output as a delta if that has not streamed."""
         root = run.root
         self.finished = True
-        if run.status in ("failed", "stuck", "paused", "running"):
+        if run.status in ("failed", "stuck", "paused", "running") or run.code in ev.AT_WORK:
             why = root.error or run.reason or "its process stopped"
             self.error = f"run {run.id} is {run.status}: {why}"
         elif run.status == "cancelled":
@@ -129,7 +129,7 @@ def exchanges(history: list[ev.Event]) -> list[Exchange]:
         waits = False
         last.events += last.reply.read(view.events_for(event))
         settled = isinstance(event, ev.StatusChanged) and run.status not in ("running", "paused")
-        if settled:
+        if settled and run.code not in ev.AT_WORK:
             last.events += last.reply.finish(run)
             waits = True
     return found

@@ -139,7 +139,14 @@ class Player:
                 # An edit may change the ids of questions, so they are matched by key and agent.
                 for id, (other, question) in run.questions.items():
                     if (other, question.agent) == (key, agent.id):
-                        self._command(Command("answer", agent.id, event.value, id))
+                        answer = Command("answer", agent.id, event.value, id)
+                        self._command(replace(answer, by=event.by, arguments=event.arguments))
+            case ev.WaitEnded(expired=True):
+                self._command(Command("wake", ev.ROOT))
+            case ev.WaitEnded(index=int(index), output=output) if agent.id in run.agents:
+                id = run.agents[agent.id].call_id(index)
+                answer = Command("answer", agent.id, output.text, id)
+                self._command(replace(answer, by=event.by, is_data=output.is_data))
             case ev.ToolStarted(index=job_key) | ev.JobStarted(key=job_key):
                 self._due[agent.id, job_key] = None
             case ev.LateResult():
@@ -267,6 +274,9 @@ class Player:
             for _, question in run.questions.values():
                 if question.agent == member.id:
                     return f"{place(member)} asks a new question: {question.prompt}"
+            for wait in run.waits.values():
+                if wait.agent == member.id:
+                    return f"{place(member)} still waits in a call of {wait.call.name}"
             for job in member.jobs.values():
                 return f"{place(member)} needs {_name(job)}, which the recording does not have"
         return f"{place(agent)} waits for a message"

@@ -44,6 +44,8 @@ def outcome_of(
             return event.key, event.output
         case ev.SharedRead():
             return event.key, _with_all_entries(event, agent)
+        case ev.CallWaiting():
+            return event.index, ToolOutput("", waits=event.waiting)
         case ev.ToolAsked():
             return event.index, ToolOutput("", asks=event.request)
         case ev.ToolFinished(entry=entry) if event.code != "abandoned":

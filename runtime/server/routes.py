@@ -175,9 +175,9 @@ async def interrupt_run(service: Served, id: str) -> Response:
 
 @api.post("/runs/{id}/answers", responses=DETAIL)
 async def answer_question(service: Served, id: str, given: schemas.Answer) -> Response:
-    """Answer an open question."""
+    """Answer an open question, or give a waiting call its result."""
     run = await service.steered(id)
-    await run.answer(given.question, given.value)
+    await run.answer(given.question, given.value, arguments=given.arguments, by=given.by)
     return json(await service.detail(run))
 
 

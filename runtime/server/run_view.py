@@ -46,6 +46,7 @@ class RunDetail(Struct, kw_only=True):
     blueprint: str
     status: ev.Status
     reason: str | None
+    code: ev.Code
     stage: str
     task: str
     output: str

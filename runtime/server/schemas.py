@@ -3,7 +3,7 @@
 from typing import Any
 
 from msgspec import Struct
-from pydantic import BaseModel, ConfigDict, Field, StrictBool
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from tickwork.blueprints.policy import Limits
 from tickwork.components.events import ROOT
@@ -59,10 +59,17 @@ class Resumption(Target):
 
 
 class Answer(RequestBody):
-    value: StrictBool | str = Field(
-        description="yes, no, `no: reason`, always, always-command, an option or text."
+    value: JsonValue = Field(
+        description="yes, no, `no: reason`, always, always-command, an option or text. "
+        "The result of a waiting call may be any JSON."
     )
-    question: str = Field("", max_length=500, description="Needed when several questions are open.")
+    question: str = Field(
+        "", max_length=500, description="Needed for a waiting call, or if several are open."
+    )
+    arguments: dict[str, Any] | None = Field(
+        None, description="With yes, the call's new arguments."
+    )
+    by: str = Field("", max_length=500, description="Who answered, for the journal.")
 
 
 class Failure(Struct):

@@ -26,6 +26,7 @@ from tickwork.runtime.errors import UsageError
 from tickwork.runtime.media.file import File
 from tickwork.runtime.threads import call_function
 from tickwork.runtime.tools.signatures import Signature, described, is_method
+from tickwork.runtime.tools.waiting import Wait
 
 __all__ = ["MAX_BYTES", "FunctionTool", "Tool", "ToolContext", "call_function", "tool"]
 
@@ -209,6 +210,8 @@ def to_output(value: object, *, as_data: bool = False) -> ToolOutput:
         return replace(
             value, text=clean(value.text), content=value.content and clean(value.content)
         )
+    if isinstance(value, Wait):
+        return value.output()
     if value is None:
         return ToolOutput("null", is_data=True) if as_data else ToolOutput("Done.")
     parts = value if isinstance(value, list | tuple) else [value]

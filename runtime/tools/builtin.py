@@ -135,6 +135,16 @@ def builtin_tools() -> dict[str, Tool]:
             {"read_only": True, "local": True},
         ),
         _declare(
+            "waiting.sleep",
+            "Wait for some seconds, or until a time. Any length is fine, and costs nothing. "
+            "The calls after it in your reply run when it is over.",
+            _FACT,
+            optional={
+                "seconds": {"type": "number", "minimum": 0},
+                "until": {**_TEXT, "description": "As in 2027-01-31T09:00:00+01:00."},
+            },
+        ),
+        _declare(
             "shell.system_info.which_command",
             "Where a program is on PATH.",
             _FACT,
@@ -160,6 +170,7 @@ def internal_tools() -> dict[str, Tool]:
             flags,
             optional={"folders": _PATHS},
         ),
+        _declare("waiting.sleep", "The sleep of a script.", {**_FACT, "prefix": "time."}),
         _declare("shell.system_info.describe_environment", "The workdir, date and system.", flags),
         _declare(
             "files.searching.find_files", "Every file that matches.", flags, {"pattern": _TEXT}

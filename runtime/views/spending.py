@@ -66,15 +66,17 @@ def current_result(state: RunState, listed: RunInfo) -> Result:
     if state.status == "running" and listed.code == "interrupted":
         result.status = "paused"
         result.reason = listed.reason
+        result.code = listed.code
     return result
 
 
 def agent_statuses(state: RunState, run_status: ev.Status) -> dict[str, str]:
     """Return each agent's status by its id.
 
-    An agent that has not ended, paused or asked a question has the status of the run.
+    An agent that has not ended, paused or begun to wait has the status of the run.
     """
     asking = {question.agent for _, question in state.questions.values()}
+    asking.update(wait.agent for wait in state.waits.values())
     statuses: dict[str, str] = {}
     for id, agent in state.agents.items():
         shard = state.shards.get(agent.origin.part)

@@ -13,6 +13,7 @@ from tickwork.runtime.views import said
 _SHARED = (
     ev.QuestionAsked,
     ev.QuestionAnswered,
+    ev.CallWaiting,
     ev.AgentSpawned,
     ev.AgentContinued,
     ev.AgentEnded,

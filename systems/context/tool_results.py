@@ -50,6 +50,9 @@ def finish_call(tick: Tick, agent: Agent, index: int, output: ToolOutput) -> Non
     if output.asks:  # The call has asked the user something, and has no result yet.
         tick.record(agent, ev.ToolAsked(index, output.asks))
         return
+    if output.waits:
+        tick.record(agent, ev.CallWaiting(index, output.waits))
+        return
     call = agent.cursor.tool_call(index)
     routing = tick.get(agent, ToolResultRouting)
     taint = output_level(agent, call.name, output)

@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable
 
 import click
 
+from tickwork.components.events import AT_WORK
 from tickwork.runtime.cli import files
 from tickwork.runtime.cli.options import file_option
-from tickwork.runtime.cli.terminal import note
+from tickwork.runtime.cli.terminal import line, note
 from tickwork.runtime.cli.worlds import with_run
 from tickwork.runtime.run import Run
 
@@ -22,6 +23,8 @@ def _command(name: str, done: str, act: Callable[[Run], Awaitable[None]]) -> Non
         note(f"{name}: {done}.")
         if info.status == "waiting" and info.questions:
             note(f"The run is waiting for an answer: tickwork show {shlex.quote(run.id)}")
+        elif info.code in AT_WORK:
+            note(f"The run is waiting: {line(info.reason or '')}")
         elif info.status == "paused" and (act is Run.pause or not info.host):
             note(f"To continue: tickwork resume {shlex.quote(run.id)}")
 
@@ -65,9 +68,14 @@ def send(run: str, text: str, attached: tuple[str, ...]) -> None:
 @click.command(context_settings=_TEXT)
 @click.argument("run")
 @click.argument("text")
-@click.option("--question", metavar="ID", default="", help="Needed if several questions are open.")
+@click.option(
+    "--question",
+    metavar="ID",
+    default="",
+    help="Needed for a waiting call, or if several are open.",
+)
 def answer(run: str, text: str, question: str) -> None:
-    """Record the answer to a question of RUN, or of RUN/AGENT.
+    """Record the answer to a question of RUN or RUN/AGENT, or the result of a waiting call.
 
     TEXT is yes, no, "no: REASON", always, always-command, an option or its number, or free text.
     It may be @FILE, or - for standard input.

@@ -12,7 +12,7 @@ import click
 from msgspec.structs import replace
 
 from tickwork.components.agent import RunState
-from tickwork.components.events import ROOT, Question
+from tickwork.components.events import AT_WORK, ROOT, Question
 from tickwork.runtime.cli.formatting import many
 from tickwork.runtime.cli.live.diffs import Counts, coloured
 from tickwork.runtime.cli.live.progress import Progress
@@ -101,7 +101,9 @@ class Dialogue:
         steering = self._chat and progress.scrollback and _in_foreground()
         typing = [self._listen(WORKING)] if steering or self._typing else []
         result = await _first(run.result(), progress.news.wait(), *typing)
-        if not isinstance(result, Result) or (result.status == "waiting" and result.questions):
+        if not isinstance(result, Result):
+            return None
+        if result.status == "waiting" and any(one.kind != "tool" for one in result.questions):
             return None
         if result.status != "waiting" or not self._chat:
             return result
@@ -109,7 +111,9 @@ class Dialogue:
         await progress.catch_up(state.seq)
         progress.news.clear()
         state = await state_of(run)
-        if state.status == "waiting" and not state.questions:
+        if state.code in AT_WORK:  # The call's result comes from another process.
+            await _first(progress.news.wait(), self._listen(WORKING))
+        elif state.status == "waiting" and not state.questions:
             progress.show_reply(state.root.output if is_done(state) else state.root.said)
             if progress.scrollback:
                 progress.scrollback.sum_up()

@@ -103,6 +103,10 @@ class Tree:
                 node.tools[event.index] = _brief(call) if call else event.tool
                 if not event.read_only:
                     node.changing = event.index
+            case ev.CallWaiting():
+                brief = node.tools.get(event.index, "a call")
+                doing = event.waiting.sleeping or f"{brief}: waiting for its result"
+                node.tools[event.index] = doing
             case ev.ScriptStarted():
                 node.script_calls = 0
             case ev.ScriptStepped():
@@ -175,6 +179,8 @@ def milestone(event: ev.Event, node: Node) -> str | None:
         case ev.StageEntered():
             return f"{who} stage {line(event.stage)}"
         case ev.ToolStarted() if node.script_results < SCRIPT_CALLS_LISTED or not event.read_only:
+            return f"{who} {node.tools[event.index]}"
+        case ev.CallWaiting() if not node.script_calls:
             return f"{who} {node.tools[event.index]}"
         case ev.FanOutStarted():
             return f"{who} {formatting.many(len(event.items), 'worker')}"

@@ -2,7 +2,7 @@
 
 import { composer } from "./composer.js";
 import { button, fill, h, redraw } from "./dom.js";
-import { hasEnded } from "./format.js";
+import { hasEnded, isAtWork } from "./format.js";
 import { steering } from "./steering.js";
 import { transcript } from "./transcript.js";
 
@@ -37,7 +37,7 @@ export function exchange(act) {
         fill(foot, box?.el);
       }
       foot.hidden = ended || !act;
-      box?.offerStop(!agent.parent && (run.status === "running" || run.questions.length > 0),
+      box?.offerStop(!agent.parent && (run.status === "running" || isAtWork(run) || run.questions.length > 0),
         agents.filter((one) => one.parent && !hasEnded(one.status)).length);
       const above = holder(agents, agent) ?? (run.status === "paused" && !agent.paused && agents[0]);
       const still = !ended && agent.parent && whyStill(above, agent, Boolean(told.draft));

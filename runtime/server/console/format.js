@@ -38,6 +38,8 @@ export function ago(time) {
 
 export const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 
+/** Whether a waiting run is in the middle of a call, and needs nothing from a person. */
+export const isAtWork = (run) => ["call_waiting", "sleeping"].includes(run.code);
 export const hasEnded = (status) => !["running", "waiting", "paused"].includes(status);
 
 /** Characters that hide or reorder text are spelled out, where a person is asked to trust it. */

@@ -1,7 +1,7 @@
 // The top of a run's page: what it is, what it has cost, and the ways to steer it.
 
 import { failures, fill, h, pill, redraw } from "./dom.js";
-import { compact, dollars, hasEnded, lasting, many, moment, percent, whole } from "./format.js";
+import { compact, dollars, hasEnded, isAtWork, lasting, many, moment, percent, whole } from "./format.js";
 import { limitsForm } from "./limits.js";
 import { complain } from "./shell.js";
 import { resumeOne, steering } from "./steering.js";
@@ -60,9 +60,10 @@ export function runHeader(act) {
       const stopped = status === "paused" || status === "pausing";
       const failed = agents.filter((agent) => agent.parent && ["failed", "stuck"].includes(agent.status)).length;
       reason = run.reason;
-      redraw(title, [status, failed], () => [
+      redraw(title, [status, failed, isAtWork(run) && reason], () => [
         h("h1", null, h("span.gist", null, run.blueprint), pill(status), failures(failed)),
-        h("p.muted", null, h("code", null, run.id), ` · ${moment(run.started)}`),
+        h("p.muted", null, h("code", null, run.id), ` · ${moment(run.started)}`,
+          isAtWork(run) && ` · ${run.code === "sleeping" ? "" : "waiting for "}${reason}`),
       ]);
       redraw(figures, run.usage, () => totals(run.usage, clock.el));
       const going = Boolean(act) && !hasEnded(run.status);

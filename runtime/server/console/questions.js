@@ -83,7 +83,8 @@ export function questionCards(act) {
   return {
     el,
     update({ run, agents, changes = {} }) {
-      const shown = run.questions.slice(0, MOST_CARDS);
+      const questions = run.questions.filter(({ kind }) => kind !== "tool"); // the header tells of those
+      const shown = questions.slice(0, MOST_CARDS);
       for (const [id, card] of cards) {
         if (shown.some((question) => question.id === id)) continue;
         card.remove();
@@ -105,7 +106,7 @@ export function questionCards(act) {
         redraw(cards.get(question.id).querySelector(".call-shown"), change ?? null, () =>
           (change ? [diffSummary(change), boxed(diffLines(change.lines), "diff")] : callOf(question)));
       }
-      const more = run.questions.length - shown.length;
+      const more = questions.length - shown.length;
       rest.textContent = more ? `${whole(more)} more wait behind these.` : "";
       el.hidden = !shown.length;
     },

@@ -166,3 +166,25 @@ def test_a_limit_that_only_a_blueprint_can_set_is_raised_by_resume(user, limit):
     assert f"tickwork resume r {flag} N" in paused.stderr
     assert "greater than 0" in user("resume", "r", flag, "0", code=2).stderr
     assert user("resume", "r", flag, "50").stdout == "done\n"
+
+
+RENDER = '''
+from tickwork import Wait, tool
+
+@tool
+def render() -> Wait:
+    """Render."""
+    return Wait()
+'''
+
+
+def test_a_run_sleeps_and_then_says_how_to_answer_its_waiting_call(user):
+    user.serve(call("sleep", seconds=0.1), call("render"), "Rendered.")
+    name = user.blueprint('tools = ["farm.py"]\n[stages.work]', tools=["sleep", "render"])
+    Path(name, "farm.py").write_text(RENDER)
+    said = user("run", name, "-t", "Go.", "--id=r", code=3).stderr
+    assert "sleeping until" in said and "the result of render" in user("ps").stdout
+    [id] = re.findall(r"tickwork answer r --question (\w+) RESULT", said)
+    user("answer", "r", "--question", id, "240 frames")
+    assert user.json("resume", "r")["output"] == "Rendered."
+    assert user.server.seen[-1].results[-1] == "240 frames"

@@ -3,6 +3,7 @@ import asyncio
 import jsonschema_rs
 import pytest
 
+from support.farm import RENDER, Farm, stage
 from support.serving import hosted
 from support.worlds import StrictModel
 from tickwork.testing import call
@@ -249,3 +250,22 @@ async def test_a_chat_with_a_history_is_interrupted_and_read_back(tmp_path):
         bad = await server.http.post("/api/runs", json={"blueprint": "talk", "history": [{}]})
     assert read == {"messages": [*history, {"role": "user", "content": "More"}]}
     assert bad.status_code == 400 and "history[0]" in bad.json()["error"]
+
+
+async def test_a_waiting_call_takes_any_json_as_its_result(tmp_path):
+    farm = Farm(RENDER)
+    async with hosted(
+        tmp_path, farm.model, {"studio": stage("render")}, tools=farm.tools
+    ) as server:
+        id = await server.start("studio")
+        waiting = await server.settled(id)
+        assert (waiting["code"], waiting["reason"]) == ("call_waiting", "the result of render")
+        assert [(one["kind"], one["id"]) for one in waiting["questions"]] == [
+            ("tool", farm.jobs[0])
+        ]
+        answers = f"/api/runs/{id}/answers"
+        assert (await server.http.post(answers, json={"value": "yes"})).status_code == 400
+        body = {"question": farm.jobs[0], "value": {"frames": 240}, "by": "farm"}
+        assert (await server.http.post(answers, json=body)).status_code == 200
+        assert (await server.settled(id))["data"] == {"frames": 240}
+        assert (await server.http.post(answers, json=body)).status_code == 409

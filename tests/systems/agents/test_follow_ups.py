@@ -119,3 +119,19 @@ async def test_a_given_blueprint_is_found_by_name_before_a_bundled_one():
 def test_what_is_no_list_of_blueprints_is_refused(given, problem):
     with pytest.raises(UsageError, match=problem):
         World(blueprints=given)
+
+
+async def test_a_script_sends_a_follow_up_and_waits_for_its_answer():
+    code = """
+first = await spawn_agent("helper", "Look.", wait=True)
+await send_to_agent("1", "Again.")
+[first, await wait_for_agent("1")]
+"""
+
+    def child(request):
+        return "Second answer." if "Again." in request.text else looks_and_answers(request)
+
+    lead = LEAD.replace('"fan_out"', '"run_code"')
+    model = family([call("run_code", code=code)], child)
+    played = await play(lead, model, world={"blueprints": [helper()]})
+    assert played.result.output == "['First answer.', 'Second answer.']"

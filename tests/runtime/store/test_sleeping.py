@@ -1,0 +1,156 @@
+"""A run that sleeps is woken by whichever world on its store can run it."""
+
+import asyncio
+import time
+from datetime import UTC, datetime
+
+import pytest
+
+from support.farm import Farm, stage
+from support.scripts import output_of
+from support.waiting import outcome, soon, until
+from support.worlds import blueprint, play, world_for
+from tickwork import tool
+from tickwork.runtime.core import run_manager, wakeups
+from tickwork.runtime.placement import Placement
+from tickwork.runtime.world import engine_of, place
+from tickwork.testing import call
+
+NAPPER = blueprint(stage("sleep", "note"))
+NAP = (call("sleep", seconds=0.4), call("note"))
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(wakeups, "SCAN_EVERY", 0.02)
+
+
+async def fall_asleep(world, **options):
+    run = await world.spawn(NAPPER, "Go.", id="r", **options)
+
+    async def asleep():
+        info = await run.info()
+        return info if info.code == "sleeping" else None
+
+    return await until(asleep)
+
+
+async def scans(world, monkeypatch, after):
+    """Return once the world has had several chances to wake a run that was due at that time."""
+    store = engine_of(world).db.store
+    due_wakeups = store.due_wakeups
+    times = []
+
+    def counted(since, until, id=None):
+        times.append(until)
+        return due_wakeups(since, until, id)
+
+    monkeypatch.setattr(store, "due_wakeups", counted)
+    await until(lambda: sum(one > after for one in times) > 2)
+
+
+@pytest.mark.parametrize("parked", [False, True])
+async def test_result_waits_through_a_sleep_and_later_calls_follow_it(monkeypatch, parked):
+    if parked:
+        monkeypatch.setattr(run_manager, "PARK_AFTER", 0)
+    farm = Farm(*NAP)
+    began = time.time()
+    async with farm.world() as world:
+        result = await outcome(await world.spawn(NAPPER, "Go.", deps="me"))
+    assert result.output.startswith("Slept until") and result.output.endswith("noted for me")
+    assert farm.log[0] >= began + 0.4
+
+
+async def test_another_world_wakes_it_once(location):
+    farm = Farm(*NAP)
+    async with farm.world(location) as world:
+        info = await fall_asleep(world)
+        assert (info.status, await (await world.get("r")).pending()) == ("waiting", [])
+        assert info.reason.startswith("sleeping until")
+    async with farm.world(location) as one, farm.world(location):
+        await until(lambda: farm.log)
+        assert (await outcome(await one.get("r"))).status == "complete"
+        assert await engine_of(one).db(lambda store: store._rows("SELECT * FROM wakeups")) == []
+    assert len(farm.log) == 1 and farm.log[0] >= info.wake_at
+
+
+async def test_a_world_without_its_deps_or_tools_leaves_it_asleep(location, monkeypatch):
+    farm = Farm(*NAP)
+    async with farm.world(location) as world:
+        info = await fall_asleep(world, deps="first")
+    async with place(farm.world(location), Placement(here=False)) as observer:
+        await (await observer.get("r")).send("A command must not make the store forget the deps.")
+    async with farm.world(location) as world:
+        await scans(world, monkeypatch, after=info.wake_at)
+    monkeypatch.setattr(wakeups, "OVERLAP", 0)
+    async with world_for(farm.model, store=location) as world:
+        assert (await outcome(await world.get("r", deps="no tools"))).code == "sleeping"
+    assert len(farm.model.requests) == 1
+    async with farm.world(location) as world:
+        result = await outcome(await world.get("r", deps="second"))
+    assert result.output.endswith("noted for second")
+
+
+async def test_a_command_wakes_only_its_own_run(tmp_path, monkeypatch):
+    farm = Farm(*NAP)
+    async with farm.world(tmp_path / "runs.db") as world:
+        info = await fall_asleep(world)
+    async with place(farm.world(tmp_path / "runs.db"), Placement(wakes_others=False)) as world:
+        await scans(world, monkeypatch, after=info.wake_at)
+        assert not farm.log
+        assert (await outcome(await world.resume("r"))).status == "complete"
+
+
+async def test_a_paused_run_stays_paused_when_its_sleep_ends(monkeypatch):
+    farm = Farm(*NAP)
+    async with farm.world() as world:
+        info = await fall_asleep(world)
+        run = await world.get("r")
+        await run.pause()
+        await scans(world, monkeypatch, after=info.wake_at)
+        assert (await run.status(), farm.log) == ("paused", [])
+        await run.resume()
+        assert (await outcome(run)).status == "complete"
+
+
+async def test_a_caller_gets_its_result_when_the_world_closes_on_a_sleep():
+    async with Farm(call("sleep", seconds=3600)).world() as world:
+        await fall_asleep(world)
+        waiting = asyncio.ensure_future((await world.get("r")).result())
+        await asyncio.sleep(0.1)
+    assert (await soon(waiting)).code == "sleeping"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text"),
+    [
+        ({}, "Give either"),
+        ({"seconds": 1, "until": "2030-01-01T00:00Z"}, "Give either"),
+        ({"seconds": -1}, "do not fit"),
+        ({"seconds": 1e300}, "at most"),
+        ({"until": "tomorrow"}, "must be a date"),
+        ({"until": "2030-01-01T09:00"}, "needs its offset"),
+        ({"until": "2001-01-01T09:00+01:00"}, "no need to sleep"),
+    ],
+)
+async def test_a_sleep_that_makes_no_sense_says_so(arguments, text):
+    played = await play(stage("sleep"), [call("sleep", **arguments), "Done."])
+    assert text in played.requests[1].messages[-1].text
+
+
+async def test_a_sleep_can_end_at_a_time():
+    end = time.time() + 0.3
+    sleep = call("sleep", until=datetime.fromtimestamp(end, UTC).isoformat())
+    played = await play(stage("sleep"), [sleep, "Done."])
+    assert played.result.output == "Done." and time.time() >= end
+
+
+async def test_a_script_sleeps_without_the_tool_and_never_in_a_hosts_own():
+    own = tool(lambda: "MINE", name="sleep", description="Put a device to sleep.")
+    code = (
+        "import asyncio, time\nbegan = time.time()\n"
+        "[await asyncio.sleep(0.05), time.sleep(0.05), time.time() - began >= 0.1]"
+    )
+    assert await output_of(code) == await output_of(code, own) == "[None, None, True]"
+    assert await output_of("await sleep()", own) == "MINE"
+    assert "sleep is denied" in await output_of(code, deny=["sleep"])
