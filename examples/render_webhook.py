@@ -27,7 +27,6 @@ given = parser.parse_args()
 @tool
 async def render(context: ToolContext, scene: str) -> Wait:
     """Render a scene on the farm."""
-    # Nobody can guess a call's id, so only the farm can give the result.
     callback = f"http://127.0.0.1:{given.port}/done/{context.run_id}/{context.call_id}"
     print(f"The farm renders {scene!r}, and will call {callback}", flush=True)
     return Wait(until=time.time() + 24 * 3600)
@@ -59,6 +58,7 @@ async def order(scene: str) -> dict[str, str]:
 
 @app.post("/done/{run_id}/{call_id}")
 async def done(run_id: str, call_id: str, outcome: dict[str, Any]) -> dict[str, str]:
+    """Take the farm's result. A real service first checks the farm's signature."""
     try:
         run = await world.get(run_id)
         await run.answer(call_id, outcome, by="farm")
