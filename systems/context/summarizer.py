@@ -163,7 +163,7 @@ def _from_prompt(
 def _without_latest_round(messages: list[Entry], entries: Sequence[Entry]) -> list[Entry]:
     """Leave out the calls and results that overfilled the prompt, unless they are summarised."""
     turns = [index for index, entry in enumerate(messages) if entry.kind == "assistant"]
-    if not turns or messages[turns[-1]].id <= entries[-1].id:
+    if not turns or messages[turns[-1]].id in {entry.id for entry in entries}:
         return messages
     later = (entry for entry in messages[turns[-1] :] if entry.kind == "user")
     return [*messages[: turns[-1]], *later]
@@ -174,8 +174,8 @@ def _part(agent: Agent, region: str, entries: Sequence[Entry], shown: Sequence[E
     held = agent.window[region].entries
     if region == CONVERSATION:
         ids = {entry.id for entry in entries}
-        later = takewhile(lambda entry: entry.id not in ids, reversed(shown))
-        turns = sum(entry.kind == "assistant" for entry in later)
+        kept = {entry.id for entry in takewhile(lambda one: one.id not in ids, reversed(held))}
+        turns = sum(entry.kind == "assistant" and entry.id in kept for entry in shown)
         last = "your last turn" if turns == 1 else f"your last {turns} turns"
         return (
             f"the conversation before {last}, which you will keep."

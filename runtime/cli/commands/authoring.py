@@ -32,10 +32,11 @@ description = "Answers a question from the files in a folder."
 # model = "anthropic/claude-sonnet-5-6"   # else --model, or your default
 # tools = ["tools.py"]                    # your own @tool functions
 
-# Keep all that the agent reads until the window is nearly full. Without this line, old results
+# Keep all that the agent reads until the window is nearly full. Without this table, old results
 # leave sooner, which is cheaper in a long run.
 [context]
 working_set = "100%"
+high_water = "90%"
 
 # The agent's memory. A budget is a share of the model's window.
 [context.regions]
