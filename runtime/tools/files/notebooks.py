@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from tickwork.runtime.tools.files.textfiles import open_text
-from tickwork.runtime.tools.shell.command_output import as_displayed
+from tickwork.runtime.tools.terminal_text import as_displayed
 
 MAX_BYTES = 128 << 20  # A larger notebook is read as plain text.
 OUTPUT_CHARACTERS = 3000

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from tickwork.runtime.threads import in_thread
 from tickwork.runtime.tools.base import ToolContext
-from tickwork.runtime.tools.shell.command_output import Ends, as_displayed
+from tickwork.runtime.tools.shell.command_output import Ends
 from tickwork.runtime.tools.shell.sandbox import ShellCommand
+from tickwork.runtime.tools.terminal_text import as_displayed
 
 DRAIN_SECONDS = 0.2
 CLEANUP_SECONDS = 10.0

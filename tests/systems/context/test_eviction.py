@@ -125,7 +125,8 @@ def test_tool_definitions_and_the_output_limit_count(start):
 
     plain, limit = layout(tools=["fetch"]), "model.parameters.max_tokens = "
     steps, reserved = at_pressure(plain)
-    assert at_pressure(layout(tools=["fetch", "wordy"]), world={"tools": [wordy]})[0] <= steps - 10
+    defined = layout(tools=["fetch", "wordy"]) + "deferred_tools = []"
+    assert at_pressure(defined, world={"tools": [wordy]})[0] <= steps - 10
     assert [reserved, *(at_pressure(f"{plain}{limit}{n}")[1] for n in (100, 9000))] == [
         4096,
         100,
