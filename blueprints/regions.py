@@ -119,6 +119,11 @@ class RegionSpec(Shorthand):
     namespace: str | None = None
     optional: bool = False
 
+    @field_validator("per")
+    @classmethod
+    def _own_words_in_any_case(cls, per: str | None) -> str | None:
+        return per.lower() if per and per.lower() in (ALL, WORKDIR) else per
+
     @property
     def rules(self) -> KindRules:
         if self.scope == "agent":

@@ -13,7 +13,7 @@ from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolError
 from tickwork.systems.context.regions import spec_of, write
 from tickwork.systems.context.shared_views import refresh
-from tickwork.systems.context.shared_writes import write_for_hook
+from tickwork.systems.context.shared_writes import hook_key, write_for_hook
 from tickwork.systems.flow import Halt, need
 
 
@@ -169,7 +169,7 @@ def run_region_hook(tick: Tick, agent: Agent, point: str) -> None:
         except ToolError as error:
             raise Halt("failed", f"{point} could not write: {error}") from None
     if not texts.keys().isdisjoint(agent.stage.shared):
-        refresh(tick, agent, f"shared after {point}")
+        refresh(tick, agent, hook_key(point))
 
 
 def run_check(tick: Tick, agent: Agent, key: str, file: str, function: str, text: str) -> list[str]:
