@@ -665,6 +665,12 @@ class SharedRead(Event):
     news: tuple[News, ...]
 
 
+class RegionOutdated(Event):
+    """The prompt shows entries of this region that have since been changed or deleted."""
+
+    region: str
+
+
 class HookReturned(Event):
     """A region's hook returned this value, which a replay uses in place of calling the hook."""
 

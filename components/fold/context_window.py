@@ -45,6 +45,19 @@ def _replaced(agent: Agent, event: ev.EntriesReplaced) -> None:
     agent.window.prompt.dirty = True
 
 
+@on(ev.RegionOutdated)
+def _outdated(agent: Agent, event: ev.RegionOutdated) -> None:
+    prompt = agent.window.prompt
+    region = agent.window[event.region]
+    # A custom region's render is sent again whenever it changes.
+    if region.rendered:
+        return
+    if region.entries:
+        prompt.pending[event.region] = [entry.id for entry in region.entries]
+    else:
+        prompt.void = prompt.void or "region emptied"
+
+
 @on(ev.RegionRendered)
 def _rendered(agent: Agent, event: ev.RegionRendered) -> None:
     region = agent.window[event.region]

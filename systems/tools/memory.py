@@ -37,6 +37,12 @@ def _keyed(call: Call, region: str, key: str) -> Entry:
     raise ToolError(f"Region {region!r} has no {key!r}. It has: {keys}.")
 
 
+def _tell_model(call: Call, region: str) -> None:
+    """Have a region shown again if a script changed its entries, as the model saw no such call."""
+    if call.in_script:
+        call.tick.record(call.agent, ev.RegionOutdated(region))
+
+
 def is_shared(call: Call, region: str) -> bool:
     return spec_of(call.agent, region).shared
 
@@ -67,12 +73,13 @@ def _write(call: Call, region: str, content: str, key: str | None, *, replace: b
             content,
             key=key,
             replace=replace,
-            own=True,
+            own=not call.in_script,
             taint=agent.window.taint,
         )
     else:
         old = [entry for entry in agent.window[region].entries if not agent.window.holds(entry)]
         remove(call.tick, agent, region, old, "deleted")
+        _tell_model(call, region)
     return f"Written to {region}."
 
 
@@ -155,6 +162,7 @@ def context_delete(
     if any(map(window.holds, chosen)):
         raise ToolError("The task cannot be deleted.")
     remove(call.tick, call.agent, region, chosen, "deleted")
+    _tell_model(call, region)
     return f"Deleted {len(chosen)} from {region}."
 
 
@@ -189,6 +197,7 @@ def todo_done(call: Call, region: str, id: int | str) -> str:
         item = _keyed(call, region, str(id))
         done = item.reworded(item.text, note="done")
         call.tick.record(call.agent, ev.EntriesReplaced(region, (done,), "done"))
+        _tell_model(call, region)
     return f"Item {id} is done."
 
 
@@ -205,6 +214,7 @@ def todo_note(call: Call, region: str, id: int | str, note: str) -> str:
     if noted.tokens > capacity(call.agent, TokenBudget(call.tick, call.agent), region, [item]):
         raise ToolError(f"Region {region!r} has no room for the note. Delete finished items first.")
     call.tick.record(call.agent, ev.EntriesReplaced(region, (noted,), "note"))
+    _tell_model(call, region)
     return f"Noted on item {id}."
 
 

@@ -300,3 +300,27 @@ async def test_a_thousand_children_share_the_runs_limit():
     played = await play(offering("spawn_agent"), answer, limits={"max_agents": 4})
     agents = sum(isinstance(event, ev.AgentSpawned) for event in played.events)
     assert (played.result.status, agents) == ("paused", 4)
+
+
+MEMORY = ("context_append", "context_delete", "todo_add", "todo_done", "todo_note")
+REGIONS = '[context.regions]\nnotes.kind = "hashmap"\ntodo.kind = "checklist"'
+
+
+async def test_what_a_script_does_to_a_region_reaches_the_model_as_an_update():
+    scripts = [
+        "for n in range(3):\n    await context_append('notes', f'Fact {n * 11}', f'k{n}')",
+        "await context_delete('notes', 'k1')",
+        "await todo_add('todo', 'Pack')",
+        "await todo_done('todo', 1)",
+        "await todo_note('todo', 1, 'Twice'.upper())",
+        "await context_delete('notes', oldest=2)",
+    ]
+    answers = [*(call("run_code", code=code) for code in scripts), "Done."]
+    played = await play(offering(*MEMORY, more=REGIONS), answers)
+    added, deleted, _, done, noted, _ = (one.messages[-1].text for one in played.requests[1:])
+    assert re.findall(r"Fact (\d+)", added) == ["0", "11", "22"]
+    assert "replaces what" in deleted and re.findall(r"Fact (\d+)", deleted) == ["0", "22"]
+    assert "[x] 1. Pack" in done and "note: TWICE" in noted
+    assert "Fact 22" not in played.requests[-1].text
+    # Only the last of these changes had the prompt rebuilt.
+    assert sum(isinstance(event, ev.SnapshotTaken) for event in played.events) == 2

@@ -36,6 +36,7 @@ const SNAPSHOT_WORDS = new Map(Object.entries({
   "stale text": "stale text had come to cost more than a rewrite",
   "regions changed": "a region changed, and assembly is set to snapshot",
   "reasoning state refused": "the provider refused the stored reasoning",
+  "region emptied": "a script emptied a region",
   "model changed": "the model changed",
   "old results": "old tool results had come to cost more than a rewrite",
   "tools of later stages": "the tools of later stages were added",
