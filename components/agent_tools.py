@@ -6,8 +6,7 @@ from tickwork.blueprints.references import matching
 from tickwork.components.agent import Agent
 from tickwork.components.context_window import Prompt
 from tickwork.components.plan import Plan, StagePlan, Toolset, toolset
-from tickwork.components.tool_access import ESSENTIAL_TOOLS, ToolAccess
-from tickwork.components.tools import ToolSpec
+from tickwork.components.tools import ESSENTIAL_TOOLS, ToolAccess, ToolSpec
 
 
 def _access(agent: Agent) -> ToolAccess | None:

@@ -8,6 +8,11 @@ from tickwork.blueprints.errors import TickworkError
 from tickwork.components.entries import INTERNAL, FileRef
 from tickwork.components.media import Attachment
 
+# An agent needs these tools to end its stage and to manage its window, so none can be denied.
+ESSENTIAL_TOOLS = frozenset(
+    {"submit_output", "write_handoff", "new_context", "recall", "search_tools"}
+)
+
 
 class ToolSpec(Struct, frozen=True, omit_defaults=True):
     """What the model and the systems know about a tool."""
@@ -37,6 +42,20 @@ class ToolSpec(Struct, frozen=True, omit_defaults=True):
     @property
     def is_sleep(self) -> bool:
         return self.name == "sleep" and not self.custom
+
+
+class ToolAccess(Struct, frozen=True):
+    """The component that says how an agent's tools differ from those of its stage."""
+
+    add: tuple[str, ...] = ()  # These tools of the run are offered too.
+    deny: tuple[str, ...] = ()  # The tools with these names or patterns are hidden.
+
+    def __post_init__(self) -> None:
+        if isinstance(self.add, str) or isinstance(self.deny, str):
+            raise TypeError('ToolAccess takes tuples of names, such as deny=("shell",)')
+
+
+STAGE_TOOLS = ToolAccess()
 
 
 class Form(Struct, frozen=True, omit_defaults=True):

@@ -11,8 +11,7 @@ from tickwork.blueprints.regions import RUNTIME_REGIONS, RegionSpec
 from tickwork.components.events import Launch
 from tickwork.components.plan import Facts, StagePlan, Toolset, definition_tokens, toolset
 from tickwork.components.script import RUN_CODE
-from tickwork.components.tool_access import ESSENTIAL_TOOLS
-from tickwork.components.tools import ToolSpec
+from tickwork.components.tools import ESSENTIAL_TOOLS, ToolSpec
 from tickwork.systems.agents.spawn import available_agents
 from tickwork.systems.tools import ENGINE_TOOLS
 from tickwork.systems.tools.code import with_shapes

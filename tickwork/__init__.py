@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from tickwork.components.models import Prices as Prices
     from tickwork.components.models import Usage as Usage
     from tickwork.components.tick import Tick as Tick
-    from tickwork.components.tool_access import ToolAccess as ToolAccess
     from tickwork.components.tool_result_routing import ToolResultRouting as ToolResultRouting
+    from tickwork.components.tools import ToolAccess as ToolAccess
     from tickwork.components.tools import ToolError as ToolError
     from tickwork.runtime.config import Config as Config
     from tickwork.runtime.core.turn import Turn as Turn
@@ -61,8 +61,7 @@ _HOMES = {
     "components.models": "ModelInfo Prices Usage",
     "components.tool_result_routing": "ToolResultRouting",
     "components.tick": "Tick",
-    "components.tool_access": "ToolAccess",
-    "components.tools": "ToolError",
+    "components.tools": "ToolAccess ToolError",
     "components.context_window": "ContextWindow",
     "runtime.config": "Config",
     "runtime.core.turn": "Turn",

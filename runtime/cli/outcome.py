@@ -53,9 +53,7 @@ def next_steps(result: Result) -> list[str]:
     if result.status == "paused":
         lines.append(f"Paused: {reason}")
     elif result.code == "sleeping":
-        lines.append(
-            f"The run is {reason}. It goes on then, if a process has it or serves the store."
-        )
+        lines.append(f"The run is {reason}. Only a running process, such as a server, can wake it.")
     elif result.status == "waiting" and not questions:
         lines += ["The run is waiting for a message:", f"  tickwork send {id} TEXT"]
     for question in questions[:QUESTIONS_SHOWN]:

@@ -25,8 +25,7 @@ from tickwork.components import events as ev
 from tickwork.components.entries import Entry, measure
 from tickwork.components.media import Attachment
 from tickwork.components.text import clean
-from tickwork.components.tool_access import ESSENTIAL_TOOLS
-from tickwork.components.tools import ToolError
+from tickwork.components.tools import ESSENTIAL_TOOLS, ToolError
 from tickwork.runtime.core.active_run import HostOptions
 from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.imported_history import (

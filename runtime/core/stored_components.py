@@ -9,8 +9,8 @@ import msgspec
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from tickwork.components.inference_config import InferenceConfig
-from tickwork.components.tool_access import ToolAccess
 from tickwork.components.tool_result_routing import ToolResultRouting
+from tickwork.components.tools import ToolAccess
 from tickwork.runtime.errors import UsageError
 
 # Each stage has its own defaults for these components.

@@ -18,7 +18,7 @@ from tickwork.components.models import ModelInfo
 from tickwork.components.script import WORKERS
 from tickwork.components.text import clean
 from tickwork.components.tick import SlotPools, System, Tick
-from tickwork.components.tool_access import STAGE_TOOLS, ToolAccess
+from tickwork.components.tools import STAGE_TOOLS, ToolAccess
 from tickwork.runtime.core.ecs import Entities
 from tickwork.runtime.core.stored_components import STAGE_COMPONENTS, Codec
 from tickwork.runtime.errors import UsageError

@@ -106,7 +106,7 @@ class Waker:
                 if active:
                     engine.wake_if_due(active)
                 return
-            except TickworkError as error:
+            except Exception as error:  # One run's fault must not keep the others asleep.
                 log().warning("run is due, and cannot go on here", run=id, reason=str(error))
                 self._retries[id] = (time.monotonic() + delay, min(delay * 2, LONGEST_RETRY))
         await engine.unpark(id)  # Another world may be able to run it.

@@ -27,3 +27,12 @@ def offered(request):
 def warned(result, *words):
     """Whether one warning holds all these words."""
     return any(all(word in warning for word in words) for warning in result.warnings)
+
+
+def stage_with(*tools, more=""):
+    """A stage that offers these tools, and does not insist that one is used."""
+    return f"[stages.s]\navailable_tools = {list(tools)}\nnudge.max = 0\n{more}\n"
+
+
+def tool_names(request):
+    return [spec.name for spec in request.tools]

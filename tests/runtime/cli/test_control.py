@@ -1,4 +1,5 @@
 import re
+import signal
 import threading
 from pathlib import Path
 
@@ -188,3 +189,13 @@ def test_a_run_sleeps_and_then_says_how_to_answer_its_waiting_call(user):
     user("answer", "r", "--question", id, "240 frames")
     assert user.json("resume", "r")["output"] == "Rendered."
     assert user.server.seen[-1].results[-1] == "240 frames"
+
+
+def test_ctrl_c_leaves_a_sleeping_run_asleep(user):
+    user.serve(call("sleep", seconds=3600))
+    process = user.start("run", user.blueprint(tools=["sleep"]), "-t", "Go.", "--id=r")
+    assert any("sleeping until" in line for line in process.stderr)
+    process.send_signal(signal.SIGINT)
+    assert "tickwork resume r" in process.stderr.read()
+    [listed] = user.json("ps")
+    assert (listed["status"], listed["code"]) == ("waiting", "sleeping")

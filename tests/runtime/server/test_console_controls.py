@@ -9,6 +9,7 @@ import pytest_asyncio
 from playwright.async_api import expect
 
 from support.browsing import IN_BROWSER, button, console, shared_site
+from support.farm import RENDER, Farm, stage
 from support.serving import TOKEN
 from support.worlds import blueprint
 from tickwork.components.inference import ProviderError, Reply
@@ -33,6 +34,7 @@ BLUEPRINTS = {
         [stages.work]
     """,
     "helper": '[stages.work]\navailable_tools = ["ask_user_text"]\n',
+    "studio": stage("render", "sleep", more='mode = "chat"'),
     "thrifty": "[limits]\nmax_cost_usd = 0.0001\n[stages.work]\n",
     "team": TEAM.format("helper"),
     "thrifty-team": TEAM.format("thrifty").replace("merge_stage", "max_workers = 1\nmerge_stage"),
@@ -41,7 +43,8 @@ BLUEPRINTS = {
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def site(browser, tmp_path_factory):
-    async with shared_site(browser, tmp_path_factory.mktemp("site"), BLUEPRINTS) as site:
+    root = tmp_path_factory.mktemp("site")
+    async with shared_site(browser, root, BLUEPRINTS, tools=Farm().tools) as site:
         yield site
 
 
@@ -246,3 +249,16 @@ async def test_back_returns_to_the_same_page_and_rows_differ_on_a_phone(site):
     await tab.go_back()
     await expect(tab.locator(".pager")).to_contain_text("Page 2")
     await expect(tab.locator("tbody tr")).to_have_count(2)
+
+
+@pytest.mark.parametrize(
+    ("first", "shown"),
+    [(RENDER, "waiting for the result of render"), (call("sleep", seconds=900), "sleeping until")],
+)
+async def test_a_waiting_call_is_not_shown_as_a_question_and_can_be_stopped(site, first, shown):
+    site.model.play([first])
+    await site.show("studio", settled=False)
+    await expect(site.tab.locator(".run-head")).to_contain_text(shown)
+    await expect(site.tab.locator(".card.question")).to_have_count(0)
+    await button(site.tab, "Stop").click()
+    await expect(site.tab.locator(".run-head")).not_to_contain_text(shown)

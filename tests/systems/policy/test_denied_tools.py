@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.staging import last, stage_with, tool_names
 from support.worlds import StrictModel, blueprint, play, world_for
 from tickwork import InferenceConfig, ToolAccess, UsageError, tool
 from tickwork.testing import call, replay
@@ -10,25 +11,13 @@ TOOLS = [tool(lambda: "RAN", name=name, description="Act.") for name in ("pay", 
 WORLD = {"tools": TOOLS}
 
 
-def stage(*tools, more=""):
-    return f"[stages.s]\navailable_tools = {list(tools)}\nnudge.max = 0\n{more}\n"
-
-
-def names(request):
-    return [spec.name for spec in request.tools]
-
-
-def last(request):
-    return request.messages[-1].text
-
-
 @pytest.mark.parametrize("deny", [["pay", "peek"], ["p*"], "p*"])
 async def test_a_denied_tool_is_not_defined_found_or_run_even_if_it_is_allowed(deny):
-    source = stage("*", more='deferred_tools = ["peek", "tidy"]')
+    source = stage_with("*", more='deferred_tools = ["peek", "tidy"]')
     script = [call("search_tools", query="act"), call("pay"), call("peek"), "Done."]
     played = await play(source, script, world=WORLD, deny=deny, allow=["*"])
     first, found, *refused = played.requests
-    assert names(found) == ["recall", "search_tools", "tidy"]
+    assert tool_names(found) == ["recall", "search_tools", "tidy"]
     assert "peek" not in first.text and "peek" not in found.text
     assert all("is not available" in last(request) for request in refused)
 
@@ -41,17 +30,22 @@ async def test_it_holds_for_children_and_seeds(tmp_path):
         last,
         last,
     ]
-    source = seed + stage("spawn_agent", "pay", "shell")
+    source = seed + stage_with("spawn_agent", "pay", "shell")
     played = await play(source, script, world=WORLD, deny=["pay", "bash"], workdir=tmp_path)
-    assert {tuple(names(request)) for request in played.requests} == {("spawn_agent", "recall")}
+    assert {tuple(tool_names(request)) for request in played.requests} == {
+        ("spawn_agent", "recall")
+    }
     assert "pay is not available" in played.result.output
     assert any("shell is not available" in warning for warning in played.result.warnings)
 
 
 async def test_denying_everything_leaves_what_ends_a_stage():
-    source = stage("pay", "context_read", more="require_output = true")
+    source = stage_with("pay", "context_read", more="require_output = true")
     played = await play(source, [call("submit_output", content="Out")], world=WORLD, deny=["*"])
-    assert (names(played.requests[0]), played.result.output) == (["submit_output", "recall"], "Out")
+    assert (tool_names(played.requests[0]), played.result.output) == (
+        ["submit_output", "recall"],
+        "Out",
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,7 +53,7 @@ async def test_denying_everything_leaves_what_ends_a_stage():
 )
 async def test_a_name_that_would_deny_nothing_is_refused(name, problem):
     with pytest.raises(UsageError, match=problem):
-        await play(stage("pay"), [], world=WORLD, deny=[name])
+        await play(stage_with("pay"), [], world=WORLD, deny=[name])
 
 
 async def test_a_host_changes_an_agents_tools_and_the_change_is_stored(tmp_path):
@@ -74,14 +68,14 @@ async def test_a_host_changes_an_agents_tools_and_the_change_is_stored(tmp_path)
     options = {"store": tmp_path / "runs.db", **WORLD}
     async with world_for(model, **options) as world:
         world.add_system(swap, "guard")
-        run = await world.spawn(blueprint(stage("pay", "peek", "ask_user_text")), "Go.")
+        run = await world.spawn(blueprint(stage_with("pay", "peek", "ask_user_text")), "Go.")
         [question] = (await run.result()).questions
     async with world_for(model, **options) as world:
         run = await world.get(run.id)
         await run.answer(question.id, "Yes.")
         result = await run.result()
         (tmp_path / "run.jsonl").write_bytes(await run.recording())
-    assert {tuple(names(one)) for one in model.requests[1:]} == {
+    assert {tuple(tool_names(one)) for one in model.requests[1:]} == {
         ("peek", "ask_user_text", "recall", "tidy")
     }
     assert "pay is not available" in last(model.requests[3])
