@@ -126,7 +126,7 @@ async def test_a_script_that_does_otherwise_the_second_time_is_stopped(tmp_path,
     # Another interpreter might draw other random numbers from the same seed.
     original = script_run.prelude
     monkeypatch.setattr(
-        script_run, "prelude", lambda *given: original(*given) + "import random\nrandom.random()"
+        script_run, "prelude", lambda *given: original(*given) + "\nimport random\nrandom.random()"
     )
     async with agency.world(tmp_path / "runs.db") as world:
         result, _ = await finish(await world.get("r"))
