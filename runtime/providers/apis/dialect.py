@@ -40,6 +40,7 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 # Some services that host Claude reject a history with tool calls unless a tool is defined.
 _NO_TOOLS = (ToolSpec("unavailable", "No tool can be called now.", {}),)
 _LOOKBACK_BLOCKS = 16  # More new blocks than this may be beyond the cache's lookback of about 20.
+_SMALL_WINDOW = 32_000
 _MIN_CACHED_BYTES = 8192  # A shorter history is quick to serialise again, so it is not cached.
 
 
@@ -295,6 +296,10 @@ def _breakpoints(request: Request, encoded: EncodedMessages) -> list[int]:
     previous_end = [encoded.last_chunk - 1] if encoded.last_chunk else []
     if request.memo is None:  # No request will follow, so read the cache and add nothing to it.
         return previous_end
+    # A small window is often rebuilt with only its latest results changed, and can read the rest.
+    has_spare = sum(block.cache for block in request.system) < 3
+    if has_spare and SMALL_PROMPT < request.tokens <= _SMALL_WINDOW:
+        return [-1, *previous_end]
     # A result has two blocks, if its call is counted with it.
     blocks = 2 * (encoded.entries - encoded.last_entry) + encoded.tool_blocks
     return [-1, *previous_end] if blocks > _LOOKBACK_BLOCKS else [-1]

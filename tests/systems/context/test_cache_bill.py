@@ -7,7 +7,9 @@ from pathlib import Path
 
 import httpx
 
-from support.model_server import ModelServer
+from support.model_server import ModelServer, call, script
+from support.worlds import blueprint
+from tickwork import run_sync, tool
 
 ROOT = Path(__file__).parents[3]
 
@@ -59,3 +61,20 @@ def test_the_server_caches_anthropics_messages_for_one_tool_choice():
     _, same, changed = server.seen
     assert same.cache_read == same.tokens
     assert 2500 < changed.cache_read < 2600 and changed.cache_write > 2500
+
+
+def test_a_small_window_that_is_rebuilt_still_reads_its_earlier_turns_from_the_cache():
+    @tool(read_only=True)
+    def page(number: int) -> str:
+        """Read a page."""
+        return "word " * 4000
+
+    replies = [call("page", number=number) for number in range(6)]
+    for reply in replies:
+        reply.text = "A note. " * 40
+    source = f'[stages.a]\nsystem_prompt = "{"Take notes. " * 400}"\navailable_tools = ["page"]'
+    with ModelServer(script(*replies, "Done."), 16_000) as server:
+        config = {"providers": {"lab": server.provider("anthropic")}}
+        run_sync(blueprint(source), "Read.", model="lab/m", config=config, tools=[page])
+    reads = [seen.cache_read for seen in server.seen[3:]]
+    assert "has left your context" in server.seen[3].text and reads == sorted(set(reads))
