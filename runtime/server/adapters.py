@@ -38,14 +38,15 @@ def add_adapters(app: FastAPI, service: Service) -> None:
         return json(model_entry(name))
 
     def chat_completions(_: Scope) -> ASGIApp:
-        return ChatCompletions(service.world, service.policy.name, find, service.policy.trust_user)
+        policy = service.policy
+        return ChatCompletions(service.world, policy.audience, find, policy.trust_user)
 
     def ag_ui(scope: Scope) -> ASGIApp:
         from tickwork.runtime.protocols.ag_ui import AgUiApp
 
         blueprint, options = find(scope["path_params"]["blueprint"])
         # Whoever has the token is one user, whose threads no other server can reach.
-        user = service.policy.name
+        user = service.policy.audience
         # Several people may stand behind that token, so they get no user's memory by default.
         options["metadata"] = {"user": None, **service.policy.metadata}
         return AgUiApp(service.world, blueprint, user=lambda _: user, options=lambda _: options)

@@ -1,5 +1,6 @@
 """What the server's operator allows. A caller can narrow it, and never widen it."""
 
+import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -36,6 +37,16 @@ class ServerPolicy:
     def name(self) -> str:
         """The host name in the server's runs, by which it knows them after a restart."""
         return f"serve {self.workdir}"
+
+    @property
+    def audience(self) -> str:
+        """The name under which clients find their conversations again.
+
+        A run's metadata chooses its memory, so servers that give different metadata share none.
+        """
+        if not (self.metadata or self.trust_user):
+            return self.name
+        return json.dumps([self.name, sorted(self.metadata.items()), self.trust_user])
 
     def options(self, start: StartRequest, tools: set[str]) -> Options:
         """Return the options of a caller's run, which can reach these tools and patterns."""
