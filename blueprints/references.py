@@ -101,6 +101,7 @@ def regions_filled_by_runtime(blueprint: Definition) -> Iterator[Reference]:
         "tool_routing",
         "file_tracking",
         "document_region",
+        "results_region",
         "source_region",
         "from_region",
         "compact",

@@ -32,6 +32,7 @@ _MODEL_KEYS = (
     *("acceptance", "transition_prompt", "requires_children"),
 )
 _MODEL_HOOKS = ("on_message", "before_inference", "after_inference", "on_tool_call")
+_SHARED_READERS = ("context_read", "context_list", "recall")
 _STUCK_KEYS = tuple(name for name in Edge.model_fields if name.startswith("stuck_after"))
 
 
@@ -48,6 +49,7 @@ def breaches(blueprint: Definition) -> Iterator[Breach]:
         at = ("stages", name)
         yield from _stage(stage, at)
         yield from _idle_keys(blueprint, name, at)
+        yield from _shared_reads(blueprint, name, at)
         yield from _function(stage, at)
         yield from _conditions(blueprint, stage, at)
         for target, edge in (stage.transitions or {}).items():
@@ -141,6 +143,16 @@ def _scope(blueprint: Definition, region: RegionSpec, at: Key, name: str) -> Ite
             yield Breach((*at, key), "must not be empty, or begin or end with a space")
     if region.seed and region.seed.refresh != "once":
         yield Breach((*at, "seed", "refresh"), "a shared region is seeded only once. Remove this")
+
+
+def _shared_reads(blueprint: Definition, name: str, at: Key) -> Iterator[Breach]:
+    """Refuse to route shared text to a region, which would put it in the system prompt."""
+    if not blueprint.shared_regions:
+        return
+    for tool, route in blueprint.stages[name].tool_routing.overrides.items():
+        if tool in _SHARED_READERS and route.region not in (None, CONVERSATION):
+            advice = "can return a shared region's text, which must stay in the conversation"
+            yield Breach((*at, "tool_routing", "overrides", tool), f"{advice}. Remove this")
 
 
 def _stage(stage: Stage, at: Key) -> Iterator[Breach]:

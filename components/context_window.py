@@ -40,6 +40,13 @@ class Region:
         return extent.entries if extent else len(self.entries)
 
     @property
+    def open_count(self) -> int:
+        """How many of those entries are checklist items that have not been checked off."""
+        extent = self.shared and self.shared.extent
+        done = extent.done if extent else sum(entry.note == "done" for entry in self.entries)
+        return self.count - done
+
+    @property
     def text(self) -> str:
         return "\n\n".join(entry.text for entry in self.entries)
 

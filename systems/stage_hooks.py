@@ -159,8 +159,14 @@ def hook_while_listening(blueprint: Definition, stage: str) -> str | None:
 
 def run_region_hook(tick: Tick, agent: Agent, point: str) -> None:
     """Run a hook that may return new text for regions, and write that text."""
+    stage = agent.stage
+    if stage.shared:
+        # A pause does not renew this read, since the hook's text is compared with what it saw.
+        refresh(tick, agent, f"shared before {point}")
     texts = run_hook(tick, agent, point, dict) or {}
     for name, text in texts.items():
+        if name not in stage.layout and name in stage.blueprint.layout(stage.name):
+            continue  # The region is optional, and this run goes without it.
         try:
             if spec_of(agent, name).shared:
                 write_for_hook(tick, agent, point, name, text)
@@ -168,7 +174,7 @@ def run_region_hook(tick: Tick, agent: Agent, point: str) -> None:
                 write(tick, agent, name, str(text), replace=True, taint=agent.window.taint)
         except ToolError as error:
             raise Halt("failed", f"{point} could not write: {error}") from None
-    if not texts.keys().isdisjoint(agent.stage.shared):
+    if not texts.keys().isdisjoint(stage.shared):
         refresh(tick, agent, hook_key(point))
 
 

@@ -160,7 +160,8 @@ async def prepare(
     """Prepare the blueprint and its workers, so that their mistakes show before a run starts."""
     launch = _launch(options, engine.placement.name)
     sources = engine.programs.sources(blueprint)
-    known_per = optional_values(sources.loaded.values(), launch, options.get("metadata") or {})
+    metadata = plain_metadata(options.get("metadata") or {})
+    known_per = optional_values(sources.loaded.values(), launch, metadata)
     if known_per:
         launch = replace(launch, known_per=known_per)
     names = sources.with_workers(blueprint.agent.name)

@@ -133,6 +133,8 @@ def _from_prompt(
         return None
     if agent.window.has_files and prompt_is_over_limits(agent, budget):
         return None
+    if _shows_memory(agent):  # A summary that repeated it would outlast its deletion.
+        return None
     messages = prompt.messages
     tokens = prompt.tokens
     if tokens + ASKING_TOKENS > budget.room and region == CONVERSATION:
@@ -158,6 +160,12 @@ def _from_prompt(
         ahead=prompt.ahead,
     )
     return Infer(request, budget.model)
+
+
+def _shows_memory(agent: Agent) -> bool:
+    """Whether the prompt may hold text from a region that lasts across runs."""
+    stage = agent.stage
+    return any(stage.layout[name].per and agent.window[name].added for name in stage.shared)
 
 
 def _without_latest_round(messages: list[Entry], entries: Sequence[Entry]) -> list[Entry]:

@@ -197,7 +197,7 @@ def _owes_regions(tick: Tick, agent: Agent) -> bool:
     empty = {
         name: spec
         for name, spec in stage.layout.items()
-        if spec.required and not agent.window[name].entries
+        if spec.required and not agent.window[name].count
     }
     if not empty:
         return False

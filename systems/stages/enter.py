@@ -85,9 +85,10 @@ def _environment(tick: Tick, agent: Agent) -> Iterator[ToolOutput | None]:
 def begin(tick: Tick, agent: Agent) -> None:
     """Run `on_stage_enter`, and move to the stage's first step."""
     spec = agent.stage.spec
-    if agent.stage.shared and (spec.hooks.on_stage_enter or not spec.calls_model):
+    if spec.hooks.on_stage_enter:
+        run_region_hook(tick, agent, "on_stage_enter")
+    elif agent.stage.shared and not spec.calls_model:
         refresh(tick, agent)
-    run_region_hook(tick, agent, "on_stage_enter")
     task = agent.seeded_task
     if spec.mode == "chat" and not agent.replies:
         if not (task or agent.messages_read or agent.run.launch.unattended):

@@ -39,10 +39,10 @@ def guard(tick: Tick, agent: Agent) -> None:
         show_late_results(tick, agent)
     if agent.file_versions and not agent.cursor.choosing:
         show_folder_rules(tick, agent)
-    if agent.stage.shared:
-        refresh(tick, agent)
     if agent.stage.spec.hooks.before_inference:
         run_region_hook(tick, agent, "before_inference")
+    if agent.stage.shared:
+        refresh(tick, agent)
     tick.mark(agent, NeedsRoom)
 
 

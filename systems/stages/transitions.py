@@ -201,18 +201,20 @@ def blocked_by_gate(tick: Tick, agent: Agent, target: str, gate: Gate) -> bool:
     """Send the model back if the gate's conditions are not met, and return whether it was sent."""
     cursor = agent.cursor
     window = agent.window
-    unmet = [f"region {name} is empty" for name in gate.require_regions if not window[name].entries]
+    unmet = [f"region {name} is empty" for name in gate.require_regions if not window[name].count]
     if gate.require_modifications:
         modified = agent.succeeded & {"write_file", "edit_file", *gate.tools}
-        if not modified and not (gate.region and window[gate.region].entries):
+        if not modified and not (gate.region and window[gate.region].count):
             unmet.append("nothing has been changed")
     name = gate.require_region_updated
     if name and window[name].changed <= cursor.entered_seq:
         unmet.append(f"region {name} has not been updated in this stage")
     name = gate.require_no_open_items
-    items = window[name].entries if name else []
-    still = [str(item.key) for item in items if item.note != "done"]
-    if still:
+    if name and window[name].open_count:
+        still = [str(item.key) for item in window[name].entries if item.note != "done"]
+        unshown = window[name].open_count - len(still)
+        if unshown > 0:
+            still.append(f"{unshown} not shown")
         unmet.append(f"{name} has open items: {', '.join(still)}")
     if not unmet:
         return False

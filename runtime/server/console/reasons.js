@@ -33,6 +33,7 @@ const SNAPSHOT_WORDS = new Map(Object.entries({
   "stage entry": "a stage began",
   pressure: "the window was under pressure",
   handoff: "the agent handed off",
+  "memory cleared": "a shared region had been cleared",
   "stale text": "stale text had come to cost more than a rewrite",
   "regions changed": "a region changed, and assembly is set to snapshot",
   "reasoning state refused": "the provider refused the stored reasoning",
