@@ -13,7 +13,7 @@ from tickwork.blueprints.source import MAX_DEPTH, Key, Source
 B = TypeVar("B", bound=Definition)
 
 Function = Callable[..., Any]
-_TOOL_KEYS = ("available_tools", "required_tools", "deferred_tools")
+_TOOL_KEYS = ("available_tools", "required_tools", "deferred_tools", "cached_tools")
 _FUNCTION_KEYS = ("function", "validator", "script")
 
 

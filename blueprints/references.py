@@ -142,7 +142,7 @@ def tools_named(blueprint: Definition) -> Iterator[Reference]:
     for name, stage in blueprint.stages.items():
         at = ("stages", name)
         yield from names_in(stage, at, "available_tools", "required_tools", "tool_permissions")
-        yield from names_in(stage, at, "deferred_tools")
+        yield from names_in(stage, at, "deferred_tools", "cached_tools")
         yield from names_in(stage.security, (*at, "security"), "tools")
         routed = ("overrides", "max_result_tokens_per_tool")
         yield from names_in(stage.tool_routing, (*at, "tool_routing"), *routed)

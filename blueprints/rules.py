@@ -176,7 +176,7 @@ def _stage(stage: Stage, at: Key) -> Iterator[Breach]:
         yield Breach((*at, "available_agents"), advice, False)
     connected = tuple(f"{server}__" for server in stage.available_connectors)
     offered = {*stage.available_tools, "submit_output", "fan_out"}
-    for key, tool in names_in(stage, at, "required_tools", "deferred_tools"):
+    for key, tool in names_in(stage, at, "required_tools", "deferred_tools", "cached_tools"):
         if is_pattern(tool) and "deferred_tools" in key:
             continue
         if not (matching([tool], offered) or tool.startswith(connected)):

@@ -228,6 +228,7 @@ class Stage(Overridable, Shorthand):
     read_only: bool = False
     available_agents: tuple[str, ...] | None = None
     deferred_tools: tuple[ToolName, ...] | None = None
+    cached_tools: tuple[ToolName, ...] = ()
 
     @field_validator("max_items")
     @classmethod

@@ -121,6 +121,7 @@ class Stage(Overridable, total=False):
     context: StageContext
     available_tools: Tools
     deferred_tools: Tools
+    cached_tools: Tools
     available_connectors: Sequence[str]
     available_agents: Sequence[str | Definition]
     available_global_tools: bool

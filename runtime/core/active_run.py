@@ -15,6 +15,7 @@ from tickwork.runtime.results import Result
 
 if TYPE_CHECKING:
     from tickwork.runtime.core.recalling import JournalScan
+    from tickwork.runtime.core.tool_cache import ToolCache
 
 
 class HostOptions(Struct):
@@ -80,6 +81,7 @@ class ActiveRun(Struct, eq=False):
     has_wakeup: bool = False  # True if the store has a row that wakes the run.
     # The scans that `recall` has begun, by the parent of the agents that share each one.
     scans: "dict[Agent | None, JournalScan] | None" = None
+    tool_cache: "ToolCache | None" = None
     waiters: list["asyncio.Future[Result]"] = []
 
     def serve(self, context: Context, deps: Any = None) -> None:

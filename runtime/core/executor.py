@@ -34,6 +34,7 @@ from tickwork.runtime.core.deadlines import Deadlines, Report
 from tickwork.runtime.core.journal import Journal
 from tickwork.runtime.core.reply_stream import ReplyStream
 from tickwork.runtime.core.streams import Streams
+from tickwork.runtime.core.tool_cache import ToolCache
 from tickwork.runtime.log import log, notice
 from tickwork.runtime.providers.gateway import Gateway
 from tickwork.runtime.providers.protocol import OnRetry, OnText
@@ -252,7 +253,11 @@ class Executor:
             _seen_files(job),
             work.in_script,
         )
-        return await program.tools[work.name].call(work.arguments, context)
+        run_tool = partial(program.tools[work.name].call, work.arguments, context)
+        if work.read_only and work.name in agent.stage.spec.cached_tools:
+            active.tool_cache = active.tool_cache or ToolCache()
+            return await active.tool_cache.result(agent, work, run_tool)
+        return await run_tool()
 
     async def _recall(self, active: ActiveRun, agent: Agent, work: RunTool) -> ToolOutput:
         from tickwork.runtime.core.recalling import JournalScan

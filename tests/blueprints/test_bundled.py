@@ -369,6 +369,39 @@ async def test_a_researchers_worker_learns_that_another_has_read_a_page():
     assert "### slow\nFACT-MOON" in result.output
 
 
+@pytest.mark.parametrize(
+    ("read_only", "failures", "fetches"), [(True, 0, 1), (True, 1, 2), (False, 0, 3)]
+)
+async def test_a_researchers_workers_fetch_a_page_once(read_only, failures, fetches):
+    fetched = []
+
+    @tool(read_only=read_only)
+    async def web_fetch(url: str) -> str:
+        """Fetch a page."""
+        fetched.append(url)
+        failed = fetched.count(url) <= failures
+        await asyncio.sleep(0.01)
+        if failed:
+            raise OSError("The site is down.")
+        return f"FACT-{url}"
+
+    def model(request):
+        if "fan_out" in offered(request):
+            return call("fan_out", items=[{"id": n, "context": n} for n in "abc"])
+        if "submit_output" in offered(request):
+            return submit(request.text)
+        if results(request):
+            return " ".join(re.findall(r"FACT-\w+", request.text)) or "Nothing."
+        return [call("web_fetch", url=page) for page in ("moon", "sun")]
+
+    async with world_for(StrictModel(model), tools=[web_fetch]) as world:
+        for _ in range(2):
+            fetched.clear()
+            result = await (await world.spawn("researcher", "Why are there tides?")).result()
+            assert sorted(fetched) == ["moon"] * fetches + ["sun"] * fetches
+            assert result.output.count("FACT-moon") == 3 - failures
+
+
 async def test_chat_remembers_a_user_only_if_it_is_told_who_that_is():
     def model(request):
         if last(request).startswith("Remember"):
