@@ -1,5 +1,7 @@
 """A script that a model has written, and the tool calls that it is making."""
 
+import builtins
+import keyword
 from dataclasses import dataclass, field
 from typing import get_args
 
@@ -15,6 +17,11 @@ SCRIPT_SLEEP = "time.sleep"
 WORKERS = 4  # This many scripts of a world compute at once.
 MAX_CALLS = 10_000
 MAX_RESULT_BYTES = 16 << 20
+
+
+def is_function_name(name: str) -> bool:
+    """Whether a script has a tool of this name as a function. The others need `call_tool`."""
+    return name.isidentifier() and not keyword.iskeyword(name) and not hasattr(builtins, name)
 
 
 class Effect(Struct, frozen=True, gc=False):

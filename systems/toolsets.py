@@ -14,7 +14,7 @@ from tickwork.components.script import RUN_CODE
 from tickwork.components.tools import ESSENTIAL_TOOLS, ToolSpec
 from tickwork.systems.agents.spawn import available_agents
 from tickwork.systems.tools import ENGINE_TOOLS
-from tickwork.systems.tools.code import with_shapes
+from tickwork.systems.tools.code import described_for_scripts
 from tickwork.systems.tools.memory import RECALL
 from tickwork.systems.tools.output import content_schema
 from tickwork.systems.tools.tool_search import SEARCH_TOOLS
@@ -99,7 +99,7 @@ def offered(
             del found[name]
     found |= {tool.name: tool for tool in _memory_tools(stage, found)}
     if RUN_CODE in found and RUN_CODE not in facts.tools:
-        found |= {tool.name: tool for tool in with_shapes(found)}
+        found |= {tool.name: tool for tool in described_for_scripts(found)}
     if found and context.recall:
         found[RECALL.name] = RECALL
     return found

@@ -49,9 +49,8 @@ ADVICE = {
     r"^NameError": "Each script starts afresh, and only your own tools are defined in it.",
     r"^TimeoutError: feed time limit": TOO_SLOW,
     r"^MemoryError: memory limit": (
-        f"A script has {MEMORY_BYTES >> 20} MB of memory, and its output at most 16 MB. Keep "
-        "totals and not rows: loop over a reader without making a list of it, and read a large "
-        "file in parts."
+        f"A script has {MEMORY_BYTES >> 20} MB of memory. Keep totals and not rows: loop over a "
+        "reader without making a list of it, and read a large file in parts."
     ),
     r"suspension": (
         "The clock stands still between calls. Read it once, and wait with asyncio.sleep."

@@ -31,12 +31,16 @@ LIMITS: monty.ResourceLimits = {
 }
 CLOCKS = ("time.time", "datetime.now", "date.today")
 PENDING: monty.ExternalFuture = {"future": ...}
+DEADLOCK = "Its tasks were all waiting for each other, so none of them could ever go on."
+TOO_MUCH_PRINTED = (
+    f"A script may print {MAX_RESULT_BYTES >> 20} MiB. Print totals or a few rows, and not all."
+)
 
 _read_request = msgspec.json.Decoder(tuple[str, list[Any], dict[str, Any]]).decode
 
 
-class LimitReached(Exception):
-    """The script has passed one of its limits, and cannot catch that."""
+class Stopped(Exception):
+    """The script cannot go on, for a reason that it cannot catch, such as one of its limits."""
 
 
 class ScriptRun:
@@ -56,7 +60,8 @@ class ScriptRun:
         self._started = started
         self._call_id = call_id
         self._tools = tools
-        self._printed = monty.CollectString(MAX_RESULT_BYTES)
+        self._printed: list[str] = []
+        self._bytes_printed = 0
         self._worker = ExitStack()
         self._session: monty.MontySession | None = None
         self._pid: int | None = None
@@ -89,12 +94,15 @@ class ScriptRun:
         self._new_calls = []
         try:
             ending = self._run()
-        except LimitReached as limit:
-            ending = self._failure(str(limit))
+        except Stopped as reason:
+            ending = self._failure(str(reason))
         except monty.MontyError as error:
-            if isinstance(error, monty.MontyCrashedError) and not error.timed_out:
+            crashed = isinstance(error, monty.MontyCrashedError) and not error.timed_out
+            if crashed and self._bytes_printed <= MAX_RESULT_BYTES:
                 raise
             ending = self._failure(errors.describe(error, self._started.code))
+        if self._bytes_printed > MAX_RESULT_BYTES:
+            ending = self._failure(TOO_MUCH_PRINTED)
         self.steps += 1
         if results:
             self.clock = results[-1].at
@@ -107,7 +115,7 @@ class ScriptRun:
             self._dump = self._session.dump()
         finally:
             self.close()
-        return len(self._dump) + len(self._printed.output)
+        return len(self._dump) + self._bytes_printed
 
     def close(self) -> None:
         """Give the worker back to the pool."""
@@ -134,14 +142,14 @@ class ScriptRun:
             snapshot = following
         value = snapshot.output
         if value is not None and not isinstance(value, str):
-            value = self._evaluate("_repr(_value)", _value=value)
+            value = self._evaluate("_tw_repr(_value)", _value=value)
         if value and size(value) > MAX_RESULT_BYTES:
-            raise LimitReached(f"The script's value is over {MAX_RESULT_BYTES >> 20} MiB.")
+            raise Stopped(f"The script's value is over {MAX_RESULT_BYTES >> 20} MiB.")
         return ToolOutput(self._output(value or ""))
 
     def _take_worker(self) -> monty.SyncSnapshot:
         if self._killed:  # `close` may have been called already, so nothing would free a worker.
-            raise LimitReached("It was stopped.")
+            raise Stopped("It was stopped.")
         policy: monty.OSPolicy = {
             "datetime": "call_host",
             "sleep": "call_host",
@@ -155,15 +163,17 @@ class ScriptRun:
         dump = self._dump
         self._dump = b""
         if dump:
-            return session.load_snapshot(dump, print_callback=self._printed)
+            return session.load_snapshot(dump, print_callback=self._print)
         session.feed_run(prelude(self._started.code, self._tools))
-        return session.feed_start(rewrite(self._started.code), print_callback=self._printed)
+        return session.feed_start(rewrite(self._started.code), print_callback=self._print)
 
     def _resume(self, snapshot: monty.SyncSnapshot) -> monty.SyncSnapshot | None:
         """Answer what the script has stopped for, or return None if it must wait for a result."""
         if isinstance(snapshot, monty.NameLookupSnapshot):
             return snapshot.resume()
         if isinstance(snapshot, monty.FutureSnapshot):
+            if not self._futures:
+                raise Stopped(DEADLOCK)
             if not self._results:
                 return None
             # Results that are handed over together may wake their tasks in any order.
@@ -218,7 +228,7 @@ class ScriptRun:
         if len(named) < len(positional) or named.keys() & keywords.keys():
             raise TypeError(f"{name} takes each of these once: {', '.join(parameters)}")
         if self._call_count == MAX_CALLS:
-            raise LimitReached(
+            raise Stopped(
                 f"A script may make {MAX_CALLS} calls. Split the work over several scripts."
             )
         arguments = msgspec.json.encode(named | keywords).decode()
@@ -238,10 +248,18 @@ class ScriptRun:
             return {"return_value": None}
         return {"return_value": (entry.text, result.is_data)}
 
+    def _print(self, stream: str, text: str) -> None:
+        self._bytes_printed += size(text)
+        if self._bytes_printed <= MAX_RESULT_BYTES:
+            self._printed.append(text)
+        else:
+            # An exception would not reach the script, which would print until its time was up.
+            self.kill()
+
     def _count_traffic(self, text: str) -> None:
         self._traffic += size(text)
         if self._traffic > MAX_TRAFFIC:
-            raise LimitReached(
+            raise Stopped(
                 f"A script's arguments and results may come to {MAX_TRAFFIC >> 20} MB. "
                 "Split the work over several scripts."
             )
@@ -249,19 +267,19 @@ class ScriptRun:
     def _evaluate(self, expression: str, **inputs: object) -> Any:
         """Evaluate an expression in the session that the script has left behind."""
         assert self._session is not None
-        return self._session.feed_run(expression, inputs=inputs, print_callback=self._printed)
+        return self._session.feed_run(expression, inputs=inputs, print_callback=self._print)
 
     def _failure(self, reason: str) -> ToolOutput:
         return ToolOutput(self._output(f"The script failed.\n{reason}"), is_error=True)
 
     def _output(self, ending: str) -> str:
-        parts = [self._printed.output.rstrip("\n"), ending, self._unawaited()]
+        parts = ["".join(self._printed).rstrip("\n"), ending, self._unawaited()]
         return clean("\n".join(filter(None, parts)))
 
     def _unawaited(self) -> str:
         """Return a note on the calls that were written without `await`, if there were any."""
         try:
-            names = self._evaluate("', '.join([n for n in _unawaited if _unawaited[n]])")
+            names = self._evaluate("', '.join([n for n in _tw_unawaited if _tw_unawaited[n]])")
         except (monty.MontyError, RuntimeError):  # A limit has left the session unusable.
             return ""
         return f"[Calls of {names} were never awaited, so they did not run.]" if names else ""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from tickwork.components import events as ev
-from tickwork.components.script import RUN_CODE
+from tickwork.components.script import RUN_CODE, is_function_name
 from tickwork.components.tools import ToolSpec
 from tickwork.systems.flow import Suspended
 from tickwork.systems.tools.registry import TEXT, Call, engine_tool
@@ -13,6 +13,7 @@ from tickwork.systems.tools.registry import TEXT, Call, engine_tool
 # A script may not call these, since they end or reset the stage, or take over the whole round.
 NOT_FOR_SCRIPTS = (RUN_CODE, "submit_output", "transfer", "new_context", "fan_out")
 CHILD_RESULT = "the bare output, as data if there is an output_schema, or without wait the id"
+OTHER_NAMES = 'Call a tool whose name Python cannot take as `await call_tool("{name}", {{...}})`.'
 
 
 @engine_tool(code=TEXT)
@@ -30,8 +31,12 @@ def run_code(call: Call, code: str) -> str:
     raise Suspended
 
 
-def with_shapes(tools: Mapping[str, ToolSpec]) -> Iterator[ToolSpec]:
-    """Yield the tools that give a script data, each with the shape of that data described."""
+def described_for_scripts(tools: Mapping[str, ToolSpec]) -> Iterator[ToolSpec]:
+    """Yield the tools of which a script's writer must know more, such as the shape of a result."""
+    awkward = [name for name in tools if not is_function_name(name)]
+    if awkward:
+        tool = tools[RUN_CODE]
+        yield replace(tool, description=f"{tool.description} {OTHER_NAMES.format(name=awkward[0])}")
     for tool in tools.values():
         returns = CHILD_RESULT if tool.name == "spawn_agent" else tool.returns
         if returns:

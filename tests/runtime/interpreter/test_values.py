@@ -49,6 +49,9 @@ class Point:
         ("await call_tool('echo', {'value': (1, {2})})", "[1, [2]]"),
         ("import datetime\nawait echo(datetime.date(2020, 1, 2))", "2020-01-02"),
         ("import asyncio\nasync def main():\n    return await echo(3)\nasyncio.run(main())", "3"),
+        ("import collections, datetime\nPair = collections.namedtuple('Pair', 'a b')\n"
+         "await echo([{1: 2}.keys(), range(2), Pair(1, 2), datetime.datetime(2020, 1, 2, 3)])",
+         "[[1], [0, 1], [1, 2], '2020-01-02T03:00:00']"),
         ("json = list = str = repr = 1\nalias = echo\n[await alias({7})]", "[[7]]"),
     ],
 )  # fmt: skip
@@ -67,13 +70,32 @@ async def test_a_script_gives_what_it_prints_and_its_last_value(code, output):
         "list(map(str.strip, [' a'])), list(filter(counts.get, 'xa')), [*map(math.floor, [1.5])]",
         "[hasattr(value, 'items') for value in (counts, [], 'a', None)], hasattr(math, 'pi')",
         "next(iter(\r\n  sorted(counts, key=counts.get)\r\n)), 're.match(x)', f'{len(counts)}'",
+        "f'{max(counts, key=counts.get)} {max(counts, key=counts.get)} {re.split(_pattern, n)}',",
+        "'a' f\'\'\'é\n  {len(counts)}\n{counts} {re.findall('a', 'a')}\'\'\' f'{next(iter(n))}',",
+        "re.findall(*('a', 'a')), list(map(dict.fromkeys, ['ab'])), [*map((n + 'b').count, 'ab')]",
+        "sorted('ab', key=[counts, {}].pop(0).get), sorted('ab', key=dict(a=len(n), b=0).get)",
+        "(lambda stack: sorted('ab', key=stack.pop().get))([{'a': 2, 'b': 1}])",
+        "(lambda rows: (list(map(list.pop, rows)), rows))([[1, 2]])",
+        "(lambda dict, next: (max(dict, key=dict.get), next(len(n))))(counts, lambda n: n + 1)",
     ],
 )  # fmt: skip
 async def test_common_idioms_mean_what_they_do_in_python(expression):
-    setup = "import math, re\ncounts = {'a': 1, 'b': 2}\n"
+    setup = "import math, re\ncounts = {'a': 1, 'b': 2}\n_pattern = 'a$'\nn = 'a\\n'\n"
     scope = {}
     exec(setup, scope)
     assert await output_of(setup + expression) == repr(eval(expression, scope))
+
+
+async def test_the_owner_of_a_method_may_be_awaited():
+    assert await output_of("min('ab', key=(await echo({'a': 2, 'b': 1})).get)", echo) == "b"
+
+
+async def test_the_model_is_told_how_to_call_a_tool_that_python_cannot_name():
+    hyphened = tool(lambda: "found", name="look-up")
+    played = await play_script("await call_tool('look-up')", hyphened)
+    assert 'await call_tool("look-up", {...})' in played.requests[0].tools[0].description
+    assert played.result.output == "found"
+    assert "call_tool" not in (await play_script("1", echo)).requests[0].tools[0].description
 
 
 def test_a_typed_dict_has_a_shape():
@@ -127,6 +149,12 @@ def test_a_shape_is_short_whatever_the_schema():
         ("import asyncio\nasyncio.Semaphore(2)", ["Use asyncio.gather"]),
         ("import asyncio\nawait asyncio.gather(return_exceptions=True)", ["try and except"]),
         ("echo([1])[0]", ["need `await`", "Calls of echo were never awaited"]),
+        ("await echo(echo(1))", ["cannot be a tool's argument", "need `await`"]),
+        ("await echo(b'bytes')", ["a 'bytes' object cannot be a tool's argument"]),
+        ("while True: print('x' * 1000)", ["may print 16 MiB"]),
+        ("import asyncio\nasync def after(n):\n    await tasks[n]\n"
+         "tasks = [asyncio.create_task(after(n)) for n in (1, 0)]\nawait echo()\nawait tasks[0]",
+         ["waiting for each other"]),
         ("earlier + 1", ["NameError", "starts afresh"]),
         ("await echo(1, 2, 3)", ["echo takes each of these once: value, other"]),
         ("await echo(other='x')", ["RuntimeError: The arguments do not fit echo"]),
