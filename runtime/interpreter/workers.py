@@ -51,10 +51,11 @@ class Workers:
         self._running += 1
         try:
             script = await self._make_room(key, work)
-            if script:
-                # The worker may have been killed from outside while the script was waiting.
-                with suppress(monty.MontyCrashedError):
+            # A worker may be killed from outside, as all of them are by Ctrl-C in a terminal.
+            with suppress(monty.MontyCrashedError):
+                if script:
                     return await self._continue(key, script, work)
+                return await self._run_from_start(key, work, call_id, tools)
             return await self._run_from_start(key, work, call_id, tools)
         finally:
             self._running -= 1
@@ -127,7 +128,7 @@ class Workers:
         async for event in self._read_events(started.run, started.seq):
             if event.agent != started.agent:
                 continue
-            if isinstance(event, ev.ToolFinished):
+            if isinstance(event, ev.ToolFinished) and event.in_script:
                 results.append(event)
             elif isinstance(event, ev.ScriptStepped):
                 step = await _step(script, results[: event.taken])

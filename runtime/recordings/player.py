@@ -180,6 +180,8 @@ class Player:
         elif isinstance(event, ev.JobFinished):
             replayed = Asked.of(job.work)
             self._compare(job, self.asked.setdefault(event.seq, replayed), replayed)
+        elif isinstance(event, ev.ScriptStepped):
+            self._compare_results(job, agent, event.taken)
 
     def _command(self, command: Command) -> None:
         self._tick_loop.commands.append((self.run, command))
@@ -252,6 +254,16 @@ class Player:
         new = replayed.since(last[1]) if last else None
         if not (old and new and old.same(new)):
             self._compare(job, recorded, replayed)
+
+    def _compare_results(self, job: Job, then: Agent, taken: int) -> None:
+        """Check that a script is given what it was, since its recorded step follows from that."""
+        script = then.cursor.round.script
+        assert script is not None and isinstance(job.work, RunScript)
+        old = _given(script.results[:taken])
+        new = _given(job.work.results)
+        if not old.same(new):
+            summary = f"the script in {place(job.agent)} is given other results"
+            self._differ(job.agent, summary, diff(old, new))
 
     def _compare_hook(self, job: Job) -> None:
         """Check that the replay also has the `after_inference` hook that the reply passed."""
@@ -355,6 +367,11 @@ def _turn(agent: Agent, config: InferenceConfig, tools: Sequence[ToolSpec]) -> A
     }
     given = {key: value for key, value in settings.items() if value is not None}
     return Asked(given, prompt.system, tuple(prompt.messages), tools, prompt.tools_digest)
+
+
+def _given(results: Sequence[ev.ToolFinished]) -> Asked:
+    entries = [result.entry for result in results]
+    return Asked({f"{entry.tool} {entry.call_id}": entry.text for entry in entries})
 
 
 def _name(job: Job) -> str:

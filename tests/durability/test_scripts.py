@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from support.crashes import commit_ends, store_with
+from support.farm import RENDER, Farm
 from support.scripts import offering, running
+from support.waiting import until
 from support.worlds import StrictModel, blueprint, world_for
 from tickwork import events as ev
 from tickwork import tool
@@ -134,6 +136,30 @@ async def test_a_script_that_does_otherwise_the_second_time_is_stopped(tmp_path,
     assert [name for name, _ in agency.done].count("reserve") == 1
 
 
+async def test_a_replay_notices_that_an_edit_gives_a_script_other_results():
+    agency = Agency("await price(0.0)")
+    async with agency.world() as world:
+        _, recording = await finish(await agency.start(world))
+    text = offering("price", "reserve", "pay", "spawn_agent")
+    assert replay(recording, blueprint(text)).difference is None
+    difference = replay(recording, blueprint(f'{text}tool_permissions.price = "deny"')).difference
+    assert "is given other results" in difference.summary and "price is denied" in difference.diff
+
+
+async def test_the_result_of_a_call_beside_a_script_is_not_handed_to_it_after_a_restart(tmp_path):
+    script = call("run_code", code="[await render(scene) for scene in 'ab']")
+    farm = Farm(RENDER, script)
+    for answer in (None, "beside", "first", "second"):
+        async with farm.world(tmp_path / "runs.db") as world:
+            if answer is None:
+                run = await world.spawn(blueprint(offering("render")), "Go.", id="r")
+            else:
+                run = await world.get("r")
+                await run.answer(farm.jobs.pop(0), answer)
+            result = await run.result()
+    assert result.output == "beside | ['first', 'second']"
+
+
 def monty_workers():
     children = Path(f"/proc/{os.getpid()}/task").glob("*/children")
     pids = [pid for file in children for pid in file.read_text().split()]
@@ -151,6 +177,32 @@ async def test_a_script_whose_worker_is_killed_goes_on_and_no_worker_outlives_it
         result, _ = await finish(run)
     assert {f"['booked'] {what}" for _, what in agency.done} == {result.output}
     assert len(agency.done) == 2 and monty_workers() == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It finds the workers in /proc.")
+async def test_ctrl_c_reaches_the_workers_too_and_fails_no_script():
+    def interrupt_workers():
+        for worker in monty_workers():
+            os.kill(worker, signal.SIGINT)
+
+    agency = Agency("await pay('it')\n'paid'")
+    async with agency.world() as world:
+        runs = [await world.spawn(blueprint(offering("pay")), "Go.") for _ in range(4)]
+        for run in runs:
+            await run.result()
+        await asyncio.gather(*map(finish, runs))
+        interrupt_workers()
+        await until(lambda: not any(map(is_running, monty_workers())))
+        agency.code = "total = 0\nfor n in range(10**7):\n    total += 1\ntotal"
+        run = await world.spawn(blueprint(offering()), "Go.")
+        await until(lambda: any(map(is_running, monty_workers())))
+        await asyncio.sleep(0.1)
+        interrupt_workers()
+        assert (await run.result()).output == "10000000"
+
+
+def is_running(pid):
+    return "zombie" not in Path(f"/proc/{pid}/status").read_text()
 
 
 @pytest.mark.parametrize(("room", "restarts"), [(1 << 20, False), (0, True)])
