@@ -132,6 +132,12 @@ def _describe_members(prefix: str, members: Sequence[str], most: int) -> str:
     counts = Counter(
         word.lower() for name in members for word in _NAME_WORD.findall(name.removeprefix(prefix))
     )
+    # A search finds a word in all its forms, so the first form of each stands for the others.
+    forms: dict[tuple[str, ...], str] = {}
+    for word in list(counts):
+        first = forms.setdefault(stems([word]), word)
+        if first != word:
+            counts[first] += counts.pop(word)
     words = ", ".join(word for word, _ in counts.most_common(most))
     if len(counts) > most:
         words += ", and more"

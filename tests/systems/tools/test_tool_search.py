@@ -5,6 +5,7 @@ import pytest
 from support.staging import last, stage_with, tool_names
 from support.worlds import StrictModel, blueprint, play, world_for
 from tickwork import BlueprintError, events, tool
+from tickwork.systems.tools.tool_search import overview
 from tickwork.testing import call, replay
 
 FILLER = "It covers one account, month by month. " * 8
@@ -179,3 +180,9 @@ async def test_a_hosts_own_search_tools_wins_and_nothing_is_deferred():
     )
     assert played.result.output == "MINE" and len(played.requests[0].tools) == 202
     assert not any(isinstance(event, events.ToolsFound) for event in played.events)
+
+
+def test_an_overview_gives_one_form_of_each_word():
+    names = [f"crm__{verb}_{noun}" for verb in ("get", "list") for noun in ("deal", "deals")]
+    many = [f"{name}_{number}" for name in names for number in range(30)]
+    assert overview(many) == "crm__* (120 tools: deal, get, list)"
