@@ -82,7 +82,8 @@ class Round:
     asking: tuple[int, ...] = ()
     spawned: dict[int, "Agent"] = field(default_factory=dict)  # Each call started this child.
     concluded: bool = False  # True if one of the calls ends the stage.
-    approval: ev.QuestionAsked | None = None  # This is the latest request to approve a call.
+    # By a call's index, the time at which a person was asked to approve it.
+    approvals: dict[str | int, float] = field(default_factory=dict)
     script: Script | None = None  # A script runs alone, so a round has only one at a time.
     # These calls have begun to wait and have no result yet. Each has its id here.
     waiting: dict[int, str] = field(default_factory=dict)

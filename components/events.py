@@ -51,7 +51,7 @@ Code = Literal[
 # A run that waits with one of these codes is in the middle of its work, and needs no person.
 AT_WORK: tuple[Code, ...] = ("call_waiting", "sleeping")
 # A script's calls wait for their turn in one of these lanes, each of which has its own width.
-Lane = Literal["reads", "changes", "children"]
+Lane = Literal["reads", "changes", "children", "waits"]
 QuestionKind = Literal["approval", "text", "choice", "confirm", "review", "edit", "tool"]
 
 

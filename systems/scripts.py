@@ -15,6 +15,7 @@ from tickwork.systems.call_checks import advance_call
 from tickwork.systems.context.script_report import script_report
 from tickwork.systems.context.tool_results import finish_call
 from tickwork.systems.flow import drop_job, enqueue
+from tickwork.systems.policy.spending import has_time
 
 READS_AT_ONCE = 32
 SCRIPT_ENDED = "Not finished: the script ended first."
@@ -27,6 +28,8 @@ def run_script(tick: Tick, agent: Agent, script: Script) -> None:
         _close_calls(tick, agent, script)
         if not script.calls:
             finish_call(tick, agent, index, script_report(tick, agent, script, script.ending))
+        return
+    if not has_time(tick, agent):
         return
     _advance_calls(tick, agent, script)
     has_news = script.results or not script.steps
@@ -49,6 +52,8 @@ def record_step(tick: Tick, agent: Agent, step: ScriptStep) -> None:
 def _lane(agent: Agent, call: ToolCall) -> ev.Lane:
     if call.name == "spawn_agent":
         return "children"
+    if call.name == "wait_for_agent":
+        return "waits"
     spec = agent.plan.tools.get(call.name)
     return "changes" if spec and not spec.read_only else "reads"
 
@@ -73,6 +78,7 @@ def _at_the_front(agent: Agent, script: Script) -> list[int]:
         *script.woken,
         *islice(script.lanes["changes"], 1),
         *islice(script.lanes["reads"], READS_AT_ONCE),
+        *islice(script.lanes["waits"], READS_AT_ONCE),
         *islice(script.lanes["children"], free_places),
     ]
 

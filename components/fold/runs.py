@@ -125,8 +125,9 @@ def _asked(agent: Agent, event: ev.QuestionAsked) -> None:
     agent.run.asked += 1
     agent.run.questions[event.question.id] = (event.key, event.question)
     agent.cursor.outcomes[event.key] = None
-    if event.question.kind == "approval":
-        agent.cursor.round.approval = event
+    kind, _, index = event.key.partition(":")
+    if kind == "approval" and index.isdigit():
+        agent.cursor.round.approvals[int(index)] = event.at
 
 
 @on(ev.QuestionAnswered)

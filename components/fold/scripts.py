@@ -48,6 +48,7 @@ def call_finished(agent: Agent, script: Script, event: ev.ToolFinished) -> None:
             child=child.id if child else "",
         )
         calls.effects.append(effect)
+    calls.approvals.pop(index, None)
     script.park(index)
     script.results.append(event)
     script.taint = max(script.taint, entry.taint)

@@ -303,10 +303,8 @@ async def _cancel(tasks: Iterable["asyncio.Task[Any]"]) -> None:
 
 
 def _seen_files(job: Job) -> SeenFiles:
-    approval = job.agent.cursor.round.approval
-    if approval and approval.key == f"approval:{job.key}":
-        return SeenFiles(job.agent.file_versions, approval.at)
-    return SeenFiles(job.agent.file_versions)
+    asked_at = job.agent.cursor.round.approvals.get(job.key)
+    return SeenFiles(job.agent.file_versions, asked_at)
 
 
 def _run_context(active: ActiveRun) -> tuple[Any, Mapping[str, Any], Path | None]:

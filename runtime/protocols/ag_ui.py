@@ -297,7 +297,7 @@ class _Translation:
                 id=self._interrupt_id(question),
                 reason="tool_call" if question.kind == "approval" else "input_required",
                 message=question.prompt,
-                tool_call_id=call_id_of(run, question),
+                tool_call_id=call_id_of(run, question, in_scripts=False),
                 response_schema={"type": "string"}
                 | ({"enum": question.options} if question.options else {}),
                 metadata={

@@ -93,12 +93,19 @@ def in_words(question: ev.Question) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def call_id_of(run: RunState, question: ev.Question) -> str | None:
-    """Return the id of the root agent's tool call that an open approval is for."""
+def call_id_of(run: RunState, question: ev.Question, *, in_scripts: bool = True) -> str | None:
+    """Return the id of the root agent's tool call that an open approval is for.
+
+    Pass `in_scripts=False` for a client that is not shown the calls of scripts.
+    """
     key = run.questions[question.id][0] if question.id in run.questions else ""
     if question.agent != ev.ROOT or not key.startswith("approval:"):
         return None
-    return run.root.cursor.tool_call(int(key.partition(":")[2])).id
+    cursor = run.root.cursor
+    index = int(key.partition(":")[2])
+    if cursor.in_script(index) and not in_scripts:
+        return None
+    return cursor.tool_call(index).id
 
 
 @dataclass

@@ -7,7 +7,9 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_
 
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, RunState
+from tickwork.components.agent_tools import callable_tools
 from tickwork.components.entries import ToolCall
+from tickwork.components.script import SCRIPT_SLEEP
 from tickwork.runtime.tracing import conventions
 from tickwork.runtime.tracing.conventions import Attributes
 
@@ -29,6 +31,14 @@ class _Open:
 
 def _ns(at: float) -> int:
     return int(at * 1e9)
+
+
+def _is_a_tool(agent: Agent, name: str) -> bool:
+    """Whether the agent has a tool of this name. A run that is only held has no plan."""
+    prompt = agent.window.prompt
+    if name in (*prompt.tools, *prompt.added_names, SCRIPT_SLEEP):
+        return True
+    return agent.origin.blueprint in agent.run.plans and name in callable_tools(agent)
 
 
 class RunSpans:
@@ -167,8 +177,7 @@ class RunSpans:
         script = agent.cursor.round.script
         parent = spans.calls.get(script.started.index) if script else None
         # A name that the model made up is its own text, and so is content.
-        prompt = agent.window.prompt
-        name = call.name if call.name in prompt.tools + prompt.added_names else "_OTHER"
+        name = call.name if _is_a_tool(agent, call.name) else "_OTHER"
         attributes = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": name,

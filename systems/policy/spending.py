@@ -42,6 +42,15 @@ def check_headcount(tick: Tick, agent: Agent) -> None:
             raise Suspended
 
 
+def has_time(tick: Tick, agent: Agent) -> bool:
+    """Whether the agent may start more work. If its `max_minutes` have passed, its run pauses."""
+    for budget in _budgets(agent):
+        if agent.run.elapsed >= budget.limits.get("max_minutes", math.inf) * 60:
+            _stop(tick, agent, budget, "max_minutes")
+            return False
+    return True
+
+
 def fund(tick: Tick, job: Job, work: Infer) -> bool:
     """Reserve a call's worst case, or else set the job aside or pause its run."""
     agent = job.agent
@@ -49,6 +58,8 @@ def fund(tick: Tick, job: Job, work: Infer) -> bool:
     budgets = _budgets(agent)
     if not budgets:
         return True
+    if not has_time(tick, agent):
+        return False
     likely, worst = _input_tokens(agent, work)
     prices = work.model.prices_at(likely)
     input_price = max(prices.input, prices.cache_write) / 1e6 if prices else 0
@@ -61,9 +72,6 @@ def fund(tick: Tick, job: Job, work: Infer) -> bool:
         limits = budget.limits
         spent = budget.spent
         tokens = worst if budget.in_flight else likely
-        if agent.run.elapsed >= limits.get("max_minutes", math.inf) * 60:
-            _stop(tick, agent, budget, "max_minutes")
-            return False
         used = spent.input_tokens + spent.output_tokens + budget.held_tokens
         left = {"max_tokens": limits.get("max_tokens", math.inf) - used - tokens}
         if "max_cost_usd" in limits:

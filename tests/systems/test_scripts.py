@@ -6,6 +6,7 @@ import re
 import pytest
 
 from support.scripts import offering, output_of, play_script, results, running
+from support.waiting import soon
 from support.worlds import StrictModel, blueprint, play, world_for
 from tickwork import ToolContext, tool
 from tickwork import events as ev
@@ -300,6 +301,75 @@ async def test_a_thousand_children_share_the_runs_limit():
     played = await play(offering("spawn_agent"), answer, limits={"max_agents": 4})
     agents = sum(isinstance(event, ev.AgentSpawned) for event in played.events)
     assert (played.result.status, agents) == ("paused", 4)
+
+
+async def test_waits_for_children_hold_up_no_other_call():
+    code = """
+import asyncio
+child = await spawn_agent("test", "Hang")
+async def outcome():
+    try:
+        await wait_for_agent(child)
+    except RuntimeError:
+        return 1
+async def give_up():
+    await asyncio.sleep(0)
+    await kill_agent(child)
+    return 0
+sum(await asyncio.gather(*[outcome() for _ in range(40)], give_up()))
+"""
+
+    async def answer(request):
+        if request.messages[0].text == "Hang":
+            await asyncio.Event().wait()
+        return running(code)(request)
+
+    played = await soon(play(offering("spawn_agent", "wait_for_agent", "kill_agent"), answer))
+    assert played.result.output == "40"
+
+
+async def test_a_script_pauses_at_the_runs_time_limit_and_goes_on_under_a_higher_one():
+    shop = Shop()
+    model = StrictModel(running("[await ship(n, 0.7 if n == 0 else 0) for n in range(3)]"))
+    async with world_for(model, tools=[shop.ship]) as world:
+        limits = {"max_minutes": 0.01}
+        run = await world.spawn(blueprint(offering("ship")), "Go.", limits=limits)
+        assert "max_minutes" in (await run.result()).reason and len(shop.shipped) <= 1
+        await run.resume(limits={"max_minutes": 100})
+        assert (await run.result()).output == "[0, 1, 2]" and shop.shipped == [0, 1, 2]
+
+
+async def test_one_yes_approves_one_call_and_always_the_rest():
+    peek = tool(lambda n: n, name="peek", read_only=True, permission="ask")
+    model = StrictModel(running("import asyncio\nawait asyncio.gather(*map(peek, [7] * 50))"))
+    async with world_for(model, tools=[peek]) as world:
+        run = await world.spawn(blueprint(offering("peek")), "Go.")
+        await run.answer((await run.result()).questions[0].id, "yes")
+        still_open = (await run.result()).questions
+        assert sum(isinstance(event, ev.ToolFinished) for event in await run.history()) == 1
+        await run.answer(still_open[-1].id, "always")
+        assert (await run.result()).output == str([7] * 50)
+
+
+async def test_a_write_is_refused_if_its_file_changed_while_several_approvals_were_open(tmp_path):
+    peek = tool(lambda: "", name="peek", read_only=True, permission="ask")
+    code = """
+import asyncio
+async def later():
+    await look()
+    await peek()
+await asyncio.gather(write_file("plan.txt", "The script's."), later())
+"""
+    (tmp_path / "plan.txt").write_text("Old.")
+    async with world_for(StrictModel(running(code)), tools=[peek, Shop().look]) as world:
+        stage = blueprint(offering("write_file", "peek", "look"))
+        run = await world.spawn(stage, "Go.", workdir=tmp_path)
+        write, _ = (await run.result()).questions
+        await asyncio.sleep(0.05)  # A file's times are coarser than the clock.
+        (tmp_path / "plan.txt").write_text("The user's.")
+        await run.answer(write.id, "yes")
+        assert "changed while the user was being asked" in (await run.result()).output
+    assert (tmp_path / "plan.txt").read_text() == "The user's."
 
 
 MEMORY = ("context_append", "context_delete", "todo_add", "todo_done", "todo_note")
