@@ -328,6 +328,9 @@ class RunState:
     asked: int = 0
     questions: dict[str, tuple[str, ev.Question]] = field(default_factory=dict)
     waits: dict[str, ev.OpenWait] = field(default_factory=dict)  # These are by the calls' ids.
+    # These completed children keep windows of these sizes for a follow-up. The oldest is first.
+    kept: dict[str, int] = field(default_factory=dict)
+    kept_tokens: int = 0
     approved: tuple[str, ...] = ()  # A person has allowed these tools for the rest of the run.
     file_taints: dict[str, int] = field(default_factory=dict)
     barrier: int = 0  # No job may start before the journal is durable up to here.

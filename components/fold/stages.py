@@ -5,6 +5,8 @@ from tickwork.components.agent import Agent, Cursor, FanOut
 from tickwork.components.context_window import RENDER, ContextWindow
 from tickwork.components.fold.base import begin_job, end_job, on, see_files, spend, step_to
 
+MOST_KEPT_TOKENS = 10_000_000  # The windows of a run's completed children hold this much in all.
+
 
 @on(ev.AgentEnded)
 def _ended(agent: Agent, event: ev.AgentEnded) -> None:
@@ -12,8 +14,9 @@ def _ended(agent: Agent, event: ev.AgentEnded) -> None:
     agent.ended = event.status
     agent.error = event.error
     agent.end_code = event.code
-    agent.continuable = event.continuable
-    if not event.continuable:
+    if event.continuable:
+        _keep_window(agent)
+    else:
         _forget_windows(agent)
     if agent.origin.part and agent.run.waits:
         waits = agent.run.waits.items()
@@ -33,9 +36,24 @@ def _ended(agent: Agent, event: ev.AgentEnded) -> None:
                     fan.failed = fan.failed or agent
 
 
+def _keep_window(child: Agent) -> None:
+    """Keep a completed child's window, and free the run's oldest ones if it has too many."""
+    run = child.run
+    child.continuable = True
+    run.kept[child.id] = sum(region.tokens for region in child.window.regions.values())
+    run.kept_tokens += run.kept[child.id]
+    while run.kept_tokens > MOST_KEPT_TOKENS:
+        _forget_windows(run.agents[next(iter(run.kept))])
+
+
+def _stop_keeping(agent: Agent) -> None:
+    agent.continuable = False
+    agent.run.kept_tokens -= agent.run.kept.pop(agent.id, 0)
+
+
 def _forget_windows(agent: Agent) -> None:
     """Free the memory of an agent that has ended for good, and of the children that it kept."""
-    agent.continuable = False
+    _stop_keeping(agent)
     if agent.parent:
         agent.window = ContextWindow(taint=agent.window.taint)
     for child in agent.children:
@@ -46,7 +64,7 @@ def _forget_windows(agent: Agent) -> None:
 @on(ev.AgentContinued)
 def _continued(agent: Agent, event: ev.AgentContinued) -> None:
     agent.ended = None
-    agent.continuable = False
+    _stop_keeping(agent)
     agent.inbox = ()  # The messages that it ended without reading have been reported as lost.
 
 

@@ -5,6 +5,7 @@ import pytest
 from support.staging import last, results
 from support.worlds import StrictModel, blueprint, play, world_for
 from tickwork import Blueprint, UsageError, World, tool
+from tickwork.components.fold import stages
 from tickwork.testing import call, replay
 
 LEAD = """
@@ -135,3 +136,15 @@ await send_to_agent("1", "Again.")
     model = family([call("run_code", code=code)], child)
     played = await play(lead, model, world={"blueprints": [helper()]})
     assert played.result.output == "['First answer.', 'Second answer.']"
+
+
+async def test_a_run_keeps_only_the_newest_windows_of_its_completed_children(monkeypatch):
+    monkeypatch.setattr(stages, "MOST_KEPT_TOKENS", 2500)
+    spawn = call("spawn_agent", blueprint="helper", task="word " * 1000, wait=True)
+    sends = [call("send_to_agent", agent_id=id, message="Again.") for id in "15"]
+    plain = Blueprint(agent={"name": "helper"}, stages={"s": {}})
+    model = family([spawn] * 5 + sends, lambda request: "Done.")
+    lead = f"{LEAD}[repetition_detection]\nenabled = false"
+    played = await play(lead, model, world={"blueprints": [plain]})
+    oldest, newest = results(max(played.requests, key=lambda one: len(results(one))))[-2:]
+    assert "cannot go on" in oldest and "working again" in newest
