@@ -529,6 +529,7 @@ class CallWaiting(Event):
 
     index: int
     waiting: Waiting
+    arguments: str = ""  # The call ran with this JSON, if a hook or an approver changed it.
 
 
 class WaitEnded(Event):

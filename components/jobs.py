@@ -179,7 +179,8 @@ class Command(Struct, frozen=True, omit_defaults=True):
     files: tuple[Attachment, ...] = ()
     limits_of: dict[str, dict[str, float]] = {}  # See `Resumed.limits_of`.
     late: LateResult | None = None  # The result that a "report" carries.
-    # These three belong to an answer. See `Run.answer`.
+    # These four belong to an answer. See `Run.answer`.
     is_data: bool = False  # True if the answer was not text, so that `text` is its JSON.
+    failed: bool = False
     by: str = ""
     arguments: dict[str, Any] | None = None

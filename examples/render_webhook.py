@@ -44,6 +44,8 @@ world = World(given.config, store="studio.db", blueprints=[STUDIO])
 @asynccontextmanager
 async def lifespan(_: FastAPI) -> AsyncIterator[None]:
     async with world:
+        for info in await world.runs("paused"):  # The last process stopped while these ran.
+            await (await world.get(info.id)).recover()
         yield
 
 

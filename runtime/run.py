@@ -13,6 +13,7 @@ from tickwork.blueprints.blueprint import Blueprint
 from tickwork.components.agent import RunState
 from tickwork.components.events import ROOT, Event, Question, Status
 from tickwork.components.jobs import TURN, Action, Command
+from tickwork.components.tools import ToolOutput
 from tickwork.runtime.core.active_run import HostOptions
 from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.launching import LimitsLike, read_limits
@@ -27,6 +28,7 @@ from tickwork.runtime.results import INTERRUPTED, Result, RunInfo, T
 from tickwork.runtime.store.rows import files_in
 from tickwork.runtime.threads import in_thread
 from tickwork.runtime.tools.base import to_output
+from tickwork.runtime.tools.waiting import Wait
 from tickwork.runtime.views.chat_messages import messages_of
 from tickwork.runtime.views.inspection import ContextView, context_at
 
@@ -147,22 +149,30 @@ class Run(Generic[T]):
         return Run(self._engine, self._runs, new, self._host)
 
     async def answer(
-        self, id: str, value: object, *, arguments: Mapping[str, Any] | None = None, by: str = ""
+        self,
+        id: str,
+        value: object,
+        *,
+        failed: bool = False,
+        arguments: Mapping[str, Any] | None = None,
+        by: str = "",
     ) -> None:
         """Answer an open question, or give a waiting call its result, as JSON if it is not text.
 
-        An approval takes yes, no, "no: reason" or always. With yes, `arguments` replace those of
-        the call. `by` says who answered, and is kept in the journal.
+        With `failed`, the call's result is an error. An approval takes yes, no, "no: reason" or
+        always. With yes, `arguments` replace those of the call. `by` says who answered, and is kept
+        in the journal.
         """
         if not (isinstance(id, str) and isinstance(by, str)):
             raise UsageError("an answer's id and `by` must be text")
-        given = to_output(value, as_data=True)
+        given = _answer_output(value)
         command = Command(
             "answer",
             self.agent,
             given.text,
             id,
             is_data=given.is_data,
+            failed=bool(failed),
             by=by,
             arguments=_plain_arguments(arguments),
         )
@@ -242,6 +252,16 @@ def _text(text: str) -> str:
     if not isinstance(text, str):
         raise UsageError(f"a message must be text, not {type(text).__name__}")
     return text
+
+
+def _answer_output(value: object) -> ToolOutput:
+    """Return an answer as text or JSON, and refuse one whose content or meaning that would lose."""
+    if isinstance(value, BaseException):
+        raise UsageError("to fail a waiting call, answer with the error's text and failed=True")
+    for part in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(part, bytes | bytearray | File | Wait):
+            raise UsageError(f"an answer is text or what JSON can hold, not {type(part).__name__}")
+    return to_output(value, as_data=True)
 
 
 def _plain_arguments(arguments: Mapping[str, Any] | None) -> dict[str, Any] | None:

@@ -19,6 +19,7 @@ from tickwork.systems.context.tool_results import finish_call
 from tickwork.systems.flow import StageError, bill, pause, place, unknown_outcome, warn
 from tickwork.systems.scripts import record_step
 from tickwork.systems.stages.transitions import chat_goes_on
+from tickwork.systems.waiting_calls import begin_wait
 
 MAX_REFUSALS = 8
 
@@ -52,8 +53,10 @@ def _land(tick: Tick, agent: Agent, job: Job, outcome: Outcome) -> None:
     if isinstance(outcome, ToolOutput):
         if outcome.warning:
             warn(tick, agent, outcome.warning)
-        if isinstance(key, int):
-            if key in agent.cursor.round.answers and not (outcome.waits or outcome.asks):
+        if isinstance(key, int) and isinstance(job.work, RunTool) and outcome.waits:
+            begin_wait(tick, agent, key, job.work, outcome.waits)
+        elif isinstance(key, int):
+            if key in agent.cursor.round.answers and not outcome.asks:
                 name = agent.cursor.tool_call(key).name
                 warn(tick, agent, f"the answer to a call of {name} was dropped: it did not wait")
             finish_call(tick, agent, key, outcome)

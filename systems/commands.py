@@ -139,6 +139,8 @@ def _answer_to_call(run: RunState, agent: Agent, command: Command, now: float) -
 
 def _answer_to_question(run: RunState, question: ev.Question, command: Command) -> Command:
     text = command.text
+    if command.failed:
+        raise ValueError(f"only a waiting call can fail, and {question.id} is a question")
     if command.is_data:
         if text == "null" or text.startswith(("{", "[")):
             raise ValueError(f"question {question.id} takes text, true or false")

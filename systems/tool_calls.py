@@ -3,7 +3,6 @@
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.agent_tools import callable_tools
-from tickwork.components.text import head
 from tickwork.components.tick import Tick
 from tickwork.systems.call_checks import advance_call
 from tickwork.systems.context.tool_results import (
@@ -21,7 +20,6 @@ from tickwork.systems.scripts import run_script
 from tickwork.systems.stage_hooks import run_hook
 from tickwork.systems.stages.transitions import chat_goes_on
 
-CHANGE_SHOWN = 4000  # The model is shown this much of the arguments that an approver gave.
 CUT_THOUGHT = "The output limit was reached before your answer began. Think less, and answer now."
 
 
@@ -95,14 +93,10 @@ def _run_batch(tick: Tick, agent: Agent) -> None:
 
 def _close(tick: Tick, agent: Agent) -> None:
     cursor = agent.cursor
-    changed = cursor.round.changed
     if cursor.fan:
         close_round(tick, agent, "splitting")
     elif cursor.round.concluded:
         close_round(tick, agent, "ending")
     else:
         close_round(tick, agent, "ready")
-    for call in changed:
-        arguments = head(call.arguments, CHANGE_SHOWN)
-        notify(tick, agent, f"The approver changed your call of {call.name} to: {arguments}")
     tick.mark(agent)

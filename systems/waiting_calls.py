@@ -1,12 +1,23 @@
-"""Calls that wait: finding the one that an answer is for, and ending those whose time is up."""
+"""Calls that wait: beginning a wait, and ending it with an answer or when its time is up."""
+
+import msgspec
+from msgspec.structs import replace
 
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, RunState
-from tickwork.components.jobs import Command
+from tickwork.components.jobs import Command, RunTool
 from tickwork.components.tick import Tick
-from tickwork.components.tools import ToolOutput
+from tickwork.components.tools import ToolOutput, Waiting
 
 REASONS_SHOWN = 3
+
+
+def begin_wait(tick: Tick, agent: Agent, index: int, work: RunTool, waiting: Waiting) -> None:
+    """Record that a call waits, with the arguments that it ran with if they are not the model's."""
+    event = ev.CallWaiting(index, waiting)
+    if work.arguments != msgspec.json.decode(agent.cursor.tool_call(index).arguments):
+        event.arguments = msgspec.json.encode(work.arguments).decode()
+    tick.record(agent, event)
 
 
 def find_call(run: RunState, id: str) -> tuple[Agent, int | None] | None:
@@ -32,9 +43,16 @@ def answer_call(tick: Tick, run: RunState, command: Command) -> None:
     found = find_call(run, command.question)
     if found:
         agent, index = found
-        output = ToolOutput(command.text, is_data=command.is_data)
+        output = ToolOutput(command.text, is_error=command.failed, is_data=command.is_data)
         tick.record(agent, ev.WaitEnded(command.question, index, output, command.by))
         tick.mark(agent)
+
+
+def answer_of(ended: ev.WaitEnded) -> Command:
+    """Return the command that gave a call this answer, so that it can be given again."""
+    output = ended.output
+    answer = Command("answer", ended.agent, output.text, ended.id, by=ended.by)
+    return replace(answer, is_data=output.is_data, failed=output.is_error)
 
 
 def wake(tick: Tick, run: RunState) -> None:

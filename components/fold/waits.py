@@ -1,7 +1,9 @@
 """Events of the calls that wait for an answer or for a time."""
 
+from msgspec.structs import replace
+
 from tickwork.components import events as ev
-from tickwork.components.agent import Agent
+from tickwork.components.agent import Agent, Repetition
 from tickwork.components.fold.base import on
 
 
@@ -14,7 +16,10 @@ def _waiting(agent: Agent, event: ev.CallWaiting) -> None:
     answered = index in calls.answers
     if not answered:
         call = agent.cursor.tool_call(index)
+        call = replace(call, arguments=event.arguments or call.arguments)
         agent.run.waits[id] = ev.OpenWait(id, agent.id, index, call, event.waiting)
+    if event.waiting.sleeping:  # To look again after a sleep is no loop.
+        agent.cursor.repetition = Repetition()
     if index in calls.started:
         agent.run.barrier = event.seq
     if calls.script and agent.cursor.in_script(index):

@@ -28,6 +28,7 @@ from tickwork.runtime.store.rows import Write, encode, first_write
 from tickwork.runtime.store.sql import Store
 from tickwork.systems.agents.lifecycle import end
 from tickwork.systems.flow import warn
+from tickwork.systems.waiting_calls import answer_of
 
 if TYPE_CHECKING:  # The server imports this module, and may lack Temporal.
     from tickwork.runtime.cluster.client import TemporalClient
@@ -90,8 +91,7 @@ def _command(event: ev.Event) -> Command | None:
             answer = Command("answer", asker, event.value, question)
             return replace(answer, by=event.by, arguments=event.arguments)
         case ev.WaitEnded():
-            answer = Command("answer", event.agent, event.output.text, event.id)
-            return replace(answer, by=event.by, is_data=event.output.is_data)
+            return answer_of(event)
     return None
 
 

@@ -1,6 +1,7 @@
 """A run that this world owns and has in memory."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 from contextvars import Context
 from typing import TYPE_CHECKING, Any, Protocol
@@ -83,6 +84,19 @@ class ActiveRun(Struct, eq=False):
     scans: "dict[Agent | None, JournalScan] | None" = None
     tool_cache: "ToolCache | None" = None
     waiters: list["asyncio.Future[Result]"] = []
+
+    @property
+    def due_at(self) -> float:
+        """The time at which any world may wake the run, or 0 if it needs no row in the store.
+
+        A call that waits for ever has a row too, which tells the world that takes its answer what
+        the run needs. If that world cannot run it, the answer makes the run due.
+        """
+        run = self.state
+        agents = run.agents.values()
+        if run.code == "resumable" and any(agent.cursor.round.answers for agent in agents):
+            return run.at
+        return run.wake_at or (math.inf if run.waits else 0.0)
 
     def serve(self, context: Context, deps: Any = None) -> None:
         """Have the run use this caller's context variables and deps from now on."""

@@ -132,7 +132,7 @@ class Engine:
         given = {
             "deps": host.deps is not None,
             "output_type": host.output_type is not None,
-            "batch": host.batch is not None,
+            "batch": host.batch is not None and bool(host.batch.limits),
             "systems": self.tick_loop.has_host_systems,
         }
         return {name for name, present in given.items() if present}
@@ -402,7 +402,7 @@ class Engine:
             if id in run.agents:
                 run.agents[id].attached = components
         self.tick_loop.adopt(run)
-        active.has_wakeup = bool(run.wake_at)
+        active.has_wakeup = bool(active.due_at)
         self.journal.touch(active)
         return active
 

@@ -189,11 +189,11 @@ class Journal:
             active.obeyed,
         )
         write.uses = active.uses
-        wake_at = run.wake_at
-        if (wake_at or active.has_wakeup) and not run.submitted:  # Temporal wakes a cluster's runs.
-            write.wake_at = wake_at
+        due_at = active.due_at
+        if (due_at or active.has_wakeup) and not run.submitted:  # Temporal wakes a cluster's runs.
+            write.wake_at = due_at
             write.needs = None if run.held else self._needs(active)
-            active.has_wakeup = bool(wake_at)
+            active.has_wakeup = bool(due_at)
         if run.barrier > active.written:  # Every shared write raises the barrier.
             write.shared = shared_writes(events)
         active.unsaved = []

@@ -219,16 +219,10 @@ class RunManager:
         run = await self.state(id)
         seq = run.seq
         command = _checked(run, command)
-        await self._post(id, command, host, wake)
-        for event in await engine.journal.history(id, seq) if command.action == "answer" else ():
-            match event:
-                case ev.QuestionAnswered(id=command.question) if (event.value, event.arguments) != (
-                    command.text,
-                    command.arguments,
-                ):
-                    raise Conflict(f"question {event.id} of {id} was answered by someone else")
-                case ev.WaitEnded(id=command.question) if event.output.text != command.text:
-                    raise Conflict(f"call {event.id} of {id} got another result first")
+        was_read = await self._post(id, command, host, wake)
+        if was_read and command.action == "answer":
+            is_for_call = command.question not in run.questions
+            _check_answer_taken(id, command, await engine.journal.history(id, seq), is_for_call)
         return seq
 
     async def report(self, job: Job, output: ToolOutput) -> None:
@@ -276,16 +270,18 @@ class RunManager:
             return False
         return True
 
-    async def _post(self, id: str, command: Command, host: HostOptions | None, wake: bool) -> None:
+    async def _post(self, id: str, command: Command, host: HostOptions | None, wake: bool) -> bool:
+        """Leave a command for the run's owner, and return whether it was read in time."""
         db = self._engine.db
         deadline = time.monotonic() + PATIENCE
         number = await db(lambda store: store.post(id, encode(command)))
         while time.monotonic() < deadline:
             await asyncio.sleep(POLL / 5)
             if all(row[0] != number for row in await db(lambda store: store.inbox(id))):
-                return
+                return True
             # Its owner may have left it unread.
             await self._read_inbox(id, host, command.turn, wake=wake)
+        return False
 
     async def _load(
         self, id: str, command: Command | None, host: HostOptions | None, wake: bool
@@ -304,7 +300,11 @@ class RunManager:
             resumed = action in ("resume", "wake") or (action != "pause" and waits)
             ends = action == "cancel" and command is not None and command.agent == ev.ROOT
             goes_on = wake and resumed and not ends and not run.root.ended
-            programs = await self.programs(run, command) if goes_on else []
+            programs = []
+            if goes_on and _leaves_choice_of_world(run, command):
+                programs = await self._programs_if_equipped(run, host or HostOptions())
+            elif goes_on:
+                programs = await self.programs(run, command)
             rows = await engine.db(lambda store: store.inbox(id))
         except BaseException:
             await engine.disown(id)
@@ -314,6 +314,17 @@ class RunManager:
         self.queue(active, rows)
         active.context = copy_context()
         return active
+
+    async def _programs_if_equipped(self, run: RunState, host: HostOptions) -> list[Program]:
+        """Return the run's programs, or none if it must be left for another world to wake."""
+        if not await self.waker.is_equipped(run.id, host):
+            return []
+        try:
+            return await self.programs(run, None)
+        except StoreError:
+            raise
+        except TickworkError:  # This world lacks a tool, a model or the workdir that the run needs.
+            return []
 
     async def programs(self, run: RunState, command: Command | None) -> list[Program]:
         engine = self._engine
@@ -376,6 +387,10 @@ class RunManager:
         async with self.lock(id):
             if engine.active(id) or not await self._claim(id):
                 return engine.active(id)
+            # Another world may have woken the run, and given it up again, since the scan.
+            if not await engine.db(methodcaller("due_wakeups", 0.0, time.time(), id)):
+                await engine.disown(id)
+                return None
             active = await self._load(id, Command("wake", ev.ROOT), host, True)
             engine.tick()
             return active
@@ -402,6 +417,28 @@ class RunManager:
 def recovery(agent: str = ev.ROOT) -> Command:
     """Return a command that lifts only a pause caused by a stopped process or by a failure."""
     return Command("resume", agent, INTERRUPTED, code="interrupted")
+
+
+def _leaves_choice_of_world(run: RunState, command: Command | None) -> bool:
+    """Whether a run whose calls wait can take this command here, and go on in another world."""
+    if command is None or (command.action == "send" and not command.turn):
+        return run.code in ev.AT_WORK
+    return command.action == "answer" and command.question in run.waits
+
+
+def _check_answer_taken(id: str, answer: Command, since: list[ev.Event], is_for_call: bool) -> None:
+    """Raise Conflict if the events since an answer was posted show that it came too late."""
+    for event in since:
+        match event:
+            case ev.QuestionAnswered(id=answer.question):
+                if (event.value, event.arguments) != (answer.text, answer.arguments):
+                    raise Conflict(f"question {event.id} of {id} was answered by someone else")
+            case ev.WaitEnded(id=answer.question):
+                if (event.output.text, event.output.is_error) != (answer.text, answer.failed):
+                    raise Conflict(f"call {event.id} of {id} got another result first")
+                return
+    if is_for_call:
+        raise Conflict(f"call {answer.question} of {id} was given up before the answer came")
 
 
 def _wakes(active: ActiveRun, command: Command) -> bool:

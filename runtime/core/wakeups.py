@@ -94,13 +94,23 @@ class Waker:
                         return False
         return False
 
+    async def is_equipped(self, id: str, host: HostOptions) -> bool:
+        """Whether this world has all that an idle run of its own had when it began to wait."""
+        rows = await self._engine.db(methodcaller("due_wakeups", 0.0, math.inf, id))
+        return all(self._meets_needs(wakeup, host) for wakeup in rows)
+
+    def _meets_needs(self, wakeup: Wakeup, host: HostOptions) -> bool:
+        engine = self._engine
+        options = host.over(engine.host_options(wakeup.run))
+        return set(wakeup.needs.split()) <= engine.equipment(options)
+
     async def _wake(self, wakeup: Wakeup, host: HostOptions) -> None:
         engine = self._engine
         id = wakeup.run
         retry_at, delay = self._retries.get(id, (0.0, RESCAN_EVERY / 2))
         if engine.closing or not engine.placement.here or time.monotonic() < retry_at:
             return
-        if set(wakeup.needs.split()) <= engine.equipment(host.over(engine.host_options(id))):
+        if self._meets_needs(wakeup, host):
             try:
                 active = await self._load(id, host)
                 if active:

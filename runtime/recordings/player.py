@@ -36,6 +36,7 @@ from tickwork.runtime.recordings.recorded_outcomes import Hook, RecordedHooks, o
 from tickwork.runtime.tools.modules import load_module
 from tickwork.systems.flow import drop_jobs, place, warn
 from tickwork.systems.schedule import PHASES
+from tickwork.systems.waiting_calls import answer_of
 
 REWORDED = "Its text is the same; a tool of Tickwork's own or a call's id has changed."
 
@@ -143,10 +144,9 @@ class Player:
                         self._command(replace(answer, by=event.by, arguments=event.arguments))
             case ev.WaitEnded(expired=True):
                 self._command(Command("wake", ev.ROOT))
-            case ev.WaitEnded(index=int(index), output=output) if agent.id in run.agents:
+            case ev.WaitEnded(index=int(index)) if agent.id in run.agents:
                 id = run.agents[agent.id].call_id(index)
-                answer = Command("answer", agent.id, output.text, id)
-                self._command(replace(answer, by=event.by, is_data=output.is_data))
+                self._command(replace(answer_of(event), question=id))
             case ev.ToolStarted(index=job_key) | ev.JobStarted(key=job_key):
                 self._due[agent.id, job_key] = None
             case ev.LateResult():

@@ -177,7 +177,9 @@ async def interrupt_run(service: Served, id: str) -> Response:
 async def answer_question(service: Served, id: str, given: schemas.Answer) -> Response:
     """Answer an open question, or give a waiting call its result."""
     run = await service.steered(id)
-    await run.answer(given.question, given.value, arguments=given.arguments, by=given.by)
+    await run.answer(
+        given.question, given.value, failed=given.failed, arguments=given.arguments, by=given.by
+    )
     return json(await service.detail(run))
 
 

@@ -66,6 +66,7 @@ class Answer(RequestBody):
     question: str = Field(
         "", max_length=500, description="Needed for a waiting call, or if several are open."
     )
+    failed: bool = Field(False, description="Whether a waiting call's result is an error.")
     arguments: dict[str, Any] | None = Field(
         None, description="With yes, the call's new arguments."
     )

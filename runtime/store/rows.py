@@ -34,7 +34,7 @@ class Write(msgspec.Struct, gc=False):
     obeyed: Sequence[int]
     # The digests of the documents that these events name, which come in the same commit.
     uses: Sequence[str] = ()
-    # The time at which the run is to be woken, which is 0 for never and None if it is unchanged.
+    # This is the run's `due_at`, or None if the store need not be told.
     wake_at: float | None = None
     # What a world must have in order to wake the run, or None if that is unchanged.
     needs: str | None = None

@@ -217,14 +217,20 @@ class Store(ABC):
         return lost
 
     def _set_wakeups(self, rows: Sequence[tuple[str, float, str | None]]) -> None:
-        """Keep each run's time and needs. A time of 0 removes the run's row."""
+        """Keep each run's time and needs. A time of 0 removes the run's row.
+
+        A world that does not know a run's needs can change its row, but cannot add one.
+        """
         if not rows:
             return
         self._each(
             "INSERT INTO wakeups VALUES (?, ?, ?) ON CONFLICT (run) DO UPDATE SET "
-            "due = excluded.due, needs = coalesce(excluded.needs, wakeups.needs)",
-            [row for row in rows if row[1]],
+            "due = excluded.due, needs = excluded.needs",
+            [(run, due, needs) for run, due, needs in rows if due and needs is not None],
         )
+        for run, due, needs in rows:
+            if due and needs is None:
+                self._rows("UPDATE wakeups SET due = ? WHERE run = ?", due, run)
         query = "DELETE FROM wakeups WHERE run IN (VALUES (?))"
         self._each(query, [(run,) for run, due, _ in rows if not due])
 
@@ -244,14 +250,14 @@ class Store(ABC):
             rows = self._rows(f"{query} ORDER BY due", *values)
             owners = {owner for _, _, owner in rows} - {self._me}
             others = set(filter(self._alive, owners))
-            return [Wakeup(run, needs or "") for run, needs, owner in rows if owner not in others]
+            return [Wakeup(run, needs) for run, needs, owner in rows if owner not in others]
 
         return self._read(work)
 
     def index_old_wakeups(self) -> None:
         """Add the wake-ups that an earlier format kept only in the list of runs."""
         query = (
-            "SELECT id, info FROM runs WHERE status = 'waiting' AND seq > 0 "
+            "SELECT id, info FROM runs WHERE status IN ('waiting', 'paused') AND seq > 0 "
             "AND NOT EXISTS (SELECT 1 FROM wakeups WHERE run = id)"
         )
         rows = []

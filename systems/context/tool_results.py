@@ -29,9 +29,11 @@ from tickwork.systems.context.regions import (
     write,
 )
 from tickwork.systems.context.token_budget import TokenBudget, even_share
+from tickwork.systems.flow import notify
 from tickwork.systems.policy.permissions import output_level
 
 CEILING_BYTES = 24 * 1024
+CHANGE_SHOWN = 4000  # The model is shown this much of the arguments that an approver gave.
 PAGING_TOOLS = ("recall", "read_file", "read_files")
 ENTRY_TOKENS = 24  # An entry takes this many tokens beside its text and the call that heads it.
 NO_CEILING = 16 << 20
@@ -49,9 +51,6 @@ def refusal(text: str) -> ToolOutput:
 def finish_call(tick: Tick, agent: Agent, index: int, output: ToolOutput) -> None:
     if output.asks:  # The call has asked the user something, and has no result yet.
         tick.record(agent, ev.ToolAsked(index, output.asks))
-        return
-    if output.waits:
-        tick.record(agent, ev.CallWaiting(index, output.waits))
         return
     call = agent.cursor.tool_call(index)
     routing = tick.get(agent, ToolResultRouting)
@@ -287,7 +286,11 @@ def close_round(tick: Tick, agent: Agent, step: ev.Step) -> None:
             closed.previews[index] = page or preview(entry, tokens, most)
     if owned:
         _place(tick, agent, budget, owned, closed)
+    changed = agent.cursor.round.changed
     tick.record(agent, closed)
+    for call in changed:
+        arguments = head(call.arguments, CHANGE_SHOWN)
+        notify(tick, agent, f"The approver changed your call of {call.name} to: {arguments}")
 
 
 def _place(

@@ -6,10 +6,12 @@ import pytest
 
 from support.crashes import commit_ends, store_with
 from support.farm import RENDER, Farm, stage
+from support.pictures import image
 from support.waiting import outcome, until
 from support.worlds import StrictModel, blueprint, play
-from tickwork import Conflict, ToolContext, UsageError, Wait, tool
+from tickwork import Conflict, File, ToolContext, UsageError, Wait, tool
 from tickwork import events as ev
+from tickwork.runtime.core.run_manager import RunManager
 from tickwork.runtime.placement import Placement
 from tickwork.runtime.recordings.replay import replay
 from tickwork.runtime.store import recording_file
@@ -249,3 +251,62 @@ async def test_a_forks_copy_of_a_waiting_call_has_its_own_id():
         await until(lambda: len(farm.model.requests) == 4)
         [copied] = await (await run.fork(3)).pending()
     assert copied.agent == "1" and copied.id not in farm.jobs
+
+
+async def test_a_call_that_failed_has_an_error_as_its_result():
+    code = "try:\n    await render('a')\nexcept RuntimeError as error:\n    print('no', error)"
+    farm = Farm(RENDER, script(code))
+    async with farm.world() as world:
+        run = await world.spawn(STUDIO, "Go.")
+        await outcome(run)
+        for id in farm.jobs:
+            await run.answer(id, "GPUs", failed=True)
+        result = await outcome(run)
+        assert replay(await recorded(run)).result == result
+    assert result.output.startswith("GPUs | no GPUs")
+    assert farm.model.requests[-1].messages[-2].is_error
+
+
+@pytest.mark.parametrize("value", [b"{}", ValueError("no"), Wait(), [File(image(), "frame.png")]])
+async def test_an_answer_that_would_lose_its_meaning_is_refused(value):
+    farm = Farm(RENDER)
+    async with farm.world() as world:
+        run = await world.spawn(STUDIO, "Go.")
+        await outcome(run)
+        with pytest.raises(UsageError, match=r"JSON can hold|failed=True"):
+            await run.answer(farm.jobs[0], value)
+        assert len(await run.pending()) == 1
+
+
+async def test_an_answer_that_another_process_reads_after_a_stop_is_refused(tmp_path, monkeypatch):
+    farm = Farm(RENDER)
+    async with farm.world(tmp_path / "runs.db") as owner, farm.world(tmp_path / "runs.db") as other:
+        run = await owner.spawn(STUDIO, "Go.", id="r")
+        await outcome(run)
+        post = RunManager._post
+
+        async def stop_first(*arguments):
+            await run.interrupt()
+            return await post(*arguments)
+
+        monkeypatch.setattr(RunManager, "_post", stop_first)
+        with pytest.raises(Conflict, match="given up before the answer came"):
+            await (await other.get("r")).answer(farm.jobs[0], "frames")
+
+
+async def test_a_changed_call_is_listed_as_it_ran_and_the_model_is_told_after_a_stop():
+    farm = Farm(RENDER)
+    async with farm.world() as world:
+        run = await world.spawn(
+            blueprint(stage("render") + '[tool_permissions]\nrender = "ask"'), "Go."
+        )
+        [approval] = (await outcome(run)).questions
+        with pytest.raises(UsageError, match="only a waiting call can fail"):
+            await run.answer(approval.id, "yes", failed=True)
+        await run.answer(approval.id, "yes", arguments={"scene": "outro"})
+        [waiting] = (await outcome(run)).questions
+        assert waiting.arguments == {"scene": "outro"}
+        await run.interrupt()
+        await run.send("What happened?")
+        await outcome(run)
+    assert 'render to: {"scene":"outro"}' in farm.model.requests[-1].text

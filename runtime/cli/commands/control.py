@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Awaitable, Callable
 
 import click
+import msgspec
 
 from tickwork.components.events import AT_WORK
 from tickwork.runtime.cli import files
@@ -74,11 +75,24 @@ def send(run: str, text: str, attached: tuple[str, ...]) -> None:
     default="",
     help="Needed for a waiting call, or if several are open.",
 )
-def answer(run: str, text: str, question: str) -> None:
+@click.option("--failed", is_flag=True, help="The waiting call failed, and TEXT says why.")
+@click.option("--arguments", metavar="JSON", help="With yes, the call's new arguments.")
+@click.option("--by", metavar="NAME", default="", help="Who answered, for the journal.")
+def answer(
+    run: str, text: str, question: str, failed: bool, arguments: str | None, by: str
+) -> None:
     """Record the answer to a question of RUN or RUN/AGENT, or the result of a waiting call.
 
     TEXT is yes, no, "no: REASON", always, always-command, an option or its number, or free text.
     It may be @FILE, or - for standard input.
     """
     value = files.text_of(text)
-    _command(run, "answer recorded", lambda found: found.answer(question, value))
+    try:
+        changed = None if arguments is None else msgspec.json.decode(arguments, type=dict)
+    except msgspec.MsgspecError as error:
+        raise click.UsageError(f"--arguments takes a JSON object: {error}") from None
+    _command(
+        run,
+        "answer recorded",
+        lambda found: found.answer(question, value, failed=failed, arguments=changed, by=by),
+    )

@@ -10,7 +10,7 @@ from typing import Any
 import click
 import msgspec
 
-from tickwork.components.events import Status
+from tickwork.components.events import AT_WORK, Status
 from tickwork.runtime import home
 from tickwork.runtime.cli import formatting
 from tickwork.runtime.cli.options import json_option
@@ -134,6 +134,8 @@ def prune(
                 info.id: info.status
                 for info in infos or await world.runs(statuses or ENDED)
                 if info.updated <= cutoff and (not statuses or info.status in statuses)
+                # A run that is going to wake by itself has not been abandoned.
+                if runs or not (info.code in AT_WORK and info.wake_at)
             }
             free = [id for id, status in chosen.items() if status != "running"]
             deleted = free

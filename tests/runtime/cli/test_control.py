@@ -186,9 +186,12 @@ def test_a_run_sleeps_and_then_says_how_to_answer_its_waiting_call(user):
     said = user("run", name, "-t", "Go.", "--id=r", code=3).stderr
     assert "sleeping until" in said and "the result of render" in user("ps").stdout
     [id] = re.findall(r"tickwork answer r --question (\w+) RESULT", said)
-    user("answer", "r", "--question", id, "240 frames")
+    assert "JSON object" in user("answer", "r", "yes", "--arguments", "[]", code=2).stderr
+    refused = user("answer", "r", "--question", id, "yes", "--arguments", "{}", code=2)
+    assert "only with an approval" in refused.stderr
+    user("answer", "r", "--question", id, "no GPUs", "--failed", "--by", "farm")
     assert user.json("resume", "r")["output"] == "Rendered."
-    assert user.server.seen[-1].results[-1] == "240 frames"
+    assert user.server.seen[-1].results[-1] == "Error: no GPUs"
 
 
 def test_ctrl_c_leaves_a_sleeping_run_asleep(user):
@@ -197,5 +200,6 @@ def test_ctrl_c_leaves_a_sleeping_run_asleep(user):
     assert any("sleeping until" in line for line in process.stderr)
     process.send_signal(signal.SIGINT)
     assert "tickwork resume r" in process.stderr.read()
+    user("prune", "--status", "waiting", "--older-than", "0d")
     [listed] = user.json("ps")
     assert (listed["status"], listed["code"]) == ("waiting", "sleeping")

@@ -1,4 +1,4 @@
-"""A run that sleeps is woken by whichever world on its store can run it."""
+"""A run that sleeps, or has been answered, is woken by whichever world on its store can run it."""
 
 import asyncio
 import time
@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 
 import pytest
 
-from support.farm import Farm, stage
+from support.farm import RENDER, Farm, stage
 from support.scripts import output_of
+from support.staging import last
 from support.waiting import outcome, soon, until
-from support.worlds import blueprint, play, world_for
-from tickwork import tool
+from support.worlds import StrictModel, blueprint, play, world_for
+from tickwork import World, tool
 from tickwork.runtime.core import run_manager, wakeups
 from tickwork.runtime.placement import Placement
 from tickwork.runtime.world import engine_of, place
@@ -154,3 +155,84 @@ async def test_a_script_sleeps_without_the_tool_and_never_in_a_hosts_own():
     assert await output_of(code) == await output_of(code, own) == "[None, None, True]"
     assert await output_of("await sleep()", own) == "MINE"
     assert "sleep is denied" in await output_of(code, deny=["sleep"])
+
+
+@pytest.mark.parametrize("in_script", [False, True])
+async def test_looking_again_after_each_sleep_is_no_loop(in_script):
+    answers = ["pending"] * 12 + ["ready"]
+    status = tool(lambda: answers.pop(0), name="status", description="Look.", read_only=True)
+    poll = [call("sleep", seconds=0.01), call("status")]
+    if in_script:
+        poll = [call("run_code", code="import time\ntime.sleep(0.01)\nawait status()")]
+    played = await play(
+        stage("sleep", "status", "run_code"),
+        lambda request: poll if answers else "Done.",
+        world={"tools": [status]},
+    )
+    assert played.result.output == "Done."
+    assert "Do something different" not in played.requests[-1].text
+
+
+async def test_a_message_does_not_hand_it_to_a_world_without_its_deps(tmp_path, monkeypatch):
+    farm = Farm(*NAP)
+    async with farm.world(tmp_path / "runs.db") as world:
+        info = await fall_asleep(world, deps="first")
+    async with farm.world(tmp_path / "runs.db") as world:
+        await (await world.get("r")).send("Take your time.")
+        await scans(world, monkeypatch, after=info.wake_at)
+        result = await outcome(await world.get("r", deps="second"))
+    assert result.output.endswith("noted for second")
+
+
+@pytest.mark.parametrize("limits", [None, {"max_tokens": 10**6}])
+async def test_a_batchs_row_needs_its_batch_only_if_that_has_limits(tmp_path, monkeypatch, limits):
+    farm = Farm(*NAP)
+    async with farm.world(tmp_path / "runs.db") as world:
+        rows = asyncio.ensure_future(anext(world.map(NAPPER, ["Go."], limits=limits)))
+        [info] = await until(lambda: world.runs("waiting"))
+        rows.cancel()
+    async with farm.world(tmp_path / "runs.db") as world:
+        if limits:
+            await scans(world, monkeypatch, after=info.wake_at)
+            assert len(farm.model.requests) == 1 and not farm.log
+        else:
+            await until(lambda: farm.log)
+
+
+async def test_two_worlds_share_many_due_runs_without_a_complaint(location, caplog):
+    farm = Farm(*NAP)
+    async with farm.world(location) as world:
+        for _ in range(20):
+            await world.spawn(NAPPER, "Go.")
+        await until(lambda: len(farm.model.requests) >= 20)
+    async with farm.world(location) as one, farm.world(location):
+        for info in await one.runs("paused"):
+            await one.resume(info.id)
+
+        async def all_complete():
+            return len(await one.runs("complete")) == 20
+
+        await until(all_complete)
+    assert len(farm.log) == 20 and "cannot go on here" not in caplog.text
+
+
+@pytest.mark.parametrize("lacks", ["tools", "deps", "the right to run"])
+async def test_a_world_that_cannot_run_it_takes_the_answer_for_one_that_can(location, lacks):
+    deps = "mine" if lacks == "deps" else None
+    farm = Farm(RENDER)
+    farm.model = StrictModel([RENDER, call("note"), last])
+    async with farm.world(location) as world:
+        await outcome(
+            await world.spawn(blueprint(stage("render", "note")), "Go.", id="r", deps=deps)
+        )
+    hook = farm.world(location) if deps else World(store=location)
+    async with place(hook, Placement(here=lacks != "the right to run")):
+        run = await hook.get("r")
+        await run.answer(farm.jobs[0], "frames")
+        assert (await run.info()).code == "resumable"
+    async with farm.world(location) as world:
+        if deps:
+            await world.resume("r", deps=deps)
+        await until(lambda: farm.log)
+        assert (await outcome(await world.get("r"))).output == f"noted for {deps}"
+        assert await engine_of(world).db(lambda store: store._rows("SELECT * FROM wakeups")) == []
