@@ -32,7 +32,8 @@ async def test_headers_are_sent_with_their_variables_and_never_shown(lab, monkey
     with pytest.raises(ProviderError, match=r"\[key\] is wrong.*providers\.lab\.headers"):
         await agent.step()
     assert sent(agent, "x-gate") + sent(agent, "user-agent") == ["Key a-gateway-secret", "ours"]
-    assert sent(agent, "anthropic-beta") == ["other,mid-conversation-tool-changes-2026-07-01"]
+    betas = "mid-conversation-tool-changes-2026-07-01,inline-tools-2026-09-15"
+    assert sent(agent, "anthropic-beta") == [f"other,{betas}"]
 
 
 def test_commands_do_not_see_the_variables_of_headers(monkeypatch):

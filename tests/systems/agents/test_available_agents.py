@@ -125,8 +125,8 @@ async def test_a_run_from_before_the_key_goes_on_as_it_began(installed, tmp_path
         assert "available_agents" not in text
         return {"toml": text, "folder": None, "description": ""}
 
-    def gather(root, folders, gather=sources.Sources.gather):
-        found = gather(root, folders).loaded
+    def gather(*given, gather=sources.Sources.gather):
+        found = gather(*given).loaded
         stored = {name: as_it_was_stored(found[name]) for name in found}
         return sources.Sources.read(msgspec.json.encode(stored))
 
