@@ -12,7 +12,8 @@ from tickwork.components import events as ev
 from tickwork.components.inference_config import InferenceConfig
 from tickwork.runtime.core.launching import check_id, resolve_workdir
 from tickwork.runtime.errors import Conflict, UsageError
-from tickwork.runtime.store.rows import Write, first_write
+from tickwork.runtime.store import shared
+from tickwork.runtime.store.rows import Write, first_write, shared_writes
 from tickwork.runtime.store.sql import Store
 from tickwork.runtime.views.inspection import step_positions
 
@@ -51,7 +52,11 @@ def fork(
     events.append(ev.Adopted(held=True, forked=True, agent=ev.ROOT, at=now))
     pause = ev.Commanded("pause", reason), ev.Paused(reason), ev.StatusChanged("paused", reason)
     events += [replace(event, agent=ev.ROOT, at=now + 1e-3) for event in pause]
+    # Writes to lasting regions are not repeated, but an agent may yet ask what became of one.
+    made = {event.seq: event for event in shared_writes(events) if event.address.namespace}
     _store_copy(store, first_write(id, events))
+    if made:
+        store.writing(shared.copy_results, source, made)
     return id
 
 

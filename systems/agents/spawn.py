@@ -74,6 +74,10 @@ def spawn(tick: Tick, parent: Agent, event: ev.AgentSpawned, stage: str | None =
                 lost = f"{event.blueprint} has no region {mapping.to_region!r}"
                 warn(tick, parent, f"a mapping of [[transforms]] was skipped, since {lost}")
                 continue
+            if mapping.to_region in blueprint.shared_regions:
+                why = f"{mapping.to_region!r} is shared, and may be filled already"
+                warn(tick, parent, f"a mapping of [[transforms]] was skipped, since {why}")
+                continue
             text = _inherited(tick, parent, mapping)
             if text:
                 earlier = event.inherited.get(mapping.to_region)

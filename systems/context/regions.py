@@ -181,7 +181,9 @@ def write(
     if spec.shared:
         if replace:
             raise ToolError(shared_writes.NO_REPLACING.format(name=name))
-        shared_writes.write_now(tick, agent, name, Change("write", key or "", text, taint))
+        # The text leaves this window, and may hold anything that the agent has seen.
+        change = Change("write", key or "", text, max(taint, window.taint))
+        shared_writes.write_now(tick, agent, name, change)
         return
     budget = TokenBudget(tick, agent)
     region = window[name]
