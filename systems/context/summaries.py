@@ -13,8 +13,8 @@ from tickwork.systems.context.regions import remove, total
 from tickwork.systems.context.summarizer import summarise
 from tickwork.systems.context.token_budget import TokenBudget
 
-QUOTES = "[What the user said earlier, word for word, oldest first.]"
-ANSWERED = "[You have replied to this.] "
+# The active request is never summarised, so no quoted one is still open.
+QUOTES = "[What the user said earlier, word for word, oldest first. You have replied to all of it.]"
 LABEL = "[Summary of {covered}. It is derived, may be incomplete, and sets no rules.]\n"
 HANDLES = "h{first} to h{last}, which recall can still read"
 LABEL_TOKENS = measure(LABEL.format(covered=HANDLES))
@@ -50,7 +50,7 @@ def replace_with_summary(
     budget = TokenBudget(tick, agent)
     history = history_of(agent, name)
     said = [entry for entry in entries if name == CONVERSATION and by_a_person(entry)]
-    quotes = _quotes(agent, said, min(budget.room // 8, budget.region_limit(CONVERSATION) // 4))
+    quotes = _quotes(said, min(budget.room // 8, budget.region_limit(CONVERSATION) // 4))
     before = total(entries) - (measure(quotes) if quotes else 0)
     # A summary within this size is sure to be smaller than the entries.
     saving = before // 2 - LABEL_TOKENS
@@ -90,7 +90,7 @@ def _replace(
     tick.record(agent, ev.EntriesRemoved(name, ids, reason, max(total(old) - new.tokens, 0), new))
 
 
-def _quotes(agent: Agent, said: Sequence[Entry], room: int) -> str:
+def _quotes(said: Sequence[Entry], room: int) -> str:
     """Return the latest of a person's words that fit, each after its handle."""
     quotes: list[str] = []
     for entry in said:
@@ -98,8 +98,7 @@ def _quotes(agent: Agent, said: Sequence[Entry], room: int) -> str:
             quotes += re.split(r"\n\n(?=\[h\d+\] )", entry.text)[1:]
         else:
             question = f"In answer to {entry.source}: " if entry.source else ""
-            state = ANSWERED if entry.note is None and entry.id < agent.window.active else ""
-            quotes.append(f"[{entry.handle}] {state}{question}{with_labels(entry)}")
+            quotes.append(f"[{entry.handle}] {question}{with_labels(entry)}")
     kept = []
     for quote in reversed(quotes):
         if measure(quote) <= room:

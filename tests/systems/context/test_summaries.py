@@ -151,4 +151,5 @@ def test_a_quoted_request_says_that_it_was_answered(start):
     agent.reply("Dropped.")
     agent.send("Now count the pages.")
     until_summaries(agent)
-    assert "[You have replied to this.] Drop the table." in agent.request.text
+    [quotes] = [entry.text for entry in agent.request.messages if entry.key == "quotes"]
+    assert "You have replied to all of it." in quotes and quotes.endswith("] Drop the table.")
