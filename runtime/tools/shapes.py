@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -37,31 +37,37 @@ def _schema_of(kind: Any) -> dict[str, Any]:
 
 def shape(schema: Any) -> str:
     """Describe a JSON Schema as Python data. Return "" if it allows only text, or anything."""
+
+    @cache  # A schema that refers to itself in many places would take exponential time.
+    def referred(reference: str, depth: int) -> str:
+        return _describe(_find(schema, reference), referred, depth)
+
     text = ""
     for depth in range(1, DEEPEST + 1):
-        deeper = _describe(schema, schema, depth)
+        deeper = _describe(schema, referred, depth)
         if len(deeper) > LONGEST:
             return text or deeper[:LONGEST]
         text = deeper
     return "" if text in ("str", "Any", "None") else text
 
 
-def _describe(schema: Any, root: Any, depth: int) -> str:
+def _describe(schema: Any, referred: Callable[[str, int], str], depth: int) -> str:
     """Describe a schema. One from an MCP server may be malformed in any part."""
-    inner = partial(_describe, root=root, depth=depth - 1)
+    level = partial(_describe, referred=referred, depth=depth)
+    inner = partial(level, depth=depth - 1)
     if depth < -1:
         return "Any"
     match schema:
         case {"$ref": str(reference)}:
-            return inner(_find(root, reference))
+            return referred(reference, depth - 1)
         case {"enum": list(values)}:
             return " | ".join(map(repr, values))
         case {"const": value}:
             return repr(value)
         case {"anyOf": list(options)} | {"oneOf": list(options)}:
-            return " | ".join(dict.fromkeys(_describe(one, root, depth) for one in options))
+            return " | ".join(dict.fromkeys(map(level, options)))
         case {"type": list(kinds)}:
-            return " | ".join(_describe(schema | {"type": str(one)}, root, depth) for one in kinds)
+            return " | ".join(level(schema | {"type": str(one)}) for one in kinds)
         case {"properties": dict(fields)} if fields and depth > 0:
             parts = (f"{json.dumps(name)}: {inner(field)}" for name, field in fields.items())
             return f"{{{', '.join(parts)}}}"

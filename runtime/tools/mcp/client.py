@@ -1,6 +1,7 @@
 """An MCP server's tools, kept working across lost connections."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,22 @@ from tickwork.runtime.tools.shapes import shape
 
 BACKOFF = (0.0, 0.25, 1.0, 3.0)  # The seconds to wait before each attempt to reconnect.
 LONGEST_INSTRUCTIONS = 8000  # The most characters of a server's instructions that are kept.
+
+
+class _ServerTool(Tool):
+    """A server's tool, whose output schema is read only if a script may call it."""
+
+    def __init__(
+        self,
+        spec: ToolSpec,
+        run: Callable[[dict[str, Any], ToolContext], Awaitable[object]],
+        output_schema: object,
+    ) -> None:
+        super().__init__(spec, run)
+        self._output_schema = output_schema
+
+    def result_shape(self) -> str:
+        return shape(self._output_schema)
 
 
 class Unauthorised(ToolError):
@@ -123,7 +140,6 @@ class Connector:
             schema,
             read_only=bool(hints.read_only_hint),
             permission="ask",
-            returns=shape(tool.output_schema),
         )
         repeatable = bool(hints.read_only_hint or hints.idempotent_hint)
 
@@ -141,7 +157,7 @@ class Connector:
             except Unauthorised as error:
                 return ToolOutput(str(error), is_error=True, warning=str(error))
 
-        return Tool(spec, run)
+        return _ServerTool(spec, run, (tool.meta or {}).get("outputSchema"))
 
     async def _call(
         self, name: str, repeatable: bool, arguments: dict[str, Any], answers: Answers | None

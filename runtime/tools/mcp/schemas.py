@@ -53,6 +53,8 @@ def repair_tool(tool: Any) -> Json:
         "description": next(text for text in texts if text and isinstance(text, str)),
         "inputSchema": schema,
         "annotations": {hint: hints.get(hint) is True for hint in _HINTS},
+        # This schema is only ever described, so it goes where the SDK does not check it.
+        "_meta": {"outputSchema": tool.get("outputSchema")},
     }
 
 

@@ -127,6 +127,7 @@ def test_a_shape_is_short_whatever_the_schema():
     assert recursive.startswith("""{"day": str (date), "status": 'paid' | 'late', "parts": list[""")
     wide = {"properties": {f"field{n}": Order.model_json_schema() for n in range(30)}}
     assert len(shape(wide)) <= 1000
+    assert shape({"anyOf": [{"$ref": "#"}] * 50}) == ""
     for broken in (None, True, {"$ref": "#"}, {"type": [1], "items": 3}, {"$ref": "http://a/b"}):
         assert shape(broken) == ""
 

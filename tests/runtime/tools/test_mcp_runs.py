@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.mcp_services import served, service
+from support.scripts import offering, running
 from support.worlds import StrictModel, blueprint, play, world_for
 from tickwork.blueprints.policy import McpServer
 from tickwork.runtime.errors import ConfigError
@@ -355,3 +356,26 @@ async def test_a_remote_servers_secrets_are_kept_out_of_errors(remote):
         with pytest.raises(ConfigError, match=said) as raised:
             await once({"mcp_servers": {"s": server}}, "")
         assert "made-up" not in str(raised.value)
+
+
+async def test_a_script_gets_structured_content_and_is_told_its_shape(remote):
+    code = """
+import asyncio
+greetings = await asyncio.gather(s__greet(), s__greet())
+print(*[greeting["result"] for greeting in greetings], (await s__words())["result"])
+"""
+    model = StrictModel(running(code))
+    async with world_for(model, remote) as world:
+        run = await world.spawn(blueprint(offering("s__*")), "Go.", allow=["*"])
+        _, result = await answer_all(run, "Ann", "decline")
+    greetings = '["Hello", "accept", {"name": "Ann"}] ["Hello", "decline", null]'
+    assert result.output == f"{greetings} ['one', 'two']"
+    about = {spec.name: spec.description for spec in model.requests[0].tools}
+    assert about["s__words"] == 'words Scripts get {"result": list[str]}.'
+
+
+async def test_a_script_gets_the_text_of_a_tool_whose_output_schema_is_no_schema(raw):
+    config = raw(tools=[FIND | {"name": "find-all", "outputSchema": 3}])
+    script = running("(await call_tool('s__find-all', {'q': 'x'})).upper()")
+    played = await play(offering("s__*"), script, world={"config": config}, allow=["*"])
+    assert played.result.output == '[{"Q": "X"}]'
