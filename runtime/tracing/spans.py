@@ -7,9 +7,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_
 
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, RunState
-from tickwork.components.agent_tools import callable_tools
 from tickwork.components.entries import ToolCall
-from tickwork.components.script import SCRIPT_SLEEP
 from tickwork.runtime.tracing import conventions
 from tickwork.runtime.tracing.conventions import Attributes
 
@@ -31,14 +29,6 @@ class _Open:
 
 def _ns(at: float) -> int:
     return int(at * 1e9)
-
-
-def _is_a_tool(agent: Agent, name: str) -> bool:
-    """Whether the agent has a tool of this name. A run that is only held has no plan."""
-    prompt = agent.window.prompt
-    if name in (*prompt.tools, *prompt.added_names, SCRIPT_SLEEP):
-        return True
-    return agent.origin.blueprint in agent.run.plans and name in callable_tools(agent)
 
 
 class RunSpans:
@@ -91,7 +81,7 @@ class RunSpans:
             case ev.ToolStarted():
                 self._end(spans.calls.pop(event.index, None), at, "interrupted")
                 call = agent.cursor.tool_call(event.index)
-                spans.calls[event.index] = self._tool(agent, spans, call, at)
+                spans.calls[event.index] = self._tool(agent, spans, call, at, ran=True)
             case ev.ToolAsked():
                 self._end(spans.calls.pop(event.index, None), at)
             case ev.ToolFinished():
@@ -172,12 +162,14 @@ class RunSpans:
             span.set_attribute("gen_ai.output.messages", said)
         self._end(span, event.at)
 
-    def _tool(self, agent: Agent, spans: _Open, call: ToolCall, at: float) -> Span:
+    def _tool(self, agent: Agent, spans: _Open, call: ToolCall, at: float, *, ran: bool) -> Span:
         """Start a call's span, which for a script's call is inside the span of `run_code`."""
         script = agent.cursor.round.script
         parent = spans.calls.get(script.started.index) if script else None
         # A name that the model made up is its own text, and so is content.
-        name = call.name if _is_a_tool(agent, call.name) else "_OTHER"
+        prompt = agent.window.prompt
+        is_a_tool = ran or call.name in prompt.tools + prompt.added_names
+        name = call.name if is_a_tool else "_OTHER"
         attributes = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": name,
@@ -192,9 +184,11 @@ class RunSpans:
         # The engine's own tools, and calls that were refused, have no start of their own.
         span = spans.calls.pop(event.index, None)
         if span is None and event.in_script:
-            span = self._tool(agent, spans, ToolCall(result.call_id, result.tool, ""), event.at)
+            call = ToolCall(result.call_id, result.tool, "")
+            span = self._tool(agent, spans, call, event.at, ran=not result.is_error)
         elif span is None:
-            span = self._tool(agent, spans, agent.cursor.tool_call(event.index), spans.replied)
+            call = agent.cursor.tool_call(event.index)
+            span = self._tool(agent, spans, call, spans.replied, ran=not result.is_error)
         if self._content and not result.is_error:
             span.set_attribute("gen_ai.tool.call.result", result.text)
         self._end(span, event.at, "tool_error" if result.is_error else None, result.text)

@@ -220,3 +220,22 @@ async def test_waiting_scripts_are_set_aside_or_else_run_again(monkeypatch, room
         ended = await asyncio.gather(*map(finish, runs))
     assert [result.output for result, _ in ended] == ["before\n0.01"] * 12
     assert (len(agency.done), len(starts) > 12) == (12, restarts)
+
+
+async def test_a_run_inside_a_script_can_be_forked_or_cancelled_by_a_world_without_its_tools(
+    tmp_path,
+):
+    agency = Agency()
+    async with agency.world(tmp_path / "runs.db") as world:
+        result, _ = await finish(await agency.start(world))
+        fork = await (await world.get("r/1")).fork(1)
+        await fork.resume()
+        assert (await fork.result()).output == result.output and len(agency.done) == 2
+        stage = blueprint(offering("price", "reserve", "pay"))
+        await (await world.spawn(stage, "Book it.", id="held")).result()
+    async with world_for(agency.model, store=tmp_path / "runs.db") as world:
+        run = await world.get("held")
+        await run.cancel()
+        result, recording = await finish(run)
+    assert (result.status, result.questions, result.warnings) == ("cancelled", [], [])
+    assert replay(recording).difference is None

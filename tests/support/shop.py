@@ -42,7 +42,7 @@ kind = "checklist"
 max_tokens = 500
 [stages.talk]
 mode = "chat"
-available_tools = ["refund", "edit_file", "todo_add", "todo_done", "ask_user_choice"]
+available_tools = ["refund", "edit_file", "todo_add", "todo_done", "ask_user_choice", "run_code"]
 tool_permissions = { edit_file = "ask" }
 """,
     "clerk": """tools = ["shop_tools.py"]
@@ -63,6 +63,7 @@ output = { format = "json", schema = { type = "object", required = ["mood"] } }
 CALLS = {
     "Refund A1": Answer("Let me see.", calls=[("refund", {"order": "A1"})]),
     "Refund both": Answer(calls=[("refund", {"order": "B1"}), ("refund", {"order": "B2"})]),
+    "Use a script": call("run_code", code="[await refund(order) for order in ('S1', 'S2')]"),
     "Fix the sign": call("edit_file", path="sign.txt", old_str="Closed", new_str="Open"),
     "Plan the day": Answer(
         calls=[

@@ -186,7 +186,7 @@ class Scrollback:
             styled(f" {line(subject[0], 400)}".rstrip()),
             counts.shown(),
         )
-        lines = [head, *(styled(f"    {line(row, 400)}") for row in subject[1:COMMAND_LINES])]
+        lines = [head, *(styled(f"    {_indented(row)}") for row in subject[1:COMMAND_LINES])]
         lines += _more(len(subject) - COMMAND_LINES)
         if changes and not previewed:
             lines += changes
@@ -214,6 +214,11 @@ def _is_worth_a_line(event: ev.ToolFinished, node: Node) -> bool:
     if node.had_effect:
         return True
     return node.script_results <= SCRIPT_CALLS_LISTED and event.code != "abandoned"
+
+
+def _indented(row: str) -> str:
+    """Return a row of a script or a command with its indentation, which is part of its meaning."""
+    return " " * min(len(row) - len(row.lstrip()), 40) + line(row, 400)
 
 
 def _more(count: int) -> list[Styled]:

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -125,3 +126,25 @@ def test_the_live_tree_fits_the_screen_however_many_workers_there_are(user):
     assert terminal.wait() == 130
     assert b"\x1b]" not in terminal.raw
     assert terminal.raw.rfind(b"\x1b[?25h") > terminal.raw.rfind(b"\x1b[?25l")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_script_goes_on_after_its_whole_process_group_gets_a_signal(user, number):
+    code = """
+await shell("echo once >> log")
+await write_file("computing", "")
+total = 0
+for _ in range(2 * 10**7):
+    total += 1
+total"""
+    user.serve(lambda seen: seen.results[-1] if seen.results else call("run_code", code=code))
+    name = user.blueprint(tools=["run_code", "shell", "write_file"])
+    process = user.start("run", name, "-t", "x", "--id", "r", "--allow", "*", process_group=0)
+    wait_for(Path("computing").exists, "the script")
+    time.sleep(0.3)
+    os.killpg(process.pid, number)
+    process.communicate(timeout=120)
+    # A kill may come before the write's result is stored, and then its outcome is unknown.
+    output = user("resume", "r").stdout
+    assert output == "20000000\n" or (number == signal.SIGKILL and "Outcome unknown" in output)
+    assert Path("log").read_text() == "once\n"

@@ -342,3 +342,21 @@ def test_without_a_terminal_neither_the_editor_nor_markdown_is_imported(user):
     out, err = user.start("run", user.blueprint(), "-t", "x", env=timed).communicate(timeout=120)
     assert out == "**done**\n" and "click" in err
     assert "prompt_toolkit" not in err and "markdown" not in err
+
+
+def test_a_script_shows_its_first_reads_every_write_and_its_result(user):
+    Path("f").write_text("one\n")
+    code = """for _ in range(200):
+    text = await read_file("f")
+await write_file("g", text)
+print("copied")"""
+    user.serve(call("run_code", code=code), "done")
+    name = user.blueprint(tools=["run_code", "read_file", "write_file"])
+    terminal = user.terminal("run", name, "-t", "x", "--allow", "*", "--id", "r")
+    assert terminal.wait() == 0
+    shown = terminal.shown
+    assert 0 < shown.count("  ✓ read_file f\n") < 20 and "  ✓ write_file g  +1 -0\n" in shown
+    assert "✓ run_code 201 calls\n    for _ in range(200):\n        text = " in shown
+    assert "    copied\n" in shown
+    context = user("context", "r").stdout
+    assert "result of run_code" in context and "result of read_file" not in context

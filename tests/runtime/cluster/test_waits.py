@@ -64,3 +64,16 @@ async def test_the_calls_of_a_distributed_fan_out_are_answered_through_its_paren
     result = await outcome(run)
     assert all(f"frames of {worker} | Slept" in result.output for worker in "12")
     assert time.time() > began + 1 and len(farm.jobs) == 2
+
+
+async def test_a_script_that_waits_goes_on_at_another_worker(worlds):
+    farm = Farm(call("run_code", code="await note()\n(await render('intro'))['frames'] + 1"))
+    stop = await worlds.worker(farm.model, farm.tools)
+    world = await worlds.client(farm.model, farm.tools)
+    run = await world.spawn(blueprint(stage("run_code", "render", "note")), "Go.")
+    assert (await outcome(run)).code == "call_waiting"
+    await stop()
+    await worlds.worker(farm.model, farm.tools)
+    await run.answer(farm.jobs[0], {"frames": 1})
+    await until(lambda: len(farm.model.requests) == 2)
+    assert ((await outcome(run)).output, len(farm.log), len(farm.jobs)) == ("2", 1, 1)

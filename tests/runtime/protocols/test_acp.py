@@ -200,3 +200,14 @@ async def test_a_session_is_listed_and_loaded_after_its_first_run_is_deleted(sho
         assert editor.text("user_message_chunk") == "HelloAgain"
         [listed] = (await editor.agent.list_sessions(cwd=str(shop.work))).sessions
         assert listed.session_id == editor.id
+
+
+async def test_an_editor_sees_and_approves_each_call_of_a_script(shop):
+    async with editing(shop) as editor:
+        await editor.say("Use a script", choose=["allow_once", "allow_once"])
+        assert editor.text() == "Result: ['refunded S1', 'refunded S2']"
+    script, *calls = editor.of("tool_call")
+    assert [one.raw_input for one in calls] == [{"order": "S1"}, {"order": "S2"}]
+    asked = [call.tool_call_id for call, _ in editor.requests]
+    done = [one.tool_call_id for one in editor.of("tool_call_update") if one.status == "completed"]
+    assert asked == [one.tool_call_id for one in calls] and done == [*asked, script.tool_call_id]

@@ -145,3 +145,15 @@ async def test_an_image_reaches_the_model(shop, step):
     async with mounted(shop) as url:
         reply(await step(url=url, thread="t1", headers={"user": "ann"}, say=content))
     assert PICTURE in str(shop.model.seen[-1].body)
+
+
+async def test_an_approval_in_a_script_names_no_call_that_the_client_lacks(shop, step):
+    with command(cwd=shop.work) as (_, url):
+        start = {"url": f"{url}api/ag-ui/desk", "headers": SIGNED_IN, "thread": "t1"}
+        [interrupt] = (await step(**start, say="Use a script"))["interrupts"]
+        assert interrupt["metadata"]["arguments"] == {"order": "S1"}
+        assert "toolCallId" not in interrupt
+        await step(answer=resolved(True))
+        done = await step(answer=resolved(True))
+    assert reply(done) == "Result: ['refunded S1', 'refunded S2']"
+    assert [one["role"] for one in done["messages"]] == ["user", "assistant", "tool", "assistant"]

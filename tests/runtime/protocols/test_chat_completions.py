@@ -227,3 +227,14 @@ async def test_a_server_that_shuts_down_in_mid_reply_does_not_stop_the_reply(sho
         story.append({"role": "assistant", "content": text})
         assert await say(api, story, "Again") == "Heard: Tell a story, Again"
     assert len(await shop.runs()) == 1
+
+
+async def test_a_conversation_branches_at_an_approval_inside_a_script(shop):
+    async with served(shop) as api:
+        assert '"S1"' in await say(api, messages := [], "Use a script")
+        assert '"S2"' in await say(api, messages, "yes")
+    async with served(shop) as api:
+        assert await say(api, [*messages], "yes") == "Result: ['refunded S1', 'refunded S2']"
+        declined = await say(api, messages, "no")
+    assert "declined" in declined and '- refund {"order":"S1"}: done' in declined
+    assert (shop.refunds, len(await shop.runs())) == (["S1", "S2"], 2)

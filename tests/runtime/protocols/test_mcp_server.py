@@ -92,3 +92,15 @@ async def test_without_elicitation_only_a_person_can_approve_even_after_a_restar
     async with host(shop) as client:
         done = await soon(client.call_tool("desk", {"task": "", "run_id": id}))
     assert (done.content[0].text, shop.refunds) == ("Result: refunded A1", ["A1"])
+
+
+async def test_a_scripts_calls_are_reported_as_progress(shop):
+    news = []
+
+    async def note(progress, total, message):
+        news.append(message)
+
+    async with host(shop, "--allow", "refund") as client:
+        result = await client.call_tool("desk", {"task": "Use a script"}, progress_callback=note)
+    assert result.content[0].text == "Result: ['refunded S1', 'refunded S2']"
+    assert news[2:] == ["calling run_code", "calling refund", "calling refund"]

@@ -16,6 +16,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
+from support.scripts import offering, running
 from support.serving import COMMAND, hosted
 from support.worlds import StrictModel, blueprint, world_for
 from tickwork import ConfigError, ProviderError, World, tool
@@ -267,3 +268,15 @@ def test_cache_writes_have_their_present_name_and_their_earlier_one():
     attributes = conventions.usage(Usage(input_tokens=9, cache_write_tokens=7))
     for name in ("cache_write", "cache_creation"):
         assert attributes[f"gen_ai.usage.{name}.input_tokens"] == 7
+
+
+async def test_a_scripts_calls_are_inside_its_span_and_deferred_tools_have_their_names(receiver):
+    code = "import time\ntime.sleep(0)\nawait lookup('SECRET a')\nawait call_tool('SECRET_tool')"
+    model = StrictModel(running(code))
+    stage = blueprint(offering("lookup", more='deferred_tools = ["lookup"]'))
+    async with world_for(model, receiver.config, tools=[lookup]) as world:
+        await (await world.spawn(stage, "Go.")).result()
+    [script] = receiver.spans("execute_tool run_code")
+    inside = [one.name for one in receiver.spans() if one.raw.parent_span_id == script.raw.span_id]
+    assert inside == [f"execute_tool {name}" for name in ("time.sleep", "lookup", "_OTHER")]
+    assert b"SECRET" not in b"".join(receiver.bodies)
