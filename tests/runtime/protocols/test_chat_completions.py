@@ -230,11 +230,12 @@ async def test_a_server_that_shuts_down_in_mid_reply_does_not_stop_the_reply(sho
 
 
 async def test_a_conversation_branches_at_an_approval_inside_a_script(shop):
+    messages = []
     async with served(shop) as api:
-        assert '"S1"' in await say(api, messages := [], "Use a script")
+        assert '"S1"' in await say(api, messages, "Use a script")
         assert '"S2"' in await say(api, messages, "yes")
     async with served(shop) as api:
         assert await say(api, [*messages], "yes") == "Result: ['refunded S1', 'refunded S2']"
-        declined = await say(api, messages, "no")
-    assert "declined" in declined and '- refund {"order":"S1"}: done' in declined
+        stopped = await say(api, messages, "no")
+    assert "script was stopped" in stopped and stopped.endswith('- refund {"order":"S1"}: done')
     assert (shop.refunds, len(await shop.runs())) == (["S1", "S2"], 2)
