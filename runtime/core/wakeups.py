@@ -65,7 +65,8 @@ class Waker:
             self._retries = {id: one for id, one in self._retries.items() if id in still_due}
         for wakeup in due:
             if engine.placement.wakes_others or engine.has_run_before(wakeup.run):
-                await self._wake(wakeup, HostOptions())
+                # Another world may have the run's tools, so a first failure is no cause to warn.
+                await self._wake(wakeup, HostOptions(), quietly=wakeup.run not in self._retries)
 
     def sit_out(self, run: RunState, host: HostOptions) -> Awaitable[bool]:
         """Wait until a sleeping run has changed, and wake it with its caller's options if need be.
@@ -104,7 +105,7 @@ class Waker:
         options = host.over(engine.host_options(wakeup.run))
         return set(wakeup.needs.split()) <= engine.equipment(options)
 
-    async def _wake(self, wakeup: Wakeup, host: HostOptions) -> None:
+    async def _wake(self, wakeup: Wakeup, host: HostOptions, *, quietly: bool = False) -> None:
         engine = self._engine
         id = wakeup.run
         retry_at, delay = self._retries.get(id, (0.0, RESCAN_EVERY / 2))
@@ -117,6 +118,7 @@ class Waker:
                     engine.wake_if_due(active)
                 return
             except Exception as error:  # One run's fault must not keep the others asleep.
-                log().warning("run is due, and cannot go on here", run=id, reason=str(error))
+                report = log().info if quietly else log().warning
+                report("run is due, and cannot go on here", run=id, reason=str(error))
                 self._retries[id] = (time.monotonic() + delay, min(delay * 2, LONGEST_RETRY))
         await engine.unpark(id)  # Another world may be able to run it.

@@ -4,9 +4,10 @@ import time
 
 import pytest
 
-from support.farm import RENDER, Farm, stage
+from support.farm import RENDER, Farm, reporting, stage
 from support.waiting import outcome, until
 from support.worlds import blueprint
+from tickwork import ToolContext, Wait, tool
 from tickwork.testing import call
 
 pytestmark = pytest.mark.cluster
@@ -60,9 +61,14 @@ async def test_the_calls_of_a_distributed_fan_out_are_answered_through_its_paren
     await until(both_wait)
     assert (await outcome(run)).code == "call_waiting"
     for question in await run.pending():
-        await run.answer(question.id, f"frames of {question.agent}")
+        await run.answer(question.id, f"frames of {question.agent}", failed=question.agent == "2")
     result = await outcome(run)
     assert all(f"frames of {worker} | Slept" in result.output for worker in "12")
+    answers = [request.messages[-2] for request in farm.model.requests[2:]]
+    assert {one.text: one.is_error for one in answers} == {
+        "frames of 1": False,
+        "frames of 2": True,
+    }
     assert time.time() > began + 1 and len(farm.jobs) == 2
 
 
@@ -77,3 +83,16 @@ async def test_a_script_that_waits_goes_on_at_another_worker(worlds):
     await run.answer(farm.jobs[0], {"frames": 1})
     await until(lambda: len(farm.model.requests) == 2)
     assert ((await outcome(run)).output, len(farm.log), len(farm.jobs)) == ("2", 1, 1)
+
+
+async def test_a_shards_call_is_answered_by_the_ids_that_its_tool_was_given(worlds):
+    @tool
+    async def render(context: ToolContext, scene: str) -> Wait:
+        """Render a scene, and answer before returning."""
+        await (await world.get(context.run_id)).answer(context.call_id, "early")
+        return Wait()
+
+    world = await worlds.start(reporting(RENDER), [render], workers=1)
+    spread = blueprint(SPREAD + stage("render", more="allow_as_worker = true"))
+    result = await outcome(await world.spawn(spread, "Go.", {"items": ["a", "b"]}))
+    assert (result.status, result.output.count("early")) == ("complete", 2)

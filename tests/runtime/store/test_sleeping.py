@@ -205,6 +205,7 @@ async def test_two_worlds_share_many_due_runs_without_a_complaint(location, capl
         for _ in range(20):
             await world.spawn(NAPPER, "Go.")
         await until(lambda: len(farm.model.requests) >= 20)
+    caplog.set_level("INFO", "tickwork")
     async with farm.world(location) as one, farm.world(location):
         for info in await one.runs("paused"):
             await one.resume(info.id)
@@ -236,3 +237,16 @@ async def test_a_world_that_cannot_run_it_takes_the_answer_for_one_that_can(loca
         await until(lambda: farm.log)
         assert (await outcome(await world.get("r"))).output == f"noted for {deps}"
         assert await engine_of(world).db(lambda store: store._rows("SELECT * FROM wakeups")) == []
+
+
+async def test_a_world_without_its_tools_warns_only_if_no_other_wakes_it(
+    tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(wakeups, "RESCAN_EVERY", 0.1)
+    async with Farm(*NAP).world(tmp_path / "runs.db") as world:
+        await fall_asleep(world)
+    with caplog.at_level("INFO", "tickwork"):
+        async with World(store=tmp_path / "runs.db"):
+            await until(lambda: caplog.text.count("cannot go on here") > 1)
+    levels = [one.levelname for one in caplog.records if "cannot go on here" in one.getMessage()]
+    assert levels[:2] == ["INFO", "WARNING"]
