@@ -10,8 +10,9 @@ from tickwork.components.events import Question
 from tickwork.components.tools import ToolError
 from tickwork.runtime.tools.base import MAX_BYTES, ToolContext
 from tickwork.runtime.tools.builtin import builtin_tools
-from tickwork.runtime.tools.files.edits import new_text
+from tickwork.runtime.tools.files.edits import edits_in, written_text
 from tickwork.runtime.tools.files.line_diff import DiffLine, diff
+from tickwork.runtime.tools.files.notebooks import edited_text
 from tickwork.runtime.tools.files.paths import Workspace
 from tickwork.runtime.tools.files.textfiles import open_text
 
@@ -59,7 +60,10 @@ def pending_change(question: Question, workdir: str | None) -> FileChange | None
                 old = file.read(MAX_BYTES + 1)
                 if len(old) > MAX_BYTES:
                     return None
-        new = new_text(old or "", arguments)
+        if tool == "write_file":
+            new = written_text(old or "", arguments["content"])
+        else:
+            new = edited_text(real, old or "", edits_in(arguments))[0]
     except (OSError, ToolError):
         return None
     return FileChange(space.name(real), old, new, list(diff(old or "", new)))

@@ -26,11 +26,9 @@ class Edit(NamedTuple):
     replace_all: bool = False
 
 
-def new_text(text: str, arguments: Mapping[str, Any]) -> str:
-    """Return a file's text after either call, or raise `ToolError`. A new file starts empty."""
-    if "content" not in arguments:
-        return apply_edits(text, edits_in(arguments))[0]
-    content = clean(arguments["content"])
+def written_text(text: str, content: str) -> str:
+    """Return a file's text once `content` has replaced it. A new file starts empty."""
+    content = clean(content)
     end = line_end(text)
     return content if end == "\n" else with_line_end(content, end)
 

@@ -11,7 +11,8 @@ from tickwork.runtime.encodings import detect_encoding
 from tickwork.runtime.tools.base import MAX_BYTES, ToolContext
 from tickwork.runtime.tools.files.changes import report_change
 from tickwork.runtime.tools.files.characters import line_end
-from tickwork.runtime.tools.files.edits import Edit, apply_edits, edits_in, listed, new_text
+from tickwork.runtime.tools.files.edits import Edit, edits_in, written_text
+from tickwork.runtime.tools.files.notebooks import check_stays_a_notebook, edited_text
 from tickwork.runtime.tools.files.paths import Workspace
 from tickwork.runtime.tools.files.textfiles import (
     file_errors,
@@ -63,8 +64,8 @@ class _Saved:
                 "it would destroy them. Use edit_file on the text around it"
             ) from None
 
-    def edited(self, edits: list[Edit]) -> tuple[bytes, list[int]]:
-        """Return the body with the edits made and no other byte changed, and their lines."""
+    def edited(self, path: Path, edits: list[Edit]) -> tuple[bytes, str]:
+        """Return the body with the edits made and no other byte changed, and where they are."""
         encoding = self.encoding
         try:
             text = self.body.decode(encoding, "surrogateescape")
@@ -74,8 +75,8 @@ class _Saved:
                     f"Was not changed, because saving it as {encoding} would alter other bytes. "
                     "Have the file converted to UTF-8 first"
                 )
-            text, lines = apply_edits(text, edits)
-            return text.encode(encoding, "surrogateescape"), lines
+            text, where = edited_text(path, text, edits)
+            return text.encode(encoding, "surrogateescape"), where
         except UnicodeError:
             raise OSError(f"Was not changed, because it is not valid {encoding}") from None
 
@@ -91,7 +92,8 @@ def write_file(context: ToolContext, path: str, content: str) -> ToolOutput:
         with suppress(OSError):  # The file is new, or is not text.
             old = _Saved.read(real)
         text = old.body.decode(old.encoding, "replace")
-        content = new_text(text, {"content": content})
+        content = written_text(text, content)
+        check_stays_a_notebook(real, text, content)
         old.check(content)
         if old.mark:
             content = content.removeprefix("\ufeff")
@@ -118,13 +120,12 @@ def edit_file(context: ToolContext, path: str, **arguments: Any) -> ToolOutput:
         if len(old.body) > MAX_BYTES:
             raise OSError(f"Is larger than {MAX_BYTES >> 20} MiB, too large to edit")
         old.check("".join(edit.new_str for edit in edits))
-        body, lines = old.edited(edits)
+        body, where = old.edited(real, edits)
         replace_file(real, old.mark + body)
         version = version_with(real, old.mark + body)
     content = body.decode(old.encoding, "replace")
     report_change(context, name, old.body.decode(old.encoding, "replace"), content)
-    count = f" in {len(lines)} places," if len(lines) > 1 else ""
-    message = f"Edited {name}{count} at {listed(lines)}."
+    message = f"Edited {name} {where}."
     file = reference(name, content)
     if has_unseen_change:
         # The edit kept that change, and the version stays out of date so that no write undoes it.

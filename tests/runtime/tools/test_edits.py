@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tickwork.runtime.tools.files.edits import new_text
+from tickwork.runtime.tools.files.edits import apply_edits, edits_in
 
 SOURCE = "def total(items):\n\tcount = 0\n\treturn count\n\n\ndef other():\n\tcount = 0\n"
 
@@ -17,7 +17,7 @@ def edit(call, work):
         (work / "a").write_bytes(text.encode())
         output = await call("edit_file", path="a", **arguments)
         after = (work / "a").read_bytes().decode()
-        assert after == (text if output.is_error else new_text(text, arguments))
+        assert after == (text if output.is_error else apply_edits(text, edits_in(arguments))[0])
         return output.text, after
 
     return edit
@@ -81,7 +81,7 @@ def test_replacing_in_a_crlf_file_is_replacing_in_its_text(text, old, new):
     if old != new:
         arguments = {"old_str": old, "new_str": new, "replace_all": True}
         expected = text.replace(old, new).replace("\n", "\r\n")
-        assert new_text(text.replace("\n", "\r\n"), arguments) == expected
+        assert apply_edits(text.replace("\n", "\r\n"), edits_in(arguments))[0] == expected
 
 
 @pytest.mark.parametrize(
