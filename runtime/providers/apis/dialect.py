@@ -86,8 +86,8 @@ class Dialect(ABC):
         self.claude = "claude" in self.name.lower() and not endpoint.local
         self.refused: set[str] = set()  # The fields and features that the model is known to reject.
         self._tools: dict[tuple[object, ...], tuple[Raw, tuple[ToolSpec, ...]]] = {}
-        mistral = re.search(r"(mi[sx]|code|dev|magi|mini)s?tral", self.name.lower())
-        self._valid_id = (_MISTRAL_ID if mistral else _ID).fullmatch
+        self.mistral = bool(re.search(r"(mi[sx]|code|dev|magi|mini)s?tral", self.name.lower()))
+        self._valid_id = (_MISTRAL_ID if self.mistral else _ID).fullmatch
 
     @property
     def adds_tools(self) -> bool:

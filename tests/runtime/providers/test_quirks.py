@@ -75,6 +75,20 @@ async def test_mistral_gets_ids_of_nine_characters(lab):
     assert re.fullmatch(r"[a-z0-9]{9}", agent.server.seen[1].items[-1].id)
 
 
+@pytest.mark.parametrize(
+    ("model", "after"),
+    [("devstral-small", ["assistant", "user"] * 2), ("qwen3", ["user"] * 2)],
+)
+async def test_mistral_gets_turns_that_alternate(lab, model, after):
+    agent = lab.agent(CHAT, call("note"), "ok", model=f"lab/{model}")
+    await agent.step()
+    agent.add("user", "[Old tool results are about to leave your context.]")
+    agent.add("user", "Go on.")
+    await agent.step()
+    roles = [message["role"] for message in agent.server.seen[1].body["messages"]]
+    assert roles[roles.index("tool") + 1 :] == after
+
+
 async def test_claude_behind_a_chat_api_gets_cache_marks_and_keeps_a_tool(lab):
     agent = lab.agent(CHAT, "ok", model="lab/anthropic/claude-sonnet-5.5")
     agent.add("assistant", calls=(ToolCall("a", "note", "{}"),))
