@@ -15,7 +15,10 @@ def line_of(item: said.Item) -> Line | None:
     """
     match item:
         case said.UserMessage(entry) if entry.id:
-            return {"role": "notice" if entry.note == "notice" else "user", "id": entry.id}
+            return {
+                "role": "notice" if entry.note in ("notice", "task") else "user",
+                "id": entry.id,
+            }
         case said.UserMessage(entry):
             return {"role": "user", "text": entry.text, "files": entry.files}
         case said.ModelReply(entry):

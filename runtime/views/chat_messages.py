@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tickwork.components import events as ev
-from tickwork.components.entries import INTERNAL, Entry, ToolCall, measure
+from tickwork.components.entries import INTERNAL, Entry, Note, ToolCall, measure
 from tickwork.components.media import Attachment
 from tickwork.components.text import clean
 from tickwork.runtime.errors import UsageError
@@ -77,7 +77,9 @@ class _History:
         if role == "assistant":
             self._reply(text, message.get("tool_calls") or ())
         elif text:
-            note: Any = None if role == "user" else "notice"
+            note: Note | None = None
+            if role != "user":  # The instructions that open a history stay, as a task does.
+                note = "task" if all(one.note == "task" for one in self.entries) else "notice"
             self.entries.append(
                 Entry(0, "user", text, measure(text), note=note, files=tuple(files))
             )
@@ -215,7 +217,7 @@ def _entries(events: Iterable[ev.Event]) -> Iterator[Entry]:
 def message_of(entry: Entry) -> Message:
     if entry.kind == "result":
         return {"role": "tool", "content": entry.text, "tool_call_id": entry.call_id}
-    role = "system" if entry.note == "notice" else entry.kind
+    role = "system" if entry.note in ("notice", "task") else entry.kind
     message: Message = {"role": role, "content": entry.text or None}
     if entry.calls:
         message["tool_calls"] = [

@@ -153,3 +153,18 @@ def test_a_quoted_request_says_that_it_was_answered(start):
     until_summaries(agent)
     [quotes] = [entry.text for entry in agent.request.messages if entry.key == "quotes"]
     assert "You have replied to all of it." in quotes and quotes.endswith("] Drop the table.")
+
+    assert "[You have replied to this.] Drop the table." in agent.request.text
+
+
+def test_the_system_messages_that_open_a_history_outlast_every_summary(start):
+    roles = {"system": "BE BRIEF", "developer": "NO EMOJI", "user": "Hi.", "assistant": "Hello."}
+    history = [{"role": role, "content": content} for role, content in roles.items()]
+    history.append({"role": "system", "content": "IT IS NOON"})
+    agent = start(layout(), 6000, history=history)
+    for number in range(20):
+        request = agent.reply(text("thought", 200), fetch(number, 300))
+        assert [entry.text for entry in request.messages[:2]] == ["BE BRIEF", "NO EMOJI"]
+    assert agent.summaries and "IT IS NOON" not in request.text
+    exported = [message["role"] for message in agent.wait(agent.run.messages())[:6]]
+    assert exported == ["system", "system", "user", "assistant", "system", "user"]
