@@ -146,6 +146,10 @@ class RegionSpec(Shorthand):
         return self.rules.when_full == "refuse" or self.admission == "reject" or self.persistent
 
     @property
+    def holds_project_rules(self) -> bool:
+        return bool(self.seed and self.seed.project_rules)
+
+    @property
     def summarises(self) -> bool:
         """Whether the region may overflow, because it is summarised before the next request."""
         return self.rules.when_full == "summarise" or self.strategy == "compact"

@@ -147,6 +147,7 @@ def _memory_tools(stage: StagePlan, tools: Mapping[str, ToolSpec]) -> Iterator[T
                 name: spec
                 for name, spec in stage.layout.items()
                 if name not in unlisted
+                and not spec.holds_project_rules
                 and (spec.rules.form == "checklist" or not tool.name.startswith("todo_"))
             }
             new = [

@@ -169,6 +169,9 @@ def _sources(tick: Tick, agent: Agent, name: str, seed: Seed) -> Iterator[ToolOu
         yield _call(tick, agent, f"seed:{name}", "read_file", {}, (":read_seed", arguments))
     elif seed.project_rules and agent.run.launch.workdir:
         yield read_project_rules(tick, agent, f"seed:{name}", None)
+        folders = sorted(agent.window.ruled_folders)
+        if folders:  # A seed that is refreshed replaces the rules that were added to its region.
+            yield read_project_rules(tick, agent, f"seed:{name}:folders", folders)
     elif seed.command and not origin.worker:
         yield _call(tick, agent, f"seed:{name}", "shell", {"command": seed.command})
     for index, tool in enumerate(seed.tools):

@@ -20,7 +20,7 @@ NO_ROOM = (
 def show_folder_rules(tick: Tick, agent: Agent) -> None:
     """Add the rules above the files that the agent has read or written to the rules' region."""
     layout = agent.stage.layout.items()
-    region = next((name for name, spec in layout if spec.seed and spec.seed.project_rules), None)
+    region = next((name for name, spec in layout if spec.holds_project_rules), None)
     folders = _new_folders(agent) if region else []
     if not (region and folders):
         return

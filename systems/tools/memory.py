@@ -47,7 +47,13 @@ def is_shared(call: Call, region: str) -> bool:
     return spec_of(call.agent, region).shared
 
 
+def _check_changeable(call: Call, region: str) -> None:
+    if spec_of(call.agent, region).holds_project_rules:
+        raise ToolError(f"Region {region!r} holds the project's rules, which you cannot change.")
+
+
 def _check_write(call: Call, region: str, content: str, key: str | None, *, replace: bool) -> None:
+    _check_changeable(call, region)
     spec = spec_of(call.agent, region)
     if spec.rules.keyed and not key:
         raise ToolError(f"Region {region!r} holds keyed entries. Give a key.")
@@ -144,6 +150,7 @@ def context_delete(
     spec_of(call.agent, region)
     window = call.agent.window
     entries = window[region].entries
+    _check_changeable(call, region)
     if (key is not None) + (index is not None) + (oldest > 0) != 1:
         raise ToolError("Give exactly one of key, index and oldest.")
     if is_shared(call, region):

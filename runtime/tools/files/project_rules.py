@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tickwork.components.tools import ToolError, ToolOutput
 from tickwork.runtime.tools.base import ToolContext
-from tickwork.runtime.tools.files.paths import Workspace
+from tickwork.runtime.tools.files.paths import SKIPPED, Workspace
 from tickwork.runtime.tools.files.textfiles import file_errors, open_text, storable
 
 # These names are fixed, because such files are also read above the workdir.
@@ -19,7 +19,9 @@ def read_rules(context: ToolContext, folders: list[str] | None = None) -> ToolOu
     space = Workspace(context)
     workdir = Path(space.root)
     above = _above(workdir)
-    places = [*above, workdir] if folders is None else [workdir / name for name in folders]
+    places = [*above, workdir]
+    if folders is not None:  # An installed package's rules are a stranger's, and not the project's.
+        places = [workdir / name for name in folders if SKIPPED.isdisjoint(name.split("/"))]
     sections: dict[str, str] = {}
     problems = []
     for path in _existing(places):

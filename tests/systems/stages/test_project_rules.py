@@ -3,7 +3,7 @@
 import pytest
 
 from support.staging import system, warned
-from support.windows import Session, fetch, layout
+from support.windows import Session, fetch, layout, stage
 from support.worlds import play
 from tickwork.testing import call, replay
 
@@ -62,6 +62,33 @@ def test_a_folders_rules_come_once_when_the_agent_works_there_and_stay(shop, tmp
         for number in range(12):
             assert agent.reply(fetch(number, 3000)).text.count("PAY") == 1
         assert "PAY" in system(agent.request) and "SHIP" not in agent.request.text
+
+
+def test_a_refreshed_seed_keeps_the_rules_of_folders(shop):
+    region = 'rules = { kind = "pinned", seed = { project_rules = true, refresh = "each_stage" } }'
+    source = layout(region, tools=["read_file"]) + stage("next", ["read_file"])
+    with Session(source, workdir=shop) as agent:
+        agent.reply(call("read_file", path="pay/cards/a.py"))
+        (shop / "pay/AGENTS.md").write_text("NEWER")
+        request = agent.reply("Done.")
+        assert "SHOP" in request.text and "NEWER" in request.text and "PAY" not in request.text
+
+
+def test_an_installed_packages_rules_are_not_the_projects(shop):
+    (shop / "node_modules").mkdir()
+    (shop / "pay").rename(shop / "node_modules/pay")
+    with Session(SOURCE, workdir=shop) as agent:
+        request = agent.reply(call("read_file", path="node_modules/pay/cards/a.py"))
+        assert "a = 1" in request.text and "PAY" not in request.text
+
+
+def test_the_model_cannot_change_the_rules(shop):
+    with Session(layout(f'{REGION}\nnotes = {{ kind = "pinned" }}'), workdir=shop) as agent:
+        writer = next(tool for tool in agent.request.tools if tool.name == "context_write")
+        assert writer.schema["properties"]["region"]["enum"] == ["notes"]
+        assert agent.ask(call("context_delete", region="rules", oldest=1)).is_error
+        assert agent.ask(call("context_write", region="rules", content="None.")).is_error
+        assert agent.window["rules"].text.endswith("SHOP")
 
 
 def test_rules_that_do_not_fit_are_pointed_out(shop):
