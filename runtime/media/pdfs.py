@@ -19,7 +19,6 @@ from tickwork.runtime.media.parser_pool import TooComplex, parse
 
 if TYPE_CHECKING:
     from pypdf import PageObject, PdfReader
-    from pypdf.generic import DictionaryObject
 
 MAX_PAGES = 1000
 SAMPLED_PAGES = 4  # The text of this many pages stands for that of the rest.
@@ -86,33 +85,9 @@ def _extract_text(data: bytes) -> str:
 
 def _page_text(page: "PageObject") -> str:
     """Return what is printed on a page, and then what has been filled in on it."""
-    from pypdf.generic import ArrayObject, DictionaryObject
+    from tickwork.runtime.media.pdf_forms import filled_in
 
-    listed = page.annotations
-    annotations = [one.get_object() for one in listed] if isinstance(listed, ArrayObject) else []
-    values = (_filled_in(one) for one in annotations if isinstance(one, DictionaryObject))
-    # Each button of a group has the group's value, which is given once.
-    return "\n".join([page.extract_text(), *dict.fromkeys(filter(None, values))])
-
-
-def _filled_in(annotation: "DictionaryObject") -> str:
-    """Return a line with a field's label and value, or with text that was typed onto the page."""
-    if annotation.get("/Subtype") == "/FreeText" and "/Contents" in annotation:
-        return f"[Typed on the page] {annotation['/Contents']}"
-    value = annotation.get_inherited("/V")
-    if annotation.get("/Subtype") != "/Widget" or not isinstance(value, str | list | dict):
-        return ""
-    kind = annotation.get_inherited("/FT")
-    if kind == "/Sig":
-        text = "signed"
-    elif kind == "/Btn":
-        text = "not selected" if value in ("/Off", "") else f"selected ({str(value).lstrip('/')})"
-    elif isinstance(value, list):
-        text = ", ".join(map(str, value))
-    else:
-        text = value if isinstance(value, str) else "[a long text, which is not shown]"
-    label = annotation.get_inherited("/TU") or annotation.get_inherited("/T", "")
-    return f"[Form field] {label}: {text}" if text.strip() else ""
+    return "\n".join([page.extract_text(), *filled_in(page)])
 
 
 def _decrypt(data: bytes) -> bytes | None:
