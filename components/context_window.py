@@ -182,7 +182,7 @@ class ContextWindow:
     system_message: Entry | None = None
     # Once the user has moved on from the task, this is the last reply that the model made to it.
     task_reply: Entry | None = None
-    # By a checksum of each recent call that gave a large result, this is the id of that result.
+    # These are the ids of recent large results, by checksums of their calls and of their contents.
     fetches: dict[int, int] = field(default_factory=dict)
     # These are the ids of the results that the model fetched again after they had left.
     needed: frozenset[int] = NO_IDS

@@ -1,39 +1,60 @@
 """Noticing that a model has fetched a result again, after that result had left its window."""
 
+import json
 import re
 import zlib
+from typing import Any
 
 from tickwork.components.context_window import ContextWindow
 from tickwork.components.entries import SMALL_RESULT, Entry, ToolCall
 
-MAX_REMEMBERED = 2000  # An agent remembers this many of its latest calls.
-# This matches the arguments of a `recall` that reads an entry from its start, without their spaces.
-_FIRST_PAGE = re.compile(r'\{(?:"offset":0,)?"handle":"[hH]?(\d{1,18})"(?:,"offset":0)?\}')
+MAX_REMEMBERED = 4000  # An agent remembers this many checksums, two for each of its latest results.
 
 
 def note_fetch(window: ContextWindow, call: ToolCall, result: Entry) -> None:
-    """Remember the call of a new result, and mark the result as needed if it had left too soon."""
+    """Remember a new result, and mark it as needed if an earlier one like it left too soon.
+
+    Two results are alike if their calls ask for the same thing, or if their contents are the same.
+    """
     if result.tokens <= SMALL_RESULT or result.is_error:
         return
-    arguments = call.arguments.replace(" ", "")
+    arguments = _plain_arguments(call, result)
+    asked = call.name + json.dumps(arguments, sort_keys=True)
+    content = result.text + "".join(file.digest for file in result.files)
+    earlier = {_remember(window, asked, result), _remember(window, content, result)} - {0}
+    if not earlier and call.name == "recall" and arguments.keys() == {"handle"}:
+        number = re.fullmatch(r"h?([0-9]{1,18})", str(arguments["handle"]).strip().lower())
+        earlier = {int(number[1])} if number else set()
+    if earlier and (earlier & window.needed or all(_has_left(window, id) for id in earlier)):
+        window.needed = window.needed - earlier | {result.id}
+
+
+def _plain_arguments(call: ToolCall, result: Entry) -> dict[str, Any]:
+    """Return a call's arguments without the empty ones, and with one spelling of a file's path."""
+    try:
+        arguments = {key: value for key, value in json.loads(call.arguments).items() if value}
+    except (ValueError, RecursionError):
+        return {"unread": call.arguments}
+    if result.file and "path" in arguments:
+        arguments["path"] = result.file.path
+    return arguments
+
+
+def _remember(window: ContextWindow, text: str, result: Entry) -> int:
+    """File the result under this text, and return the id that was there before, or 0."""
     # Not `hash`, which differs between processes: this state may be stored.
-    fingerprint = zlib.crc32(f"{call.name}{arguments}".encode(errors="surrogatepass"))
-    earlier = window.fetches.pop(fingerprint, None)
-    window.fetches[fingerprint] = result.id
+    checksum = zlib.crc32(text.encode(errors="surrogatepass"))
+    earlier = window.fetches.pop(checksum, 0)
+    window.fetches[checksum] = result.id
     if len(window.fetches) > MAX_REMEMBERED:
         del window.fetches[next(iter(window.fetches))]
-    if earlier is None and call.name == "recall":
-        first_page = _FIRST_PAGE.fullmatch(arguments)
-        earlier = int(first_page[1]) if first_page else None
-    if earlier is None:
-        return
-    if earlier in window.needed or _has_left(window, earlier):
-        window.needed = window.needed - {earlier} | {result.id}
+    return earlier
 
 
 def _has_left(window: ContextWindow, id: int) -> bool:
     for region in window.regions.values():
         for entry in region.latest((id,)):
-            if entry.note not in ("stub", "snipped", "routed"):
+            # A result that has become small has lost its images or PDFs.
+            if entry.note not in ("stub", "snipped", "routed") and entry.tokens > SMALL_RESULT:
                 return False
     return True

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
-from tickwork.components.entries import Entry, measure
+from tickwork.components.entries import SMALL_RESULT, Entry, measure
 from tickwork.components.text import size
 from tickwork.components.tick import Tick
 from tickwork.systems.context import notices
@@ -57,7 +57,8 @@ def _is_long_result(entry: Entry) -> bool:
 
 
 def _is_needed(agent: Agent, entry: Entry) -> bool:
-    return entry.id in agent.window.needed and entry.note is None
+    """Whether the model fetched this result again, and it has not been replaced since."""
+    return entry.id in agent.window.needed and entry.note is None and entry.tokens > SMALL_RESULT
 
 
 def _enough(agent: Agent, results: Iterable[Entry], tokens: float) -> list[Entry]:
@@ -155,17 +156,19 @@ def collapse(tick: Tick, agent: Agent) -> None:
 
 
 def release(tick: Tick, agent: Agent) -> None:
-    """Replace the remaining long results with stubs, oldest first.
+    """Replace the results that were fetched twice, and other long ones, with stubs, oldest first.
 
-    If the model has had no chance to take notes, only those that it fetched twice are replaced,
-    since a summary can cover the others.
+    The others stay if the model has had no chance to take notes, since a summary can cover them.
     """
     budget = TokenBudget(tick, agent)
-    long = list(filter(_is_long_result, agent.window.conversation.entries))
-    if not notices.was_told(agent):
-        long = [entry for entry in long if _is_needed(agent, entry)]
+    told = notices.was_told(agent)
+    results = [
+        entry
+        for entry in agent.window.conversation.entries
+        if _is_needed(agent, entry) or (told and _is_long_result(entry))
+    ]
     target = agent.stage.blueprint.context.target * budget.room
-    chosen = _enough(agent, long, budget.live() - target)
+    chosen = _enough(agent, results, budget.live() - target)
     replace_with_stubs(tick, agent, budget, chosen, "release")
 
 

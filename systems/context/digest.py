@@ -7,7 +7,11 @@ from tickwork.components.media import labels
 from tickwork.components.text import estimate, head
 from tickwork.systems.context.regions import excerpt
 
-_SPEAKERS: dict[Note | None, str] = {"summary": "earlier summary", "stage": "runtime"}
+_SPEAKERS: dict[Note | None, str] = {
+    "summary": "earlier summary",
+    "stage": "runtime",
+    "notice": "runtime",
+}
 
 
 def by_a_person(entry: Entry) -> bool:

@@ -45,11 +45,14 @@ def _holders(agent: Agent) -> list[Placed]:
 
 
 def _may_leave(agent: Agent) -> list[Placed]:
-    """Return the entries whose files the model has seen and need not keep, results first."""
+    """Return the entries whose files the model has seen and need not keep.
+
+    Results come first, and among them last those that the model has had to fetch again.
+    """
     layout = agent.stage.layout
     window = agent.window
     free = [(n, e) for n, e in _holders(agent) if window.movable(e) and not layout[n].refuses]
-    return sorted(free, key=lambda placed: placed[1].kind != "result")
+    return sorted(free, key=lambda one: (one[1].kind != "result", one[1].id in window.needed))
 
 
 def _replace(tick: Tick, agent: Agent, chosen: Iterable[Placed], reason: str) -> None:

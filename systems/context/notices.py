@@ -18,7 +18,8 @@ NEARLY_FULL = (
     "Your context holds {used:,} of {room:,} tokens, so tool results will soon leave it, oldest "
     "first."
 )
-TAKE_NOTES = "Write down what you will need from them, in the same reply as your next calls."
+TAKE_NOTES = "Write down what you will need from them, {where} as your next calls."
+NOTE_TOOLS = ("context_write", "context_append")
 RECALL = "recall can bring one back."
 
 
@@ -71,7 +72,14 @@ def _latest_rounds(messages: Sequence[Entry]) -> int:
 
 def tell(tick: Tick, agent: Agent, budget: TokenBudget, news: str) -> None:
     """Add a notice to the prompt, if the window has room for it."""
-    advice = f"{TAKE_NOTES} {RECALL}" if "recall" in agent.stage.tools.by_name else TAKE_NOTES
+    tools = agent.stage.tools.by_name
+    # The request may list such a tool for a later stage, and a call of it would be refused.
+    has_tool = any(name in tools for name in NOTE_TOOLS)
+    advice = TAKE_NOTES.format(
+        where="in the same reply" if has_tool else "as text in the same reply"
+    )
+    if "recall" in tools:
+        advice += f" {RECALL}"
     text = f"[{news} {advice}]"
     if agent.window.prompt.tokens + measure(text) <= budget.room:
         section = ev.Section(CONVERSATION, lead=text, lead_only=True)

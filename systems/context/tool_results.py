@@ -72,7 +72,9 @@ def finish_call(tick: Tick, agent: Agent, index: int, output: ToolOutput) -> Non
         needed = sum(file.tokens for file in attached) + 4 * SMALLEST_PREVIEW
         if name in agent.stage.custom or needed > capacity(agent, budget, name):
             name = CONVERSATION
-    if agent.stage.layout[name].rules.keyed:
+    if name == LOADED_SKILLS and _loads_skill(call, output):
+        key = msgspec.json.decode(call.arguments)["name"]
+    elif agent.stage.layout[name].rules.keyed:
         whole = output.file if _reads_whole_file(call, output) else None
         key = whole.path if whole else head(f"{call.name} {call.arguments}", 120)
     outcomes = agent.cursor.outcomes

@@ -113,7 +113,7 @@ def _repeating(tick: Tick, agent: Agent) -> bool:
         and any(name in agent.stage.offered for name in WRITING_TOOLS)
     ):
         streak = f"You have only read for {counts.read_streak} steps."
-        notify(tick, agent, f"{streak} If you know enough, make the change now.")
+        notify(tick, agent, f"{streak} If you know enough, answer or make the change now.")
     return False
 
 

@@ -53,6 +53,20 @@ async def test_an_evicted_image_is_found_by_name_and_shown_again_with_its_taint(
     assert replay(record).output == "done"
 
 
+async def test_an_image_that_is_fetched_again_outlasts_newer_ones():
+    def model():
+        for shade in range(14):
+            request = yield call("grab", shade=shade)
+        assert shot(0) not in files_of(request)
+        for shade in (0, *range(14, 34)):
+            request = yield call("grab", shade=shade)
+        assert shot(0) in files_of(request) and shot(14) not in files_of(request)
+        yield "done"
+
+    played = await play(LOOK, model(), window=16_000, world=TOOLS)
+    assert played.result.output == "done"
+
+
 @pytest.mark.parametrize("assembly", ["incremental", "snapshot"])
 async def test_a_region_keeps_the_latest_screenshots(assembly):
     text = f"""
@@ -211,10 +225,18 @@ def test_an_mcp_image_in_the_structured_content_is_shown_only_as_an_image(as_con
 
 async def test_a_filled_form_is_read_with_its_values(tmp_path):
     from pypdf import PdfWriter
-    from pypdf.generic import DictionaryObject, NameObject, TextStringObject
+    from pypdf.generic import (
+        ArrayObject,
+        DictionaryObject,
+        NameObject,
+        NumberObject,
+        TextStringObject,
+    )
 
     def table(**fields):
         def value(given):
+            if isinstance(given, list):
+                return ArrayObject(map(value, given))
             if not isinstance(given, str):
                 return given
             return NameObject(given) if given.startswith("/") else TextStringObject(given)
@@ -230,8 +252,14 @@ async def test_a_filled_form_is_read_with_its_values(tmp_path):
         table(Subtype="/Widget", Parent=group),
         table(Subtype="/Widget", Parent=group),
         table(Subtype="/FreeText", Contents="Paid in May"),
+        table(Subtype="/Widget", FT="/Tx", T="name", V="Ann", Parent=table(T="spouse")),
+        table(Subtype="/Widget", FT="/Tx", T="age", V=NumberObject(42)),
+        table(Subtype="/Widget", FT="/Ch", T="state", V="07", Opt=[["07", "Ohio"], "Utah"]),
+        table(Subtype="/Widget", FT="/Btn", T="plan", V="/1", Opt=["Basic", "Gold"]),
     ):
         writer.add_annotation(0, annotation)
+    damaged = writer.add_annotation(0, table(Subtype="/Widget"))
+    damaged[NameObject("/Parent")] = damaged.indirect_reference
     writer.write(tmp_path / "claim.pdf")
     script = [call("read_file", path="claim.pdf", offset=1), "done"]
     played = await play(LOOK, script, world=TOOLS, workdir=tmp_path)
@@ -242,6 +270,10 @@ async def test_a_filled_form_is_read_with_its_values(tmp_path):
         "[Form field] smoker: not selected",
         "[Form field] colour: selected (Blue)",
         "[Typed on the page] Paid in May",
+        "[Form field] spouse.name: Ann",
+        "[Form field] age: 42",
+        "[Form field] state: Ohio",
+        "[Form field] plan: selected (Gold)",
     ]
 
 

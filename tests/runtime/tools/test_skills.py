@@ -118,7 +118,7 @@ def test_a_long_skill_is_loaded_whole_and_stays_once_while_the_window_turns_over
     source = layout(context=context, top='[skills]\nworkdir_folders = ["skills"]')
     with Session(source, 60_000, workdir=tmp_path) as agent:
         assert agent.ask(load()).text == steps
-        agent.reply(load())
+        agent.reply(load(file=""))
         for number in range(40):
             request = agent.reply(fetch(number, 2000))
             if "call write_handoff" in last(request).lower():

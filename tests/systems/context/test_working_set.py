@@ -61,6 +61,11 @@ def test_the_model_is_told_one_request_before_and_the_notice_leaves_with_the_res
     assert [one for one in agent.requests if "about to leave" in one.text] == [last]
 
 
+def test_a_stage_with_no_tool_for_notes_is_asked_for_them_as_text(start):
+    last = until_old_results_leave(start(layout(tools=["fetch"]), 1_000_000))
+    assert "need from them, as text in the same reply" in last.messages[-1].text
+
+
 def test_a_restart_after_the_notice_shows_it_again_and_drops_nothing(start, tmp_path):
     agent = start(layout(), 1_000_000, world={"store": tmp_path / "runs.db"})
     while "about to leave" not in agent.request.text:
@@ -94,6 +99,29 @@ def test_a_result_that_is_fetched_again_stays_from_then_on(start, tmp_path, wind
     for _ in range(3):
         until_old_results_leave(agent)
         assert text("HOT", 3000) in agent.request.text
+
+
+@pytest.mark.parametrize(
+    ("again", "changed"),
+    [
+        (lambda handle: call("read_file", path="./a.txt"), True),
+        (lambda handle: call("read_file", line_numbers=False, offset=0, path="a.txt"), True),
+        (lambda handle: call("read_file", path="a.txt", offset=1, limit=2000), False),
+        (lambda handle: call("recall", query="", handle=f" {handle.upper()}"), False),
+    ],
+)
+def test_a_fetch_counts_however_it_is_spelled(start, tmp_path, again, changed):
+    (tmp_path / "a.txt").write_text(text("HOT", 3000))
+    agent = start(layout(tools=["fetch", "read_file"]), 1_000_000, workdir=tmp_path)
+    first = agent.ask(call("read_file", path="a.txt"))
+    until_old_results_leave(agent)
+    assert "(HOT)" not in agent.request.text
+    if changed:
+        (tmp_path / "a.txt").write_text(text("HOT", 3100))
+    agent.reply(again(first.handle))
+    until_old_results_leave(agent)
+    until_old_results_leave(agent)
+    assert "(HOT)" in agent.request.text
 
 
 def test_a_call_that_is_repeated_while_its_result_is_in_view_keeps_nothing(start):
@@ -130,6 +158,13 @@ def test_needed_results_that_outgrow_the_window_leave_oldest_first(start):
             assert text(number, 3000) in agent.reply(fetch(number, 3000)).text
     assert "(0)" not in agent.request.text and "(10)" in agent.request.text
     assert not agent.events(events.Warned) and "squeeze" not in agent.freed()
+
+
+def test_short_needed_results_leave_in_batches_too(start):
+    agent = start(layout(tools=["fetch"]), 8000)
+    for number in range(150):
+        agent.reply(fetch(number % 50, 150))
+    assert "squeeze" not in agent.freed() and len(agent.snapshots()) < 25
 
 
 def test_a_region_keeps_the_budget_that_its_author_gave_it(start):
