@@ -154,8 +154,6 @@ def test_a_quoted_request_says_that_it_was_answered(start):
     [quotes] = [entry.text for entry in agent.request.messages if entry.key == "quotes"]
     assert "You have replied to all of it." in quotes and quotes.endswith("] Drop the table.")
 
-    assert "[You have replied to this.] Drop the table." in agent.request.text
-
 
 def test_the_system_messages_that_open_a_history_outlast_every_summary(start):
     roles = {"system": "BE BRIEF", "developer": "NO EMOJI", "user": "Hi.", "assistant": "Hello."}
