@@ -49,12 +49,7 @@ def seed(tick: Tick, agent: Agent) -> None:
     environment = list(_environment(tick, agent))
     if None in environment or any(None in outputs for _, outputs in due.values()):
         raise Suspended
-    window = agent.window
-    text = agent.stage.instructions
-    remove(tick, agent, INSTRUCTIONS, window[INSTRUCTIONS].entries, "replaced")
-    if text:
-        entry = window.new_entry("text", text, note="task")
-        tick.record(agent, ev.EntryAdded(INSTRUCTIONS, entry))
+    write_instructions(tick, agent)
     # The task and the required regions go first, so that they get the room in the window.
     essential = {name for name, (spec, _) in due.items() if _is_task(spec) or spec.required}
     for name in sorted(due, key=lambda name: name not in essential):
@@ -70,6 +65,15 @@ def seed(tick: Tick, agent: Agent) -> None:
             with suppress(ToolError):  # The window may have no room for it.
                 write(tick, agent, ENVIRONMENT, found.text)
     move(tick, agent, "entering")
+
+
+def write_instructions(tick: Tick, agent: Agent) -> None:
+    window = agent.window
+    text = agent.stage.instructions
+    remove(tick, agent, INSTRUCTIONS, window[INSTRUCTIONS].entries, "replaced")
+    if text:
+        entry = window.new_entry("text", text, note="task")
+        tick.record(agent, ev.EntryAdded(INSTRUCTIONS, entry))
 
 
 def _environment(tick: Tick, agent: Agent) -> Iterator[ToolOutput | None]:

@@ -1,5 +1,6 @@
 """What is checked before every model call."""
 
+from tickwork.blueprints.regions import INSTRUCTIONS
 from tickwork.blueprints.stages import Edge
 from tickwork.components.agent import Agent
 from tickwork.components.jobs import TURN, Prepare
@@ -9,6 +10,7 @@ from tickwork.systems.agents.late_results import show_late_results
 from tickwork.systems.context.shared_views import refresh
 from tickwork.systems.flow import Halt, StageError, move, need, notify, place, warn
 from tickwork.systems.stage_hooks import run_region_hook
+from tickwork.systems.stages.enter import write_instructions
 from tickwork.systems.stages.messages import attend_to_user
 from tickwork.systems.stages.project_rules import show_folder_rules
 from tickwork.systems.stages.transitions import (
@@ -31,6 +33,8 @@ def guard(tick: Tick, agent: Agent) -> None:
         return
     if agent.origin.blueprint in agent.run.outdated:
         _renew_tools(tick, agent)
+    if _overview_is_stale(agent):
+        write_instructions(tick, agent)
     if not agent.cursor.choosing and (
         _stuck(tick, agent) or _repeating(tick, agent) or _capped(tick, agent)
     ):
@@ -51,6 +55,16 @@ def _renew_tools(tick: Tick, agent: Agent) -> None:
     outcome = need(tick, agent, "renew tools", Prepare(agent.origin.blueprint))
     if outcome.is_error:
         warn(tick, agent, f"the run keeps its earlier MCP tools: {outcome.text}")
+
+
+def _overview_is_stale(agent: Agent) -> bool:
+    """Whether the instructions name other deferred tools than the stage has now.
+
+    An MCP server may have changed its tools, or an earlier release may have begun the stage.
+    """
+    stage = agent.stage
+    defers = len(stage.offered) > len(stage.tools.specs)
+    return defers and agent.window[INSTRUCTIONS].text != stage.instructions
 
 
 def _stuck(tick: Tick, agent: Agent) -> bool:

@@ -379,3 +379,10 @@ async def test_a_script_gets_the_text_of_a_tool_whose_output_schema_is_no_schema
     script = running("(await call_tool('s__find-all', {'q': 'x'})).upper()")
     played = await play(offering("s__*"), script, world={"config": config}, allow=["*"])
     assert played.result.output == '[{"Q": "X"}]'
+
+
+async def test_the_model_is_told_of_a_deferred_tool_that_a_server_adds(remote):
+    script = [call("s__grow"), call("s__words"), call("s__words"), "Done."]
+    agent = f'{AGENT}deferred_tools = ["s__*"]'
+    played = await play(agent, script, world={"config": remote}, allow=["*"])
+    assert [played.requests[n].text.count("s__added") for n in (0, -1)] == [0, 1]
