@@ -54,12 +54,14 @@ def defined_tools(agent: Agent) -> Toolset:
 
 
 def missing_tools(agent: Agent) -> list[ToolSpec]:
-    """Return the tools that the next request must define, and that the prompt does not have."""
+    """Return the tools that the next request must offer, and that the prompt does not."""
     prompt = agent.window.prompt
     wanted = defined_tools(agent)
-    if wanted.digest == prompt.tools_digest:
+    # A stage's own tools are offered by its announcement.
+    withheld = () if wanted is agent.stage.tools else prompt.withheld
+    if wanted.digest == prompt.tools_digest and not withheld:
         return []
-    present = {*prompt.tools, *(spec.name for spec in prompt.added)}
+    present = {*prompt.tools, *prompt.added_names}.difference(withheld)
     return [spec for spec in wanted.specs if spec.name not in present]
 
 

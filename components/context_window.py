@@ -112,6 +112,8 @@ class Prompt:
     tools_digest: str = ""
     ahead: tuple[str, ...] = ()  # These of the `tools` are listed only for later stages.
     added: tuple[ToolSpec, ...] = ()  # Messages have defined these tools since the snapshot.
+    # These tools are defined, but not offered since the snapshot or the latest stage's message.
+    withheld: tuple[str, ...] = ()
     tokens: int = 0
     # Why the next request needs a snapshot, or None if it can extend this prompt.
     void: str | None = "start"
@@ -136,6 +138,9 @@ class Prompt:
     def append(self, entry: Entry) -> None:
         self.messages.append(entry)
         self.tokens += entry.tokens
+        if entry.note == "stage":
+            defined = (*self.tools, *self.added_names)
+            self.withheld = tuple(name for name in defined if name not in entry.tools)
 
 
 @dataclass(slots=True)

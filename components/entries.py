@@ -83,7 +83,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
     first: int = 0  # A summary covers the entries from this id on.
     # The announcement of a stage lists the tools that may be called from then on.
     tools: tuple[str, ...] = ()
-    # The definitions of these tools join the prompt at this entry.
+    # These tools are offered from this entry on, which defines those that are new to the prompt.
     defines: tuple[str, ...] = ()
     files: tuple[Attachment, ...] = ()  # These images and PDFs are included in `tokens`.
 

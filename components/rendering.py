@@ -146,13 +146,21 @@ def _conversation(window: ContextWindow, recall: bool) -> list[Entry]:
     return talk
 
 
+def _offer_in_latest_stage(talk: list[Entry], tools: list[str]) -> None:
+    """Keep the current stage's announcement from taking away the tools that were found since."""
+    stages = [index for index, entry in enumerate(talk) if entry.note == "stage"]
+    if stages and talk[stages[-1]].tools:
+        entry = talk[stages[-1]]
+        talk[stages[-1]] = replace(entry, tools=tuple(dict.fromkeys([*entry.tools, *tools])))
+
+
 def snapshot(window: ContextWindow, event: SnapshotTaken) -> Prompt:
     """Render the window from scratch."""
     prompt = Prompt(
         event.model, event.sections, tools=event.tools, tools_digest=event.tools_digest, void=None
     )
     prompt.tokens = event.tool_tokens
-    prompt.ahead = event.ahead
+    prompt.ahead = prompt.withheld = event.ahead
     blocks: list[Block] = []
     messages: list[Entry] = []
     home = window[event.task_region].entries if event.task_region else []
@@ -180,6 +188,7 @@ def snapshot(window: ContextWindow, event: SnapshotTaken) -> Prompt:
     if task and event.marks_task and window.task_reply:
         task.append(moved_on(window.task_reply))
     talk = task + _conversation(window, "recall" in event.tools)
+    _offer_in_latest_stage(talk, [name for name in event.tools if name not in event.ahead])
     if messages and messages[0].kind == "assistant":
         messages.insert(0, OPENER)
     if (not talk or talk[0].kind == "assistant") and (not messages or messages[-1].kind != "user"):
@@ -214,9 +223,10 @@ def extend(window: ContextWindow, sections: tuple[Section, ...]) -> None:
 
 
 def add_tools(prompt: Prompt, event: ToolsAdded) -> None:
-    """Define tools in a stage's announcement that has not been sent, or else in a new message."""
+    """Offer tools in a stage's announcement that has not been sent, or else in a new message."""
     names = tuple(spec.name for spec in event.tools)
-    prompt.added += event.tools
+    prompt.added += tuple(spec for spec in event.tools if spec.name not in prompt.withheld)
+    prompt.withheld = tuple(name for name in prompt.withheld if name not in names)
     prompt.tokens += event.tokens
     last = prompt.messages[-1]
     if last.note == "stage" and last.id >= prompt.sent:

@@ -13,7 +13,7 @@ from tickwork.components.context_window import SMALL_PROMPT
 from tickwork.components.inference import Request
 from tickwork.components.jobs import TURN, Infer
 from tickwork.components.markers import NeedsRoom
-from tickwork.components.plan import Toolset, definition_tokens
+from tickwork.components.plan import Toolset
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolSpec
 from tickwork.systems.context import files, handoff, notices, working_set
@@ -86,7 +86,7 @@ def _update_prompt(
             updates = (update(agent, name) for name in budget.updates())
             tick.record(agent, ev.PromptExtended(tuple(updates)))
         if missing:
-            tick.record(agent, ev.ToolsAdded(tuple(missing), definition_tokens(missing)))
+            tick.record(agent, ev.ToolsAdded(tuple(missing), budget.tokens_to_offer(missing)))
     if _can_take_notes(agent):
         news = news or notices.about_pressure(agent, budget)
         if news:

@@ -23,6 +23,7 @@ from tickwork.components.rendering import (
     shared_notes,
 )
 from tickwork.components.tick import Tick
+from tickwork.components.tools import ToolSpec
 
 # These prices are relative to input, and are used if a model's own are unknown.
 READ_PRICE = 0.1
@@ -162,10 +163,16 @@ class TokenBudget:
         if prompt.dirty and self.agent.stage.blueprint.context.assembly == "snapshot":
             return live
         extended = prompt.tokens + (sum(self.updates().values()) if prompt.pending else 0)
-        missing = missing_tools(self.agent) if self.model.adds_tools else None
+        missing = missing_tools(self.agent)
         if missing:
-            extended += definition_tokens(missing) + TOOLS_ADDED.tokens
+            extended += self.tokens_to_offer(missing) + TOOLS_ADDED.tokens
         return max(live, extended)
+
+    def tokens_to_offer(self, tools: Sequence[ToolSpec]) -> int:
+        """Return the size of the definitions that a message must give to offer these tools."""
+        withheld = self.agent.window.prompt.withheld
+        new = [spec for spec in tools if spec.name not in withheld]
+        return definition_tokens(new) if new and self.model.adds_tools else 0
 
     def spare(self) -> int:
         """Return the room that pressure could make, at most."""

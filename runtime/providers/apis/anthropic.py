@@ -212,6 +212,8 @@ class Messages(Dialect):
         messages: list[Json] = [_AFTER_SYSTEM] if before.role == "system" else []
         is_stage = entry.note == "stage" and before.system_messages
         content = _stage_tools(entry, request, before) if is_stage and before.tool_changes else []
+        if entry.defines:
+            content += _offer_again(entry, before)
         for definition in self.definitions(entry, request, before):
             tool = {"type": "tool_definition", "definition": definition}
             content.append({"type": "tool_addition", "tool": tool})
@@ -258,6 +260,13 @@ def _stage_tools(entry: Entry, request: Request, before: EncodedMessages) -> lis
             blocks.append(_tool_change("tool_addition", name))
     before.removed = removed
     return blocks
+
+
+def _offer_again(entry: Entry, before: EncodedMessages) -> list[Json]:
+    """Build the blocks that bring back those of the entry's tools that were taken away."""
+    names = [name for name in before.removed if name in entry.defines]
+    before.removed = tuple(name for name in before.removed if name not in names)
+    return [_tool_change("tool_addition", name) for name in names]
 
 
 def _tool_change(kind: str, name: str) -> Json:

@@ -118,8 +118,10 @@ class Dialect(ABC):
         """Build the definitions of the tools that this entry's message is to add."""
         if not (entry.defines and before.adds_tools):
             return []
-        before.added += entry.defines
-        return [self.tool(spec) for spec in request.tools if spec.name in entry.defines]
+        # The entry may also name tools that are defined already, and that it offers again.
+        new = [name for name in entry.defines if name in request.added and name not in before.added]
+        before.added += tuple(new)
+        return [self.tool(spec) for spec in request.tools if spec.name in new]
 
     @abstractmethod
     def user(self, text: str) -> Json:

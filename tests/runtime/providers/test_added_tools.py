@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from support.model_server import Answer, call
 from support.worlds import blueprint
-from tickwork import World, events, tool
+from tickwork import ContextWindow, World, events, tool
 from tickwork.components.inference import Block
 from tickwork.testing import replay
 
@@ -152,3 +152,38 @@ async def test_a_stage_that_changes_many_tools_stays_within_the_caches_lookback(
     await agent.step(allowed=("note",), tokens=9000)
     before, after = agent.server.seen
     assert (after.tools, after.cache_read) == (["note"], before.tokens)
+
+
+DEFERRED_LATER = """
+    [stages.first]
+    available_tools = ["look", "edit"]
+    transitions.second = {}
+    [stages.second]
+    available_tools = ["look", "edit", "stamp"]
+    deferred_tools = ["edit", "stamp"]
+    transitions.third = {}
+    [stages.third]
+    available_tools = ["look"]
+"""
+
+
+@pytest.mark.parametrize("rebuilds", [False, True])
+@pytest.mark.parametrize(("api", "model"), [("anthropic", CLAUDE), ("openai-responses", GPT)])
+async def test_a_search_brings_back_a_tool_that_a_stage_took_away(lab, api, model, rebuilds):
+    searches = [call("search_tools", query=name) for name in ("edit", "stamp")]
+    server = lab.server(call("edit"), "One.", *searches, call("edit"), "Two.", call("look"), ".")
+    config = {"providers": {model.partition("/")[0]: server.provider(api, api_key_env="LAB_KEY")}}
+
+    def rebuild_once_both_are_found(tick):
+        for agent, window in tick.query(ContextWindow):
+            if rebuilds and agent.replies == 4 and window.prompt.added:
+                window.prompt.void = "pressure"
+
+    async with World(config, TOOLS) as world:
+        world.add_system(rebuild_once_both_are_found, phase="assemble")
+        result = await (await world.spawn(blueprint(DEFERRED_LATER), LONG, model=model)).result()
+    assert result.output == "."
+    found = ["edit look", *["edit look stamp"] * 2]
+    assert list(map(offered, server.seen)) == [*["edit look"] * 2, "look", *found, "look", "look"]
+    misses = [later.cache_read < earlier.tokens for earlier, later in pairwise(server.seen)]
+    assert sum(misses) == rebuilds
