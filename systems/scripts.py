@@ -72,6 +72,9 @@ def _advance_calls(tick: Tick, agent: Agent, script: Script) -> None:
 
 def _at_the_front(agent: Agent, script: Script) -> list[int]:
     """Return the calls that may go ahead. Their number does not grow with the script's."""
+    # Results must not pile up in memory while the script computes or waits for a worker.
+    if len(script.results) >= READS_AT_ONCE:
+        return list(script.woken)
     most_children = agent.stage.spec.max_workers or MAX_CALLS
     free_places = max(most_children - len(script.children), 0)
     return [

@@ -93,6 +93,8 @@ class ScriptRun:
         self._results.extend(results)
         self._new_calls = []
         try:
+            for result in results:
+                self._count_traffic(result.entry.text)
             ending = self._run()
         except Stopped as reason:
             ending = self._failure(str(reason))
@@ -241,7 +243,6 @@ class ScriptRun:
     def _answer(self, result: ev.ToolFinished) -> monty.ExternalSettledResult:
         entry = result.entry
         self.clock = max(self.clock, result.at)
-        self._count_traffic(entry.text)
         if entry.is_error:
             return {"exception": RuntimeError(entry.text)}
         if entry.tool == SCRIPT_SLEEP:
@@ -278,6 +279,8 @@ class ScriptRun:
 
     def _unawaited(self) -> str:
         """Return a note on the calls that were written without `await`, if there were any."""
+        if self._session is None:
+            return ""
         try:
             names = self._evaluate("', '.join([n for n in _tw_unawaited if _tw_unawaited[n]])")
         except (monty.MontyError, RuntimeError):  # A limit has left the session unusable.

@@ -339,6 +339,20 @@ async def test_a_script_pauses_at_the_runs_time_limit_and_goes_on_under_a_higher
         assert (await run.result()).output == "[0, 1, 2]" and shop.shipped == [0, 1, 2]
 
 
+async def test_calls_wait_while_a_busy_script_has_not_taken_their_results():
+    code = """
+import asyncio
+async def compute():
+    await look()
+    for _ in range(5 * 10**6):
+        pass
+len(await asyncio.gather(compute(), *[look(0.001) for _ in range(500)]))
+"""
+    played = await play_script(code, Shop().look)
+    taken = [event.taken for event in played.events if isinstance(event, ev.ScriptStepped)]
+    assert played.result.output == "501" and max(taken) <= 64
+
+
 async def test_one_yes_approves_one_call_and_always_the_rest():
     peek = tool(lambda n: n, name="peek", read_only=True, permission="ask")
     model = StrictModel(running("import asyncio\nawait asyncio.gather(*map(peek, [7] * 50))"))

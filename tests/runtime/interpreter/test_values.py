@@ -191,6 +191,8 @@ async def test_results_have_a_limit_each_and_in_all(monkeypatch):
     assert "over the 16 MiB" in await output_of("await text(2**24 + 1)", text)
     monkeypatch.setattr(script_run, "MAX_TRAFFIC", 5000)
     assert "may come to" in await output_of("while True: await text(1000)", text)
+    code = "import asyncio, time\ntasks = [asyncio.create_task(text(1000)) for _ in range(9)]\n"
+    assert "may come to" in await output_of(f"{code}await tasks[0]\ntime.sleep(9999)", text)
 
 
 async def test_a_call_that_is_never_awaited_does_not_run_and_the_model_is_told():
