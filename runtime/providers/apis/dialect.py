@@ -27,6 +27,7 @@ TOOL_CHANGES = "tool changes"
 ADDED_TOOLS = "added tools"
 ALLOWED_TOOLS = "allowed_tools"
 STRICT = "strict tools"
+UNANSWERED_TURNS = "a user's message after another, or after a tool's result"
 # A user's parameters may not set these fields, which the dialect writes.
 _RESERVED = frozenset({"model", "messages", "input", "contents", "system", "tools", "stream"})
 # These would bypass a spending limit, which assumes one reply, one model and our output limit.
@@ -58,6 +59,7 @@ class EncodedMessages(Struct, gc=False):
     last_entry: int = 0
     role: str = ""  # The role of the last message.
     system_messages: bool = False  # Whether a new stage is announced in a system message.
+    alternates: bool = False  # Whether an assistant's message separates any two of the user's.
     tool_changes: bool = False  # Whether that message also removes and adds tools.
     removed: tuple[str, ...] = ()  # The tools that such messages have taken away.
     adds_tools: bool = False  # Whether a message defines the tools that its entry names.
@@ -86,8 +88,10 @@ class Dialect(ABC):
         self.claude = "claude" in self.name.lower() and not endpoint.local
         self.refused: set[str] = set()  # The fields and features that the model is known to reject.
         self._tools: dict[tuple[object, ...], tuple[Raw, tuple[ToolSpec, ...]]] = {}
-        self.mistral = bool(re.search(r"(mi[sx]|code|dev|magi|mini)s?tral", self.name.lower()))
-        self._valid_id = (_MISTRAL_ID if self.mistral else _ID).fullmatch
+        mistral = re.search(r"(mi[sx]|code|dev|magi|mini)s?tral", self.name.lower())
+        self._valid_id = (_MISTRAL_ID if mistral else _ID).fullmatch
+        if mistral:
+            self.refused.add(UNANSWERED_TURNS)
 
     @property
     def adds_tools(self) -> bool:
@@ -237,16 +241,19 @@ class Dialect(ABC):
         system_messages = SYSTEM_MESSAGES not in self.refused
         tool_changes = system_messages and TOOL_CHANGES not in self.refused
         adds_tools = self.adds_tools
+        alternates = UNANSWERED_TURNS in self.refused
         if (
             encoded is None
             or encoded.entries > len(request.messages)
             or encoded.system_messages != system_messages
             or encoded.adds_tools != adds_tools
+            or encoded.alternates != alternates
             or (encoded.tool_changes and not tool_changes)
         ):
             encoded = EncodedMessages(
                 system_messages=system_messages, tool_changes=tool_changes, adds_tools=adds_tools
             )
+            encoded.alternates = alternates
             encoded.removed = request.ahead if tool_changes else ()
         self.extend(encoded, request)
         removed = encoded.removed

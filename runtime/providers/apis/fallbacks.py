@@ -11,6 +11,7 @@ from tickwork.runtime.providers.apis.dialect import (
     STRICT,
     SYSTEM_MESSAGES,
     TOOL_CHANGES,
+    UNANSWERED_TURNS,
     Dialect,
 )
 
@@ -28,9 +29,12 @@ def simpler_dialect(dialect: Dialect, request: Request, error: ProviderError) ->
     if "/v1/responses" in text:  # The model needs another API.
         return None
     names_choice = "tool_choice" in text or ALLOWED_TOOLS in text
-    if not (rejected or (names_choice and text.startswith("HTTP 500"))):
+    names_turns = "must alternate" in text
+    if not (rejected or ((names_choice or names_turns) and text.startswith("HTTP 500"))):
         return None
     suspects = [{ALLOWED_TOOLS}] if names_choice else []
+    if names_turns:
+        suspects.append({UNANSWERED_TURNS})
     if "max_completion_tokens" in text and "unsupported" in text.lower():
         suspects.append({"max_tokens"})
     suspects.append({name for name in _OPTIONAL_FIELDS if name in text})

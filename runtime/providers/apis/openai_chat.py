@@ -9,7 +9,12 @@ from tickwork.components.media import Attachment
 from tickwork.components.text import estimate
 from tickwork.components.tools import ToolSpec
 from tickwork.runtime.providers import errors
-from tickwork.runtime.providers.apis.dialect import ALLOWED_TOOLS, EncodedMessages, result_text
+from tickwork.runtime.providers.apis.dialect import (
+    ALLOWED_TOOLS,
+    UNANSWERED_TURNS,
+    EncodedMessages,
+    result_text,
+)
 from tickwork.runtime.providers.apis.openai import OpenAIDialect, read_usage
 from tickwork.runtime.providers.apis.reader import Part, Reader, turn_parts
 from tickwork.runtime.providers.codec import Json, encode
@@ -18,7 +23,7 @@ from tickwork.runtime.providers.models import families
 from tickwork.runtime.providers.protocol import OnText
 
 _FROM_TOOLS = "[These files are part of the tool results above. The user did not send them.]"
-# Mistral's templates refuse a user's message that follows a tool's result or another such message.
+# Some chat templates, such as Mistral's and Gemma's, need the user and the assistant to take turns.
 _BETWEEN_TURNS = {"role": "assistant", "content": "I will read on before I continue."}
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -216,7 +221,7 @@ class Chat(OpenAIDialect):
 
     def say(self, entry: Entry, request: Request, before: EncodedMessages) -> list[Json]:
         messages = super().say(entry, request, before)
-        if self.mistral and before.role in ("user", "tool"):
+        if before.alternates and before.role in ("user", "tool"):
             return [_BETWEEN_TURNS, *messages]
         return messages
 
@@ -249,7 +254,7 @@ class Chat(OpenAIDialect):
         ]
         files = [file for result in results for file in result.files]
         if files:  # A tool message can hold only text.
-            if self.mistral:
+            if UNANSWERED_TURNS in self.refused:
                 messages.append(_BETWEEN_TURNS)
             messages.append(self.user_with_files(_FROM_TOOLS, files))
         return messages

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import pairwise
 
 import pytest
 
@@ -87,6 +88,23 @@ async def test_mistral_gets_turns_that_alternate(lab, model, after):
     await agent.step()
     roles = [message["role"] for message in agent.server.seen[1].body["messages"]]
     assert roles[roles.index("tool") + 1 :] == after
+
+
+@pytest.mark.parametrize("status", [400, 500])
+async def test_a_server_that_asks_for_alternating_turns_gets_them_from_then_on(lab, status):
+    def policy(seen):
+        roles = [message["role"] for message in seen.body["messages"]]
+        if ("user", "user") in pairwise(roles):
+            return Answer("Conversation roles must alternate user/assistant", status=status)
+        return "ok"
+
+    agent = lab.agent(CHAT, policy=policy)
+    agent.add("user", "A long message. " * 1000)
+    for _ in range(2):
+        agent.add("user", "[A notice.]")
+        agent.add("user", "Go on.")
+        assert (await agent.step()).text == "ok"
+    assert len(agent.server.seen) == 3
 
 
 async def test_claude_behind_a_chat_api_gets_cache_marks_and_keeps_a_tool(lab):
