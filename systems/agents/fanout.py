@@ -24,6 +24,10 @@ from tickwork.systems.stage_hooks import call_script
 # Every shard costs a workflow and a read of its parent's journal, so each takes many items.
 SHARDS = 16
 ROUNDS = 4
+NO_SUBMITTER = (
+    "it must submit an output, but with items_from it calls no model that could. "
+    "Give it a merge_stage"
+)
 
 
 def _names(ids: list[str] | tuple[str, ...]) -> str:
@@ -189,6 +193,8 @@ def split(tick: Tick, agent: Agent) -> None:
         return None
     try:
         if agent.cursor.fan is None:
+            if agent.stage.owes_output:
+                raise ToolError(NO_SUBMITTER)
             start(tick, agent, _listed_items(tick, agent))
         run_workers(tick, agent)
         budget = TokenBudget(tick, agent)

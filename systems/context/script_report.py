@@ -47,7 +47,8 @@ def _effects(tick: Tick, agent: Agent, script: Script, effects: list[Effect]) ->
 def _ending(agent: Agent, effect: Effect) -> str:
     if effect.child:
         child = agent.run.agents[effect.child]
-        return f"agent {child.id} is {child.ended or 'still running'}"
+        verb = "has" if child.ended == "failed" else "is"
+        return f"agent {child.id} {verb} {child.ended or 'still running'}"
     if effect.error:
         return f"error: {' '.join(effect.error.split())}"
     return "done"

@@ -163,7 +163,7 @@ class TokenBudget:
         if prompt.dirty and self.agent.stage.blueprint.context.assembly == "snapshot":
             return live
         extended = prompt.tokens + (sum(self.updates().values()) if prompt.pending else 0)
-        missing = missing_tools(self.agent)
+        missing = missing_tools(self.agent) if self.model.adds_tools or prompt.withheld else None
         if missing:
             extended += self.tokens_to_offer(missing) + TOOLS_ADDED.tokens
         return max(live, extended)

@@ -281,7 +281,7 @@ await asyncio.gather(
 
     output = (await play(offering("spawn_agent", "wait_for_agent"), answer)).result.output
     assert output.startswith("1\nThe script failed.") and "RuntimeError: Agent 4 failed" in output
-    states = dict(re.findall(r"agent (\d) is (.*)", output))
+    states = dict(re.findall(r"agent (\d) (?:is|has) (.*)", output))
     assert states == {"1": "still running", "2": "cancelled", "3": "cancelled", "4": "failed"}
 
 
@@ -290,6 +290,39 @@ async def test_an_output_schema_that_cannot_be_used_starts_no_child():
     played = await play_script(code, builtin=["spawn_agent"])
     assert "output_schema is not a usable JSON Schema" in played.result.output
     assert sum(isinstance(event, ev.AgentSpawned) for event in played.events) == 1
+
+
+FAN = """[stages.split]
+mode = "fan_out"
+items_from = { input = "task" }
+worker_stage = "scan"
+MERGE
+[stages.scan]
+allow_as_worker = true
+"""
+
+
+@pytest.mark.parametrize(
+    ("stages", "ending", "requests"),
+    [
+        ("[stages.think]\ntransitions.say = {}\n[stages.say]", "{'n': 1}", 2),
+        (FAN.replace("MERGE", 'merge_stage = "merge"\n[stages.merge]'), "{'n': 1}", 3),
+        (FAN.replace("MERGE", ""), "Give it a merge_stage", 0),
+    ],
+)
+async def test_only_a_childs_last_stage_owes_the_schema(stages, ending, requests):
+    code = "await spawn_agent('child', '[1, 2]', True, {'properties': {'n': {'type': 'integer'}}})"
+
+    def answer(request):
+        names = [spec.name for spec in request.tools]
+        if "run_code" in names:
+            return running(code)(request)
+        return call("submit_output", content={"n": 1}) if "submit_output" in names else "Words."
+
+    world = {"blueprints": [blueprint(f'[agent]\nname = "child"\n{stages}')]}
+    parent = offering("spawn_agent", more='available_agents = ["child"]')
+    played = await play(parent, answer, world=world)
+    assert ending in played.result.output and len(played.requests) == 2 + requests
 
 
 async def test_a_thousand_children_share_the_runs_limit():
