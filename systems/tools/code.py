@@ -40,4 +40,5 @@ def described_for_scripts(tools: Mapping[str, ToolSpec]) -> Iterator[ToolSpec]:
     for tool in tools.values():
         returns = CHILD_RESULT if tool.name == "spawn_agent" else tool.returns
         if returns:
-            yield replace(tool, description=f"{tool.description} Scripts get {returns}.")
+            about = tool.description.rstrip().removesuffix(".")
+            yield replace(tool, description=f"{about}. Scripts get {returns}.")

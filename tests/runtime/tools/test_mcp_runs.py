@@ -371,7 +371,7 @@ print(*[greeting["result"] for greeting in greetings], (await s__words())["resul
     greetings = '["Hello", "accept", {"name": "Ann"}] ["Hello", "decline", null]'
     assert result.output == f"{greetings} ['one', 'two']"
     about = {spec.name: spec.description for spec in model.requests[0].tools}
-    assert about["s__words"] == 'words Scripts get {"result": list[str]}.'
+    assert about["s__words"] == 'words. Scripts get {"result": list[str]}.'
 
 
 async def test_a_script_gets_the_text_of_a_tool_whose_output_schema_is_no_schema(raw):
