@@ -260,6 +260,7 @@ class Dialect(ABC):
         if removed and (request.allowed is None or set(removed) & set(request.allowed)):
             # The stage allows a tool that an earlier message removed, so no tool is removed at all.
             encoded = EncodedMessages(system_messages=system_messages, adds_tools=adds_tools)
+            encoded.alternates = alternates
             self.extend(encoded, request)
         if memo is not None and encoded.size >= _MIN_CACHED_BYTES:
             memo[self.model] = encoded

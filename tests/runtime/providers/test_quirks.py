@@ -80,12 +80,13 @@ async def test_mistral_gets_ids_of_nine_characters(lab):
     ("model", "after"),
     [("devstral-small", ["assistant", "user"] * 2), ("qwen3", ["user"] * 2)],
 )
-async def test_mistral_gets_turns_that_alternate(lab, model, after):
+@pytest.mark.parametrize("ahead", [(), ("note",)])
+async def test_mistral_gets_turns_that_alternate(lab, model, after, ahead):
     agent = lab.agent(CHAT, call("note"), "ok", model=f"lab/{model}")
     await agent.step()
     agent.add("user", "[Old tool results are about to leave your context.]")
     agent.add("user", "Go on.")
-    await agent.step()
+    await agent.step(ahead=ahead)
     roles = [message["role"] for message in agent.server.seen[1].body["messages"]]
     assert roles[roles.index("tool") + 1 :] == after
 
