@@ -126,8 +126,8 @@ def _repeating(tick: Tick, agent: Agent) -> bool:
         and not counts.read_streak % rules.max_readonly_streak
         and any(name in agent.stage.offered for name in WRITING_TOOLS)
     ):
-        streak = f"You have only read for {counts.read_streak} steps."
-        notify(tick, agent, f"{streak} If you know enough, answer or make the change now.")
+        streak = f"Your last {counts.read_streak} steps only read."
+        notify(tick, agent, f"[{streak} Go on if the task needs more, and otherwise finish it.]")
     return False
 
 

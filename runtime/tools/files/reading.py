@@ -19,6 +19,8 @@ from tickwork.systems.context.token_budget import even_share
 
 PIECE = 1 << 16
 MOST_COUNTED = 1 << 28  # Lines are counted in at most this many characters after a page.
+USEFUL_PAGE = 1500  # A part of a file with fewer tokens than this is seldom worth reading.
+_NO_ROOM = "\n\n[Not read, since one result has no room for more. Read these next: {paths}]"
 _LONGEST_NOTE = "\n[Showing lines 1-1000 of 1000000. Continue with read_file and offset=1001.]\n\n"
 
 
@@ -90,7 +92,7 @@ def read_file(
 
 
 def read_files(context: ToolContext, paths: list[str]) -> ToolOutput:
-    """Read several files. Each gets an equal share of the room, and small ones leave the rest."""
+    """Read several files, which share the room. If they are too many, read only the first ones."""
     room = context.room or Room(MAX_BYTES, MAX_BYTES)
     paths = list(dict.fromkeys(paths))
     most = min(_most_bytes(room), max(MAX_BYTES // max(len(paths), 1), 1))
@@ -108,20 +110,41 @@ def read_files(context: ToolContext, paths: list[str]) -> ToolOutput:
             errors[path] = f"[{error}]"
     left = room.tokens - sum(room.cost(f"{error}\n\n") for error in errors.values())
     costs = {path: room.cost(f"{_section(path, page)}\n\n") for path, page in pages.items()}
-    share = even_share(list(costs.values()), left)
+    unread = _left_for_later(costs, left - room.cost(_NO_ROOM.format(paths=paths)))
+    note = _NO_ROOM.format(paths=", ".join(unread)) if unread else ""
+    for path in unread:
+        del pages[path], costs[path]
+    share = even_share(list(costs.values()), left - (room.cost(note) if note else 0))
     for path, page in pages.items():
         if costs[path] > share:
             tokens = share - room.cost(f"==> {path} <==\n{_LONGEST_NOTE}")
             page.shorten(room, tokens)
             if room.cost("".join(page.lines)) > tokens:
                 errors[path] = f"[{path}: No room here. Use read_file.]"
-    sections = [errors.get(path) or _section(path, pages[path]) for path in paths]
+    listed = (path for path in paths if path in errors or path in pages)
+    sections = [errors.get(path) or _section(path, pages[path]) for path in listed]
     shown: dict[str, str] = {}
     for path, page in pages.items():
         if path not in errors:
             shown |= versions_after_reading(context.seen, *versions[path], whole=page.is_whole)
-    text = "\n\n".join(sections) or "No paths given."
+    text = "\n\n".join(sections) + note if paths else "No paths given."
     return ToolOutput(text, is_error=not pages, versions=shown or None)
+
+
+def _left_for_later(costs: dict[str, int], room: int) -> list[str]:
+    """Return the files to leave out, if sharing the room would give many of them only a scrap."""
+    share = even_share(list(costs.values()), room)
+    cut = [path for path, cost in costs.items() if cost > share]
+    if share >= USEFUL_PAGE or len(cut) <= 2:
+        return []
+    unread = []
+    for number, (path, cost) in enumerate(costs.items()):
+        # The first file is shown in any case, as a page if need be.
+        if cost <= room or not number:
+            room -= cost
+        else:
+            unread.append(path)
+    return unread
 
 
 def read_seed(

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from support.windows import Session, layout
+from support.worlds import play
 from tickwork.testing import call
 
 TOOLS = ["read_file", "read_files", "edit_file"]
@@ -127,3 +128,16 @@ def test_two_calls_of_read_files_share_the_room_without_a_gap(work):
     with Session(layout(tools=TOOLS), 12_000, workdir=work) as agent:
         request = agent.reply(*(call("read_files", paths=list(two)) for two in ("ab", "cd")))
     assert request.text.count("Continue with read_file") == 4 and "left out" not in request.text
+
+
+async def test_too_many_files_for_one_result_come_whole_or_are_named(tmp_path):
+    names = [f"file{number:02}.py" for number in range(25)]
+    for name in names:
+        (tmp_path / name).write_text("a line of some code\n" * 200 + f"end of {name}\n")
+    stage = '[stages.work]\navailable_tools = ["read_files"]'
+    script = [call("read_files", paths=names), "Done."]
+    played = await play(stage, script, window=16_000, workdir=tmp_path)
+    [text] = [entry.text for entry in played.requests[-1].messages if entry.kind == "result"]
+    whole = [name for name in names if f"end of {name}" in text]
+    assert len(whole) >= 3 and "Showing lines" not in text
+    assert text.endswith(f"Read these next: {', '.join(names[len(whole) :])}]")

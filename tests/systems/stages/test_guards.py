@@ -64,7 +64,7 @@ async def test_only_reading_gets_a_nudge_where_the_stage_can_write(tmp_path):
     rules = "max_iterations = 4\n[repetition_detection]\nmax_readonly_streak = 3"
     for text, nudged in ((WORK, True), (WORK.replace('"write_file", ', ""), False)):
         played = await play(text + rules, busy(), workdir=tmp_path)
-        assert ("only read for 3" in last(played.requests[3])) == nudged
+        assert ("last 3 steps only read" in last(played.requests[3])) == nudged
 
 
 @pytest.mark.parametrize(
