@@ -242,7 +242,8 @@ class Agent:
 
     @property
     def plan(self) -> Plan:
-        return self.run.plans[self.origin.blueprint].for_agent(self.origin)
+        plan = self.run.plans[self.origin.blueprint]
+        return plan.typed(self.origin.output_schema) if self.origin.output_schema else plan
 
     @property
     def role(self) -> Role:

@@ -29,7 +29,7 @@ def addable(plan: Plan, name: str) -> bool:
 
 def callable_tools(agent: Agent) -> Mapping[str, ToolSpec]:
     """Return every tool that the agent may call, whether or not it is deferred."""
-    access = _access(agent)
+    access = _access(agent) if agent.attached else None
     if access is None:
         return agent.stage.offered
     tools = dict(agent.stage.offered)
@@ -44,9 +44,9 @@ def callable_tools(agent: Agent) -> Mapping[str, ToolSpec]:
 def defined_tools(agent: Agent) -> Toolset:
     """Return the tools that the agent's next request must define."""
     stage = agent.stage
-    if not (agent.found or agent.attached):
+    access = _access(agent) if agent.attached else None
+    if not (agent.found or access):
         return stage.tools
-    access = _access(agent)
     tools = callable_tools(agent)
     names = [*stage.tools.by_name, *(access.add if access else ())]
     names += [name for name in agent.found if name in stage.offered]

@@ -188,7 +188,8 @@ class ContextWindow:
     # Once the user has moved on from the task, this is the last reply that the model made to it.
     task_reply: Entry | None = None
     # These are the ids of recent large results, by checksums of their calls and of their contents.
-    fetches: dict[int, int] = field(default_factory=dict)
+    # It is None until something has left the window.
+    fetches: dict[int, int] | None = None
     # These are the ids of the results that the model fetched again after they had left.
     needed: frozenset[int] = NO_IDS
     # These folders of the workdir have been searched for files of rules.

@@ -85,8 +85,10 @@ class ModelInfo(Struct, frozen=True, omit_defaults=True):
         return self
 
     def prices_at(self, input_tokens: int) -> Prices | None:
-        tiers = (p for p in reversed(self.prices) if not p.above or input_tokens > p.above)
-        return next(tiers, None)
+        for prices in reversed(self.prices):
+            if not prices.above or input_tokens > prices.above:
+                return prices
+        return None
 
     def cost(self, usage: Usage) -> float | None:
         """Return the price of one call."""

@@ -10,7 +10,6 @@ from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.policy import Sandbox
 from tickwork.blueprints.regions import RegionSpec
 from tickwork.blueprints.stages import Edge, Nudge, Output, Stage
-from tickwork.components.events import AgentSpawned
 from tickwork.components.inference_config import InferenceConfig
 from tickwork.components.models import ModelInfo
 from tickwork.components.text import estimate
@@ -133,6 +132,3 @@ class Plan(Struct, frozen=True):
     toolsets: Mapping[str, Toolset]
     # This gives the plan of a child whose output must fit a JSON Schema, which is given as text.
     typed: Callable[[str], "Plan"]
-
-    def for_agent(self, origin: AgentSpawned) -> "Plan":
-        return self.typed(origin.output_schema) if origin.output_schema else self

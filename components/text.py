@@ -8,7 +8,9 @@ _PROSE = (string.ascii_letters + " ").encode()
 
 def estimate(text: str) -> int:
     """Guess a text's tokens. Digits, punctuation and other scripts are denser than prose."""
-    data = text.encode(errors="replace")
+    if not text:
+        return 1
+    data = text.encode("utf-8", "replace")
     dense = data.translate(None, _PROSE)
     foreign = 0 if dense.isascii() else len(dense) - len(dense.decode("ascii", "ignore"))
     return int((len(data) - len(dense)) / 4.4 + (len(dense) - foreign) * 0.7 + foreign / 2.8) + 1

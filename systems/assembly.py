@@ -87,10 +87,9 @@ def _update_prompt(
             tick.record(agent, ev.PromptExtended(tuple(updates)))
         if missing:
             tick.record(agent, ev.ToolsAdded(tuple(missing), budget.tokens_to_offer(missing)))
-    if _can_take_notes(agent):
-        news = news or notices.about_pressure(agent, budget)
-        if news:
-            notices.tell(tick, agent, budget, news)
+    news = news or notices.about_pressure(agent, budget)
+    if news and _can_take_notes(agent):
+        notices.tell(tick, agent, budget, news)
     return stale, surplus
 
 

@@ -88,14 +88,15 @@ def _warn_of_refusal(tick: Tick, agent: Agent, index: int, reason: str) -> None:
 def _run(tick: Tick, agent: Agent, index: int, call: ToolCall) -> ToolOutput | None:
     """Check a call and return its result, or return None once it has become a job."""
     cursor = agent.cursor
+    plan = agent.plan
     spec = callable_tools(agent).get(call.name)
     in_script = cursor.in_script(index)
     if in_script and call.name == SCRIPT_SLEEP:
         _start_sleep(tick, agent, index, call)
         return None
-    if in_script and call.name in NOT_FOR_SCRIPTS and call.name not in agent.plan.facts.tools:
+    if in_script and call.name in NOT_FOR_SCRIPTS and call.name not in plan.facts.tools:
         raise ToolError(f"Not run: a script cannot call {call.name}. Call it yourself instead.")
-    if _was_cut_off(agent, index) and not (spec and agent.plan.tools[call.name].idempotent):
+    if _was_cut_off(agent, index) and not (spec and plan.tools[call.name].idempotent):
         raise ToolError(UNKNOWN)
     allowed = cursor.call.allowed if cursor.call else None
     if call.broken and cursor.stop == "length":
@@ -109,10 +110,10 @@ def _run(tick: Tick, agent: Agent, index: int, call: ToolCall) -> ToolOutput | N
         raise ToolError("Not run: the arguments were not a JSON object. Make the call again.")
     arguments = _arguments_in(call.arguments)
     # The stage's own copy of the tool says more, but only to guide the model.
-    spec = agent.plan.tools[call.name]
+    spec = plan.tools[call.name]
     if call.name == "submit_output":
         arguments = submission(agent, arguments)
-    if agent.plan.check(spec.schema)(arguments):
+    if plan.check(spec.schema)(arguments):
         arguments = coerce(arguments, spec.schema)
         _check_arguments(agent, spec, arguments)
     arguments, concern = _pass_hook(tick, agent, f":{index}", spec, arguments)
@@ -124,7 +125,7 @@ def _run(tick: Tick, agent: Agent, index: int, call: ToolCall) -> ToolOutput | N
         # The hook may still refuse the call, but the approver need not be asked a second time.
         arguments, _ = _pass_hook(tick, agent, f":{index}:changed", spec, arguments)
     engine_tool = ENGINE_TOOLS.get(call.name)
-    if engine_tool and call.name not in agent.plan.facts.tools:
+    if engine_tool and call.name not in plan.facts.tools:
         result = engine_tool.run(Call(tick, agent, index), **arguments)
         return ToolOutput(result) if isinstance(result, str) else result
     timeout = _timeout(agent, spec, arguments)

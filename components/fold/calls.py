@@ -169,7 +169,9 @@ def _round_closed(agent: Agent, event: ev.RoundClosed) -> None:
         see_files(agent, versions)
         result = cursor.round.results[index].entry
         if call.name != "check_agent":  # Polling is no loop.
-            seen += call.name, call.arguments, result.text, *(one.digest for one in result.files)
+            seen += call.name, call.arguments, result.text
+            for file in result.files:
+                seen.append(file.digest)
         if index in event.previews:
             result = result.reworded(event.previews[index])
         note_fetch(window, call, result)
@@ -182,7 +184,7 @@ def _round_closed(agent: Agent, event: ev.RoundClosed) -> None:
         else:
             window.say(result, event.seq)
     # Not `hash`, which differs between processes: this state may be stored.
-    signature = zlib.crc32("\0".join(seen).encode(errors="surrogatepass"))
+    signature = zlib.crc32("\0".join(seen).encode("utf-8", "surrogatepass"))
     counts = cursor.repetition
     if seen and signature in counts.rounds:
         counts.rounds[signature] += 1

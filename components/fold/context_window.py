@@ -7,6 +7,7 @@ from tickwork.components.agent import Agent
 from tickwork.components.context_window import RENDER, Handoff
 from tickwork.components.entries import measure
 from tickwork.components.fold.base import on
+from tickwork.components.fold.fetches import watch_fetches
 
 
 @on(ev.EntryAdded)
@@ -33,6 +34,8 @@ def _archived(agent: Agent, event: ev.Archived) -> None:
 @on(ev.EntriesRemoved)
 def _removed(agent: Agent, event: ev.EntriesRemoved) -> None:
     window = agent.window
+    if window.fetches is None:
+        watch_fetches(window)
     if event.summary:
         window.admit(event.summary, seen=True)
     window[event.region].remove(event.ids, event.seq, event.summary)
@@ -41,6 +44,8 @@ def _removed(agent: Agent, event: ev.EntriesRemoved) -> None:
 
 @on(ev.EntriesReplaced)
 def _replaced(agent: Agent, event: ev.EntriesReplaced) -> None:
+    if agent.window.fetches is None:
+        watch_fetches(agent.window)
     agent.window[event.region].reword(event.entries, event.seq)
     agent.window.prompt.dirty = True
 

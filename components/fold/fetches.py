@@ -5,10 +5,28 @@ import re
 import zlib
 from typing import Any
 
+from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components.context_window import ContextWindow
 from tickwork.components.entries import SMALL_RESULT, Entry, ToolCall
 
 MAX_REMEMBERED = 4000  # An agent remembers this many checksums, two for each of its latest results.
+
+
+def watch_fetches(window: ContextWindow) -> None:
+    """Begin to remember results, since some entries are about to leave for the first time.
+
+    Until then nothing can be fetched again, so an agent that loses nothing is spared the work.
+    """
+    window.fetches = {}
+    # The conversation may have only a pointer to a result that a region owns.
+    regions = (region for region in window.regions.values() if region.name != CONVERSATION)
+    owned = {entry.id: entry for region in regions for entry in region.entries}
+    calls: dict[str, ToolCall] = {}
+    for entry in window.conversation.entries:
+        if entry.calls:
+            calls = {call.id: call for call in entry.calls}
+        elif entry.call_id in calls:
+            note_fetch(window, calls[entry.call_id], owned.get(entry.id, entry))
 
 
 def note_fetch(window: ContextWindow, call: ToolCall, result: Entry) -> None:
@@ -16,12 +34,13 @@ def note_fetch(window: ContextWindow, call: ToolCall, result: Entry) -> None:
 
     Two results are alike if their calls ask for the same thing, or if their contents are the same.
     """
-    if result.tokens <= SMALL_RESULT or result.is_error:
+    fetches = window.fetches
+    if fetches is None or result.tokens <= SMALL_RESULT or result.is_error:
         return
     arguments = _plain_arguments(call, result)
     asked = call.name + json.dumps(arguments, sort_keys=True)
     content = result.text + "".join(file.digest for file in result.files)
-    earlier = {_remember(window, asked, result), _remember(window, content, result)} - {0}
+    earlier = {_remember(fetches, asked, result), _remember(fetches, content, result)} - {0}
     if not earlier and call.name == "recall" and arguments.keys() == {"handle"}:
         number = re.fullmatch(r"h?([0-9]{1,18})", str(arguments["handle"]).strip().lower())
         earlier = {int(number[1])} if number else set()
@@ -40,14 +59,14 @@ def _plain_arguments(call: ToolCall, result: Entry) -> dict[str, Any]:
     return arguments
 
 
-def _remember(window: ContextWindow, text: str, result: Entry) -> int:
+def _remember(fetches: dict[int, int], text: str, result: Entry) -> int:
     """File the result under this text, and return the id that was there before, or 0."""
     # Not `hash`, which differs between processes: this state may be stored.
     checksum = zlib.crc32(text.encode(errors="surrogatepass"))
-    earlier = window.fetches.pop(checksum, 0)
-    window.fetches[checksum] = result.id
-    if len(window.fetches) > MAX_REMEMBERED:
-        del window.fetches[next(iter(window.fetches))]
+    earlier = fetches.pop(checksum, 0)
+    fetches[checksum] = result.id
+    if len(fetches) > MAX_REMEMBERED:
+        del fetches[next(iter(fetches))]
     return earlier
 
 

@@ -231,7 +231,9 @@ class Player:
 
     def _recorded(self, agent: Agent) -> Asked:
         name = agent.origin.blueprint
-        plan = self.original.plan(name, self.then.prepared[name]).for_agent(agent.origin)
+        plan = self.original.plan(name, self.then.prepared[name])
+        if agent.origin.output_schema:
+            plan = plan.typed(agent.origin.output_schema)
         stage = plan.stages[agent.cursor.stage, agent.role]
         tools = prompt_tools(plan, stage, agent.window.prompt) or stage.tools
         return _turn(agent, stage.inference, tools.specs)

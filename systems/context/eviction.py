@@ -90,10 +90,11 @@ def _keep_regions_in_bounds(tick: Tick, agent: Agent, budget: TokenBudget) -> No
         if spec.summarises and not spec.refuses:
             _summarise_excess(tick, agent, budget, name, spec)
         enforce_item_limit(tick, agent, name)
-        excess = region.tokens - budget.region_limit(name)
         # A conversation whose budget is the whole window is left to `_shrink`.
-        has_whole_window = name == CONVERSATION and spec.budget == 1
-        if excess > 0 and not has_whole_window:
+        if name == CONVERSATION and spec.budget == 1:
+            continue
+        excess = region.tokens - budget.region_limit(name)
+        if excess > 0:
             remove(tick, agent, name, choose_evictions(tick, agent, name, excess), "region full")
 
 

@@ -58,7 +58,8 @@ class TokenBudget:
         self.agent = agent
         window = agent.window
         self.config = config = tick.get(agent, InferenceConfig) if tick else agent.stage.inference
-        self.model = model = config.models[min(agent.cursor.failover, len(config.models) - 1)]
+        failover = agent.cursor.failover
+        self.model = model = config.models[failover if failover < len(config.models) else -1]
         self.size = model.context_window
         if model.id in window.limits:
             self.size = min(self.size, window.limits[model.id])
@@ -97,9 +98,9 @@ class TokenBudget:
         from its stage's.
         """
         own = defined_tools(self.agent)
-        if own.digest != self.agent.stage.tools.digest:
-            return own
         ahead = self.agent.stage.tools_ahead
+        if own is ahead or own.digest != self.agent.stage.tools.digest:
+            return own
         if ahead.tokens - own.tokens > self.size // 16:
             return own
         prompt = self.agent.window.prompt
