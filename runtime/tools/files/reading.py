@@ -20,6 +20,7 @@ from tickwork.systems.context.token_budget import even_share
 PIECE = 1 << 16
 MOST_COUNTED = 1 << 28  # Lines are counted in at most this many characters after a page.
 USEFUL_PAGE = 1500  # A part of a file with fewer tokens than this is seldom worth reading.
+FEW_PAGES = 3  # Up to this many long files get a page each, however short it must be.
 _NO_ROOM = "\n\n[Not read, since one result has no room for more. Read these next: {paths}]"
 _LONGEST_NOTE = "\n[Showing lines 1-1000 of 1000000. Continue with read_file and offset=1001.]\n\n"
 
@@ -135,7 +136,7 @@ def _left_for_later(costs: dict[str, int], room: int) -> list[str]:
     """Return the files to leave out, if sharing the room would give many of them only a scrap."""
     share = even_share(list(costs.values()), room)
     cut = [path for path, cost in costs.items() if cost > share]
-    if share >= USEFUL_PAGE or len(cut) <= 2:
+    if share >= USEFUL_PAGE or len(cut) <= FEW_PAGES:
         return []
     unread = []
     for number, (path, cost) in enumerate(costs.items()):
