@@ -18,6 +18,7 @@ from tickwork.components.agent_tools import defined_tools
 from tickwork.components.entries import PUBLIC, measure
 from tickwork.components.jobs import RunTool
 from tickwork.components.shared import Change
+from tickwork.components.text import clean
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolError, ToolOutput
 from tickwork.systems.context.regions import remove, write
@@ -263,6 +264,10 @@ def _write_seed(
                     )
         except ToolError as error:
             problems.append(str(error))
+        else:
+            if spec.holds_project_rules and agent.window[name].text != clean(whole):
+                advice = f"Shorten them, or raise the budget of region {name!r}"
+                warn(tick, agent, f"the model is shown only part of the project's rules. {advice}")
     if (
         not good
         and required

@@ -98,6 +98,13 @@ def test_rules_that_do_not_fit_are_pointed_out(shop):
         assert "rules of these folders: pay. Read" in request.messages[-1].text
 
 
+async def test_the_user_is_warned_if_the_first_rules_do_not_fit(shop):
+    assert not (await play(READER, ["Done."], workdir=shop)).result.warnings
+    (shop / "AGENTS.md").write_text("A long rule. " * 900)
+    played = await play(READER, ["Done."], workdir=shop)
+    assert warned(played.result, "only part of the project's rules")
+
+
 async def test_a_link_leads_out_of_the_workdir_only_to_other_rules(shop, tmp_path):
     (shop / "CLAUDE.md").symlink_to(tmp_path / "repo/.env")
     (shop.parent / "AGENTS.md").symlink_to(tmp_path / "AGENTS.md")
