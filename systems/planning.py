@@ -98,7 +98,7 @@ def make_plan(blueprint: Blueprint, facts: Facts, launch: Launch, child_schema: 
             tuple(region for region, one in layout.items() if one.rules.form == "rendered"),
             "",
             _inference(blueprint, name, facts),
-            _routing(spec),
+            _routing(spec, facts),
             NO_TOOLS,
             rules_for(blueprint, spec, tools, user, launch.allow, warn),
             blueprint.edges(name),
@@ -220,13 +220,14 @@ def _inference(blueprint: Blueprint, name: str, facts: Facts) -> InferenceConfig
     return InferenceConfig(models, limit, parameters, timeout)
 
 
-def _routing(spec: Stage) -> ToolResultRouting:
+def _routing(spec: Stage, facts: Facts) -> ToolResultRouting:
     table = spec.tool_routing
     routes = table.overrides.items()
     regions = {tool: route.region for tool, route in routes if route.region}
     ceilings = {tool: route.max_result_tokens for tool, route in routes if route.max_result_tokens}
     # The runtime's acknowledgements are no material for a default region.
-    own = {name: "conversation" for name in OWN_TOOLS if name != RUN_CODE}
+    ours = (name for name in OWN_TOOLS if name != RUN_CODE and name not in facts.tools)
+    own = dict.fromkeys(ours, "conversation")
     return ToolResultRouting(
         table.default_region,
         table.max_result_tokens,
