@@ -85,6 +85,10 @@ class Seed(Table):
             )
         return self
 
+    @property
+    def reads_files(self) -> bool:
+        return bool(self.files or self.glob or self.project_rules)
+
 
 _HashMap = BeforeValidator(lambda kind: "hashmap" if kind == "hash_map" else kind)
 

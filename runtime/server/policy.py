@@ -91,7 +91,7 @@ class ServerPolicy:
             *(f"{name}__*" for stage in stages for name in stage.available_connectors),
             *(tool.name for seed in seeds if seed for tool in seed.tools),
             *("shell" for seed in seeds if seed and seed.command),
-            *("read_file" for seed in seeds if seed and (seed.files or seed.glob)),
+            *("read_file" for seed in seeds if seed and seed.reads_files),
             *(LOAD_SKILL for reached in found if reached.skills),
             "transfer",
         }

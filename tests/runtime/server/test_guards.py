@@ -109,6 +109,18 @@ async def test_a_caller_cannot_widen_what_the_server_allows(tmp_path, monkeypatc
         assert (await server.settled(id))["status"] == "complete"
 
 
+async def test_a_server_that_denies_reading_shows_no_project_rules(tmp_path):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work/AGENTS.md").write_text("Use tabs.")
+    region = '[context.regions]\nrules = { kind = "pinned", seed.project_rules = true }\n'
+    blueprints = {"ruled": f"{region}[stages.work]\n"}
+    for deny in ((), ("read_file",)):
+        model = StrictModel(lambda request: "Done.")
+        async with hosted(tmp_path, model, blueprints, deny=deny) as server:
+            await server.settled(await server.start("ruled"))
+        assert ("Use tabs." in model.requests[0].text) == (not deny)
+
+
 async def test_a_caller_can_add_to_the_tools_that_the_server_denies(tmp_path):
     model = StrictModel(lambda request: "Done.")
     async with world_for(model, store=tmp_path / "runs.db") as world:
