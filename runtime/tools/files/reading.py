@@ -133,10 +133,11 @@ def read_files(context: ToolContext, paths: list[str]) -> ToolOutput:
 
 
 def _left_for_later(costs: dict[str, int], room: int) -> list[str]:
-    """Return the files to leave out, if sharing the room would give many of them only a scrap."""
+    """Return the files to leave out, so that the others come whole or in pages of a useful size."""
     share = even_share(list(costs.values()), room)
-    cut = [path for path, cost in costs.items() if cost > share]
-    if share >= USEFUL_PAGE or len(cut) <= FEW_PAGES:
+    cut = [cost for cost in costs.values() if cost > share]
+    need_pages = all(cost > room for cost in cut)
+    if need_pages and (share >= USEFUL_PAGE or len(cut) <= FEW_PAGES):
         return []
     unread = []
     for number, (path, cost) in enumerate(costs.items()):

@@ -130,14 +130,17 @@ def test_two_calls_of_read_files_share_the_room_without_a_gap(work):
     assert request.text.count("Continue with read_file") == 4 and "left out" not in request.text
 
 
-async def test_too_many_files_for_one_result_come_whole_or_are_named(tmp_path):
-    names = [f"file{number:02}.py" for number in range(25)]
+@pytest.mark.parametrize(("files", "length", "least"), [(25, 200, 3), (3, 600, 1)])
+async def test_too_many_files_for_one_result_come_whole_or_are_named(
+    tmp_path, files, length, least
+):
+    names = [f"file{number:02}.py" for number in range(files)]
     for name in names:
-        (tmp_path / name).write_text("a line of some code\n" * 200 + f"end of {name}\n")
+        (tmp_path / name).write_text("a line of some code\n" * length + f"end of {name}\n")
     stage = '[stages.work]\navailable_tools = ["read_files"]'
     script = [call("read_files", paths=names), "Done."]
     played = await play(stage, script, window=16_000, workdir=tmp_path)
     [text] = [entry.text for entry in played.requests[-1].messages if entry.kind == "result"]
     whole = [name for name in names if f"end of {name}" in text]
-    assert len(whole) >= 3 and "Showing lines" not in text
+    assert len(whole) >= least and "Showing lines" not in text
     assert text.endswith(f"Read these next: {', '.join(names[len(whole) :])}]")
