@@ -241,10 +241,12 @@ async def test_of_two_cuts_before_one_step_the_one_that_took_the_phrase_is_blame
     site.model.play(lambda request: reads.pop(0) if reads and request.memo is not None else "Done.")
     id = await site.show("plain")
     losses = (await (await site.server.world.get(id)).context()).departures
-    trim, snip = (next(one for one in losses if one.reason == why) for why in ("trim", "snip"))
-    assert (trim.step, trim.handles[0]) == (snip.step, snip.handles[0])
-    await expect(await find(site.tab, "top0.")).to_contain_text("became a path")
+    snip, summary = losses[-2:]
+    assert (snip.reason, summary.reason, snip.step) == ("snip", "microcompact", summary.step)
+    assert snip.handles[0] in summary.handles
+    await expect(await find(site.tab, "mid6.")).to_contain_text("became a path")
     await expect(await find(site.tab, "mid0.")).to_contain_text("cut down to previews")
+    await expect(await find(site.tab, "top0.")).to_contain_text("became one summary")
 
 
 async def test_the_finder_explains_a_render_and_both_ends_of_a_huge_result(site):
