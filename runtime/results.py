@@ -105,6 +105,16 @@ def result_of(run: "RunState") -> Result:
     return result
 
 
+def current_result(state: "RunState", listed: RunInfo) -> Result:
+    """Return the run's result so far. Only `listed` can tell that its process has died."""
+    result = result_of(state)
+    if state.status == "running" and listed.code == "interrupted":
+        result.status = "paused"
+        result.reason = listed.reason
+        result.code = listed.code
+    return result
+
+
 def info_of(run: "RunState") -> RunInfo:
     root = run.root
     return RunInfo(

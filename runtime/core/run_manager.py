@@ -26,7 +26,7 @@ from tickwork.runtime.loading.programs import Program
 from tickwork.runtime.loading.sources import Sources, digest_of
 from tickwork.runtime.log import log
 from tickwork.runtime.placement import CLUSTER
-from tickwork.runtime.results import ENDED, INTERRUPTED, Result, RunInfo, result_of
+from tickwork.runtime.results import ENDED, INTERRUPTED, Result, RunInfo, current_result
 from tickwork.runtime.store.connection import CLOSED
 from tickwork.runtime.store.rows import Listing, decode_command, encode
 from tickwork.runtime.store.run_list import listed, stored_statuses
@@ -122,11 +122,7 @@ class RunManager:
             if info.status == "running":
                 await asyncio.sleep(POLL)
             elif not engine.active(id):
-                result = result_of(await self.state(id))
-                if info.code == "interrupted":
-                    result.status = "paused"
-                    result.reason = info.reason
-                    result.code = info.code
+                result = current_result(await self.state(id), info)
                 if result.status != "running":
                     return result
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()

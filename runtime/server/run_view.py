@@ -25,14 +25,14 @@ from tickwork.runtime.errors import UnknownRun
 from tickwork.runtime.providers.apis.dialect import Dialect
 from tickwork.runtime.providers.endpoints import Endpoint
 from tickwork.runtime.providers.remote import dialect_for
-from tickwork.runtime.results import RunInfo, info_of
+from tickwork.runtime.results import RunInfo, current_result, info_of
 from tickwork.runtime.run import Run, document_of
 from tickwork.runtime.server.markdown import markdown_tree
 from tickwork.runtime.server.timeline import Record, Timeline
 from tickwork.runtime.server.wire import with_all_fields
 from tickwork.runtime.threads import in_thread
 from tickwork.runtime.tools.files.changes import pending_change
-from tickwork.runtime.views.spending import RunSpending, agent_statuses, current_result
+from tickwork.runtime.views.spending import RunSpending, agent_statuses
 
 STRIDE = 500  # A view applies this many events before it yields to the event loop.
 KEPT = 8  # The cache holds this many views.

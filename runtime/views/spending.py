@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from tickwork.components import events as ev
 from tickwork.components.agent import RunState
 from tickwork.components.models import Usage
-from tickwork.runtime.results import Result, RunInfo, result_of
 
 
 @dataclass(slots=True)
@@ -58,16 +57,6 @@ class RunSpending(dict[str, AgentSpending]):
             case ev.Reported():
                 for id, usage in event.spent.items():
                     self[id].spend(usage)
-
-
-def current_result(state: RunState, listed: RunInfo) -> Result:
-    """Return the run's result so far. Only `listed` can tell that its process has died."""
-    result = result_of(state)
-    if state.status == "running" and listed.code == "interrupted":
-        result.status = "paused"
-        result.reason = listed.reason
-        result.code = listed.code
-    return result
 
 
 def agent_statuses(state: RunState, run_status: ev.Status) -> dict[str, str]:

@@ -20,14 +20,13 @@ from tickwork.runtime.cli.outcome import COLOURS, next_steps
 from tickwork.runtime.cli.terminal import line, note, out, out_json, table
 from tickwork.runtime.cli.worlds import with_run
 from tickwork.runtime.errors import os_errors
-from tickwork.runtime.results import RunInfo
+from tickwork.runtime.results import RunInfo, current_result
 from tickwork.runtime.run import Run, document_of
 from tickwork.runtime.views.rebuilds import Rebuilds, Tally
 from tickwork.runtime.views.spending import (
     AgentSpending,
     RunSpending,
     agent_statuses,
-    current_result,
 )
 
 # This many children of each agent are listed, starting with those that did not complete.
