@@ -118,8 +118,10 @@ def _is_worth_a_summary(agent: Agent, budget: TokenBudget, old: Sequence[Entry])
 
 def microcompact(tick: Tick, agent: Agent) -> None:
     """Summarise all but the last six turns of a long conversation."""
+    if len(_turn_starts(agent)) < 12:
+        return
     old = [entry for unit in _older_than(agent, 6) for entry in unit]
-    if len(_turn_starts(agent)) >= 12 and _is_worth_a_summary(agent, TokenBudget(tick, agent), old):
+    if _is_worth_a_summary(agent, TokenBudget(tick, agent), old):
         replace_with_summary(tick, agent, CONVERSATION, old, "microcompact")
 
 
