@@ -61,7 +61,7 @@ def missing_tools(agent: Agent) -> list[ToolSpec]:
     withheld = () if wanted is agent.stage.tools else prompt.withheld
     if wanted.digest == prompt.tools_digest and not withheld:
         return []
-    present = {*prompt.tools, *prompt.added_names}.difference(withheld)
+    present = set(prompt.defined).difference(withheld)
     return [spec for spec in wanted.specs if spec.name not in present]
 
 

@@ -135,12 +135,16 @@ class Prompt:
     def added_names(self) -> tuple[str, ...]:
         return tuple(spec.name for spec in self.added) if self.added else ()
 
+    @property
+    def defined(self) -> tuple[str, ...]:
+        """The names of all the prompt's tools, from its snapshot and from its messages."""
+        return self.tools + self.added_names
+
     def append(self, entry: Entry) -> None:
         self.messages.append(entry)
         self.tokens += entry.tokens
         if entry.note == "stage":
-            defined = (*self.tools, *self.added_names)
-            self.withheld = tuple(name for name in defined if name not in entry.tools)
+            self.withheld = tuple(name for name in self.defined if name not in entry.tools)
 
 
 @dataclass(slots=True)

@@ -1,5 +1,6 @@
 """What a context window holds."""
 
+import re
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -110,3 +111,9 @@ class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
 def measure(text: str) -> int:
     """Return the uncalibrated tokens of an entry that holds this text."""
     return estimate(text) + ENTRY_OVERHEAD
+
+
+def id_in(handle: str) -> int | None:
+    """Return the id of the entry that a model means by this handle, or None if it is no handle."""
+    number = re.fullmatch(r"h?([0-9]{1,18})", handle.strip().lower())
+    return int(number[1]) if number else None

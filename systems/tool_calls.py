@@ -5,16 +5,8 @@ from tickwork.components.agent import Agent
 from tickwork.components.agent_tools import callable_tools
 from tickwork.components.tick import Tick
 from tickwork.systems.call_checks import advance_call
-from tickwork.systems.context.tool_results import (
-    close_round,
-)
-from tickwork.systems.flow import (
-    StageError,
-    move,
-    notify,
-    place,
-    warn,
-)
+from tickwork.systems.context.tool_results import close_round
+from tickwork.systems.flow import StageError, move, notify, place, warn
 from tickwork.systems.reply_hook import CUT_TEXT, MAX_FAULTS
 from tickwork.systems.scripts import run_script
 from tickwork.systems.stage_hooks import run_hook

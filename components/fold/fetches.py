@@ -1,13 +1,12 @@
 """Noticing that a model has fetched a result again, after that result had left its window."""
 
 import json
-import re
 import zlib
 from typing import Any
 
 from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components.context_window import ContextWindow
-from tickwork.components.entries import SMALL_RESULT, Entry, ToolCall
+from tickwork.components.entries import SMALL_RESULT, Entry, ToolCall, id_in
 
 MAX_REMEMBERED = 4000  # An agent remembers this many checksums, two for each of its latest results.
 
@@ -42,8 +41,8 @@ def note_fetch(window: ContextWindow, call: ToolCall, result: Entry) -> None:
     content = result.text + "".join(file.digest for file in result.files)
     earlier = {_remember(fetches, asked, result), _remember(fetches, content, result)} - {0}
     if not earlier and call.name == "recall" and arguments.keys() == {"handle"}:
-        number = re.fullmatch(r"h?([0-9]{1,18})", str(arguments["handle"]).strip().lower())
-        earlier = {int(number[1])} if number else set()
+        id = id_in(str(arguments["handle"]))
+        earlier = set() if id is None else {id}
     if earlier and (earlier & window.needed or all(_has_left(window, id) for id in earlier)):
         window.needed = window.needed - earlier | {result.id}
 

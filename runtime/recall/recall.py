@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from tickwork.blueprints.regions import CONVERSATION
-from tickwork.components.entries import LABEL_LENGTH, PUBLIC, measure
+from tickwork.components.entries import LABEL_LENGTH, PUBLIC, id_in, measure
 from tickwork.components.pages import page_of_entry
 from tickwork.components.text import head, size
 from tickwork.components.tools import ToolError, ToolOutput
@@ -62,8 +62,8 @@ def recall(
     handle = handle.strip().lower()
     if not handle:
         return _Search(archive, hidden, parse(query)).answer(room, int(offset))
-    number = re.fullmatch(r"h?([0-9]{1,18})", handle)
-    record = archive.read(int(number[1]), hidden) if number else None
+    id = id_in(handle)
+    record = None if id is None else archive.read(id, hidden)
     if record is None:
         raise ToolError(f"No entry that you can read has the handle {handle!r}. Try a query.")
     if query.strip():

@@ -202,7 +202,7 @@ class Timeline:
             self._told = 0
             self._readback = Readback(self._dialects.get(event.model), self._readback)
             fields["snapshot"] = self._snapshot
-            fields["tools"] = prompt.tools + prompt.added_names
+            fields["tools"] = prompt.defined
             fields["system"] = [
                 {
                     "region": section.region,

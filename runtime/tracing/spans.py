@@ -167,8 +167,7 @@ class RunSpans:
         script = agent.cursor.round.script
         parent = spans.calls.get(script.started.index) if script else None
         # A name that the model made up is its own text, and so is content.
-        prompt = agent.window.prompt
-        is_a_tool = ran or call.name in prompt.tools + prompt.added_names
+        is_a_tool = ran or call.name in agent.window.prompt.defined
         name = call.name if is_a_tool else "_OTHER"
         attributes = {
             "gen_ai.operation.name": "execute_tool",

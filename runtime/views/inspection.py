@@ -137,7 +137,7 @@ def context_at(events: Sequence[ev.Event], agent_id: str, step: int | None = Non
         snapshot,
         list(window.prompt.system),
         window.prompt.messages,
-        [*window.prompt.tools, *window.prompt.added_names],
+        list(window.prompt.defined),
         regions,
         departures,
     )

@@ -70,13 +70,9 @@ def spawn(tick: Tick, parent: Agent, event: ev.AgentSpawned, stage: str | None =
     if not event.worker:
         event.limits = limits_of(blueprint) | parent.run.limits_of.get(event.blueprint, {})
         for mapping in _mappings(parent.plan.blueprint, blueprint):
-            if not any(mapping.to_region in blueprint.layout(name) for name in blueprint.stages):
-                lost = f"{event.blueprint} has no region {mapping.to_region!r}"
-                warn(tick, parent, f"a mapping of [[transforms]] was skipped, since {lost}")
-                continue
-            if mapping.to_region in blueprint.shared_regions:
-                why = f"{mapping.to_region!r} is shared, and may be filled already"
-                warn(tick, parent, f"a mapping of [[transforms]] was skipped, since {why}")
+            problem = _why_unusable(parent, blueprint, event.blueprint, mapping)
+            if problem:
+                warn(tick, parent, f"a mapping of [[transforms]] was skipped, since {problem}")
                 continue
             text = _inherited(tick, parent, mapping)
             if text:
@@ -98,16 +94,23 @@ def _mappings(parent: Blueprint, child: Blueprint) -> Iterator[Mapping]:
             yield from rule.mappings
 
 
+def _why_unusable(parent: Agent, child: Blueprint, name: str, mapping: Mapping) -> str | None:
+    """Return why a mapping cannot fill a region of the child with this name, if that is so."""
+    if not any(mapping.to_region in child.layout(stage) for stage in child.stages):
+        return f"{name} has no region {mapping.to_region!r}"
+    if mapping.to_region in child.shared_regions:
+        return f"{mapping.to_region!r} is shared, and may be filled already"
+    source = parent.window.regions.get(mapping.from_region)
+    # The child's region would put shared text in its system prompt.
+    if source and source.entries and source.shared:
+        return f"{source.name!r} is shared. Declare it in the child's blueprint instead"
+    return None
+
+
 def _inherited(tick: Tick, parent: Agent, mapping: Mapping) -> str:
     """Return the text that a mapping passes from the parent's region to a child."""
     region = parent.window.regions.get(mapping.from_region)
     if not region or not region.entries:
-        return ""
-    if region.shared:  # The child's region would put the text in its system prompt.
-        advice = "is shared. Declare it in the child's blueprint instead"
-        warn(
-            tick, parent, f"a mapping of [[transforms]] was skipped, since {region.name!r} {advice}"
-        )
         return ""
     if mapping.transform == "summarize":
         key = f"inherit:{region.name}"

@@ -240,31 +240,34 @@ class Dialect(ABC):
         encoded: EncodedMessages | None = memo.pop(self.model, None) if memo else None
         system_messages = SYSTEM_MESSAGES not in self.refused
         tool_changes = system_messages and TOOL_CHANGES not in self.refused
-        adds_tools = self.adds_tools
-        alternates = UNANSWERED_TURNS in self.refused
         if (
             encoded is None
             or encoded.entries > len(request.messages)
             or encoded.system_messages != system_messages
-            or encoded.adds_tools != adds_tools
-            or encoded.alternates != alternates
+            or encoded.adds_tools != self.adds_tools
+            or encoded.alternates != (UNANSWERED_TURNS in self.refused)
             or (encoded.tool_changes and not tool_changes)
         ):
-            encoded = EncodedMessages(
-                system_messages=system_messages, tool_changes=tool_changes, adds_tools=adds_tools
-            )
-            encoded.alternates = alternates
-            encoded.removed = request.ahead if tool_changes else ()
+            encoded = self._unencoded(request, tool_changes=tool_changes)
         self.extend(encoded, request)
         removed = encoded.removed
         if removed and (request.allowed is None or set(removed) & set(request.allowed)):
             # The stage allows a tool that an earlier message removed, so no tool is removed at all.
-            encoded = EncodedMessages(system_messages=system_messages, adds_tools=adds_tools)
-            encoded.alternates = alternates
+            encoded = self._unencoded(request, tool_changes=False)
             self.extend(encoded, request)
         if memo is not None and encoded.size >= _MIN_CACHED_BYTES:
             memo[self.model] = encoded
         return encoded
+
+    def _unencoded(self, request: Request, *, tool_changes: bool) -> EncodedMessages:
+        """Return the state before the request's first message."""
+        return EncodedMessages(
+            system_messages=SYSTEM_MESSAGES not in self.refused,
+            alternates=UNANSWERED_TURNS in self.refused,
+            tool_changes=tool_changes,
+            removed=request.ahead if tool_changes else (),
+            adds_tools=self.adds_tools,
+        )
 
     def extend(self, encoded: EncodedMessages, request: Request) -> None:
         """Serialise those of the request's messages that `encoded` does not have yet."""

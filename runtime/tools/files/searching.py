@@ -26,10 +26,15 @@ LINE_SECONDS = 2.0
 SEARCH_SECONDS = 60.0
 
 
-def list_dir(context: ToolContext, path: str | None = None) -> str:
+def all_names(context: ToolContext, path: str | None = None) -> list[str]:
+    """Return the names in a folder. That of a folder ends with a slash."""
     real = Workspace(context).resolve(path or ".")
     with file_errors(path or "."):
-        names = sorted(entry.name + "/" * os.path.isdir(entry) for entry in os.scandir(real))
+        return sorted(entry.name + "/" * os.path.isdir(entry) for entry in os.scandir(real))
+
+
+def list_dir(context: ToolContext, path: str | None = None) -> str:
+    names = all_names(context, path)
     return _listing(names) or "[The folder is empty.]"
 
 
@@ -55,9 +60,8 @@ def grep(
     space = Workspace(context)
     ignored = None if include_ignored else Ignored(space.root)
     names = _files(space, path or ".", glob, ignored)
-    compiled = _compile(pattern, ignore_case)
-    around = min(int(context_lines), MAX_CONTEXT)
-    found = "\n".join(_search(space, names, compiled, around, names_only=names_only))
+    lines = _search(space, names, pattern, context_lines, ignore_case, names_only)
+    found = "\n".join(lines)
     nothing = f"No file matches the glob {glob}." if names == [] else "No line matches."
     return (found or nothing) + _skipped(space, ignored)
 
@@ -76,22 +80,14 @@ def all_matches(
     """Search as `grep` does, and return every line of the result, uncut."""
     space = Workspace(context)
     names = _files(space, path or ".", glob, None if include_ignored else Ignored(space.root))
-    compiled = _compile(pattern, ignore_case)
-    around = min(int(context_lines), MAX_CONTEXT)
     lines = []
     left = MAX_BYTES
-    for line in _search(space, names, compiled, around, names_only=names_only, whole=True):
+    for line in _search(space, names, pattern, context_lines, ignore_case, names_only, whole=True):
         left -= len(line)
         if left < 0:
             raise ToolError(f"The matches are over {MAX_BYTES >> 20} MiB. Narrow the search.")
         lines.append(line)
     return lines
-
-
-def _compile(pattern: str, ignore_case: bool) -> "Pattern[str]":
-    from tickwork.runtime.tools.files.patterns import compile_pattern  # It is slow to import.
-
-    return compile_pattern(f"(?i){pattern}" if ignore_case else pattern)
 
 
 def find_files(context: ToolContext, pattern: str) -> list[str]:
@@ -130,13 +126,18 @@ def _files(space: Workspace, path: str, glob: str | None, ignored: Ignored | Non
 def _search(
     space: Workspace,
     names: Iterable[str],
-    pattern: "Pattern[str]",
-    around: int,
-    *,
+    pattern: str,
+    context_lines: int,
+    ignore_case: bool,
     names_only: bool,
+    *,
     whole: bool = False,
 ) -> Iterator[str]:
     """Yield the lines of the result, in the format of the grep command."""
+    from tickwork.runtime.tools.files.patterns import compile_pattern  # It is slow to import.
+
+    compiled = compile_pattern(f"(?i){pattern}" if ignore_case else pattern)
+    around = min(int(context_lines), MAX_CONTEXT)
     deadline = time.monotonic() + SEARCH_SECONDS
     width = PIECE if whole else MATCH_WIDTH
     matches = 0
@@ -153,7 +154,7 @@ def _search(
                     yield f"[{stopped}]"
                     return
                 line = piece.rstrip("\r\n")
-                match = _match(pattern, line, name, number, width)
+                match = _match(compiled, line, name, number, width)
                 if match is not None:
                     matches += 1
                     if matches > MAX_MATCHES and not whole:

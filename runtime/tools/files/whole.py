@@ -1,7 +1,6 @@
 """The file tools as a script calls them. A result is whole or an error, and never has a note."""
 
 import io
-import os
 from itertools import islice
 from pathlib import Path
 
@@ -13,11 +12,12 @@ from tickwork.runtime.tools.base import MAX_BYTES, ToolContext
 from tickwork.runtime.tools.files.gitignore import Ignored
 from tickwork.runtime.tools.files.paths import Workspace
 from tickwork.runtime.tools.files.reading_media import pdf_text, read_media
-from tickwork.runtime.tools.files.searching import all_matches
+from tickwork.runtime.tools.files.searching import all_matches, all_names
 from tickwork.runtime.tools.files.textfiles import file_errors, open_text, reference
 from tickwork.runtime.tools.files.versions import current_version, versions_after_reading
 
 grep = all_matches
+list_dir = all_names
 
 
 def read_file(
@@ -55,12 +55,6 @@ def read_files(context: ToolContext, paths: list[str]) -> ToolOutput:
         if left < 0:
             raise ToolError(f"The files are over {MAX_BYTES >> 20} MiB in all. Read them singly.")
     return ToolOutput(msgspec.json.encode(texts).decode(), versions=versions or None, is_data=True)
-
-
-def list_dir(context: ToolContext, path: str | None = None) -> list[str]:
-    real = Workspace(context).resolve(path or ".")
-    with file_errors(path or "."):
-        return sorted(entry.name + "/" * os.path.isdir(entry) for entry in os.scandir(real))
 
 
 def glob(context: ToolContext, pattern: str, include_ignored: bool = False) -> list[str]:
