@@ -18,6 +18,13 @@ class Block(Struct, frozen=True, gc=False):
     cache: bool = False  # A cache breakpoint follows it; at most three blocks have one.
 
 
+class CallRetry(Struct, frozen=True, gc=False):
+    """The reply is to be one call, which the model meant to make or which its stage requires."""
+
+    tools: tuple[str, ...]  # The call is of one of these.
+    required: bool = False  # Unless the call is required, the model may answer in its place.
+
+
 class Request(Struct):
     """One call to a model.
 
@@ -47,6 +54,7 @@ class Request(Struct):
     # A message defines each of these `tools`, as its `Entry.defines` says.
     added: tuple[str, ...] = ()
     ahead: tuple[str, ...] = ()  # These of the `tools` are listed only for later stages.
+    retry: CallRetry | None = None  # A server that can constrain a reply enforces this.
 
     @property
     def text(self) -> str:
@@ -68,6 +76,7 @@ class Reply(Struct):
     stop: Literal["end", "length", "refusal"] = "end"
     warnings: tuple[str, ...] = ()
     service_tier: str = ""  # The tier that served the call, if the provider names it.
+    constrained: bool = False  # Whether the server was asked to enforce `Request.retry`.
 
 
 FaultKind = Literal["outage", "quota", "key", "overflow", "reasoning", "rejected", "retry"]

@@ -16,6 +16,7 @@ from tickwork.components.markers import NeedsRoom
 from tickwork.components.plan import Toolset
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolSpec
+from tickwork.systems.call_retries import call_retry
 from tickwork.systems.context import files, handoff, notices, working_set
 from tickwork.systems.context.regions import remove, total, units
 from tickwork.systems.context.token_budget import TokenBudget
@@ -37,13 +38,14 @@ def assemble(tick: Tick, agent: Agent) -> None:
     prompt = window.prompt
     tools = prompt_tools(agent.plan, agent.stage, prompt)
     assert tools is not None
+    allowed = _allowed(agent, tools)
     request = Request(
         budget.model.id,
         prompt.system,
         tuple(prompt.messages),
         budget.reserve,
         tools.specs,
-        _allowed(agent, tools),
+        allowed,
         budget.config.parameters,
         budget.config.timeout,
         budget.real(prompt.tokens + agent.cursor.withheld),
@@ -51,6 +53,7 @@ def assemble(tick: Tick, agent: Agent) -> None:
         shared=not agent.replies and _has_siblings(agent),
         added=prompt.added_names,
         ahead=prompt.ahead,
+        retry=call_retry(agent, allowed),
     )
     calibrated = budget.model.id in window.factors
     work = Infer(request, budget.model, budget.size, stale, calibrated, surplus)

@@ -187,6 +187,9 @@ class Gateway:
             server = self._hosts[provider]
             api = ""
             adds_tools = False
+            text_calls = settings.text_tool_calls
+            if text_calls is None:
+                text_calls = preset is CUSTOM or preset.local
             told = await _describe_host(server, model)
             if told:
                 figures = (told.context_window, told.max_output_tokens, told.prices, told.warnings)
@@ -198,6 +201,7 @@ class Gateway:
             server = remote
             api = remote.endpoint.api_of(model)
             adds_tools = remote.adds_tools(model)
+            text_calls = remote.reads_text_calls(model)
             provider_pool = provider_pool or max(preset.max_concurrent, pool or 0)
             billed = _is_openrouter(remote.endpoint) or not (own.prices or shared.prices)
             await _add_facts(known, remote, model)
@@ -222,9 +226,6 @@ class Gateway:
             self._clients[model].info = info
             return
         retry = self._config.retry
-        text_calls = settings.text_tool_calls
-        if text_calls is None:
-            text_calls = preset is CUSTOM or preset.local
         breaker = Breaker(retry.base_ms / 1000)
         client = ModelClient(server, info, retry, breaker, text_calls, billed)
         self._add_rate_limits(client, model, own)

@@ -93,6 +93,9 @@ class Remote:
     def adds_tools(self, model: str) -> bool:
         return self._dialect(model)[0].adds_tools
 
+    def reads_text_calls(self, model: str) -> bool:
+        return bool(self._dialect(model)[0].text_calls)
+
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
         """Make one attempt. If the key is refused and has changed since, the new one is tried."""
         on_start = await self._wait_for_sibling(request) if request.shared else None
@@ -179,6 +182,7 @@ class Remote:
             if not more or full or continued >= MAX_CONTINUATIONS:
                 reply = reader.reply(request.model, dialect.bound)
                 reply.warnings = warnings
+                reply.constrained = dialect.constrains(request)
                 if self._drops_tools and request.tools:
                     reply.warnings += (f"{request.model} {_NO_TOOLS}",)
                 return reply

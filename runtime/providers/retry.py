@@ -109,7 +109,7 @@ class ModelClient(Struct):
 
         def feed(text: str) -> None:
             meter.output_tokens += estimate(text)
-            if shown:
+            if shown and not (calls and request.retry):  # Such a reply may be JSON around its text.
                 shown.feed(text)
 
         try:

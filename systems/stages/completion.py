@@ -22,6 +22,7 @@ from tickwork.systems.stages.transitions import open_edges, was_refused
 from tickwork.systems.tools.output import accept_output, output_format, unfenced
 
 REMINDERS = 3
+NUDGED = "nudge"  # Nudges are counted in `cursor.tries`, under this name.
 HOUSEKEEPING = {"recall", "write_handoff", "new_context", LOAD_SKILL}
 ITEMS = msgspec.json.Decoder(list[dict[str, object]])
 REGION_TOOLS = ("context_write", "context_append", "todo_add")
@@ -38,8 +39,7 @@ UNAPPROVED = (
 OWED = {
     "fan_out": "Call fan_out now, with all the work items. This stage cannot end without that.",
     "submit_output": (
-        "Call submit_output now, with your whole answer as its content. This stage cannot end "
-        "without that."
+        "Call submit_output now, with your whole answer. This stage cannot end without that."
     ),
 }
 
@@ -127,30 +127,34 @@ def _nudged(tick: Tick, agent: Agent) -> bool:
     text = (stage.nudge.text or NUDGE).replace("{stage}", stage.name).replace("{regions}", required)
     tools = (name for name in stage.tools.by_name if name not in HOUSEKEEPING)
     text = text.replace("{tools}", ", ".join(tools))
-    if not agent.capped and send_back(tick, agent, "nudge", stage.nudge.max, text):
+    if not agent.capped and send_back(tick, agent, NUDGED, stage.nudge.max, text):
         return True
     if stage.nudge.max:
         warn(tick, agent, f"{place(agent)} ended without using any of its tools")
     return False
 
 
+def owed_tool(agent: Agent) -> str:
+    """Return the tool that the stage must still call before it can end, or "" if there is none."""
+    if agent.stage.spec.mode == "fan_out" and not agent.cursor.merged:
+        return "fan_out"
+    return "submit_output" if agent.stage.owes_output and not agent.cursor.submitted else ""
+
+
 def _owes_call(tick: Tick, agent: Agent) -> bool:
     """Ask for a missing call of `fan_out` or `submit_output`, and return whether to wait."""
-    spec = agent.stage.spec
-    cursor = agent.cursor
+    tool = owed_tool(agent)
     problem = ""
-    if spec.mode == "fan_out" and not cursor.merged:
+    if tool == "fan_out":
         if _split_in_prose(tick, agent):
             return True
-        tool = "fan_out"
-        limit = spec.max_attempts
-    elif agent.stage.owes_output and not cursor.submitted:
+        limit = agent.stage.spec.max_attempts
+    elif tool:
         try:
             if _answered_in_json(tick, agent):
                 return False
         except ToolError as error:
             problem = f"{error}\n"
-        tool = "submit_output"
         limit = REMINDERS
     else:
         return False

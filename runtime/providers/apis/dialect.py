@@ -27,7 +27,9 @@ TOOL_CHANGES = "tool changes"
 ADDED_TOOLS = "added tools"
 ALLOWED_TOOLS = "allowed_tools"
 STRICT = "strict tools"
+CONSTRAINED_REPLIES = "replies that are held to a schema"
 UNANSWERED_TURNS = "a user's message after another, or after a tool's result"
+MISSING_REASONING = "an assistant's message without reasoning_content"
 # A user's parameters may not set these fields, which the dialect writes.
 _RESERVED = frozenset({"model", "messages", "input", "contents", "system", "tools", "stream"})
 # These would bypass a spending limit, which assumes one reply, one model and our output limit.
@@ -60,6 +62,7 @@ class EncodedMessages(Struct, gc=False):
     role: str = ""  # The role of the last message.
     system_messages: bool = False  # Whether a new stage is announced in a system message.
     alternates: bool = False  # Whether an assistant's message separates any two of the user's.
+    fills_reasoning: bool = False  # Whether each assistant's message has `reasoning_content`.
     tool_changes: bool = False  # Whether that message also removes and adds tools.
     removed: tuple[str, ...] = ()  # The tools that such messages have taken away.
     adds_tools: bool = False  # Whether a message defines the tools that its entry names.
@@ -88,14 +91,24 @@ class Dialect(ABC):
         self.claude = "claude" in self.name.lower() and not endpoint.local
         self.refused: set[str] = set()  # The fields and features that the model is known to reject.
         self._tools: dict[tuple[object, ...], tuple[Raw, tuple[ToolSpec, ...]]] = {}
-        mistral = re.search(r"(mi[sx]|code|dev|magi|mini)s?tral", self.name.lower())
-        self._valid_id = (_MISTRAL_ID if mistral else _ID).fullmatch
-        if mistral:
+        needs = families.open_family(self.name)
+        self.text_calls = endpoint.table.text_tool_calls  # Whether calls are also read from text.
+        if self.text_calls is None:
+            self.text_calls = endpoint.local or not endpoint.preset or needs is not None
+        needs = needs or families.OpenFamily()
+        self._valid_id = (_MISTRAL_ID if needs.short_ids else _ID).fullmatch
+        if needs.alternation:
             self.refused.add(UNANSWERED_TURNS)
+        if needs.reasoning_content:
+            self.refused.add(MISSING_REASONING)
 
     @property
     def adds_tools(self) -> bool:
         """Whether a message can define a tool, so that the list before it stays the same."""
+        return False
+
+    def constrains(self, request: Request) -> bool:
+        """Whether the server is asked to hold its reply to `request.retry`."""
         return False
 
     def headers(self) -> dict[str, str]:
@@ -246,6 +259,7 @@ class Dialect(ABC):
             or encoded.system_messages != system_messages
             or encoded.adds_tools != self.adds_tools
             or encoded.alternates != (UNANSWERED_TURNS in self.refused)
+            or encoded.fills_reasoning != (MISSING_REASONING in self.refused)
             or (encoded.tool_changes and not tool_changes)
         ):
             encoded = self._unencoded(request, tool_changes=tool_changes)
@@ -264,6 +278,7 @@ class Dialect(ABC):
         return EncodedMessages(
             system_messages=SYSTEM_MESSAGES not in self.refused,
             alternates=UNANSWERED_TURNS in self.refused,
+            fills_reasoning=MISSING_REASONING in self.refused,
             tool_changes=tool_changes,
             removed=request.ahead if tool_changes else (),
             adds_tools=self.adds_tools,

@@ -11,20 +11,24 @@ from tickwork.components.tools import ToolSpec
 from tickwork.runtime.providers import errors
 from tickwork.runtime.providers.apis.dialect import (
     ALLOWED_TOOLS,
+    CONSTRAINED_REPLIES,
+    MISSING_REASONING,
     UNANSWERED_TURNS,
     EncodedMessages,
     result_text,
 )
 from tickwork.runtime.providers.apis.openai import OpenAIDialect, read_usage
 from tickwork.runtime.providers.apis.reader import Part, Reader, turn_parts
+from tickwork.runtime.providers.apis.schemas import portable
 from tickwork.runtime.providers.codec import Json, encode
 from tickwork.runtime.providers.endpoints import Endpoint
 from tickwork.runtime.providers.models import families
 from tickwork.runtime.providers.protocol import OnText
+from tickwork.runtime.providers.replies import constraints
 
 _FROM_TOOLS = "[These files are part of the tool results above. The user did not send them.]"
 # Some chat templates, such as Mistral's and Gemma's, need the user and the assistant to take turns.
-_BETWEEN_TURNS = {"role": "assistant", "content": "I will read on before I continue."}
+_BETWEEN_TURNS = "I will read on before I continue."
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
@@ -186,9 +190,25 @@ class Chat(OpenAIDialect):
             self.bound = families.gemini_binds_thinking(name)
         if self.native or families.openai_reasons(name):
             self.refused.add("max_tokens")
-        # These fields go into every assistant message.
-        self._always: Json = {"reasoning_content": ""} if name.startswith("deepseek-") else {}
         self._needs_signature = name.removeprefix("models/").startswith("gemini")
+        # The constrained call arrives as text. The large vendors' models have no need of this.
+        closed_model = self.claude or self._needs_signature or families.is_openai(name)
+        if closed_model or not self.text_calls:
+            self.refused.add(CONSTRAINED_REPLIES)
+
+    def constrains(self, request: Request) -> bool:
+        if request.retry is None or CONSTRAINED_REPLIES in self.refused:
+            return False
+        return "response_format" not in request.parameters
+
+    def body(self, request: Request, more: Json | None = None) -> tuple[bytes, tuple[str, ...]]:
+        retry = request.retry
+        if retry is None or not self.constrains(request):
+            return super().body(request, more)
+        specs = [spec for spec in request.tools if spec.name in retry.tools]
+        schema = constraints.reply_schema({one.name: portable(one.schema) for one in specs}, retry)
+        form = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
+        return super().body(constraints.with_instruction(request, retry), {"response_format": form})
 
     def path(self) -> str:
         return "/chat/completions"
@@ -222,7 +242,7 @@ class Chat(OpenAIDialect):
     def say(self, entry: Entry, request: Request, before: EncodedMessages) -> list[Json]:
         messages = super().say(entry, request, before)
         if before.alternates and before.role in ("user", "tool"):
-            return [_BETWEEN_TURNS, *messages]
+            return [self._assistant(_BETWEEN_TURNS), *messages]
         return messages
 
     def text_part(self, text: str) -> Json:
@@ -235,7 +255,7 @@ class Chat(OpenAIDialect):
 
     def round(self, turn: Entry, calls: list[ToolCall], results: Sequence[Entry]) -> list[Json]:
         text = turn.text if turn.text.strip() else None
-        message: Json = {"role": "assistant", "content": text, **self._always}
+        message = self._assistant(text)
         tool_calls: list[Json] = []
         for call in calls:
             function = {"name": call.name, "arguments": call.arguments}
@@ -255,9 +275,15 @@ class Chat(OpenAIDialect):
         files = [file for result in results for file in result.files]
         if files:  # A tool message can hold only text.
             if UNANSWERED_TURNS in self.refused:
-                messages.append(_BETWEEN_TURNS)
+                messages.append(self._assistant(_BETWEEN_TURNS))
             messages.append(self.user_with_files(_FROM_TOOLS, files))
         return messages
+
+    def _assistant(self, text: str | None) -> Json:
+        message: Json = {"role": "assistant", "content": text}
+        if MISSING_REASONING in self.refused:
+            message["reasoning_content"] = ""
+        return message
 
     def _content(self, text: str) -> Any:
         return [{"type": "text", "text": text}] if self.marks else text

@@ -1,9 +1,33 @@
 """API rules that depend on a model's name. A model newer than these gets the strictest rules."""
 
 import re
+from typing import NamedTuple
 
 _UNBOUND_CLAUDE = re.compile(r"claude-(3|[a-z]+-4|[a-z]+-5(-\d{8})?$)")
 _CLOUD_AFFIXES = re.compile(r"^([a-z-]+\.)?(anthropic|openai)\.|(-v\d+:\d+|@\w+)$")
+
+
+class OpenFamily(NamedTuple):
+    """What a family of open models needs of a request, whoever hosts it."""
+
+    alternation: bool = False  # The user and the assistant must take turns.
+    reasoning_content: bool = False  # Every message of the assistant must have this field.
+    short_ids: bool = False  # A call's id must be nine letters and digits.
+
+
+# Each key is a pattern that is searched for in a model's name.
+_OPEN_FAMILIES = {
+    r"(mi[sx]|code|dev|magi|mini)s?tral": OpenFamily(alternation=True, short_ids=True),
+    r"gemma-?[23]": OpenFamily(alternation=True),
+    r"^deepseek-|kimi|^mimo-": OpenFamily(reasoning_content=True),
+    r"deepseek|gemma|glm|gpt-oss|llama|minimax|qwen": OpenFamily(),
+}
+
+
+def open_family(name: str) -> OpenFamily | None:
+    """Return the needs of an open model, or None if the name is not known as one."""
+    found = (needs for pattern, needs in _OPEN_FAMILIES.items() if re.search(pattern, name.lower()))
+    return next(found, None)
 
 
 def base_name(name: str) -> str:

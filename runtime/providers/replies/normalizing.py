@@ -12,8 +12,10 @@ from tickwork.components.models import ModelInfo, Usage, requested_tier
 from tickwork.components.text import clean, estimate
 from tickwork.runtime.providers.codec import object_text
 from tickwork.runtime.providers.protocol import OnText
+from tickwork.runtime.providers.replies.constraints import answer_in, begins_answer
 from tickwork.runtime.providers.replies.text_calls import (
     IN_PROSE,
+    json_in,
     may_begin_call,
     read_calls,
     repeats_example,
@@ -92,7 +94,10 @@ def normalise(
     calls = reply.calls
     stop = reply.stop
     given = reply.usage
-    if text_calls and not calls and stop != "refusal":
+    if reply.constrained and begins_answer(text):
+        # An answer that was cut off is dropped, since its JSON cannot be continued.
+        text = clean(answer_in(json_in(text)) or "")
+    elif text_calls and not calls and stop != "refusal":
         prose, calls = read_calls(text, [spec.name for spec in request.tools])
         if calls and repeats_example(request, prose, text):
             calls = ()

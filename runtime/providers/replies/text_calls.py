@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from tickwork.components.entries import ToolCall
 from tickwork.components.inference import Request
 from tickwork.runtime.providers.codec import decode, encode
+from tickwork.runtime.providers.replies import markups
 
 UNNAMED = "unknown_tool"
 FORM = '{"name": "TOOL", "arguments": {"ARGUMENT": VALUE}}'
@@ -23,26 +24,27 @@ IN_PROSE = (
     "an example, give your answer again and quote it inside a sentence"
 )
 
-_TAGS = ("<tool_call>", "<function=")
 _NAME_KEYS = ("name", "tool", "tool_name", "function")
 _ARGUMENT_KEYS = ("arguments", "args", "parameters", "input")
 _FIRST_KEYS = (*_NAME_KEYS, *_ARGUMENT_KEYS, "tool_calls", "type", "id")
 _OPENINGS = (
-    *_TAGS,
-    "[TOOL_CALLS]",
+    *(mark.replace(" ", "") for mark in markups.MARKS),
     *(f'{start}"{key}"' for start in ("{", "[{") for key in _FIRST_KEYS),
 )
 _UNFINISHED = {opening[:end] for opening in _OPENINGS for end in range(len(opening))}
-_WRAPPER = re.compile(r"(?:\s|[,;]|</?tool_call>|\[TOOL_CALLS\]|```\w*|`)*")
+_WRAPPER = re.compile(rf"(?:\s|[,;]|{markups.AROUND}|```\w*|`)*", re.DOTALL)
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}\[\]]', re.DOTALL)
-_FUNCTION = re.compile(r"<function=([\w.-]+)>(.*?)</function>", re.DOTALL)
-_PARAMETER = re.compile(
-    r"\s*<parameter=([\w.-]+)>(?:\r?\n)?(.*?)(?:\r?\n)?</parameter>\s*", re.DOTALL
+_MARK = "|".join(map(re.escape, markups.MARKS))
+_START = re.compile(rf"""{_MARK}|\{{\s*["'](?:{"|".join(_FIRST_KEYS)})["']""")
+_NAME = re.compile(
+    r"""(?:<function=|<tool_call>\s*|functions\.|invoke name="|["'](?:name|tool|tool_name)["']"""
+    r"""\s*:\s*["'])([\w.-]+)"""
 )
-_START = re.compile(rf"""<tool_call>|<function=|\{{\s*["'](?:{"|".join(_FIRST_KEYS)})["']""")
-_NAME = re.compile(r"""(?:<function=|["'](?:name|tool|tool_name)["']\s*:\s*["'])([\w.-]+)""")
 _HAS_ARGUMENTS = re.compile(r"""["'](?:arguments|args|parameters)["']\s*:""")
-_NAME_THEN_OBJECT = re.compile(r"([\w.-]+) ?\(?(\{.*\})\)?", re.DOTALL)
+# A line begins with a name, and its arguments follow in brackets, perhaps in a code block.
+_NAME_FIRST = re.compile(
+    r"^[ `*]*+([\w.-]++)(?:(?=\([^{])|[`*:]*+\s*+(?:```\w*\s*+|\()?(?=\{))", re.MULTILINE
+)
 _MAX_STARTS = 8  # Only this many possible starts of a call are tried, so the work stays linear.
 
 
@@ -62,12 +64,9 @@ def read_calls(text: str, tools: Collection[str]) -> tuple[str, tuple[ToolCall, 
     calls = _only_calls(text, tools)
     if calls:
         return "", calls
-    named = _NAME_THEN_OBJECT.fullmatch(text.strip())
-    if named and named[1] in tools:
-        if _json(named[2]) is not None:
-            return "", (ToolCall("", named[1], named[2]),)
-        if _json_end(named[2], 0) == len(named[2]):
-            return "", (ToolCall("", named[1], "{}", broken=True, problem=UNREADABLE),)
+    named = _name_then_arguments(text, tools)
+    if named:
+        return named
     if _is_call_with_other_keys(text, tools):
         return "", (_broken_call(text, UNREADABLE),)
     for start in islice(_START.finditer(text), _MAX_STARTS):
@@ -75,10 +74,14 @@ def read_calls(text: str, tools: Collection[str]) -> tuple[str, tuple[ToolCall, 
         rest = text[start.start() :]
         prose = re.sub(r"(```\w*)?[\s\[]*$", "", before[-200:], count=1)
         prose = (before[:-200] + prose).rstrip()
-        tagged = rest.startswith(_TAGS)
+        tagged = rest.startswith(markups.MARKS)
         if not (tagged or name_in(rest) in tools):
             continue
-        if prose and not (_stands_alone(before) or _only_calls(rest, tools)):
+        if before.replace("```", "").count("`") % 2 and not text.rstrip().endswith("`"):
+            continue  # It is quoted inside a sentence.
+        quoted = before.count("`") % 2 or before.endswith(tuple(" \"'("))
+        leaked = tagged and not quoted  # A model's own marks follow its prose with no space.
+        if prose and not (leaked or _stands_alone(before) or _only_calls(rest, tools)):
             continue
         first = _first_call(rest)
         calls = _only_calls(first, tools)
@@ -88,6 +91,30 @@ def read_calls(text: str, tools: Collection[str]) -> tuple[str, tuple[ToolCall, 
         if tagged or (_HAS_ARGUMENTS.search(first) and _json(first) is None):
             return prose, (_broken_call(rest, UNREADABLE),)  # Any other valid JSON is an answer.
     return text, ()
+
+
+def _name_then_arguments(
+    text: str, tools: Collection[str]
+) -> tuple[str, tuple[ToolCall, ...]] | None:
+    """Read a reply that ends with a tool's name at the start of a line, and then its arguments."""
+    starts = (start for start in _NAME_FIRST.finditer(text) if start[1] in tools)
+    for start in islice(starts, _MAX_STARTS):
+        prose = text[: start.start()].strip()
+        arguments = text[start.end() :].rstrip("` \r\n")
+        if arguments.startswith("{"):
+            arguments = arguments.removesuffix(")").rstrip()
+            ends_reply = _json_end(arguments, 0) == len(arguments)
+        else:
+            ends_reply = arguments.endswith(")") and "\n\n" not in arguments
+        if re.fullmatch(r"```\w*", prose):
+            prose = ""
+        if not ends_reply or prose.count("```") % 2:
+            continue
+        if not isinstance(_json(arguments), dict):
+            return prose, (ToolCall("", start[1], "{}", broken=True, problem=UNREADABLE),)
+        problem = IN_PROSE if prose else ""
+        return prose, (ToolCall("", start[1], arguments, bool(problem), problem),)
+    return None
 
 
 def repeats_example(request: Request, prose: str, text: str) -> bool:
@@ -103,6 +130,11 @@ def _is_call_with_other_keys(text: str, tools: Collection[str]) -> bool:
         return False
     named = any(value.get(key) == name for key in _NAME_KEYS for name in tools)
     return named and ("arguments" in value or "args" in value)
+
+
+def json_in(text: str) -> Any:
+    """Return the value of a text that is only JSON, in a code block or not, or else None."""
+    return _json(text[_skip_wrapper(text, 0) :].rstrip("` \r\n"))
 
 
 def name_in(text: str) -> str:
@@ -122,9 +154,8 @@ def _stands_alone(before: str) -> bool:
 
 def _first_call(text: str) -> str:
     at = _skip_wrapper(text, 0)
-    function = _FUNCTION.match(text, at)
-    end = function.end() if function else _json_end(text, at)
-    return text[:end]
+    call, end = markups.call_at(text, at)
+    return text[: end if call else _json_end(text, at)]
 
 
 def _only_calls(text: str, tools: Collection[str]) -> tuple[ToolCall, ...]:
@@ -133,10 +164,9 @@ def _only_calls(text: str, tools: Collection[str]) -> tuple[ToolCall, ...]:
     at = _skip_wrapper(text, 0)
     tagged = "<tool_call>" in text[:40]
     while at < len(text):
-        function = _FUNCTION.match(text, at)
-        if function:
-            calls.append(_from_function(*function.groups()))
-            at = function.end()
+        call, at = markups.call_at(text, at)
+        if call:
+            calls.append(call)
         elif text[at] in "{[":
             end = _json_end(text, at)
             value = _json(text[at:end])
@@ -190,15 +220,3 @@ def _from_json(value: Any, tools: Collection[str], tagged: bool) -> ToolCall | N
     if not (tagged or name in tools or unknown_tool):
         return None
     return ToolCall("", name, encode(given[0] if given else {}).decode())
-
-
-def _from_function(name: str, body: str) -> ToolCall | None:
-    """Parse the body of `<function=NAME>`, which is JSON or has one tag for each argument."""
-    if body.lstrip().startswith("{") or not body.strip():
-        return ToolCall("", name, body)
-    arguments = {}
-    at = 0
-    while parameter := _PARAMETER.match(body, at):
-        arguments[parameter[1]] = parameter[2]
-        at = parameter.end()
-    return ToolCall("", name, encode(arguments).decode()) if at == len(body) else None

@@ -1,0 +1,70 @@
+"""Which call a model is to write again, after a reply that had it in the wrong form or not at all.
+
+Some servers can hold a reply to a schema. Only the form is forced: unless the stage cannot end
+without the call, the model may still answer in its place.
+"""
+
+import re
+
+import msgspec
+
+from tickwork.components.agent import Agent
+from tickwork.components.agent_tools import defined_tools
+from tickwork.components.entries import Entry, ToolCall
+from tickwork.components.inference import CallRetry
+from tickwork.components.tools import ToolSpec
+from tickwork.systems.stages.completion import NUDGED, owed_tool
+from tickwork.systems.tool_arguments import coerce
+
+
+def call_retry(agent: Agent, allowed: tuple[str, ...] | None) -> CallRetry | None:
+    """Return the call that the next reply is to make, if the last reply leaves one to be made."""
+    cursor = agent.cursor
+    if not (cursor.reply.calls or cursor.tries) or cursor.stop != "end":
+        return None
+    since = _entries_since_reply(agent)
+    if any(entry.kind == "user" and entry.note != "notice" for entry in since):
+        return None  # A person has spoken, and may want something else now.
+    failed = {entry.call_id for entry in since if entry.is_error}
+    if cursor.reply.calls and not failed:
+        return None
+    tools = {
+        spec.name: spec
+        for spec in defined_tools(agent).specs
+        if allowed is None or spec.name in allowed
+    }
+    owed = owed_tool(agent)
+    if not cursor.reply.calls and owed in cursor.tries and owed in tools:
+        return CallRetry((owed,), required=True)
+    meant = []
+    for call in cursor.reply.calls:
+        if (
+            call.id in failed
+            and call.name in tools
+            and _is_malformed(agent, call, tools[call.name])
+        ):
+            meant.append(call.name)
+    if NUDGED in cursor.tries and not cursor.tool_calls:
+        # The model has used no tool yet, but it may have said which one it would use.
+        words = re.findall(r"[\w-]+", cursor.reply.text)
+        meant += [name for name in tools if name in words]
+    return CallRetry(tuple(dict.fromkeys(meant))) if meant else None
+
+
+def _entries_since_reply(agent: Agent) -> list[Entry]:
+    entries = []
+    for entry in reversed(agent.window.prompt.messages):
+        if entry.kind == "assistant":
+            break
+        entries.append(entry)
+    return entries
+
+
+def _is_malformed(agent: Agent, call: ToolCall, spec: ToolSpec) -> bool:
+    if call.broken:
+        return True
+    try:
+        arguments = msgspec.json.decode(call.arguments)
+    except (msgspec.MsgspecError, RecursionError):
+        return True
+    return bool(agent.plan.check(spec.schema)(coerce(arguments, spec.schema)))

@@ -1,0 +1,127 @@
+"""After a call in the wrong form, a server that can do so holds the next reply to a schema."""
+
+import json
+
+import pytest
+from jsonschema import Draft202012Validator
+from pydantic import BaseModel
+
+from support.model_server import Answer, ModelServer, call, script
+from support.worlds import blueprint
+from tickwork import World, tool
+
+BOOKING = {"name": "book", "arguments": {"trip": {"city": "Oslo"}}}
+CALL = json.dumps(BOOKING)
+DECLINED = {"answer": "It was an example."}
+
+
+class Trip(BaseModel):
+    city: str
+
+
+async def served(*answers, api="openai-chat", model="m", more="", keys=None, **options):
+    """Return the run's result, the requests, the trips that were booked and the streamed text."""
+    booked = []
+
+    @tool
+    def book(trip: Trip) -> str:
+        """Book a trip."""
+        booked.append(trip.city)
+        return "Booked."
+
+    @tool
+    def cancel() -> str:
+        """Cancel every trip."""
+        raise ValueError("There is none.")
+
+    with ModelServer(script(*answers)) as server:
+        providers = {"lab": server.provider(api, **(keys or {}))}
+        config = {"default_model": f"lab/{model}", "providers": providers}
+        async with World(config, tools=[book, cancel]) as world:
+            text = f'[stages.a]\navailable_tools = ["book", "cancel"]\n{more}'
+            run = await world.spawn(blueprint(text), "Go.", allow=["*"], **options)
+            return await run.result(), server.seen, booked
+
+
+def is_constrained(seen):
+    return "response_format" in seen.body
+
+
+def allows(seen, reply):
+    schema = seen.body["response_format"]["json_schema"]["schema"]
+    return Draft202012Validator(schema).is_valid(reply)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        f"I will book it.\n{CALL}",
+        CALL[:-1],
+        'book(trip="Oslo")',
+        'Booking now.\nbook\n{"trip": {"city": "Oslo"}}',
+        call("book", town="Oslo"),
+        Answer(calls=[("book", "{trip")]),
+        "I would use the book function for that.",
+    ],
+)
+async def test_the_retry_can_only_be_the_call_that_was_meant_or_an_answer(mistake):
+    result, seen, booked = await served(mistake, CALL, "Done.")
+    assert (result.output, booked) == ("Done.", ["Oslo"])
+    assert list(map(is_constrained, seen)) == [False, True, False]
+    assert allows(seen[1], BOOKING) and allows(seen[1], DECLINED)
+    assert not allows(seen[1], {"name": "book", "arguments": {"trip": {"city": 1}}})
+    assert not allows(seen[1], {"name": "cancel", "arguments": {}})
+    assert '{"answer"' in seen[1].text and '{"answer"' not in seen[2].text
+
+
+async def test_a_call_that_was_only_an_example_is_not_forced():
+    example = f"You would send:\n```json\n{CALL}\n```"
+    result, _, booked = await served(example, json.dumps(DECLINED))
+    assert (result.output, booked) == ("It was an example.", [])
+
+
+async def test_an_answer_that_was_cut_off_inside_its_json_is_asked_for_again():
+    result, seen, _ = await served(CALL[:-1], Answer('{"answer": "It w', stop="length"), "No.")
+    assert result.output == "No." and not is_constrained(seen[2])
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "There is nothing to do.",
+        call("cancel"),
+        call("refund"),
+        Answer(calls=[("book", '{"trip": {"ci')], stop="length"),
+    ],
+)
+async def test_nothing_is_forced_unless_the_form_of_a_call_was_wrong(first):
+    result, seen, _ = await served(first, *['{"answer": "No."}'] * 3)
+    assert result.output == '{"answer": "No."}' and not any(map(is_constrained, seen))
+
+
+async def test_an_output_that_the_stage_requires_is_held_to_its_type():
+    submitted = {"name": "submit_output", "arguments": {"content": {"city": "Oslo"}}}
+    result, seen, _ = await served("It is Oslo.", json.dumps(submitted), output_type=Trip)
+    assert result.data == Trip(city="Oslo")
+    assert allows(seen[1], submitted) and not allows(seen[1], DECLINED)
+    assert not allows(seen[1], {"name": "submit_output", "arguments": {"content": "Oslo"}})
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [Answer("Unknown field.", status=400), Answer("JSON schema conversion failed", status=500)],
+)
+async def test_a_server_that_cannot_constrain_is_asked_only_once(refusal):
+    result, seen, booked = await served(CALL[:-1], refusal, CALL[:-2], CALL, "Done.")
+    assert (result.output, booked) == ("Done.", ["Oslo"])
+    assert list(map(is_constrained, seen)) == [False, True, False, False, False]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"model": "gpt-5"}, {"api": "anthropic"}, {"keys": {"text_tool_calls": False}}],
+)
+async def test_other_models_are_only_told_of_their_mistake(options):
+    right = call("book", trip={"city": "Oslo"})
+    _, seen, booked = await served(call("book", town="Oslo"), right, "Done.", **options)
+    assert booked == ["Oslo"] and not any(map(is_constrained, seen))
