@@ -316,6 +316,7 @@ class RunState:
     # How many seconds the run has spent running, as opposed to waiting or paused.
     elapsed: float = 0.0
     sources: str = ""
+    version: str = ""  # This is the version of the root agent's blueprint.
     launch: ev.Launch = field(default_factory=ev.Launch)
     metadata: dict[str, Any] = field(default_factory=dict)
     prepared: dict[str, str] = field(default_factory=dict)

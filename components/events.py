@@ -175,6 +175,7 @@ class Prepared(Event):
 
     blueprint: str
     facts: str
+    version: str = ""  # This is the blueprint's own `version`.
 
 
 class ServerToolsChanged(Event):
@@ -213,6 +214,7 @@ class Resumed(Event):
 
 class Warned(Event):
     text: str
+    unknown_outcome: str = ""  # A call of this tool or function may or may not have had its effect.
 
 
 class QuestionAsked(Event):

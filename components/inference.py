@@ -108,3 +108,4 @@ class ProviderError(TickworkError):
         self.retry_after = retry_after
         self.limit = limit
         self.sent = sent
+        self.status: int | None = None  # This is the HTTP status of the server's answer.

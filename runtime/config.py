@@ -150,12 +150,11 @@ class Cluster(Table):
         return self
 
 
-class Tracing(Table):
-    """The `[tracing]` table."""
+class Export(Table):
+    """The `[metrics]` table, whose keys `[tracing]` has too."""
 
     enabled: bool = False
     endpoint: str | None = None  # This is the URL of an OTLP/HTTP receiver.
-    content: bool = False  # True to include prompts, replies, tool arguments and results.
 
     @field_validator("endpoint")
     @classmethod
@@ -163,6 +162,13 @@ class Tracing(Table):
         if endpoint is not None and not endpoint.lower().startswith(("http://", "https://")):
             raise ValueError('it must be a URL, such as "http://localhost:4318"')
         return endpoint
+
+
+class Tracing(Export):
+    """The `[tracing]` table."""
+
+    content: bool = False  # True to include prompts, replies, tool arguments and results.
+    metadata: list[str] = []  # Every span carries these keys of its run's metadata.
 
 
 class Webhook(Table):
@@ -193,6 +199,7 @@ class Config(Grants):
     memory_namespaces: dict[str, tuple[str, ...]] = {}
     web: Web = Field(default_factory=Web)
     tracing: Tracing = Field(default_factory=Tracing)
+    metrics: Export = Field(default_factory=Export)
     cluster: Cluster | None = None
     webhook: Webhook | None = None
 

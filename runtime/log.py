@@ -1,28 +1,42 @@
-"""The runtime's log. It goes to the standard `tickwork` logger, which the host configures."""
+"""The runtime's log, which goes to the host's structlog set-up or else to its `logging` set-up.
+
+A record never holds what a user, a model or a tool said. That text is in the run's journal.
+"""
 
 import logging
-from collections.abc import Callable
-from functools import cache
-from typing import TYPE_CHECKING
+import re
+import sys
+from collections.abc import Callable, MutableMapping
+from functools import cache, partialmethod
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from structlog.stdlib import BoundLogger
-    from structlog.typing import Processor
 
+NAME = "tickwork"
 notice_listeners: list[Callable[[str], None]] = []
+
+_URL_LOGIN = re.compile(r"(?<=://)[^\s/]+@")
+_URL_QUERY = re.compile(r"(://[^\s?]{1,2000})\?[^\s'\"]+")
+
+
+class Log:
+    """Writes events with fields. structlog is slow to import, so it loads only for a listener."""
+
+    def _write(self, level: int, event: str, /, **fields: object) -> None:
+        logger = _logger_for(level)
+        if logger:
+            getattr(logger, logging.getLevelName(level).lower())(event, **_tidied(fields))
+
+    debug = partialmethod(_write, logging.DEBUG)
+    info = partialmethod(_write, logging.INFO)
+    warning = partialmethod(_write, logging.WARNING)
+    error = partialmethod(_write, logging.ERROR)
 
 
 @cache
-def log() -> "BoundLogger":
-    import structlog
-
-    logger = logging.getLogger("tickwork")
-    logger.addHandler(logging.NullHandler())
-    processors: list[Processor] = [
-        structlog.processors.format_exc_info,
-        structlog.processors.KeyValueRenderer(key_order=["event"]),
-    ]
-    return structlog.stdlib.BoundLogger(logger, processors, {})
+def log() -> Log:
+    return Log()
 
 
 def notice(text: str, **fields: object) -> None:
@@ -30,3 +44,45 @@ def notice(text: str, **fields: object) -> None:
     log().warning(text, **fields)
     for listener in notice_listeners:
         listener(text)
+
+
+def without_url_secrets(text: str) -> str:
+    """Take the login and the query out of each URL in a text, since either may hold a key."""
+    return _URL_QUERY.sub(r"\1", _URL_LOGIN.sub("", text))
+
+
+def _tidied(fields: dict[str, object]) -> dict[str, object]:
+    return {
+        name: without_url_secrets(value) if isinstance(value, str) else value
+        for name, value in fields.items()
+        if value not in (None, "")
+    }
+
+
+def _logger_for(level: int) -> "BoundLogger | None":
+    """Return the logger for a record of this level, or None if nobody would get the record."""
+    if "structlog" in sys.modules:
+        import structlog
+
+        if structlog.is_configured():
+            return structlog.stdlib.get_logger(NAME)
+    standard = logging.getLogger(NAME)
+    if standard.isEnabledFor(level) and standard.hasHandlers():
+        return _standard_logger()
+    return None
+
+
+@cache
+def _standard_logger() -> "BoundLogger":
+    import structlog
+
+    as_text = structlog.processors.KeyValueRenderer()
+
+    def to_record(logger: object, method: str, fields: MutableMapping[str, Any]) -> dict[str, Any]:
+        """Give the fields in the message, for plain formatters, and as the record's attributes."""
+        exc_info = fields.pop("exc_info", None)
+        event = fields.pop("event")
+        message = f"{event} {as_text(logger, method, fields)}".rstrip()
+        return {"msg": message, "exc_info": exc_info, "extra": {"event": event, **fields}}
+
+    return structlog.stdlib.BoundLogger(logging.getLogger(NAME), [to_record], {})

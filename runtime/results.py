@@ -78,6 +78,8 @@ class RunInfo(Struct, kw_only=True):
     code: Code = ""  # This is the reason in a form that a program can compare, if it has one.
     wake_at: float = 0.0  # A wait ends, or a host's system wants a tick, at this time. Or it is 0.
     failed: int = 0  # This many agents below the root have failed or got stuck.
+    version: str = ""  # This is the blueprint's `version`.
+    workdir: str | None = None
 
 
 def result_of(run: "RunState") -> Result:
@@ -136,4 +138,6 @@ def info_of(run: "RunState") -> RunInfo:
         code=run.code,
         wake_at=run.wake_at,
         failed=sum(one.ended in ("failed", "stuck") for one in run.agents.values() if one.parent),
+        version=run.version,
+        workdir=run.launch.workdir,
     )

@@ -15,6 +15,7 @@ from tickwork.blueprints.source import unknown
 from tickwork.components.events import ROOT, Event, Status
 from tickwork.components.models import ModelInfo
 from tickwork.components.tick import System
+from tickwork.runtime import run_log
 from tickwork.runtime.config import Config
 from tickwork.runtime.core import launching
 from tickwork.runtime.core.active_run import HostOptions
@@ -26,6 +27,7 @@ from tickwork.runtime.errors import ConfigError, UnknownRun, UsageError, needing
 from tickwork.runtime.home import load_config
 from tickwork.runtime.loading.programs import Programs
 from tickwork.runtime.memory.handle import Memory
+from tickwork.runtime.monitoring.health import Health, health_of
 from tickwork.runtime.placement import Placement
 from tickwork.runtime.providers.gateway import Gateway
 from tickwork.runtime.providers.protocol import Provider
@@ -36,6 +38,7 @@ from tickwork.runtime.tools.base import Tool
 from tickwork.systems.schedule import PHASES, Phase
 
 if TYPE_CHECKING:
+    from opentelemetry.metrics import MeterProvider
     from opentelemetry.trace import TracerProvider
     from typing_extensions import TypeForm
 
@@ -59,6 +62,7 @@ class World:
     functions   hooks, validators and stage functions, which blueprints may name
     components  the types of the host's components that are stored with their runs
     tracing     the host's OpenTelemetry TracerProvider, which then gets a trace of every run
+    metrics     the host's OpenTelemetry MeterProvider
     shutdown_secs  how long calls with side effects may take to finish when the world closes
     """
 
@@ -72,12 +76,14 @@ class World:
         regions: Mapping[str, object] | None = None,
         blueprints: Iterable[Blueprint | str | Path] = (),
         tracing: "TracerProvider | None" = None,
+        metrics: "MeterProvider | None" = None,
         functions: Iterable[Callable[[Any], object]] = (),
         components: Iterable[type] = (),
         shutdown_secs: float | None = None,
     ) -> None:
         self._codecs = codecs_for(components)
         self._tracing = tracing
+        self._metrics = metrics
         self.config = load_config(config)
         if shutdown_secs is not None:
             checked = load_config({"shutdown_secs": shutdown_secs})
@@ -115,8 +121,11 @@ class World:
             engine.tick_loop.add_system(system, phase)
         for close in (db.close, self._gateway.aclose, self._programs.aclose):
             self._exits.push_async_callback(close)
-        if self._tracing or self.config.tracing.enabled:
-            await self._trace(engine, self._exits)
+        try:
+            await self._observe(engine, self._exits)
+        except BaseException:
+            await self.__aexit__()
+            raise
         self._exits.push_async_callback(engine.close)
         self._exits.callback(db.begin_closing)
         # A tool that is finishing may still use the world, so that closes only after the drain.
@@ -126,17 +135,17 @@ class World:
             self._exits.callback(asyncio.create_task(chore, context=Context()).cancel)
         return self
 
-    async def _trace(self, engine: Engine, exits: AsyncExitStack) -> None:
-        from tickwork.runtime.tracing.export import tracing
+    async def _observe(self, engine: Engine, exits: AsyncExitStack) -> None:
+        """Connect the engine to the log, and to traces and metrics if they are wanted."""
+        engine.tick_loop.watch(run_log.LOGGED_EVENTS, run_log.log_event)
+        if self._tracing or self.config.tracing.enabled:
+            from tickwork.runtime.monitoring.telemetry import tracing
 
-        spans = tracing(self.config.tracing, self._tracing, self.events(), engine.journal.state)
-        try:
-            await exits.enter_async_context(spans)
-        except BaseException:
-            await self.__aexit__()
-            raise
-        # The streams must close even if closing the engine is cut short.
-        exits.callback(engine.streams.close)
+            await exits.enter_async_context(tracing(engine, self._tracing))
+        if self._metrics or self.config.metrics.enabled:
+            from tickwork.runtime.monitoring.telemetry import measuring
+
+            await exits.enter_async_context(measuring(engine, self._metrics))
 
     async def __aexit__(self, *_: object) -> None:
         """Pause what is still running, once its calls with side effects have finished."""
@@ -270,6 +279,12 @@ class World:
         """Return the window and prices of "provider/name", as an `InferenceConfig` needs them."""
         self._open()
         return await self._gateway.describe(model)
+
+    async def health(self) -> Health:
+        """Say whether the world is open and its store works, and how much work it has."""
+        if self._core is None:
+            return Health(ok=False, problems=["the world is not open"])
+        return await health_of(self._core[0])
 
     def add_system(self, function: System, phase: Phase = "guard") -> None:
         """Run `function(tick)` in every tick, ahead of that phase's built-in systems."""

@@ -21,8 +21,8 @@ from tickwork.systems.flow import (
     Suspended,
     ask,
     enqueue,
-    unknown_outcome,
     warn,
+    warn_of_unknown_outcome,
 )
 from tickwork.systems.policy.permissions import leaks, permission, sandbox_of
 from tickwork.systems.stage_hooks import run_call_hook
@@ -77,7 +77,7 @@ def _warn_of_refusal(tick: Tick, agent: Agent, index: int, reason: str) -> None:
     name = cursor.tool_call(index).name
     key = f"approval:{index}"
     if _was_cut_off(agent, index):
-        warn(tick, agent, unknown_outcome(agent, name))
+        warn_of_unknown_outcome(tick, agent, name)
     elif key in cursor.outcomes:
         answer = cursor.outcomes[key]
         if answer is None or answer.text in CONSENTS:

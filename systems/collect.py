@@ -16,7 +16,7 @@ from tickwork.systems.agents.turns import end_turns
 from tickwork.systems.context.shared_views import record_read
 from tickwork.systems.context.token_budget import TokenBudget, reply_room
 from tickwork.systems.context.tool_results import finish_call
-from tickwork.systems.flow import StageError, bill, pause, place, unknown_outcome, warn
+from tickwork.systems.flow import StageError, bill, pause, place, warn, warn_of_unknown_outcome
 from tickwork.systems.scripts import record_step
 from tickwork.systems.stages.transitions import chat_goes_on
 from tickwork.systems.waiting_calls import begin_wait
@@ -93,11 +93,11 @@ def _warn_if_cut_off(tick: Tick, agent: Agent, job: Job) -> None:
     """A closing world has stopped this job. Say so now, unless a resumed run will repeat it."""
     work = job.work
     if isinstance(work, RunHook) and work.exclusive:
-        warn(tick, agent, unknown_outcome(agent, "the stage's function"))
+        warn_of_unknown_outcome(tick, agent, "the stage's function")
     elif isinstance(work, RunTool) and job.is_tool_call:
         repeatable = work.read_only or agent.plan.tools[work.name].idempotent
         if not repeatable:
-            warn(tick, agent, unknown_outcome(agent, work.name))
+            warn_of_unknown_outcome(tick, agent, work.name)
 
 
 def _turn(agent: Agent, reply: Reply) -> Entry:

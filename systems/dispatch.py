@@ -53,7 +53,7 @@ def _start(tick: Tick, job: Job) -> None:
         tick.record(agent, ev.ToolStarted(job.key, work.name, work.read_only))
     elif job.key in agent.cursor.changing:
         assert isinstance(work, RunTool | RunHook)
-        warn(tick, agent, _repeat_warning(agent, work))
+        warn(tick, agent, _repeat_warning(agent, work), unknown_outcome=work.name)
     if isinstance(job.key, str) and not job.is_turn:
         tick.record(agent, ev.JobStarted(job.key, job.changes))
     job.state = "running"

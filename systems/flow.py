@@ -132,9 +132,13 @@ def pause(
         drop_jobs(tick, member, in_flight=False)
 
 
-def warn(tick: Tick, agent: Agent, text: str) -> None:
+def warn(tick: Tick, agent: Agent, text: str, *, unknown_outcome: str = "") -> None:
     if text not in agent.run.warnings:
-        tick.record(agent, ev.Warned(clean(text)))
+        tick.record(agent, ev.Warned(clean(text), unknown_outcome))
+
+
+def warn_of_unknown_outcome(tick: Tick, agent: Agent, name: str) -> None:
+    warn(tick, agent, unknown_outcome(agent, name), unknown_outcome=name)
 
 
 def unknown_outcome(agent: Agent, name: str, how: str = "was stopped while it ran") -> str:

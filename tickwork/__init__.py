@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from tickwork.runtime.errors import UsageError as UsageError
     from tickwork.runtime.media.file import File as File
     from tickwork.runtime.memory.handle import Memory as Memory
+    from tickwork.runtime.monitoring.health import Health as Health
     from tickwork.runtime.providers.protocol import Provider as Provider
     from tickwork.runtime.results import Result as Result
     from tickwork.runtime.results import RunInfo as RunInfo
@@ -64,6 +65,7 @@ _HOMES = {
     "components.tools": "ToolAccess ToolError",
     "components.context_window": "ContextWindow",
     "runtime.config": "Config",
+    "runtime.monitoring.health": "Health",
     "runtime.core.turn": "Turn",
     "runtime.errors": "ConfigError Conflict StoreError UnknownRun UsageError",
     "runtime.media.file": "File",

@@ -266,6 +266,7 @@ class SyncWorld(_Blocking):
         runs = _awaited(World.runs)
         delete = _awaited(World.delete)
         memory = _with_memory(World.memory)
+        health = _awaited(World.health)
         describe = _awaited(World.describe)
         add_system = _same(World.add_system)
 

@@ -66,6 +66,8 @@ def _adopted(agent: Agent, event: ev.Adopted) -> None:
 @on(ev.Prepared)
 def _prepared(agent: Agent, event: ev.Prepared) -> None:
     agent.run.prepared[event.blueprint] = event.facts
+    if event.blueprint == agent.origin.blueprint:
+        agent.run.version = event.version
     if agent.run.outdated:
         agent.run.outdated -= {event.blueprint}
 

@@ -59,11 +59,10 @@ _MODULES = {name: module for group in COMMANDS.values() for name, (module, _) in
 
 def _set_debug(context: click.Context, _: click.Parameter, debug: bool) -> None:
     if debug:
-        import logging
+        from tickwork.runtime.cli.log_output import print_log
 
         context.meta["debug"] = True
-        logging.basicConfig(format="%(name)s: %(message)s")
-        logging.getLogger("tickwork").setLevel(logging.DEBUG)
+        print_log(context, "debug")
 
 
 _DEBUG = click.Option(

@@ -1,5 +1,6 @@
 """The user's store, for a command that needs no world."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from tickwork.blueprints.errors import BlueprintError
 from tickwork.runtime import home
 from tickwork.runtime.cli.terminal import note
-from tickwork.runtime.log import notice_listeners
+from tickwork.runtime.log import NAME, notice_listeners
 from tickwork.runtime.store.sql import Store
 from tickwork.runtime.store.sqlite import SqliteStore
 
@@ -15,11 +16,17 @@ from tickwork.runtime.store.sqlite import SqliteStore
 @contextmanager
 def showing_notices() -> Iterator[None]:
     """Print notices of waits for a lock, a tool or a process, so that they do not seem a hang."""
-    notice_listeners.append(note)
+    notice_listeners.append(_show_notice)
     try:
         yield
     finally:
-        notice_listeners.remove(note)
+        notice_listeners.remove(_show_notice)
+
+
+def _show_notice(text: str) -> None:
+    # The log has the notice too, and has a level of its own only while a command prints it.
+    if not logging.getLogger(NAME).level:
+        note(text)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from functools import partial
 from tickwork.components.agent import Job
 from tickwork.components.jobs import RunHook, RunTool
 from tickwork.components.tools import ToolOutput
+from tickwork.runtime import run_log
 from tickwork.runtime.threads import Outcome, abandoned_call
 from tickwork.runtime.tools.base import failure_output, to_output
 from tickwork.runtime.tools.shell.processes import OutputSoFar
@@ -50,6 +51,7 @@ class Deadlines:
         except TimeoutError as error:
             if not deadline.expired():
                 raise
+            run_log.log_timeout(job, work.timeout)
             match error.__context__:
                 case asyncio.CancelledError(args=[OutputSoFar(text, killed)]):
                     return _killed(text, job, work) if killed else ToolOutput(text)
@@ -83,6 +85,8 @@ class Deadlines:
 
     async def _watch(self, job: Job, thread: "asyncio.Future[Outcome]") -> None:
         value, error = await thread
+        if error:
+            run_log.log_exception(job, error)
         output = failure_output(error) if error else to_output(value)
         await self._report(job, output)
 
@@ -98,6 +102,7 @@ def _killed(output: str, job: Job, work: RunTool | RunHook) -> ToolOutput:
     limit = "timeout" if chose_timeout else "tool_timeout_secs"
     after = f"after {work.timeout:g} seconds ({limit})"
     text = f"{output.rstrip()}\n[Stopped {after}. It may have had some effect.]".lstrip("\n")
+    run_log.log_unknown_outcome(job)
     warning = unknown_outcome(job.agent, work.name, f"was killed {after}")
     return ToolOutput(text, is_error=True, warning=warning)
 
@@ -110,6 +115,7 @@ def _timed_out(job: Job, work: RunTool | RunHook, *, watched: bool) -> ToolOutpu
     after = f"after {work.timeout:g} seconds (tool_timeout_secs)"
     if not work.exclusive:
         return ToolOutput(f"No result {after}.", is_error=True)
+    run_log.log_unknown_outcome(job)
     advice = "Check before repeating it."
     if watched:
         advice = "It is still running, so do not repeat it. You will be told if it ends."

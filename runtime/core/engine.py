@@ -11,7 +11,6 @@ from itertools import takewhile
 from typing import Any, Protocol
 
 from msgspec.structs import replace
-from pydantic import ValidationError
 
 from tickwork.blueprints.errors import TickworkError
 from tickwork.components import events as ev
@@ -24,7 +23,7 @@ from tickwork.runtime.core.active_run import ActiveRun, HostOptions
 from tickwork.runtime.core.deadlines import Report
 from tickwork.runtime.core.executor import Executor
 from tickwork.runtime.core.journal import Journal
-from tickwork.runtime.core.output_types import read_output
+from tickwork.runtime.core.output_types import output_problems
 from tickwork.runtime.core.stored_components import Codec
 from tickwork.runtime.core.streams import Streams
 from tickwork.runtime.core.tick_loop import TickLoop
@@ -35,6 +34,7 @@ from tickwork.runtime.memory.checks import check_regions
 from tickwork.runtime.placement import Placement
 from tickwork.runtime.providers.gateway import Gateway
 from tickwork.runtime.results import ENDED, INTERRUPTED, RunInfo
+from tickwork.runtime.run_log import call_region_hook
 from tickwork.runtime.store.connection import CLOSED, StoreThread
 from tickwork.runtime.store.sql import Store
 from tickwork.runtime.tools.shell.processes import end_jobs
@@ -83,7 +83,7 @@ class Engine:
         self._waiting_since: dict[str, float] = {}
         self.streams = Streams(db, lambda id: id in self._active or id in self._parked)
         self.journal = Journal(db, self.streams, self._unload_if_idle, self._lost, self._needs)
-        self._executor = Executor(
+        self.executor = Executor(
             config,
             gateway,
             self.journal,
@@ -93,8 +93,8 @@ class Engine:
             self._prepare,
             report,
         )
-        self.abort = self._executor.abort
-        self.has_overdue = self._executor.has_overdue
+        self.abort = self.executor.abort
+        self.has_overdue = self.executor.has_overdue
         self.tick_loop = TickLoop(self, config.max_concurrent_tools, codecs)
         self._codecs = codecs
         # A run that was due at this time has been unloaded since the last scan of the store.
@@ -116,6 +116,12 @@ class Engine:
 
     def owns_runs(self) -> bool:
         return bool(self._active or self._parked)
+
+    def count_runs(self) -> dict[str, int]:
+        """Count the runs that this world owns by their status. Any thread may call this."""
+        statuses = [active.state.status for active in list(self._active.values())]
+        waiting = statuses.count("waiting") + len(self._parked)
+        return {"running": statuses.count("running"), "waiting": waiting}
 
     def failure(self, id: str) -> TickworkError | None:
         return self._failures.get(id)
@@ -170,7 +176,7 @@ class Engine:
                 active.begin_turn(event.turn)
 
     def start(self, job: Job) -> None:
-        self._executor.start(self._active[job.agent.run.id], job)
+        self.executor.start(self._active[job.agent.run.id], job)
 
     def region_hook(self, agent: Agent, region: str, point: str) -> Callable[[Any], Any] | None:
         script = agent.stage.layout[region].script
@@ -178,7 +184,9 @@ class Engine:
         program = active.programs[agent.origin.blueprint]
         hooks = program.scripts[script] if script else self.programs.regions[region]
         hook = getattr(hooks, point, None)
-        return hook and partial(active.context.copy().run, hook)
+        return hook and partial(
+            active.context.copy().run, partial(call_region_hook, agent, region, hook)
+        )
 
     # Ticking
 
@@ -418,14 +426,7 @@ class Engine:
         return active
 
     def _check(self, run: RunState, kind: Any, text: str) -> list[str]:
-        reasons = []
-        try:
-            self._active[run.id].context.copy().run(read_output, kind, text)
-        except ValidationError as error:
-            reasons = [
-                f"{'.'.join(map(str, one['loc'])) or 'content'}: {one['msg']}"
-                for one in error.errors()[:10]
-            ]
+        reasons = self._active[run.id].context.copy().run(output_problems, kind, text)
         self.tick_loop.record(run.root, ev.HookReturned("", "output_type", reasons))
         return reasons
 
@@ -450,7 +451,8 @@ class Engine:
             for source in (program, program.sources):
                 active.uses += (source.digest,)
                 self.journal.documents[source.digest] = source.document
-            self.tick_loop.record(run.root, ev.Prepared(program.name, program.digest))
+            version = program.plan.blueprint.agent.version
+            self.tick_loop.record(run.root, ev.Prepared(program.name, program.digest, version))
             for text in program.plan.warnings:
                 warn(self.tick_loop, run.root, text)
 
@@ -509,7 +511,7 @@ class Engine:
                 if active.state.status == "running" and not active.state.submitted:
                     self.command(active, Command("pause", ev.ROOT, INTERRUPTED, code="interrupted"))
             self.tick()
-            await self._executor.close(self.config.shutdown_secs, self._release_waiting_runs)
+            await self.executor.close(self.config.shutdown_secs, self._release_waiting_runs)
 
     def _release_waiting_runs(self) -> None:
         """Let other worlds answer the runs that wait for a person, while this one drains."""

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextvars import Context
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 from msgspec.structs import replace
@@ -28,6 +29,7 @@ from tickwork.components.jobs import (
 from tickwork.components.models import Meter
 from tickwork.components.text import clean
 from tickwork.components.tools import SeenFiles, ToolOutput
+from tickwork.runtime import run_log
 from tickwork.runtime.config import Config
 from tickwork.runtime.core.active_run import ActiveRun
 from tickwork.runtime.core.deadlines import Deadlines, Report
@@ -35,7 +37,7 @@ from tickwork.runtime.core.journal import Journal
 from tickwork.runtime.core.reply_stream import ReplyStream
 from tickwork.runtime.core.streams import Streams
 from tickwork.runtime.core.tool_cache import ToolCache
-from tickwork.runtime.log import log, notice
+from tickwork.runtime.log import notice
 from tickwork.runtime.providers.gateway import Gateway
 from tickwork.runtime.providers.protocol import OnRetry, OnText
 from tickwork.runtime.tools.base import MAX_BYTES, ToolContext, call_function, explain
@@ -50,6 +52,13 @@ if TYPE_CHECKING:
 FAILURES = (Exception, SystemExit, asyncio.CancelledError)
 CLEANUP_SECONDS = 2.0  # A cancelled job has this long to clean up when the world closes.
 QUIET_SECONDS = 1.0  # A closing world says what it is waiting for after this long.
+
+
+class Observer(Protocol):
+    """Traces or measures jobs."""
+
+    def job_started(self, job: Job, context: Context) -> None: ...
+    def job_ended(self, job: Job, outcome: Outcome) -> None: ...
 
 
 class Executor:
@@ -76,6 +85,7 @@ class Executor:
         self._loop = asyncio.get_running_loop()
         self._deadlines = Deadlines(report)
         self.has_overdue = self._deadlines.has_overdue
+        self.observers: list[Observer] = []
         self._closing = False
         self._tasks: dict[Job, asyncio.Task[Outcome]] = {}
         self._loader: Loader | None = None
@@ -89,6 +99,8 @@ class Executor:
             job.work.request.meter = Meter(job.work.model, limited=limited, failures=failures)
         # Each job gets a copy, so that it does not see the variables that another one sets.
         context = active.context.copy()
+        for observer in self.observers:
+            observer.job_started(job, context)
         task = self._tasks[job] = self._loop.create_task(self._do(active, job), context=context)
         task.add_done_callback(partial(self._done, job))
 
@@ -118,7 +130,10 @@ class Executor:
 
     def _done(self, job: Job, task: "asyncio.Task[Outcome]") -> None:
         del self._tasks[job]
-        self._finished(job, None if task.cancelled() else task.result())
+        outcome = None if task.cancelled() else task.result()
+        self._finished(job, outcome)
+        for observer in self.observers:
+            observer.job_ended(job, outcome)
 
     async def _do(self, active: ActiveRun, job: Job) -> Outcome:
         work = job.work
@@ -141,6 +156,7 @@ class Executor:
             if not isinstance(work, Infer):
                 return ToolOutput(self._explain(job, error), is_error=True)
             if isinstance(error, ProviderError):
+                run_log.log_model_failure(job, error)
                 return error
             return ProviderError(self._explain(job, error))
 
@@ -193,6 +209,7 @@ class Executor:
     def _complete(
         self, job: Job, work: Infer, on_text: OnText | None = None, on_retry: OnRetry | None = None
     ) -> Awaitable[Reply]:
+        on_retry = partial(_retrying, job, on_retry)
         if not job.agent.window.has_files:
             return self._gateway.complete(work.request, on_text, on_retry)
         from tickwork.runtime.core.attachments import Loader
@@ -213,6 +230,7 @@ class Executor:
             output = ToolOutput(self._explain(job, error), is_error=True)
         if self._closing and work.exclusive and output.is_error and not output.warning:
             # The call may have failed halfway, at something that a closing world refuses.
+            run_log.log_unknown_outcome(job)
             how = "failed while its world was closing"
             return replace(output, warning=unknown_outcome(job.agent, work.name, how))
         return output
@@ -221,7 +239,7 @@ class Executor:
         # A tool may let out the cancellation of some task of its own, which is its failure.
         if isinstance(error, asyncio.CancelledError) and self._tasks[job].cancelling():
             raise error
-        log().debug("job failed", run=job.agent.run.id, exc_info=error)
+        run_log.log_exception(job, error)
         return str(error) if isinstance(error, ProviderError) else clean(explain(error))
 
     async def _tool(self, active: ActiveRun, job: Job, work: RunTool) -> ToolOutput:
@@ -253,7 +271,8 @@ class Executor:
             _seen_files(job),
             work.in_script,
         )
-        run_tool = partial(program.tools[work.name].call, work.arguments, context)
+        on_error = partial(run_log.log_exception, job)
+        run_tool = partial(program.tools[work.name].call, work.arguments, context, on_error)
         if work.read_only and work.name in agent.stage.spec.cached_tools:
             active.tool_cache = active.tool_cache or ToolCache()
             return await active.tool_cache.result(agent, work, run_tool)
@@ -285,6 +304,12 @@ class Executor:
             return ToolOutput(msgspec.json.encode(value, enc_hook=to_jsonable_python).decode())
         except (ValueError, TypeError) as error:
             return ToolOutput(f"it returned a value that JSON cannot hold: {error}", is_error=True)
+
+
+def _retrying(job: Job, on_retry: OnRetry | None, error: ProviderError, delay: float) -> None:
+    run_log.log_retry(job, error, delay)
+    if on_retry:
+        on_retry(error, delay)
 
 
 async def _wait_aloud(calls: Mapping["asyncio.Task[Any]", str], seconds: float) -> None:

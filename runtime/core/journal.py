@@ -216,6 +216,7 @@ class Journal:
             if active.state.id in taken:
                 error = Conflict(f"run {active.state.id} has another owner now")
             if error:
+                log().error("run not saved", run=active.state.id, reason=str(error))
                 self._lost(active, error)
             else:
                 active.durable = seq

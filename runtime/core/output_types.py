@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
 
 from tickwork.components import events as ev
@@ -103,3 +103,15 @@ class Drafts:
 
 def _partial(text: str) -> Any:
     return from_json(text, allow_partial="trailing-strings")
+
+
+def output_problems(kind: Any, text: str) -> list[str]:
+    """Return the first few reasons why a text is not a value of the output type."""
+    try:
+        read_output(kind, text)
+    except ValidationError as error:
+        return [
+            f"{'.'.join(map(str, one['loc'])) or 'content'}: {one['msg']}"
+            for one in error.errors()[:10]
+        ]
+    return []

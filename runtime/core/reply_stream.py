@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, RunState
+from tickwork.components.inference import ProviderError
 from tickwork.runtime.core.output_types import DRAFT_GROWTH
 from tickwork.runtime.core.streams import Streams
 
@@ -36,11 +37,11 @@ class ReplyStream(Struct):
             if self.streams.heard(self.agent.run.id):
                 self._announce(ev.OutputDraft(self.draft))
 
-    def on_retry(self, reason: str, delay: float) -> None:
+    def on_retry(self, error: ProviderError, delay: float) -> None:
         self.draft = ""
         self.announced = 0
         self.pieces.clear()
-        self._announce(ev.CallRetried(reason, delay))
+        self._announce(ev.CallRetried(str(error), delay))
 
     def _announce(self, event: ev.Event) -> None:
         event.run = self.agent.run.id

@@ -52,7 +52,7 @@ class Streams:
 
     def __init__(self, db: StoreThread, owns: Callable[[str], bool]) -> None:
         self._db = db
-        self._owns = owns
+        self.owns = owns
         # The listeners are kept by run, and those under None listen to every run.
         self._listeners: dict[str | None, list[Listener]] = {}
         self._closed = False
@@ -105,7 +105,7 @@ class Streams:
         """
         # This is the last event that has been read from each run's journal.
         read: dict[str, int] = {}
-        if run and not (listener.batches or self._owns(run)):
+        if run and not (listener.batches or self.owns(run)):
             listener.behind[run] = after
         while listener.batches or not self._closed:
             if listener.batches:
@@ -121,7 +121,7 @@ class Streams:
             elif listener.behind:
                 id, since = listener.behind.popitem()
                 batch = []
-                here = self._owns(id)
+                here = self.owns(id)
                 since = max(since, read.get(id, 0))
                 try:
                     batch, more = await self._db(methodcaller("page", id, since))
@@ -144,7 +144,7 @@ class Streams:
                 if not run:  # Whatever was read from a journal has been published by now.
                     read.clear()
                 try:
-                    async with asyncio.timeout(POLL if run and not self._owns(run) else None):
+                    async with asyncio.timeout(POLL if run and not self.owns(run) else None):
                         await listener.woken.wait()
                 except TimeoutError:
                     listener.behind[run or ""] = after

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
 from functools import wraps
 from typing import Any, Protocol, TypeVar
@@ -22,7 +22,7 @@ from tickwork.components.tools import STAGE_TOOLS, ToolAccess
 from tickwork.runtime.core.ecs import Entities
 from tickwork.runtime.core.stored_components import STAGE_COMPONENTS, Codec
 from tickwork.runtime.errors import UsageError
-from tickwork.runtime.log import log
+from tickwork.runtime.run_log import log_system_failure
 from tickwork.systems import commands
 from tickwork.systems.agents import lifecycle, spawn
 from tickwork.systems.context import regions
@@ -30,6 +30,7 @@ from tickwork.systems.flow import pause, warn
 from tickwork.systems.schedule import PHASES, Phase
 
 T = TypeVar("T")
+Watcher = Callable[[RunState, ev.Event], None]
 
 MAX_PASSES = 200  # After this many passes, the event loop gets a turn.
 
@@ -57,6 +58,7 @@ class TickLoop:
         self.abort = effects.abort
         self.region_hook = effects.region_hook
         self._note = effects.note
+        self._watchers: dict[type[ev.Event], list[Watcher]] = {}
         self._entities = Entities()
         self._marked: set[type] = set()  # Some agent may have these markers.
         self._added: dict[Phase, list[System]] = {phase: [] for phase in PHASES}
@@ -76,6 +78,11 @@ class TickLoop:
 
         self._added[phase].append(in_its_phase)
         self._systems = [one for phase in PHASES for one in (*self._added[phase], *PHASES[phase])]
+
+    def watch(self, kinds: Iterable[type[ev.Event]], watcher: Watcher) -> None:
+        """Have the log, traces or metrics see each event of these kinds as it is recorded."""
+        for kind in kinds:
+            self._watchers.setdefault(kind, []).append(watcher)
 
     @property
     def has_host_systems(self) -> bool:
@@ -151,7 +158,7 @@ class TickLoop:
             self._marked.update(filter(self._entities.having, Marker.__subclasses__()))
             agent = self.current
             self.current = None
-            log().error("system failed", system=name, run=agent and agent.run.id, exc_info=error)
+            log_system_failure(agent, name, error)
             reason = clean(f"system {name} raised {type(error).__name__}: {error}")
             if agent is None or agent.ended:
                 self._pause_unguarded(reason)
@@ -316,6 +323,8 @@ class TickLoop:
         fold.apply(run, event)
         self.touched[run] = None
         self._note(run, event)
+        for watcher in self._watchers.get(type(event), ()):
+            watcher(run, event)
 
     def spawn(self, run: RunState, id: str, event: ev.Event) -> Agent:
         self._record(run, id, event)

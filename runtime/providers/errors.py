@@ -87,6 +87,7 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Provi
     error = from_payload(payload, status)
     if status in _GATEWAY_TIMEOUTS and error.kind == "outage":
         error = Unfinished(str(error))
+    error.status = status
     advice = headers.get("x-should-retry")
     if advice in ("true", "false") and error.kind in ("outage", "rejected"):
         error.kind = "outage" if advice == "true" else "rejected"

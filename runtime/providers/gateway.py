@@ -94,7 +94,7 @@ class Gateway:
     ) -> Coroutine[Any, Any, Reply]:
         """Call a model until it replies, or raise `ProviderError`.
 
-        `on_retry(reason, delay)` is called before each retry; discard the text streamed so far.
+        `on_retry(error, delay)` is called before each retry; discard the text streamed so far.
         """
         client = self._clients.get(request.model)
         if client and request.timeout is None:

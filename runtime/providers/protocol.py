@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from tickwork.components.inference import Reply, Request
+from tickwork.components.inference import ProviderError, Reply, Request
 
 OnText = Callable[[str], None]
-OnRetry = Callable[[str, float], None]
+OnRetry = Callable[[ProviderError, float], None]
 
 
 class Provider(Protocol):

@@ -66,8 +66,8 @@ class ModelClient(Struct):
                 reason = str(error)
                 backoff = self._backoff(min(meter.failures, attempts - 1))
                 delay = (error.retry_after or 0) + backoff * random.uniform(0.5, 1)
-            if on_retry:
-                on_retry(reason, delay)
+                if on_retry:
+                    on_retry(error, delay)
             await asyncio.sleep(delay)
             if meter.limited and meter.unanswered.calls:
                 raise ProviderError(reason, "retry")

@@ -7,15 +7,16 @@ from typing import Any
 import msgspec
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tickwork.blueprints.errors import TickworkError
 from tickwork.runtime.protocols.event_stream import status_of
 from tickwork.runtime.server import schemas
 from tickwork.runtime.server.adapters import add_adapters
 from tickwork.runtime.server.export import CONSOLE
-from tickwork.runtime.server.guard import Guard, refusal_at
+from tickwork.runtime.server.guard import Guard, refusal, refusal_at
 from tickwork.runtime.server.routes import ANSWERS, answer, api, json
 from tickwork.runtime.server.service import Service
 
@@ -38,10 +39,19 @@ def make_app(service: Service, token: str, hosts: Iterable[str] = ()) -> ASGIApp
         app.add_exception_handler(kind, _explain)
     files = {path.name: path for path in CONSOLE.iterdir() if path.suffix in MEDIA}
 
-    @app.get("/healthz", responses={200: answer(schemas.Health)})
+    @app.get("/healthz", responses={200: answer(schemas.Health), 503: answer(schemas.Health)})
     async def health() -> Response:
-        """Answers without a token, once the server is up."""
-        return json(schemas.Health("ok"))
+        """Says without a token whether the server can do its work."""
+        found = await service.world.health()
+        if found.ok:
+            return json(schemas.Health("ok"))
+        return json(schemas.Health("; ".join(found.problems)), 503)
+
+    @app.get("/metrics", include_in_schema=False)
+    async def metrics(request: Request) -> Response:
+        if service.prometheus is None:
+            return refusal(404, "this server offers no metrics. Start it with --metrics.")
+        return service.prometheus.scrape(request.headers.get("accept", ""))
 
     @app.get("/", include_in_schema=False)
     async def index() -> Response:
@@ -65,7 +75,22 @@ def make_app(service: Service, token: str, hosts: Iterable[str] = ()) -> ASGIApp
         return found
 
     app.openapi = document  # type: ignore[method-assign]
-    return Guard(app, token, hosts)
+    traced = service.world.config.tracing.enabled
+    return Guard(_in_callers_trace(app) if traced else app, token, hosts)
+
+
+def _in_callers_trace(app: ASGIApp) -> ASGIApp:
+    """Make the span in a request's `traceparent` header the parent of the work that it starts."""
+    from opentelemetry import context, propagate
+
+    async def traced(scope: Scope, receive: Receive, send: Send) -> None:
+        token = context.attach(propagate.extract(Headers(scope=scope)))
+        try:
+            await app(scope, receive, send)
+        finally:
+            context.detach(token)
+
+    return traced
 
 
 async def _explain(request: Request, error: Exception) -> Response:

@@ -106,7 +106,7 @@ class Guard:
             source = origin.lower().partition("://")[2]
             if source != host and hostname(source) not in self._hosts:
                 return refusal_at(path, 403, f"pages from {origin!r} may not call this server")
-        if path.split("/")[1:2] in (["api"], ["v1"]):
+        if path.split("/")[1:2] in (["api"], ["v1"], ["metrics"]):
             scheme, _, token = headers.get("authorization", "").partition(" ")
             given = token.strip().encode("latin-1")
             if not (scheme.lower() == "bearer" and hmac.compare_digest(given, self._token)):

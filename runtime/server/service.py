@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from tickwork.blueprints.blueprint import Blueprint
@@ -23,6 +23,9 @@ from tickwork.runtime.server.streaming import Watchers
 from tickwork.runtime.threads import in_thread
 from tickwork.runtime.world import World, engine_of
 
+if TYPE_CHECKING:
+    from tickwork.runtime.server.prometheus import Prometheus
+
 SCANNED = 1000  # A search reads this many runs at a time.
 
 
@@ -31,7 +34,10 @@ async def uploaded(uploads: list[Upload]) -> list[File]:
 
 
 class Service:
-    def __init__(self, world: World, policy: ServerPolicy) -> None:
+    def __init__(
+        self, world: World, policy: ServerPolicy, prometheus: "Prometheus | None" = None
+    ) -> None:
+        self.prometheus = prometheus
         self.world = world
         self.policy = policy
         self.views = RunViewCache()

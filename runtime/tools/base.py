@@ -75,7 +75,12 @@ class Tool:
     def __repr__(self) -> str:
         return f"<tool {self.spec.name}>"
 
-    async def call(self, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:
+    async def call(
+        self,
+        arguments: dict[str, Any],
+        context: ToolContext,
+        on_error: Callable[[BaseException], None] | None = None,
+    ) -> ToolOutput:
         """Run the tool. Every failure but the caller's own cancellation is an error result."""
         try:
             return to_output(await self._run(arguments, context), as_data=context.in_script)
@@ -85,6 +90,8 @@ class Tool:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise
+            if on_error:
+                on_error(error)
             return failure_output(error)
 
 

@@ -22,8 +22,8 @@ from tickwork.systems.flow import (
     drop_jobs,
     move,
     place,
-    unknown_outcome,
     warn,
+    warn_of_unknown_outcome,
 )
 
 Ts = TypeVarTuple("Ts")
@@ -70,7 +70,7 @@ def abandon_round(tick: Tick, agent: Agent) -> None:
     cursor = agent.cursor
     drop_jobs(tick, agent, in_flight=True)
     if FUNCTION in cursor.changing:
-        warn(tick, agent, unknown_outcome(agent, "the stage's function"))
+        warn_of_unknown_outcome(tick, agent, "the stage's function")
     if cursor.step != "replied" or not cursor.reply.calls:
         return
     script = cursor.round.script
@@ -97,7 +97,7 @@ def abandon_call(
     """Give an open call this error, unless it has started and so has an unknown outcome."""
     if index in agent.cursor.round.started:
         text = STOPPED_DURING
-        warn(tick, agent, unknown_outcome(agent, call.name))
+        warn_of_unknown_outcome(tick, agent, call.name)
     elif call_key(index) in agent.cursor.outcomes:  # Its write to a shared region is on its way.
         text = STOPPED_DURING
     entry = agent.window.new_entry(

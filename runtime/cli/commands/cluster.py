@@ -1,6 +1,5 @@
 """`worker` and `submit`."""
 
-import logging
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
@@ -9,8 +8,9 @@ import click
 from tickwork.runtime import home
 from tickwork.runtime.batch.outages import final_result
 from tickwork.runtime.cli import options
+from tickwork.runtime.cli.log_output import log_options
 from tickwork.runtime.cli.start_options import Start, launch_options
-from tickwork.runtime.cli.terminal import line, note, out, out_json
+from tickwork.runtime.cli.terminal import note, out, out_json
 from tickwork.runtime.cli.worlds import Interrupted, execute, user_world
 from tickwork.runtime.errors import ConfigError, UsageError
 from tickwork.runtime.placement import CLUSTER
@@ -30,13 +30,9 @@ def _require_cluster() -> None:
         )
 
 
-class _Notes(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        note(line(record.getMessage(), 2000))
-
-
 @click.command()
 @click.option("--slots", metavar="N", type=click.IntRange(1), help="Most runs to execute at once.")
+@log_options
 def worker(slots: int | None) -> None:
     """Take runs from the task queue under [cluster] in the config, until stopped.
 
@@ -45,8 +41,6 @@ def worker(slots: int | None) -> None:
     from tickwork.runtime.world import work
 
     _require_cluster()
-    if not click.get_current_context().meta.get("debug"):
-        logging.getLogger("tickwork").addHandler(_Notes(logging.WARNING))
 
     async def serve() -> None:
         async with user_world() as world:

@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from tickwork.runtime import home
+from tickwork.runtime.cli.log_output import log_options
 from tickwork.runtime.cli.options import deny_option, limit_options, metadata_option, model_option
 from tickwork.runtime.cli.terminal import note
 from tickwork.runtime.cli.worlds import Interrupted, execute
@@ -38,6 +39,8 @@ FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=P
 @metadata_option
 @click.option("--trust-user", is_flag=True, help="Let the `user` field of /v1 choose the memory.")
 @click.option("--cluster", is_flag=True, help="Hand new runs to the cluster's workers.")
+@click.option("--metrics", is_flag=True, help="Offer metrics to Prometheus at /metrics.")
+@log_options
 def serve(
     host: str,
     port: int,
@@ -53,6 +56,7 @@ def serve(
     metadata: dict[str, str],
     trust_user: bool,
     cluster: bool,
+    metrics: bool,
 ) -> None:
     """Start the HTTP API and the web console.
 
@@ -80,11 +84,22 @@ def serve(
         trust_user,
     )
     config = home.user_config()
-    world = World(config, store=home.store_location(config), blueprints=folders)
+    prometheus = None
+    if metrics:
+        with needing_extra("otel", "--metrics"):
+            from tickwork.runtime.server.prometheus import Prometheus
+        prometheus = Prometheus(config.metrics)
+        click.get_current_context().call_on_close(prometheus.provider.shutdown)
+    world = World(
+        config,
+        store=home.store_location(config),
+        blueprints=folders,
+        metrics=prometheus.provider if prometheus else None,
+    )
     # Another process's run may have rights that these options take from the server's own.
     local = Placement(policy.name, wakes_others=not (no_code or deny))
     placement = CLUSTER if cluster else local
-    service = Service(place(world, placement), policy)
+    service = Service(place(world, placement), policy, prometheus)
     webhook = None
     if config.webhook:
         with needing_extra("server", "the webhook"):

@@ -48,8 +48,8 @@ class Agent:
             self.add("user", "Go on.")
         return reply
 
-    def retry(self, reason, delay):
-        self.retries.append((reason, delay))
+    def retry(self, error, delay):
+        self.retries.append((str(error), delay))
         self.deltas.clear()
 
     def sibling(self):

@@ -1,19 +1,39 @@
 """One run's events become spans: agent, stage, model call and tool call."""
 
+from collections.abc import Callable
+from contextvars import Context
 from dataclasses import dataclass, field
 
-from opentelemetry.context import Context
-from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_context
+from opentelemetry.trace import (
+    INVALID_SPAN,
+    Span,
+    SpanKind,
+    StatusCode,
+    Tracer,
+    get_current_span,
+    set_span_in_context,
+)
 
 from tickwork.components import events as ev
-from tickwork.components.agent import Agent, RunState
+from tickwork.components.agent import Agent, Job, RunState
 from tickwork.components.entries import ToolCall
-from tickwork.runtime.tracing import conventions
-from tickwork.runtime.tracing.conventions import Attributes
+from tickwork.runtime.config import Tracing
+from tickwork.runtime.monitoring import conventions
+from tickwork.runtime.monitoring.conventions import Attributes
 
 # Among the indices of tool calls, these are the keys of a model call and of a stage's function.
 TURN = -1
 FUNCTION = -2
+_CALL_KEYS: dict[str | int, int] = {"turn": TURN, "function": FUNCTION}
+# These events show an agent at work. The others can come while its caller is not known yet.
+_WORK = (
+    ev.StageEntered,
+    ev.MessageDelivered,
+    ev.ModelCalled,
+    ev.ToolStarted,
+    ev.ToolFinished,
+    ev.Billed,
+)
 
 
 @dataclass(slots=True)
@@ -22,7 +42,7 @@ class _Open:
 
     agent: Span
     since: float  # This is the time of the agent's last event that could have set work going.
-    replied: float
+    replied: float = 0.0  # This is the time of the latest reply in these spans.
     stage: Span | None = None
     calls: dict[int, Span] = field(default_factory=dict)
 
@@ -31,26 +51,56 @@ def _ns(at: float) -> int:
     return int(at * 1e9)
 
 
-class RunSpans:
-    """A trace lasts from when a world takes a run up until the run ends or is paused."""
+def _shows_work(event: ev.Event) -> bool:
+    match event:
+        case ev.JobStarted():
+            return event.key == "function"
+        case ev.JobFinished():
+            return event.usage is not None
+    return isinstance(event, _WORK)
 
-    def __init__(self, tracer: Tracer, run: str, content: bool) -> None:
+
+class RunSpans:
+    """The spans of a run or of one of its turns, which are children of the caller's span."""
+
+    def __init__(
+        self, tracer: Tracer, run: RunState, settings: Tracing, caller_of: Callable[[str], Context]
+    ) -> None:
         self._tracer = tracer
-        self._run = run
-        self._content = content
+        self._run = run.id
+        self._content = settings.content
+        self._caller_of = caller_of
+        self._caller: Span | None = None
+        self._shared = conventions.metadata(run.metadata, settings.metadata)
+        self._shared["gen_ai.conversation.id"] = run.id
         self._open: dict[str, _Open] = {}
         self._last = 0.0
+        self._version = ""  # A new run learns this only after its first spans have begun.
+
+    def span_of(self, job: Job) -> Span | None:
+        """Return the span of the job's call, or else that of its stage."""
+        spans = self._open.get(job.agent.id)
+        if spans is None:
+            return None
+        key = job.key if isinstance(job.key, int) else _CALL_KEYS.get(job.key)
+        return spans.stage if key is None else spans.calls.get(key, spans.stage)
 
     def follow(self, state: RunState, event: ev.Event) -> None:
         """Take in an event that the run has just been changed by."""
         agent = state.agents.get(event.agent)
         at = event.at
         self._last = at
-        if agent is None or (agent.ended and agent.id not in self._open):
+        self._version = state.version
+        if agent is None:
+            return
+        if isinstance(event, ev.MessageDelivered) and event.turn:
+            self._begin_turn(agent, at)
+        is_new = agent.id not in self._open
+        if is_new and (agent.ended or not _shows_work(event)):
             return
         spans = self._of(agent, at)
         match event:
-            case ev.StageEntered():
+            case ev.StageEntered() if not is_new:
                 self._enter(agent, spans, at)
             case ev.ModelCalled():
                 self._call_model(agent, spans, event)
@@ -99,6 +149,15 @@ class RunSpans:
         for id in list(self._open):
             self._finish(id, self._last)
 
+    def _begin_turn(self, agent: Agent, at: float) -> None:
+        """End the spans of the turn before, which are still open if this one had to queue."""
+        spans = self._open.get(agent.id)
+        if spans and not agent.parent and (spans.replied or self._caller_now() is not self._caller):
+            self._finish(agent.id, at)
+
+    def _caller_now(self) -> Span:
+        return self._caller_of(self._run).copy().run(get_current_span)
+
     def _of(self, agent: Agent, at: float) -> _Open:
         """Return the agent's open spans.
 
@@ -112,9 +171,12 @@ class RunSpans:
                 "gen_ai.agent.name": name,
                 "tickwork.agent": agent.id,
             }
-            parent = (above.stage or above.agent) if above else None
+            if above:
+                parent = above.stage or above.agent
+            else:
+                parent = self._caller = self._caller_now()
             span = self._start(f"invoke_agent {name}", parent, at, attributes)
-            self._open[agent.id] = _Open(span, at, at)
+            self._open[agent.id] = _Open(span, at)
             if agent.cursor.stage:
                 self._enter(agent, self._open[agent.id], at)
         return self._open[agent.id]
@@ -131,6 +193,8 @@ class RunSpans:
 
     def _finish(self, id: str, at: float, error: str | None = None, why: str | None = None) -> None:
         spans = self._open.pop(id)
+        if id == ev.ROOT and self._version:
+            spans.agent.set_attribute("gen_ai.agent.version", self._version)
         self._leave(spans, at)
         self._end(spans.agent, at, error, why)
 
@@ -187,7 +251,9 @@ class RunSpans:
             span = self._tool(agent, spans, call, event.at, ran=not result.is_error)
         elif span is None:
             call = agent.cursor.tool_call(event.index)
-            span = self._tool(agent, spans, call, spans.replied, ran=not result.is_error)
+            span = self._tool(
+                agent, spans, call, spans.replied or event.at, ran=not result.is_error
+            )
         if self._content and not result.is_error:
             span.set_attribute("gen_ai.tool.call.result", result.text)
         self._end(span, event.at, "tool_error" if result.is_error else None, result.text)
@@ -200,8 +266,8 @@ class RunSpans:
         attributes: Attributes,
         kind: SpanKind = SpanKind.INTERNAL,
     ) -> Span:
-        context = set_span_in_context(parent) if parent else Context()
-        attributes = {"gen_ai.conversation.id": self._run, **attributes}
+        context = set_span_in_context(parent or INVALID_SPAN)
+        attributes = self._shared | attributes
         return self._tracer.start_span(name, context, kind, attributes, start_time=_ns(at))
 
     def _end(

@@ -1,4 +1,6 @@
+import asyncio
 import json
+import math
 import os
 import socket
 import subprocess
@@ -18,10 +20,12 @@ from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
 from support.scripts import offering, running
 from support.serving import COMMAND, hosted
+from support.waiting import until
 from support.worlds import StrictModel, blueprint, world_for
 from tickwork import ConfigError, ProviderError, World, tool
 from tickwork.components.models import Usage
-from tickwork.runtime.tracing import conventions
+from tickwork.runtime.monitoring import conventions, telemetry
+from tickwork.runtime.world import engine_of
 from tickwork.testing import call
 
 TEAM = """
@@ -69,6 +73,7 @@ class Receiver(HTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Export)
         self.url, self.bodies = f"http://127.0.0.1:{self.server_port}", []
+        self.metrics = []
         self.config = {"tracing": {"enabled": True, "endpoint": self.url}}
 
     def spans(self, name=""):
@@ -92,6 +97,8 @@ class Export(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["content-length"]))
         if known := self.path == "/v1/traces":
             self.server.bodies.append(body)
+        elif known := self.path == "/v1/metrics":
+            self.server.metrics.append(body)
         self.send_response(200 if known else 404)
         self.send_header("content-length", "0")
         self.end_headers()
@@ -280,3 +287,130 @@ async def test_a_scripts_calls_are_inside_its_span_and_deferred_tools_have_their
     inside = [one.name for one in receiver.spans() if one.raw.parent_span_id == script.raw.span_id]
     assert inside == [f"execute_tool {name}" for name in ("time.sleep", "lookup", "_OTHER")]
     assert b"SECRET" not in b"".join(receiver.bodies)
+
+
+CHAT = '[stages.talk]\nmode = "chat"\navailable_tools = ["query", "write_file"]\n'
+
+
+class Host:
+    """A program with a tracer of its own."""
+
+    def __init__(self):
+        self.provider = TracerProvider(shutdown_on_exit=False)
+        self.kept = InMemorySpanExporter()
+        self.provider.add_span_processor(SimpleSpanProcessor(self.kept))
+        self.span = self.provider.get_tracer("host").start_as_current_span
+
+    def paths(self, name):
+        spans = {span.context.span_id: span for span in self.kept.get_finished_spans()}
+
+        def path(span):
+            above = span.parent and spans[span.parent.span_id]
+            return f"{path(above)} > {span.name}" if above else span.name
+
+        return sorted(path(span) for span in spans.values() if span.name.startswith(name))
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+async def test_each_turn_is_a_child_of_its_caller_and_a_tools_spans_nest_in_it(overlap):
+    host = Host()
+
+    @tool(read_only=True)
+    def query() -> str:
+        """Ask the database."""
+        with host.span("SELECT"):
+            return "A row."
+
+    def policy(request):
+        with host.span("POST"):
+            return "Done." if request.messages[-1].kind == "result" else call("query")
+
+    async def ask(run, name):
+        with host.span(name):
+            await run.ask("Look.")
+
+    async with world_for(StrictModel(policy), tools=[query], tracing=host.provider) as world:
+        with host.span("first"):
+            run = await world.spawn(blueprint(CHAT), "Look.")
+        if overlap:
+            await asyncio.gather(ask(run, "second"), ask(run, "third"))
+        else:
+            await run.result()
+            await ask(run, "second")
+            await ask(run, "third")
+        await run.result()
+        # The spans have ended, though the world is open and the chat goes on.
+        stages = [
+            f"{name} > invoke_agent test > stage talk" for name in ("first", "second", "third")
+        ]
+        assert host.paths("stage") == stages
+    assert host.paths("SELECT") == [f"{stage} > execute_tool query > SELECT" for stage in stages]
+    assert host.paths("POST") == sorted(2 * [f"{stage} > chat model > POST" for stage in stages])
+
+
+async def test_a_resumed_run_is_a_child_of_whoever_resumed_it(tmp_path):
+    host = Host()
+    for name, answer in (("start", ProviderError("Down.", "outage")), ("resume", "Done.")):
+        options = {"store": tmp_path / "runs.db", "tracing": host.provider}
+        async with world_for(StrictModel([answer]), **options) as world:
+            with host.span(name):
+                if name == "start":
+                    run = await world.spawn(blueprint("[stages.s]"), "Go.", id="one")
+                else:
+                    run = await world.resume("one")
+            await run.result()
+    assert [path.split(" > ")[0] for path in host.paths("chat")] == ["resume", "start"]
+
+
+async def test_spans_carry_the_chosen_metadata_and_the_version():
+    host = Host()
+    config = {"tracing": {"metadata": ["tenant", "tags", "absent"]}}
+    text = '[agent]\nname = "test"\nversion = "2.1"\n[stages.s]'
+    async with world_for(StrictModel(["Done."]), config, tracing=host.provider) as world:
+        metadata = {"tenant": "acme", "tags": ["a", 1], "email": "SECRET"}
+        run = await world.spawn(blueprint(text), "Go.", metadata=metadata)
+        await run.result()
+        assert (await run.info()).version == "2.1"
+    spans = host.kept.get_finished_spans()
+    assert len(spans) == 3 and spans[-1].attributes["gen_ai.agent.version"] == "2.1"
+    for span in spans:
+        carried = {key: value for key, value in span.attributes.items() if "metadata" in key}
+        assert carried == {"tickwork.metadata.tenant": "acme", "tickwork.metadata.tags": '["a",1]'}
+
+
+async def test_the_spans_of_a_run_that_leaves_this_world_are_ended(tmp_path, monkeypatch):
+    monkeypatch.setattr(telemetry, "SWEEP_SECONDS", 0.01)
+    host = Host()
+    model = StrictModel([call("write_file", path="a.txt", content="a")])
+    async with world_for(model, tracing=host.provider) as world:
+        run = await world.spawn(blueprint(WRITER), "Go.", workdir=tmp_path)
+        await run.result()
+        await asyncio.sleep(0.05)
+        assert [span.name for span in host.kept.get_finished_spans()] == ["chat model"]
+        engine = engine_of(world)
+        engine.park(math.inf)
+        await engine.unpark(run.id)
+        await until(lambda: len(host.kept.get_finished_spans()) == 3, "the spans to end")
+
+
+async def test_the_server_continues_its_callers_trace(receiver, tmp_path):
+    trace = "4bf92f3577b34da6a3ce929d0e0e4736"
+    blueprints = {"one": "[stages.s]"}
+    async with hosted(
+        tmp_path, StrictModel(["Done."]), blueprints, config=receiver.config
+    ) as server:
+        server.http.headers["traceparent"] = f"00-{trace}-00f067aa0ba902b7-01"
+        await server.settled(await server.start("one"))
+    assert {span.raw.trace_id.hex() for span in receiver.spans()} == {trace}
+
+
+async def test_metrics_reach_the_receiver_by_the_time_the_world_has_closed(receiver):
+    await run_team({"metrics": receiver.config["tracing"]})
+    assert b"gen_ai.client.inference.duration" in receiver.metrics[-1] and not receiver.bodies
+    assert b"SECRET" not in b"".join(receiver.metrics)
+
+
+def test_the_clouds_have_the_conventions_names():
+    names = [conventions.model(f"{one}/m") for one in ("azure", "bedrock", "vertex", "google")]
+    known = {value.value for value in gen_ai_attributes.GenAiProviderNameValues}
+    assert len({name["gen_ai.provider.name"] for name in names} & known) == 4

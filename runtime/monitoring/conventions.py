@@ -1,6 +1,6 @@
 """Tickwork's values under the names of the GenAI semantic conventions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -10,7 +10,12 @@ from tickwork.components.models import Usage
 
 Attributes = dict[str, Any]
 
-_PROVIDERS = {"google": "gcp.gemini"}
+_PROVIDERS = {
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "google": "gcp.gemini",
+    "vertex": "gcp.vertex_ai",
+}
 _FINISH = {"end": "stop", "length": "length", "refusal": "content_filter"}
 
 
@@ -32,6 +37,17 @@ def usage(used: Usage) -> Attributes:
         "gen_ai.usage.cache_creation.input_tokens": used.cache_write_tokens,
         **({} if used.cost_usd is None else {"tickwork.cost_usd": used.cost_usd}),
     }
+
+
+def metadata(values: Mapping[str, Any], chosen: Iterable[str]) -> Attributes:
+    """Return the chosen keys of a run's metadata. A list or a table becomes JSON."""
+    attributes: Attributes = {}
+    for key in chosen:
+        value = values.get(key)
+        if value is not None:
+            is_plain = isinstance(value, str | int | float)
+            attributes[f"tickwork.metadata.{key}"] = value if is_plain else _json(value)
+    return attributes
 
 
 def finish_reason(reply: Entry, stop: str) -> str:

@@ -1,1 +1,0 @@
-"""OpenTelemetry spans, derived from a world's events. Nothing here loads unless it is asked for."""
