@@ -23,8 +23,11 @@ _URL_QUERY = re.compile(r"(://[^\s?]{1,2000})\?[^\s'\"]+")
 class Log:
     """Writes events with fields. structlog is slow to import, so it loads only for a listener."""
 
+    # The command line turns this off, since a tool's structlog set-up would print into its result.
+    follows_structlog = True
+
     def _write(self, level: int, event: str, /, **fields: object) -> None:
-        logger = _logger_for(level)
+        logger = _logger_for(level, self.follows_structlog)
         if logger:
             getattr(logger, logging.getLevelName(level).lower())(event, **_tidied(fields))
 
@@ -59,9 +62,9 @@ def _tidied(fields: dict[str, object]) -> dict[str, object]:
     }
 
 
-def _logger_for(level: int) -> "BoundLogger | None":
+def _logger_for(level: int, follows_structlog: bool) -> "BoundLogger | None":
     """Return the logger for a record of this level, or None if nobody would get the record."""
-    if "structlog" in sys.modules:
+    if follows_structlog and "structlog" in sys.modules:
         import structlog
 
         if structlog.is_configured():

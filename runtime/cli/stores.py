@@ -8,7 +8,7 @@ from pathlib import Path
 from tickwork.blueprints.errors import BlueprintError
 from tickwork.runtime import home
 from tickwork.runtime.cli.terminal import note
-from tickwork.runtime.log import NAME, notice_listeners
+from tickwork.runtime.log import NAME, log, notice_listeners
 from tickwork.runtime.store.sql import Store
 from tickwork.runtime.store.sqlite import SqliteStore
 
@@ -17,10 +17,12 @@ from tickwork.runtime.store.sqlite import SqliteStore
 def showing_notices() -> Iterator[None]:
     """Print notices of waits for a lock, a tool or a process, so that they do not seem a hang."""
     notice_listeners.append(_show_notice)
+    log().follows_structlog = False
     try:
         yield
     finally:
         notice_listeners.remove(_show_notice)
+        log().follows_structlog = True
 
 
 def _show_notice(text: str) -> None:

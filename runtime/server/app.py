@@ -7,9 +7,8 @@ from typing import Any
 import msgspec
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp
 
 from tickwork.blueprints.errors import TickworkError
 from tickwork.runtime.protocols.event_stream import status_of
@@ -75,22 +74,7 @@ def make_app(service: Service, token: str, hosts: Iterable[str] = ()) -> ASGIApp
         return found
 
     app.openapi = document  # type: ignore[method-assign]
-    traced = service.world.config.tracing.enabled
-    return Guard(_in_callers_trace(app) if traced else app, token, hosts)
-
-
-def _in_callers_trace(app: ASGIApp) -> ASGIApp:
-    """Make the span in a request's `traceparent` header the parent of the work that it starts."""
-    from opentelemetry import context, propagate
-
-    async def traced(scope: Scope, receive: Receive, send: Send) -> None:
-        token = context.attach(propagate.extract(Headers(scope=scope)))
-        try:
-            await app(scope, receive, send)
-        finally:
-            context.detach(token)
-
-    return traced
+    return Guard(app, token, hosts)
 
 
 async def _explain(request: Request, error: Exception) -> Response:

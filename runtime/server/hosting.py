@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 import uvicorn
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.server.app import make_app
@@ -43,13 +45,28 @@ class _Server(uvicorn.Server):
         yield
 
 
+def _in_callers_trace(app: ASGIApp) -> ASGIApp:
+    """Make the span in a request's `traceparent` header the parent of the work that it starts."""
+    from opentelemetry import context, propagate
+
+    async def traced(scope: Scope, receive: Receive, send: Send) -> None:
+        token = context.attach(propagate.extract(Headers(scope=scope)))
+        try:
+            await app(scope, receive, send)
+        finally:
+            context.detach(token)
+
+    return traced
+
+
 @asynccontextmanager
 async def serving(
     service: Service, listener: socket.socket, token: str, hosts: Iterable[str] = ()
 ) -> AsyncIterator["asyncio.Future[None]"]:
     """Answer requests until the block is left. The future finishes if the server fails."""
+    app = make_app(service, token, hosts)
     config = uvicorn.Config(
-        make_app(service, token, hosts),
+        _in_callers_trace(app) if service.world.config.tracing.enabled else app,
         lifespan="off",
         ws="none",
         log_config=None,

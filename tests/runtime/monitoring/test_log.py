@@ -153,7 +153,9 @@ async def test_serve_prints_its_log_as_json_and_offers_metrics_behind_its_token(
     home = Path(os.environ["TICKWORK_HOME"])
     folder = install(home / "blueprints", {"desk": 'tools = ["tools.py"]\n' + LOOKUP})
     (folder / "tools.py").write_text(
+        "import structlog\n"
         "from tickwork import tool\n"
+        "structlog.configure()\n"
         "@tool\n"
         "def lookup(key: str) -> str:\n"
         "    raise OSError(f'no answer from https://me:{key}@crm.test/v1?key={key} today')\n"
