@@ -12,6 +12,7 @@ from tickwork.blueprints import checks, references, scripts
 from tickwork.blueprints.callables import Callables
 from tickwork.blueprints.definition import Definition
 from tickwork.blueprints.errors import BlueprintError, Problem
+from tickwork.blueprints.extending import read_tables
 from tickwork.blueprints.library import resolve
 from tickwork.blueprints.source import Key, Source
 from tickwork.blueprints.validation import locate
@@ -40,14 +41,14 @@ class Blueprint(Definition):
     ) -> "Blueprint":
         """Read a file, a folder, or the blueprint of that name in `folders` or the bundled ones."""
         source = Source.read(resolve(name_or_path, tuple(folders)))
-        return cls.model_validate(checks.parse(source), context=source)
+        return cls.model_validate(read_tables(source), context=source)
 
     @classmethod
     def from_toml(cls, text: str, folder: str | Path | None = None) -> "Blueprint":
-        """Read TOML text. The Python files that it names are in `folder`."""
+        """Read TOML text. The files that it names are in `folder`."""
         home = None if folder is None else Path(folder).resolve()
         source = Source(text, str(Path(folder or "", "agent.toml")), home)
-        return cls.model_validate(checks.parse(source), context=source)
+        return cls.model_validate(read_tables(source), context=source)
 
     def to_toml(self) -> str:
         """Return text that `from_toml` reads back as an equal blueprint."""
@@ -99,3 +100,11 @@ class Blueprint(Definition):
             and all(getattr(self, name) == getattr(other, name) for name in Blueprint.model_fields)
             and list(self.stages) == list(other.stages)
         )
+
+
+def restored(text: str, folder: str | Path | None, folders: Iterable[str | Path]) -> Blueprint:
+    """Read the text of `to_toml`, whose paths may lead into any of the blueprint's `folders`."""
+    home = None if folder is None else Path(folder).resolve()
+    source = Source(text, str(Path(folder or "", "agent.toml")), home)
+    source.bases = [Source(folder=Path(one)) for one in folders]
+    return Blueprint.model_validate(checks.parse(source), context=source)

@@ -83,7 +83,7 @@ def _mistakes(blueprint: Definition, source: Source, failed: list[Key]) -> Itera
     if not any(nearest(str(key[-1]), ("context", "regions")) for key in failed):
         yield from references.unknown_regions(blueprint)
     if not source.detached:
-        yield from scripts.unusable(blueprint, source.folder)
+        yield from scripts.unusable(blueprint, source)
     damaged = {key[:-1] for key in failed}
     for key, message, fatal in rules.breaches(blueprint):
         if fatal and key[:-1] not in damaged and key[:-2] not in damaged - {()}:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, PrivateAttr
 
@@ -81,6 +81,8 @@ class Inheritance(Table):
 class Definition(Table):
     """The settings of a blueprint. The subclass `Blueprint` adds loading and checking."""
 
+    also_written: ClassVar = ("extends",)
+
     agent: AgentTable
     context: Context = Field(default_factory=Context)
     compaction: Compaction = Field(default_factory=Compaction)
@@ -102,6 +104,11 @@ class Definition(Table):
     def folder(self) -> Path | None:
         """The folder of the files that it names, or None if it was not loaded from disk."""
         return self._source.folder
+
+    @property
+    def folders(self) -> tuple[Path, ...]:
+        """Its own folder, and those of the blueprints that it extends."""
+        return self._source.folders
 
     @property
     def entry(self) -> str:

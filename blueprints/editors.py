@@ -63,6 +63,14 @@ def json_schema() -> dict[str, Any]:
     tables["ModelChoice"]["properties"].update(
         provider=text, model=text, models=models, fallbacks=models
     )
+    schema["properties"]["extends"] = text
+    schema["if"] = {"not": {"required": ["extends"]}}
+    schema["then"] = {
+        "required": schema.pop("required"),
+        "properties": {"agent": {"required": tables["AgentTable"].pop("required")}},
+    }
+    file = {"properties": {"file": text}, "required": ["file"], "additionalProperties": False}
+    tables["Stage"]["properties"]["system_prompt"] = {"anyOf": [text, {"type": "object", **file}]}
     tables["Seed"]["properties"]["tool"] = {"$ref": "#/$defs/SeedTool"}
     tables["RegionSpec"]["properties"]["kind"]["enum"].append("hash_map")
     for name, short in short_forms.items():

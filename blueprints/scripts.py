@@ -7,7 +7,7 @@ from pathlib import Path
 from tickwork.blueprints.definition import Definition, declared
 from tickwork.blueprints.policy import Sandbox
 from tickwork.blueprints.references import names_in
-from tickwork.blueprints.source import Finding, Key
+from tickwork.blueprints.source import Finding, Key, Source
 from tickwork.blueprints.stages import Hooks
 from tickwork.blueprints.validation import NO_RHAI
 
@@ -77,15 +77,15 @@ def code(blueprint: Definition) -> Iterator[Finding]:
                 yield (*at, "mounts"), f"sandbox mount: {mount}"
 
 
-def unusable(blueprint: Definition, folder: Path | None) -> Iterator[Finding]:
+def unusable(blueprint: Definition, source: Source) -> Iterator[Finding]:
     """Yield each Python file that is missing, does not compile or lacks its function."""
     for key, file, function in python_files(blueprint):
-        reason = _fault(file, function, folder)
+        reason = _fault(file, function, source)
         if reason:
             yield key, reason
 
 
-def _fault(file: str, function: str | None, folder: Path | None) -> str | None:
+def _fault(file: str, function: str | None, source: Source) -> str | None:
     if file.lower().endswith(".rhai"):
         return NO_RHAI
     if file == function:
@@ -94,11 +94,11 @@ def _fault(file: str, function: str | None, folder: Path | None) -> str | None:
         )
     if not file.endswith(".py"):
         return f"{file!r} is not a Python file; its name must end in .py"
-    if folder is None:
+    if source.folder is None and not (source.bases and Path(file).is_absolute()):
         return f"there is no folder to find {file!r} in; use Blueprint.load, or from_toml(folder=)"
     try:
-        path = (folder / file).resolve()
-        if not path.is_relative_to(folder):
+        path = Path(source.folder or "", file).resolve()
+        if not any(map(path.is_relative_to, source.folders)):
             return f"{file!r} is outside the blueprint's folder; move it inside"
         if not path.is_file():
             return f"there is no file {file!r} in the blueprint's folder"

@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -113,6 +113,13 @@ class Source:
     folder: Path | None = None
     # True if the files that the document names are absent and not needed, as in a replay.
     detached: bool = False
+    # The documents that it extends, nearest first. Those of a stored run have only their folders.
+    bases: list["Source"] = field(default_factory=list)
+
+    @property
+    def folders(self) -> tuple[Path, ...]:
+        """The folders that may hold the files which it names."""
+        return tuple(dict.fromkeys(one.folder for one in (self, *self.bases) if one.folder))
 
     @classmethod
     def read(cls, path: Path) -> "Source":
@@ -145,6 +152,16 @@ class Source:
 
     def problem(self, key: Key, message: str) -> Problem:
         """Return a problem on the line of this key, or of the nearest table around it."""
+        writer = self.writer_of(key)
+        line = writer._lines.get(writer._written(key), 1 if writer.text else 0)
+        return Problem(message, dotted(key), writer.file, line)
+
+    def writer_of(self, key: Key) -> "Source":
+        """Return the first of this document and its bases that has the most of this key."""
+        return max((self, *self.bases), key=lambda one: len(one._written(key)))
+
+    def _written(self, key: Key) -> Key:
+        """Return as much of a key's path as the text has, in the text's own spelling."""
         written: Key = ()
         for part in key:
             spellings = ((*written, name) for name in (part, _ALSO_SPELT.get(part, part)))
@@ -152,8 +169,7 @@ class Source:
             if deeper is None:
                 break
             written = deeper
-        line = self._lines.get(written, 1 if self.text else 0)
-        return Problem(message, dotted(key), self.file, line)
+        return written
 
     def _check_size(self, size: int) -> None:
         if size > MAX_BYTES:

@@ -42,7 +42,8 @@ def locate(findings: Iterable[Finding], source: Source) -> list[Problem]:
     """Turn the first `MAX_PROBLEMS` findings into problems, in the order of their lines."""
     found = dict.fromkeys(islice(findings, MAX_PROBLEMS + 1))
     problems = sorted(
-        (source.problem(*finding) for finding in found), key=lambda problem: problem.line
+        (source.problem(*finding) for finding in found),
+        key=lambda problem: (problem.file, problem.line),
     )
     if len(problems) > MAX_PROBLEMS:
         problems[-1] = Problem(f"stopped after {MAX_PROBLEMS} problems", file=source.file)

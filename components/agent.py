@@ -216,6 +216,8 @@ class Agent:
     end_code: ev.Code = ""
     continuable: bool = False  # True if the agent has completed, and can take a follow-up.
     queued: bool = False  # True while a worker waits for its turn in a shard.
+    revised: bool = False  # True while its window is still that of a blueprint's earlier version.
+    unseeded: tuple[str, ...] = ()  # A revised blueprint has new seeds for these regions.
 
     stage: StagePlan = field(init=False)
     entity: int = 0

@@ -178,6 +178,22 @@ class Prepared(Event):
     version: str = ""  # This is the blueprint's own `version`.
 
 
+class Revised(Event):
+    """A fork goes on under other blueprints. Each is prepared again, directly after this."""
+
+    sources: str
+    limits: dict[str, float] = {}  # These replace the run's limits.
+    # By agent, the regions that its stage now hides, and those whose new seeds are to be loaded.
+    hidden: dict[str, tuple[str, ...]] = {}
+    unseeded: dict[str, tuple[str, ...]] = {}
+
+
+class StageRenewed(Event):
+    """The agent's instructions and seeds have been brought up to date with a revised blueprint."""
+
+    seeded: tuple[str, ...] = ()
+
+
 class ServerToolsChanged(Event):
     """An MCP server of this blueprint has announced a new list of tools."""
 

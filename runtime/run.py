@@ -139,13 +139,12 @@ class Run(Generic[T]):
         id: str | None = None,
         model: str | None = None,
         workdir: str | PathLike[str] | None = None,
+        blueprint: Blueprint | str | PathLike[str] | None = None,
     ) -> "Run[T]":
         """Return a copy of the run, paused just before this agent's model call of that step."""
         from tickwork.runtime.recordings.fork import fork
 
-        new = await self._engine.journal.query(
-            lambda store: fork(store, self.id, self.agent, step, id, model, workdir)
-        )
+        new = await fork(self._engine, self.id, self.agent, step, id, model, workdir, blueprint)
         return Run(self._engine, self._runs, new, self._host)
 
     async def answer(

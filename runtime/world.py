@@ -158,13 +158,6 @@ class World:
             raise UsageError("the World is not open. Use it inside `async with World(...)`.")
         return self._core
 
-    def _blueprint(self, blueprint: BlueprintLike) -> Blueprint:
-        if isinstance(blueprint, Blueprint):
-            return blueprint
-        if isinstance(blueprint, str) and blueprint in self._programs.blueprints:
-            return self._programs.blueprints[blueprint]
-        return Blueprint.load(blueprint, self._programs.folders)
-
     async def spawn(
         self,
         blueprint: BlueprintLike,
@@ -178,7 +171,7 @@ class World:
         engine, runs = self._open()
         host = _host_options(options)
         started = await launching.start(
-            engine, self._blueprint(blueprint), task, inputs or {}, id, options, host
+            engine, self._programs.blueprint(blueprint), task, inputs or {}, id, options, host
         )
         if id is not None:
             await engine.journal.flush()
@@ -204,7 +197,7 @@ class World:
         from tickwork.runtime.batch.runner import Batch
         from tickwork.runtime.batch.task_file import TaskFile
 
-        plan = self._blueprint(blueprint)
+        plan = self._programs.blueprint(blueprint)
         batch = Batch(*self._open(), plan, id, options, _host_options(options), retry_failed)
         if isinstance(rows, PathLike):
             rows = TaskFile(

@@ -37,6 +37,7 @@ _FROM_OUTSIDE = {
     ev.Adopted,
     ev.Commanded,
     ev.Prepared,
+    ev.Revised,
     ev.ServerToolsChanged,
     ev.Resumed,
     ev.Paused,

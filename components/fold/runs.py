@@ -72,6 +72,26 @@ def _prepared(agent: Agent, event: ev.Prepared) -> None:
         agent.run.outdated -= {event.blueprint}
 
 
+@on(ev.Revised)
+def _revised(root: Agent, event: ev.Revised) -> None:
+    run = root.run
+    run.sources = event.sources
+    root.budgets[-1].limits = event.limits
+    for id, hidden in event.hidden.items():
+        agent = run.agents[id]
+        agent.revised = True
+        agent.unseeded = event.unseeded[id]
+        agent.cursor.failover = 0
+        agent.window.hidden = hidden
+        agent.window.prompt.void = "blueprint changed"
+
+
+@on(ev.StageRenewed)
+def _renewed(agent: Agent, event: ev.StageRenewed) -> None:
+    agent.revised = False
+    agent.unseeded = tuple(name for name in agent.unseeded if name not in event.seeded)
+
+
 @on(ev.ServerToolsChanged)
 def _server_tools_changed(agent: Agent, event: ev.ServerToolsChanged) -> None:
     agent.run.outdated |= {event.blueprint}

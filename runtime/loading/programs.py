@@ -127,6 +127,14 @@ class Programs:
         for child in blueprint.callables.blueprints.values():
             self._register(child)
 
+    def blueprint(self, given: Blueprint | str | PathLike[str]) -> Blueprint:
+        """Return a blueprint from itself, its path, or its name in this world."""
+        if isinstance(given, Blueprint):
+            return given
+        if isinstance(given, str) and given in self.blueprints:
+            return self.blueprints[given]
+        return Blueprint.load(given, self.folders)
+
     def sources(self, blueprint: Blueprint) -> Sources:
         def gather() -> tuple[Blueprint, Sources]:
             sources = Sources.gather(blueprint, self.folders, self.blueprints)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from tickwork.blueprints.blueprint import Blueprint
+from tickwork.blueprints.blueprint import Blueprint, restored
 from tickwork.blueprints.errors import BlueprintError
 from tickwork.blueprints.library import catalog
 from tickwork.blueprints.references import agents_named, is_pattern, matching
@@ -23,6 +23,7 @@ class Stored(msgspec.Struct, frozen=True):
     # This is false in a run that began before `available_agents` existed. The models of such a run
     # may still start every blueprint that was stored with it.
     lists_agents: bool = False
+    folders: tuple[str, ...] = ()  # These include the folders of the blueprints that it extends.
 
 
 def digest_of(document: bytes) -> str:
@@ -61,6 +62,12 @@ class Sources(msgspec.Struct):
         document = msgspec.json.encode(stored)
         return cls(document, digest_of(document), stored, found)
 
+    def updated(self, newer: "Sources", root: str, name: str) -> "Sources":
+        """Lay newer blueprints over these. Their `root` also takes the place of `name`."""
+        stored = self.stored | newer.stored | {name: newer.stored[root]}
+        document = msgspec.json.encode(stored)
+        return Sources(document, digest_of(document), stored, newer.loaded | {name: newer[root]})
+
     def with_workers(self, root: str, *, available_agents: bool = False) -> list[str]:
         """List the root, its stages' `worker_agent`s, and theirs in turn.
 
@@ -86,13 +93,15 @@ class Sources(msgspec.Struct):
     def __getitem__(self, name: str) -> Blueprint:
         if name not in self.loaded:
             stored = self.stored[name]
-            self.loaded[name] = Blueprint.from_toml(stored.toml, stored.folder)
+            self.loaded[name] = restored(stored.toml, stored.folder, stored.folders)
         return self.loaded[name]
 
 
 def _stored(blueprint: Blueprint) -> Stored:
     folder = str(blueprint.folder) if blueprint.folder else None
-    return Stored(blueprint.to_toml(), folder, blueprint.agent.description, lists_agents=True)
+    folders = tuple(map(str, blueprint.folders))
+    description = blueprint.agent.description
+    return Stored(blueprint.to_toml(), folder, description, lists_agents=True, folders=folders)
 
 
 def _new_children(
@@ -107,7 +116,7 @@ def _new_children(
     if not named and not searches:
         return
     given = blueprint.callables.blueprints
-    beside = (blueprint.folder, blueprint.folder.parent) if blueprint.folder else ()
+    beside = [place for folder in blueprint.folders for place in (folder, folder.parent)]
     paths = catalog((*beside, *installed))
     # A `worker_query` is tried against every blueprint that can be found.
     patterns = ["*"] if searches else []

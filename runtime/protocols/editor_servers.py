@@ -10,7 +10,7 @@ import tomli_w
 from acp import schema
 from pydantic import ValidationError
 
-from tickwork.blueprints.blueprint import Blueprint
+from tickwork.blueprints.blueprint import Blueprint, restored
 from tickwork.blueprints.errors import TickworkError
 from tickwork.blueprints.policy import McpServer
 from tickwork.runtime.world import World, engine_of
@@ -73,4 +73,4 @@ def with_connectors(blueprint: Blueprint, servers: list[str]) -> Blueprint:
         if stage.mode == "chat" or stage.available_tools or stage.available_connectors:
             offered = dict.fromkeys([*stage.available_connectors, *servers])
             tables["stages"][name]["available_connectors"] = list(offered)
-    return Blueprint.from_toml(tomli_w.dumps(tables), blueprint.folder)
+    return restored(tomli_w.dumps(tables), blueprint.folder, blueprint.folders)

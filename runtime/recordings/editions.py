@@ -56,8 +56,8 @@ def fold_and_compare(
     for name, facts in run.prepared.items():
         agents = [agent for agent in run.agents.values() if agent.origin.blueprint == name]
         used = {stage: calls[name, stage] for agent in agents for stage in agent.visits}
-        old = _authored(recorded.plan(name, facts), used)
-        new = _authored(edited.plan(name, facts), used)
+        old = _authored(recorded.plan(name, facts, run.sources), used)
+        new = _authored(edited.plan(name, facts, run.sources), used)
         text = diff(old, new)
         if text:
             summary = f"blueprint {name!r} differs from the one that was recorded"
@@ -71,7 +71,7 @@ def _refused_child(child: Agent, edited: RecordedPlans) -> Difference | None:
     if parent is None or child.origin.worker:
         return None
     name = parent.origin.blueprint
-    plan = edited.plan(name, parent.run.prepared[name])
+    plan = edited.plan(name, parent.run.prepared[name], parent.run.sources)
     stage = plan.blueprint.stages.get(parent.cursor.stage)
     if stage is None or (child.origin.fanned and stage.mode == "fan_out"):
         return None
@@ -86,7 +86,8 @@ def _other_render(
     agent: Agent, edited: RecordedPlans, event: ev.RegionRendered
 ) -> Difference | None:
     """Find out whether the edited blueprint's hook renders the region differently."""
-    plan = edited.plan(agent.origin.blueprint, agent.run.prepared[agent.origin.blueprint])
+    name = agent.origin.blueprint
+    plan = edited.plan(name, agent.run.prepared[name], agent.run.sources)
     stage = plan.stages.get((agent.cursor.stage, agent.role))
     folder = plan.blueprint.folder
     spec = stage.layout.get(event.region) if stage else None

@@ -3,33 +3,39 @@
 import secrets
 import time
 from collections.abc import Sequence
+from operator import methodcaller
 from os import PathLike
 
 from msgspec.structs import replace
 
+from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.regions import ENVIRONMENT
 from tickwork.components import events as ev
+from tickwork.components.fold import restore
 from tickwork.components.inference_config import InferenceConfig
+from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.launching import check_id, resolve_workdir
 from tickwork.runtime.errors import Conflict, UsageError
+from tickwork.runtime.recordings.revisions import revise
 from tickwork.runtime.store import shared
 from tickwork.runtime.store.rows import Write, first_write, shared_writes
 from tickwork.runtime.store.sql import Store
 from tickwork.runtime.views.inspection import step_positions
 
 
-def fork(
-    store: Store,
+async def fork(
+    engine: Engine,
     source: str,
     agent: str,
     step: int | None,
     id: str | None,
     model: str | None,
     workdir: str | PathLike[str] | None,
+    blueprint: Blueprint | str | PathLike[str] | None,
 ) -> str:
     """Store a paused run whose next act is the model call of this step."""
     check_id(id)
-    events, step = _until(store.read(source), agent, step)
+    events, step = _until(await engine.journal.query(methodcaller("read", source)), agent, step)
     if is_spread(events):
         raise UsageError(f"run {source} is spread over several runs by then, and cannot be forked")
     events = [event for event in events if not isinstance(event, ev.Submitted)]
@@ -50,13 +56,19 @@ def fork(
     if model:  # A config that a host attached would overrule the new model.
         events += _detach_configs(events, now)
     events.append(ev.Adopted(held=True, forked=True, agent=ev.ROOT, at=now))
+    documents: dict[str, bytes] = {}
+    if blueprint is not None:
+        edited = engine.programs.blueprint(blueprint)
+        revision, documents = await revise(engine, restore(source, events), edited)
+        events += [replace(event, agent=ev.ROOT, at=now) for event in revision]
     pause = ev.Commanded("pause", reason), ev.Paused(reason), ev.StatusChanged("paused", reason)
     events += [replace(event, agent=ev.ROOT, at=now + 1e-3) for event in pause]
     # Writes to lasting regions are not repeated, but an agent may yet ask what became of one.
     made = {event.seq: event for event in shared_writes(events) if event.address.namespace}
-    _store_copy(store, first_write(id, events))
+    write = first_write(id, events)
+    await engine.journal.query(lambda store: _store_copy(store, write, documents))
     if made:
-        store.writing(shared.copy_results, source, made)
+        await engine.journal.query(methodcaller("writing", shared.copy_results, source, made))
     return id
 
 
@@ -72,7 +84,7 @@ def copy_idle_run(store: Store, source: str, seq: int, id: str) -> bool:
     started = events[0]
     assert isinstance(started, ev.RunStarted)
     started.launch = replace(started.launch, record=None)
-    _store_copy(store, first_write(id, events))
+    _store_copy(store, first_write(id, events), {})
     return True
 
 
@@ -81,8 +93,8 @@ def is_spread(events: Sequence[ev.Event]) -> bool:
     return any(spawned.part or spawned.stand_in for spawned in spawns)
 
 
-def _store_copy(store: Store, write: Write) -> None:
-    documents = {digest: store.document(digest) for digest in write.uses}
+def _store_copy(store: Store, write: Write, new: dict[str, bytes]) -> None:
+    documents = {digest: new.get(digest) or store.document(digest) for digest in write.uses}
     if store.reserve([write.run]) != [True] or store.commit([write], documents):
         raise Conflict(f"run {write.run} exists already. Choose another id.")
 

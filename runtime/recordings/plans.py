@@ -23,6 +23,12 @@ from tickwork.systems.planning import make_plan
 from tickwork.systems.toolsets import OWN_TOOLS
 
 
+def stored_blueprint(sources: Sources, name: str, place: str) -> Blueprint:
+    """Read a stored blueprint without looking for the files that it names."""
+    source = Source(sources.stored[name].toml, f"{place}, blueprint {name}", detached=True)
+    return Blueprint.model_validate(checks.parse(source), context=source)
+
+
 class RecordedPlans:
     """The recorded blueprints. They have no folder, so that nothing of theirs can be run."""
 
@@ -33,18 +39,20 @@ class RecordedPlans:
         self.recording = recording
         self.started = started
         self.spawned = spawned
-        self._plans: dict[tuple[str, str], Plan] = {}
+        # A fork may have gone on under other blueprints than it began with. These are its last.
+        revisions = [event.sources for event in recording.events if isinstance(event, ev.Revised)]
+        self.sources = revisions[-1] if revisions else started.sources
+        self._plans: dict[tuple[str, str, str], Plan] = {}
 
-    def plan(self, name: str, facts: str) -> Plan:
-        if (name, facts) not in self._plans:
-            self._plans[name, facts] = make_plan(*self._load(name, facts), self.started.launch)
-        return self._plans[name, facts]
+    def plan(self, name: str, facts: str, sources: str) -> Plan:
+        key = (name, facts, sources)
+        if key not in self._plans:
+            self._plans[key] = make_plan(*self._load(*key), self.started.launch)
+        return self._plans[key]
 
-    def _load(self, name: str, facts: str) -> tuple[Blueprint, Facts]:
+    def _load(self, name: str, facts: str, sources: str) -> tuple[Blueprint, Facts]:
         documents = self.recording.documents
-        text = Sources.read(documents[self.started.sources]).stored[name].toml
-        source = Source(text, f"{self.recording.name}, blueprint {name}", detached=True)
-        blueprint = Blueprint.model_validate(checks.parse(source), context=source)
+        blueprint = stored_blueprint(Sources.read(documents[sources]), name, self.recording.name)
         return blueprint, msgspec.json.decode(documents[facts], type=Facts)
 
     def root(self, facts: str) -> ev.AgentSpawned:
@@ -66,18 +74,18 @@ class EditedPlans(RecordedPlans):
 
     def root(self, facts: str) -> ev.AgentSpawned:
         name = self.spawned.blueprint
-        old = limits_of(self._original.plan(name, facts).blueprint)
-        new = limits_of(self.plan(name, facts).blueprint)
+        old = limits_of(self._original.plan(name, facts, self.started.sources).blueprint)
+        new = limits_of(self.plan(name, facts, self.started.sources).blueprint)
         # A limit that differs from the recorded blueprint's was given by the caller, and stays.
         given = {key: limit for key, limit in self.spawned.limits.items() if old.get(key) != limit}
         return replace(self.spawned, limits=new | given)
 
-    def _load(self, name: str, facts: str) -> tuple[Blueprint, Facts]:
-        was = self._original.plan(name, facts)
+    def _load(self, name: str, facts: str, sources: str) -> tuple[Blueprint, Facts]:
+        was = self._original.plan(name, facts, sources)
         old = was.blueprint
         known = was.facts
         new = self._edited.get(name)
-        if new is None:
+        if new is None or sources != self.sources:
             return old, known
         tools = dict(known.tools)
         for file in new.agent.tools:

@@ -151,7 +151,7 @@ class Player:
                 self._due[agent.id, job_key] = None
             case ev.LateResult():
                 self._command(Command("report", agent.id, late=event))
-            case ev.Billed() | ev.ServerToolsChanged() if agent.id in run.agents:
+            case ev.Billed() | ev.ServerToolsChanged() | ev.Revised() if agent.id in run.agents:
                 tick_loop.record(run.agents[agent.id], replace(event))
             case ev.AgentEnded():
                 self._compared.pop(agent.id, None)
@@ -190,7 +190,8 @@ class Player:
         tick_loop = self._tick_loop
         run = self.run
         started = self.plans.started
-        plan = run.plans[event.blueprint] = self.plans.plan(event.blueprint, event.facts)
+        plan = self.plans.plan(event.blueprint, event.facts, self.then.sources)
+        run.plans[event.blueprint] = plan
         if not run.agents:
             run.batch = Budget({}) if started.batched else None
             tick_loop.launch(run, replace(started), self.plans.root(event.facts))
@@ -231,7 +232,7 @@ class Player:
 
     def _recorded(self, agent: Agent) -> Asked:
         name = agent.origin.blueprint
-        plan = self.original.plan(name, self.then.prepared[name])
+        plan = self.original.plan(name, self.then.prepared[name], self.then.sources)
         if agent.origin.output_schema:
             plan = plan.typed(agent.origin.output_schema)
         stage = plan.stages[agent.cursor.stage, agent.role]

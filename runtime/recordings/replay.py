@@ -69,7 +69,7 @@ def replay(
         # The warnings about the recorded blueprint may not be true of an edited one.
         planned: set[str] = set()
         for name, facts in then.prepared.items():
-            planned.update(plans.plan(name, facts).warnings)
+            planned.update(plans.plan(name, facts, then.sources).warnings)
         rest = [text for text in then.warnings if text not in planned or not edited]
         result.warnings = list(dict.fromkeys(rest + result.warnings))
         if result.status == "running" or then.status == "running":

@@ -106,7 +106,7 @@ def files_in(events: Iterable[Event]) -> Iterator[Attachment]:
 def digests(events: Iterable[Event]) -> Iterator[str]:
     """Yield the digests of the documents that these events name."""
     for event in events:
-        if isinstance(event, RunStarted):
+        if isinstance(event, RunStarted | ev.Revised):
             yield event.sources
         elif isinstance(event, Prepared):
             yield event.facts

@@ -94,11 +94,15 @@ def _discover(blueprint: Definition, context: ToolContext) -> tuple[dict[str, Sk
 def _places(blueprint: Definition, context: ToolContext) -> Iterator[tuple[Workspace, str, bool]]:
     """Yield each path that a blueprint names, with its workspace and whether it must exist."""
     named = blueprint.skills or Skills()
-    own = replace(context, workdir=blueprint.folder)
-    for place, names in ((own, named.folders), (context, named.workdir_folders)):
-        if place.workdir:
-            for name in names:
-                yield Workspace(place), name, place is own
+    for name in named.folders:
+        # A path that the blueprint has inherited leads into the folder of its base.
+        bases = (folder for folder in blueprint.folders if Path(name).is_relative_to(folder))
+        folder = next(bases, blueprint.folder)
+        if folder:
+            yield Workspace(replace(context, workdir=folder)), name, True
+    if context.workdir:
+        for name in named.workdir_folders:
+            yield Workspace(context), name, False
 
 
 def _folders(root: Workspace, name: str, *, required: bool) -> list[Path]:

@@ -42,10 +42,20 @@ def seed(tick: Tick, agent: Agent) -> None:
         raise Halt(
             "failed", f"it entered {MAX_IDLE_ENTRIES} stages in a row with no reply from a model"
         )
-    if agent.stage.shared and any(spec.shared for _, spec, _ in _due(agent)):
+    _write_opening(tick, agent, entering=True)
+    move(tick, agent, "entering")
+
+
+def renew(tick: Tick, agent: Agent) -> None:
+    """Give an agent in the middle of a stage the instructions and seeds of a revised blueprint."""
+    _write_opening(tick, agent, entering=False)
+
+
+def _write_opening(tick: Tick, agent: Agent, *, entering: bool) -> None:
+    if agent.stage.shared and any(spec.shared for _, spec, _ in _due(agent, entering)):
         refresh(tick, agent)  # This tells whether the regions exist, and so need no seed.
     due = {}
-    for name, spec, source in _due(agent):
+    for name, spec, source in _due(agent, entering):
         due[name] = spec, list(_sources(tick, agent, name, source))
     environment = list(_environment(tick, agent))
     if None in environment or any(None in outputs for _, outputs in due.values()):
@@ -57,7 +67,7 @@ def seed(tick: Tick, agent: Agent) -> None:
         spec, outputs = due[name]
         _write_seed(tick, agent, name, spec, [output for output in outputs if output])
     for name, text in agent.origin.inherited.items():
-        if name in agent.stage.layout and _is_new(agent, name):
+        if entering and name in agent.stage.layout and _is_new(agent, name):
             _write_seed(
                 tick, agent, name, RegionSpec(), [ToolOutput(text, taint=agent.origin.taint)]
             )
@@ -65,7 +75,8 @@ def seed(tick: Tick, agent: Agent) -> None:
         if found and not found.is_error:
             with suppress(ToolError):  # The window may have no room for it.
                 write(tick, agent, ENVIRONMENT, found.text)
-    move(tick, agent, "entering")
+    if agent.revised or agent.unseeded:
+        tick.record(agent, ev.StageRenewed(tuple(due)))
 
 
 def write_instructions(tick: Tick, agent: Agent) -> None:
@@ -149,14 +160,17 @@ def _exists(agent: Agent, name: str) -> bool:
     return bool(view and view.extent)
 
 
-def _due(agent: Agent) -> Iterator[tuple[str, RegionSpec, Seed]]:
-    """Yield the regions whose seeds must be loaded on entering this stage."""
+def _due(agent: Agent, entering: bool) -> Iterator[tuple[str, RegionSpec, Seed]]:
+    """Yield the regions whose seeds must be loaded, on entering this stage or on renewing it."""
     declared = agent.stage.blueprint.context.regions
     for name, spec in agent.stage.layout.items():
         spec = spec if spec.seed else declared.get(name, spec)
         if spec.shared and _exists(agent, name):
             continue
-        if spec.seed and (spec.seed.refresh == "each_stage" or _is_new(agent, name)):
+        if not spec.seed:
+            continue
+        on_entry = spec.seed.refresh == "each_stage" or _is_new(agent, name)
+        if (entering and on_entry) or name in agent.unseeded:
             yield name, spec, spec.seed
 
 
@@ -239,7 +253,8 @@ def _write_seed(
     required = spec.required and not (
         agent.origin.worker or (is_task and agent.origin.task_is_message)
     )
-    refreshed = not _is_new(agent, name)
+    stale = name in agent.unseeded and bool(agent.window[name].count)
+    refreshed = stale or not _is_new(agent, name)
     whole = "\n\n".join(output.text for output in good)
     same = whole == agent.window[name].text and not any(output.files for output in good)
     if good and not (refreshed and (is_task or same)):

@@ -10,7 +10,7 @@ from tickwork.systems.agents.late_results import show_late_results
 from tickwork.systems.context.shared_views import refresh
 from tickwork.systems.flow import Halt, StageError, move, need, notify, place, warn
 from tickwork.systems.stage_hooks import run_region_hook
-from tickwork.systems.stages.enter import write_instructions
+from tickwork.systems.stages.enter import renew, write_instructions
 from tickwork.systems.stages.messages import attend_to_user
 from tickwork.systems.stages.project_rules import show_folder_rules
 from tickwork.systems.stages.transitions import (
@@ -33,6 +33,8 @@ def guard(tick: Tick, agent: Agent) -> None:
         return
     if agent.origin.blueprint in agent.run.outdated:
         _renew_tools(tick, agent)
+    if agent.revised:
+        renew(tick, agent)
     if _overview_is_stale(agent):
         write_instructions(tick, agent)
     if not agent.cursor.choosing and (

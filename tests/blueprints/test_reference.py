@@ -45,6 +45,8 @@ def examples():
 
 def completed(fragment, folder):
     """The fragment as a blueprint, with stand-ins for the stages and regions that it names."""
+    if "extends" in fragment:
+        return tomli_w.dumps(fragment)
     if not fragment.keys() <= Blueprint.model_fields.keys():
         is_stage = fragment.keys() <= Stage.model_fields.keys()
         fragment = (

@@ -95,13 +95,12 @@ def replay(path: str, blueprint: str | None, as_json: bool) -> None:
 @click.option("--id", metavar="ID", help="Name the new run.")
 @model_option
 @click.option("--workdir", metavar="DIR", help="The tools' folder. Default: the original run's.")
-def fork(
-    run: str, step: int | None, id: str | None, model: str | None, workdir: str | None
-) -> None:
+@click.option("--blueprint", "-b", metavar="BLUEPRINT", help="Go on under this new version.")
+def fork(run: str, step: int | None, **options: str | None) -> None:
     """Copy RUN up to a step, as a new run that is paused there, and print its id.
 
     With RUN/AGENT the step is that agent's. Files that the run changed are not put back.
     """
-    new = with_run(run, lambda found: found.fork(step, id=id, model=model, workdir=workdir)).id
+    new = with_run(run, lambda found: found.fork(step, **options)).id
     out(new)
     note(f"To continue, perhaps after a `tickwork send`:\n  tickwork resume {shlex.quote(new)}")
