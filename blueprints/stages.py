@@ -177,6 +177,9 @@ class Overridable(Table):
     output: Output | None = None
     batch_tool_hint: bool | None = None
     shell_hint: bool | None = None
+    effort: Annotated[Literal["low", "medium", "high"], AnyCase] | None = None
+    tier: Annotated[Literal["standard", "flex"], AnyCase] | None = None
+    show_reasoning: bool | None = None
 
 
 class Stage(Overridable, Shorthand):

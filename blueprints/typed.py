@@ -101,6 +101,9 @@ class Overridable(TypedDict, total=False):
     output: Output
     batch_tool_hint: bool
     shell_hint: bool
+    effort: Literal["low", "medium", "high"]
+    tier: Literal["standard", "flex"]
+    show_reasoning: bool
     description: str
 
 

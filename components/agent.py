@@ -11,7 +11,7 @@ import msgspec
 from tickwork.components import events as ev
 from tickwork.components.context_window import ContextWindow
 from tickwork.components.entries import Entry, ToolCall
-from tickwork.components.jobs import TURN, RunHook, RunTool, Work
+from tickwork.components.jobs import TURN, Infer, RunHook, RunTool, Work, model_call_of
 from tickwork.components.models import NO_USAGE, Usage
 from tickwork.components.plan import Check, Plan, Role, StagePlan
 from tickwork.components.script import Effect, Script
@@ -401,6 +401,10 @@ class Job(msgspec.Struct, eq=False):
     @property
     def is_turn(self) -> bool:
         return self.key == TURN
+
+    @property
+    def model_call(self) -> Infer | None:
+        return model_call_of(self.work)
 
     @property
     def is_tool_call(self) -> bool:

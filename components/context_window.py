@@ -128,6 +128,7 @@ class Prompt:
     waste: int = 0
     # The agent had made this many replies when it was told that results are about to leave.
     told_at: int | None = None
+    effort: str = ""  # The latest entry that has an effort has this one.
     # Each request of this prompt gets this as `Request.memo`.
     memo: dict[str, Any] = field(default_factory=dict)
 

@@ -87,6 +87,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
     # These tools are offered from this entry on, which defines those that are new to the prompt.
     defines: tuple[str, ...] = ()
     files: tuple[Attachment, ...] = ()  # These images and PDFs are included in `tokens`.
+    effort: str = ""  # In a prompt, the model works with this effort from this entry on.
 
     @property
     def handle(self) -> str:

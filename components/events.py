@@ -500,6 +500,7 @@ class ModelReplied(Event):
     verdict: ToolOutput | None = None
     # This many tokens of a cut-off reply are kept back until the hook can see the whole.
     withheld: int = 0
+    cache_miss: str = ""  # The provider's reason for missing its cache, if it was asked for one.
 
 
 class ModelFailed(Event):
@@ -513,14 +514,15 @@ class ModelFailed(Event):
 
 
 class Billed(Event):
-    """What a provider charges for attempts that gave no reply, such as a call that was stopped.
+    """What a provider charges for a tool's model call, or for attempts that gave no reply.
 
-    The provider sends no count for them, so `usage` is an estimate.
+    It sends no count for such attempts, so their `usage` is an estimate.
     """
 
     key: str  # The key of the job that made the attempts.
     usage: Usage = Usage()
     model: str = ""
+    tool: str = ""  # A call of this tool made the attempts.
 
 
 class ReplyEdited(Event):
@@ -765,6 +767,12 @@ class ToolsAdded(Event):
     tokens: int
 
 
+class EffortSet(Event):
+    """The model works with this effort from the prompt's next request on."""
+
+    effort: str
+
+
 STORED = tuple(Event.__subclasses__())
 
 
@@ -772,6 +780,12 @@ STORED = tuple(Event.__subclasses__())
 
 
 class TextDelta(Event):
+    text: str
+
+
+class ReasoningDelta(Event):
+    """More of the model's reasoning, or of its provider's summary of that."""
+
     text: str
 
 

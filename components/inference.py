@@ -10,6 +10,11 @@ from tickwork.components.entries import Entry, Reasoning, ToolCall
 from tickwork.components.models import Meter, Usage
 from tickwork.components.tools import ToolSpec
 
+# These parameters are Tickwork's own. Each adapter puts them in the form that its API takes.
+EFFORT = "effort"
+TIER = "tier"
+CACHE_DIAGNOSTICS = "cache_diagnostics"
+
 
 class Block(Struct, frozen=True, gc=False):
     """A part of the system prompt."""
@@ -49,6 +54,9 @@ class Request(Struct):
     shared: bool = False
     # If given, it takes a tool's name and each piece of its arguments, as a call streams.
     on_arguments: Callable[[str, str], None] | None = None
+    # If given, it takes each piece of the model's reasoning, or of a summary of that.
+    on_reasoning: Callable[[str], None] | None = None
+    search: bool = False  # True if the provider's own web search is the model's only tool.
     # The runtime attaches this when the call starts. A provider has no need of it.
     meter: Meter | None = None
     # A message defines each of these `tools`, as its `Entry.defines` says.
@@ -57,12 +65,50 @@ class Request(Struct):
     retry: CallRetry | None = None  # A server that can constrain a reply enforces this.
 
     @property
+    def is_flex(self) -> bool:
+        """Whether the call may wait in a queue, in return for a lower price."""
+        return self.parameters.get(TIER) == "flex"
+
+    @property
     def text(self) -> str:
         """Return everything that the model reads except the tool definitions, as plain text."""
         parts = [block.text for block in self.system]
         for entry in self.messages:
             parts += [entry.text, *(f"{call.name} {call.arguments}" for call in entry.calls)]
         return "\n".join(filter(None, parts))
+
+
+class FoundPage(Struct):
+    """One result of a provider's own web search."""
+
+    url: str
+    title: str = ""
+    date: str = ""
+    excerpts: list[str] = []
+
+
+class Findings(Struct):
+    """What a provider's own web search has found."""
+
+    pages: dict[str, FoundPage] = {}  # The key is the page's address.
+    searches: int = 0  # The provider charges a fee for each.
+    error: str = ""
+
+    def add(
+        self,
+        url: str | None,
+        title: str | None = None,
+        excerpt: str | None = None,
+        date: str | None = None,
+    ) -> None:
+        """Add a page, or add to what is known of it."""
+        if not url:
+            return
+        page = self.pages.setdefault(url, FoundPage(url))
+        page.title = page.title or title or ""
+        page.date = page.date or date or ""
+        if excerpt and excerpt not in page.excerpts:
+            page.excerpts.append(excerpt)
 
 
 class Reply(Struct):
@@ -77,6 +123,10 @@ class Reply(Struct):
     warnings: tuple[str, ...] = ()
     service_tier: str = ""  # The tier that served the call, if the provider names it.
     constrained: bool = False  # Whether the server was asked to enforce `Request.retry`.
+    found: Findings | None = None  # Only the reply to a `Request.search` has this.
+    # This many requests in a row, up to this one, have missed the cache where they should hit.
+    cache_misses: int = 0
+    cache_miss: str = ""  # The provider's reason for the miss, if it was asked and gave one.
 
 
 FaultKind = Literal["outage", "quota", "key", "overflow", "reasoning", "rejected", "retry"]

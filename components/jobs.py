@@ -74,6 +74,7 @@ class RunTool(Struct):
     room: Room | None = None
     answers: Answers | None = None
     in_script: bool = False  # True if a script made the call, and so wants the result whole.
+    infer: Infer | None = None  # The tool makes this model call, which is funded like any other.
 
     @property
     def exclusive(self) -> bool:
@@ -164,6 +165,13 @@ class Hooked(Struct):
 Work = Infer | RunTool | RunHook | RunScript | ReadShared | AskShared | Prepare
 # An aborted job has the outcome None.
 Outcome = Reply | Hooked | ProviderError | ToolOutput | ScriptStep | SharedRead | None
+
+
+def model_call_of(work: Work) -> Infer | None:
+    """Return the model call that this work is, or that its tool makes."""
+    if isinstance(work, Infer):
+        return work
+    return work.infer if isinstance(work, RunTool) else None
 
 
 class Command(Struct, frozen=True, omit_defaults=True):

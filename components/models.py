@@ -76,6 +76,8 @@ class ModelInfo(Struct, frozen=True, omit_defaults=True):
     # If there are no service tiers, `prices` holds for all of them.
     service_tiers: tuple[ServiceTier, ...] = ()
     adds_tools: bool = False  # True if a message can define a tool, which keeps the cache.
+    # One web search by the provider costs this many dollars. It is None if there is no such search.
+    search_fee: float | None = None
 
     def at_tier(self, name: str) -> "ModelInfo":
         """Return the model at the prices of a service tier, or unchanged if it lacks that tier."""

@@ -40,6 +40,8 @@ class Facts(Struct, frozen=True):
     builtin: tuple[str, ...] = ()  # These of the `tools` come with Tickwork.
     # An MCP server has withdrawn these of the `tools` since the run began.
     withdrawn: tuple[str, ...] = ()
+    # True if no search service is set up, so `web_search` asks the model's provider.
+    hosted_search: bool = False
 
 
 class Toolset(Struct, frozen=True):
@@ -114,6 +116,11 @@ class StagePlan(Struct, frozen=True):
     about: Mapping[str, str]  # The prompt says this under the heading of each region.
     offered: Mapping[str, ToolSpec] = {}  # These are all of its tools, the deferred ones too.
     shared: tuple[str, ...] = ()  # These are the names of the stage's shared regions.
+
+    @property
+    def shows_reasoning(self) -> bool:
+        own = self.spec.show_reasoning
+        return self.blueprint.agent.show_reasoning is not False if own is None else own
 
 
 class Plan(Struct, frozen=True):

@@ -30,6 +30,7 @@ SHARED_UPDATE = "[Update: changes to this region. An entry replaces any with the
 UPDATE_TOKENS = measure(ADDS)
 MAX_NAMED = 20  # An update names at most this many deleted keys, and as many changed ones.
 TOOLS_ADDED = notice("[More tools are defined from here on.]")
+GO_ON = notice("Go on.")
 
 # Agents of one blueprint render the same instructions, and need only one copy of them.
 _shared = lru_cache(maxsize=128)(Block)
@@ -233,6 +234,18 @@ def add_tools(prompt: Prompt, event: ToolsAdded) -> None:
         prompt.messages[-1] = replace(last, defines=last.defines + names)
     else:
         prompt.append(replace(TOOLS_ADDED, defines=names))
+
+
+def set_effort(prompt: Prompt, effort: str) -> None:
+    """Put an effort on the prompt's first message, or else on one that has not been sent."""
+    prompt.effort = effort
+    messages = prompt.messages
+    if not prompt.sent:
+        messages[0] = replace(messages[0], effort=effort)
+        return
+    if messages[-1].kind != "user" or messages[-1].id < prompt.sent:
+        prompt.append(GO_ON)
+    messages[-1] = replace(messages[-1], effort=effort)
 
 
 def _update(window: ContextWindow, section: Section) -> Entry:

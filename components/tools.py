@@ -12,6 +12,7 @@ from tickwork.components.media import Attachment
 ESSENTIAL_TOOLS = frozenset(
     {"submit_output", "write_handoff", "new_context", "recall", "search_tools"}
 )
+USUAL_SEARCH_RESULTS = 8  # `web_search` gives this many results, unless its call names a number.
 
 
 class ToolSpec(Struct, frozen=True, omit_defaults=True):

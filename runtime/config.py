@@ -122,6 +122,10 @@ class Web(Table):
     search_url: str | None = None
     search_api_key_env: str = "BRAVE_API_KEY"
 
+    @property
+    def has_search_service(self) -> bool:
+        return self.search == "brave" or bool(self.search_url)
+
 
 class Cluster(Table):
     """The `[cluster]` table, which says how to reach PostgreSQL and Temporal."""

@@ -10,7 +10,7 @@ from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.agent_tools import defined_tools, denied, missing_tools, prompt_tools
 from tickwork.components.context_window import SMALL_PROMPT
-from tickwork.components.inference import Request
+from tickwork.components.inference import EFFORT, Request
 from tickwork.components.jobs import TURN, Infer
 from tickwork.components.markers import NeedsRoom
 from tickwork.components.plan import Toolset
@@ -90,10 +90,17 @@ def _update_prompt(
             tick.record(agent, ev.PromptExtended(tuple(updates)))
         if missing:
             tick.record(agent, ev.ToolsAdded(tuple(missing), budget.tokens_to_offer(missing)))
+    effort = _effort(budget)
+    if effort != window.prompt.effort:
+        tick.record(agent, ev.EffortSet(effort))
     news = news or notices.about_pressure(agent, budget)
     if news and _can_take_notes(agent):
         notices.tell(tick, agent, budget, news)
     return stale, surplus
+
+
+def _effort(budget: TokenBudget) -> str:
+    return str(budget.config.parameters.get(EFFORT, ""))
 
 
 def _can_take_notes(agent: Agent) -> bool:
@@ -181,6 +188,8 @@ def _why_snapshot(agent: Agent, budget: TokenBudget) -> str | None:
         return prompt.void
     if prompt.model != budget.model.id:
         return "model changed"
+    if prompt.effort and not _effort(budget):  # No message can bring back a model's default.
+        return "default effort"
     if agent.window.has_files and files.prompt_is_over_limits(agent, budget):
         return "file limit"
     if prompt.new_stage and (small or "snapshot" in (context.on_stage_change, context.assembly)):

@@ -32,6 +32,7 @@ from tickwork.systems.tools.code import NOT_FOR_SCRIPTS
 from tickwork.systems.tools.forms import answers_for
 from tickwork.systems.tools.output import submission
 from tickwork.systems.tools.tool_search import SEARCH_TOOLS
+from tickwork.systems.web_search import with_search_call
 
 CONSENTS = ("yes", ALWAYS, ALWAYS_COMMAND)
 LONGEST_COMMAND = 600  # A command may ask for a timeout of at most this many seconds.
@@ -133,7 +134,7 @@ def _run(tick: Tick, agent: Agent, index: int, call: ToolCall) -> ToolOutput | N
     work = RunTool(call.name, arguments, timeout, spec.read_only, sandbox_of(agent), room)
     work.in_script = in_script
     work.answers = answers_for(tick, agent, index, call.name)
-    enqueue(tick, agent, index, work)
+    enqueue(tick, agent, index, with_search_call(tick, agent, work))
     return None
 
 

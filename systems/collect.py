@@ -5,6 +5,7 @@ from tickwork.components.agent import Agent, Job
 from tickwork.components.entries import Entry, measure
 from tickwork.components.inference import ProviderError, Reply
 from tickwork.components.jobs import Hooked, Infer, Outcome, RunHook, RunTool, ScriptStep
+from tickwork.components.models import ModelInfo
 from tickwork.components.rendering import without_reasoning
 from tickwork.components.text import clean
 from tickwork.components.tick import Tick
@@ -22,6 +23,7 @@ from tickwork.systems.stages.transitions import chat_goes_on
 from tickwork.systems.waiting_calls import begin_wait
 
 MAX_REFUSALS = 8
+CACHE_MISSES = 3  # A run is warned once this many requests in a row have missed the cache.
 
 
 def land_outcomes(tick: Tick) -> None:
@@ -68,7 +70,10 @@ def _land(tick: Tick, agent: Agent, job: Job, outcome: Outcome) -> None:
         if job.is_turn:
             entry = _turn(agent, outcome)
             usage = outcome.usage
-            tick.record(agent, ev.ModelReplied(entry, usage, outcome.stop, verdict, withheld))
+            why = outcome.cache_miss
+            tick.record(agent, ev.ModelReplied(entry, usage, outcome.stop, verdict, withheld, why))
+            if outcome.cache_misses >= CACHE_MISSES and job.model_call:
+                _warn_of_cache(tick, agent, job.model_call.model, outcome)
         else:
             failed = outcome.stop == "refusal" or bool(outcome.calls)
             cut_off = outcome.stop == "length" and not failed
@@ -98,6 +103,18 @@ def _warn_if_cut_off(tick: Tick, agent: Agent, job: Job) -> None:
         repeatable = work.read_only or agent.plan.tools[work.name].idempotent
         if not repeatable:
             warn_of_unknown_outcome(tick, agent, work.name)
+
+
+def _warn_of_cache(tick: Tick, agent: Agent, model: ModelInfo, reply: Reply) -> None:
+    """Say once in a run that a model's cache keeps missing, if a hit would have been cheaper."""
+    prices = model.prices_at(reply.usage.input_tokens)
+    if not prices or prices.cache_read >= prices.input:
+        return
+    problem = f"{model.id} keeps missing its prompt cache, so its input is billed in full."
+    if any(text.startswith(problem) for text in agent.run.warnings):
+        return
+    reason = f"Its reason: {reply.cache_miss}." if reply.cache_miss else "It gives no reason."
+    warn(tick, agent, f"{problem} {reason} `tickwork doctor --live --model {model.id}` tests it")
 
 
 def _turn(agent: Agent, reply: Reply) -> Entry:

@@ -31,11 +31,13 @@ def _next_pool(waiting: dict[SlotPool, None]) -> SlotPool | None:
 def _start(tick: Tick, job: Job) -> None:
     agent = job.agent
     work = job.work
-    if isinstance(work, Infer):
+    call = job.model_call
+    if call:
         if job.key in agent.cursor.begun:
-            spending.bill_lost_call(tick, job, work)
-        if not spending.fund(tick, job, work):
+            spending.bill_lost_call(tick, job, call)
+        if not spending.fund(tick, job, call):
             return
+    if isinstance(work, Infer):
         if job.is_turn:
             request = work.request
             estimate = agent.window.prompt.tokens + agent.cursor.withheld

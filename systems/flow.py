@@ -12,7 +12,7 @@ from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, Job, SlotPool
 from tickwork.components.entries import Note
-from tickwork.components.jobs import AskShared, Infer, ReadShared, RunScript, Work
+from tickwork.components.jobs import AskShared, ReadShared, RunScript, RunTool, Work, model_call_of
 from tickwork.components.text import clean
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolOutput
@@ -38,8 +38,9 @@ def enqueue(tick: Tick, agent: Agent, key: str | int, work: Work) -> None:
     """Queue a job for a slot in its pool."""
     pools = tick.pools
     pool = pools.tools
-    if isinstance(work, Infer):
-        model = work.model
+    call = model_call_of(work)
+    if call:
+        model = call.model
         if model.id not in pools.by_name:
             limit = model.provider_max_concurrent or math.inf
             provider = pools.by_name.setdefault(model.id.partition("/")[0], SlotPool(limit))
@@ -104,15 +105,17 @@ def drop_job(tick: Tick, job: Job) -> None:
 
 def bill(tick: Tick, job: Job, *, replied: bool) -> None:
     """Count what an ended model call has cost, apart from a reply that is recorded by itself."""
-    meter = job.work.request.meter if isinstance(job.work, Infer) else None
+    call = job.model_call
+    meter = call.request.meter if call else None
     if meter is None:
         return
     usage = meter.unanswered
     if not replied:
         meter.count_attempt()
         usage = meter.unanswered + meter.answered
-    if usage.calls or not replied:
-        tick.record(job.agent, ev.Billed(str(job.key), usage, meter.model.id))
+    tool = job.work.name if isinstance(job.work, RunTool) else ""
+    if usage.calls or not (replied or tool):
+        tick.record(job.agent, ev.Billed(str(job.key), usage, meter.model.id, tool))
 
 
 def move(tick: Tick, agent: Agent, step: ev.Step, **more: Any) -> None:

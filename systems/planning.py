@@ -17,6 +17,7 @@ from tickwork.blueprints.schemas import compile_schema
 from tickwork.blueprints.stages import Nudge, Output, Stage
 from tickwork.blueprints.values import Table
 from tickwork.components.events import Launch
+from tickwork.components.inference import EFFORT, TIER
 from tickwork.components.inference_config import InferenceConfig
 from tickwork.components.models import requested_tier
 from tickwork.components.plan import Check, Facts, Plan, Role, StagePlan
@@ -205,6 +206,10 @@ def _merged(base: T, *tables: T | None) -> T:
 def _inference(blueprint: Blueprint, name: str, facts: Facts) -> InferenceConfig:
     choices = [one for one in (blueprint.agent.model, blueprint.stages[name].model) if one]
     parameters = {key: value for one in choices for key, value in one.parameters.items()}
+    for key in (EFFORT, TIER):
+        value = getattr(blueprint.stages[name], key) or getattr(blueprint.agent, key)
+        if value:
+            parameters[key] = value
     timeout = next(
         (one.request_timeout_secs for one in reversed(choices) if one.request_timeout_secs), None
     )

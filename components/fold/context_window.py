@@ -143,3 +143,8 @@ def _tools_found(agent: Agent, event: ev.ToolsFound) -> None:
 @on(ev.ToolsAdded)
 def _tools_added(agent: Agent, event: ev.ToolsAdded) -> None:
     rendering.add_tools(agent.window.prompt, event)
+
+
+@on(ev.EffortSet)
+def _effort_set(agent: Agent, event: ev.EffortSet) -> None:
+    rendering.set_effort(agent.window.prompt, event.effort)

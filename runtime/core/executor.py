@@ -93,10 +93,11 @@ class Executor:
         self._reader: SharedReader | None = None
 
     def start(self, active: ActiveRun, job: Job) -> None:
-        if isinstance(job.work, Infer):
+        call = job.model_call
+        if call:
             failures = job.agent.failures.pop(job.key, 0) if job.agent.failures else 0
             limited = job.held is not None
-            job.work.request.meter = Meter(job.work.model, limited=limited, failures=failures)
+            call.request.meter = Meter(call.model, limited=limited, failures=failures)
         # Each job gets a copy, so that it does not see the variables that another one sets.
         context = active.context.copy()
         for observer in self.observers:
@@ -185,6 +186,8 @@ class Executor:
         stream = ReplyStream(job.agent, self._streams, self._note, job.streamed)
         if work.hook or work.choices:
             return self._screened(active, job, work, stream)
+        if job.agent.stage.shows_reasoning:
+            work.request.on_reasoning = stream.on_reasoning
         if job.agent.stage.final and job.agent.stage.owes_output:
             work.request.on_arguments = stream.on_arguments
         return self._complete(job, work, stream.on_text, stream.on_retry)
@@ -270,6 +273,7 @@ class Executor:
             job.call_id,
             _seen_files(job),
             work.in_script,
+            partial(self._gateway.complete, work.infer.request) if work.infer else None,
         )
         on_error = partial(run_log.log_exception, job)
         run_tool = partial(program.tools[work.name].call, work.arguments, context, on_error)

@@ -28,6 +28,10 @@ class ReplyStream(Struct):
         if self.streams.heard(self.agent.run.id) and not self.agent.cursor.choosing:
             self._announce(ev.TextDelta(text))
 
+    def on_reasoning(self, text: str) -> None:
+        if self.streams.heard(self.agent.run.id) and not self.agent.cursor.choosing:
+            self._announce(ev.ReasoningDelta(text))
+
     def on_arguments(self, tool: str, piece: str) -> None:
         if tool != "submit_output":
             return

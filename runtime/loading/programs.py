@@ -238,6 +238,7 @@ class Programs:
             any_agent=not sources.stored[name].lists_agents,
             builtin=tuple(builtin),
             withdrawn=tuple(withdrawn),
+            hosted_search=not self._config.web.has_search_service,
         )
         plan = make_plan(blueprint, facts, launch)
         _check_own_shell(plan)

@@ -123,7 +123,7 @@ class RunSpans:
                 # `since` is left as it is, for the summaries that began together with this one.
                 return
             case ev.Billed() if event.usage.calls:
-                purpose: Attributes = {"tickwork.purpose": "unanswered"}
+                purpose: Attributes = {"tickwork.purpose": event.tool or "unanswered"}
                 span = self._chat(spans, event.model, spans.since, purpose)
                 span.set_attributes(conventions.usage(event.usage))
                 self._end(span, at)

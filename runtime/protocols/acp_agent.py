@@ -289,6 +289,9 @@ class _Agent:
                 piece = text.read(event)
                 if piece:
                     await self._write(session, piece)
+                elif isinstance(event, ev.ReasoningDelta):
+                    thought = schema.AgentThoughtChunk(content=text_block(event.text))
+                    await self._tell(session, thought)
                 elif isinstance(
                     event, ev.EntryAdded | ev.EntriesReplaced | ev.EntriesRemoved | ev.SharedRead
                 ):

@@ -127,6 +127,7 @@ class _Translation:
         self._events: Events | None = None
         self._message = _new_id()
         self._writing = False
+        self._reasoning = ""  # This is the id of the reasoning message that is open.
         has_message = bool(given.messages) and given.messages[-1].role == "user"
         self._rejoins = not (given.resume or has_message)
 
@@ -153,7 +154,7 @@ class _Translation:
                     for translated in self._translate(event):
                         yield translated
                 await self._turn.replied()
-            for translated in self._end_text():
+            for translated in (*self._end_reasoning(), *self._end_text()):
                 yield translated
             if conversation.begun and (self._rejoins or conversation.reply.voided):
                 yield await self._snapshot()
@@ -240,7 +241,17 @@ class _Translation:
         return f"{question.id}.{suffix or 0}"
 
     def _translate(self, event: ev.Event) -> Iterator[ui.BaseEvent]:
+        if isinstance(event, ev.TextDelta | ev.ModelReplied | ev.CallRetried | ev.ModelFailed):
+            yield from self._end_reasoning()
         match event:
+            case ev.ReasoningDelta():
+                if not self._reasoning:
+                    self._reasoning = _new_id()
+                    yield ui.ReasoningStartEvent(message_id=self._reasoning)
+                    yield ui.ReasoningMessageStartEvent(
+                        message_id=self._reasoning, role="reasoning"
+                    )
+                yield ui.ReasoningMessageContentEvent(message_id=self._reasoning, delta=event.text)
             case ev.TextDelta():
                 if self._conversation.reply.begins:
                     yield from self._end_text()
@@ -266,6 +277,12 @@ class _Translation:
                     content=entry.text,
                     role="tool",
                 )
+
+    def _end_reasoning(self) -> Iterator[ui.BaseEvent]:
+        if self._reasoning:
+            yield ui.ReasoningMessageEndEvent(message_id=self._reasoning)
+            yield ui.ReasoningEndEvent(message_id=self._reasoning)
+            self._reasoning = ""
 
     def _end_text(self) -> Iterator[ui.BaseEvent]:
         if self._writing:

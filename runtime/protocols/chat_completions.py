@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.errors import TickworkError
+from tickwork.components import events as ev
 from tickwork.runtime.core.launching import Options
 from tickwork.runtime.protocols.chat_requests import ChatRequest
 from tickwork.runtime.protocols.chat_turns import ChatTurn
@@ -116,6 +117,8 @@ class _Completion:
                 piece = "" if only_output else text.read(event)
                 if piece:
                     yield self._content(piece)
+                elif isinstance(event, ev.ReasoningDelta):
+                    yield self._chunk({"reasoning_content": event.text})
             if (only_output or reply.questions) and not reply.error:
                 ending = text.paragraph(reply.final)
             await self._turn.replied(self._request.outcome(self._turn.sent + ending))

@@ -18,6 +18,7 @@ from tickwork.runtime.providers import clouds
 MAX_CONCURRENT = 64
 SILENCE_SECS = 300.0
 SLOW_SILENCE_SECS = 900.0
+FLEX_SILENCE_SECS = 1800.0  # A call at the flex tier may wait in a queue before its first byte.
 KEY_HEADERS = frozenset({"authorization", "x-api-key", "x-goog-api-key", "api-key"})
 _TOKEN_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN")
 
@@ -63,7 +64,7 @@ PRESETS = {
         "https://openrouter.ai/api/v1",
         ("OPENROUTER_BASE_URL",),
         ("OPENROUTER_API_KEY",),
-        "anthropic/claude-sonnet-5.5",
+        "anthropic/claude-sonnet-5.6",
     ),
     "azure": Preset(
         "openai-responses",
@@ -124,6 +125,14 @@ class Endpoint:
     @property
     def host(self) -> str:
         return urlsplit(self.url).hostname or ""
+
+    @property
+    def is_openrouter(self) -> bool:
+        return self.preset == "openrouter" or self.host == "openrouter.ai"
+
+    @property
+    def flex_silence(self) -> float:
+        return max(self.silence, FLEX_SILENCE_SECS)
 
 
 def variable(names: tuple[str, ...]) -> tuple[str | None, str]:

@@ -36,7 +36,10 @@ _REASONING = (
     r"|thought.?signature|invalid `?signature`? in `?thinking|thinking`? blocks.*cannot be modified"
     r"|Item with id 'rs_"
 )
-_REJECTED = r"invalid_request_error|invalid_prompt|not_found_error|permission_error|_policy"
+_REJECTED = (
+    r"invalid_request_error|invalid_prompt|not_found_error|permission_error|_policy"
+    r"|data_residency_mismatch|\"code\":\"\w*image\w*\""
+)
 # In an overflow's message, these two find the model's limit and the size of what was sent.
 _LIMIT = (
     r"> ?(\d+) maximum|maximum context length is (\d+)|\"n_ctx\":(\d+)|tokens allowed \(?(\d+)"

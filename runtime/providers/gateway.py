@@ -116,6 +116,11 @@ class Gateway:
             message = f"{request.model}: no reply within request_timeout_secs ({request.timeout:g})"
             raise ProviderError(message, "outage") from None
 
+    def refused(self, model: str) -> frozenset[str]:
+        """Return the fields and features that a model is known to reject, once it is described."""
+        remote = self._remotes.get(model.partition("/")[0])
+        return remote.refused(model) if remote else frozenset()
+
     def report(self) -> dict[str, Any]:
         """Return the providers and models in effect as JSON values, without contacting a server."""
         names = dict.fromkeys([*self._hosts, *self._config.providers, *PRESETS])
@@ -181,6 +186,7 @@ class Gateway:
         settings = self._table(provider)
         preset = PRESETS.get(preset_of(provider, settings), CUSTOM)
         billed = False
+        search_fee = None
         pool = own.max_concurrent
         provider_pool = shared.max_concurrent
         if provider in self._hosts:
@@ -203,8 +209,9 @@ class Gateway:
             adds_tools = remote.adds_tools(model)
             text_calls = remote.reads_text_calls(model)
             provider_pool = provider_pool or max(preset.max_concurrent, pool or 0)
-            billed = _is_openrouter(remote.endpoint) or not (own.prices or shared.prices)
+            billed = remote.endpoint.is_openrouter or not (own.prices or shared.prices)
             await _add_facts(known, remote, model)
+            search_fee = remote.search_fee(model, known)
         self._known[model] = known
         info, _ = catalog.combine(model, known, settings.cache_ttl)
         answers = (own.images, shared.images, *(facts.images for facts in known))
@@ -218,6 +225,7 @@ class Gateway:
             provider_max_concurrent=provider_pool,
             media=media,
             adds_tools=adds_tools,
+            search_fee=search_fee,
         )
         self._provisional.discard(model)
         if any(facts.provisional for facts in known):
@@ -301,10 +309,6 @@ def _split(model: str) -> tuple[str, str]:
     return provider, name
 
 
-def _is_openrouter(endpoint: Endpoint) -> bool:
-    return endpoint.preset == "openrouter" or endpoint.host == "openrouter.ai"
-
-
 async def _add_facts(known: list[ModelFacts], remote: Remote, model: str) -> None:
     """Ask each further source about a model, unless the earlier ones leave it nothing to add."""
     endpoint = remote.endpoint
@@ -316,7 +320,7 @@ async def _add_facts(known: list[ModelFacts], remote: Remote, model: str) -> Non
         known.append(await asyncio.to_thread(catalog.look_up, endpoint, name))
     sized = any(facts.window for facts in known)
     priced = any(facts.prices for facts in known)
-    if not sized or (_is_openrouter(endpoint) and not priced):
+    if not sized or (endpoint.is_openrouter and not priced):
         known.append(await remote.look_up(model))
 
 

@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from tickwork.components.inference import ProviderError, Reply, Request
 from tickwork.components.text import clean, estimate
-from tickwork.runtime.providers import clouds
+from tickwork.runtime.providers import cache_watch, clouds
 from tickwork.runtime.providers.apis.dialect import Dialect, shared_prefix
-from tickwork.runtime.providers.apis.fallbacks import simpler_dialect
+from tickwork.runtime.providers.apis.fallbacks import shown_refused, simpler_dialect
 from tickwork.runtime.providers.auth.credentials import Credentials, Secret
 from tickwork.runtime.providers.codec import Json
 from tickwork.runtime.providers.endpoints import CUSTOM, PRESETS, Endpoint
@@ -96,6 +97,15 @@ class Remote:
     def reads_text_calls(self, model: str) -> bool:
         return bool(self._dialect(model)[0].text_calls)
 
+    def search_fee(self, model: str, known: list[ModelFacts]) -> float | None:
+        """Return the price of a web search by the provider, or None if it has no such search."""
+        usual = self._dialect(model)[0].search_fee
+        listed = [facts.search_fee for facts in known if facts.search_fee]
+        return listed[0] if usual and listed else usual
+
+    def refused(self, model: str) -> frozenset[str]:
+        return frozenset(self._dialect(model)[0].refused)
+
     async def complete(self, request: Request, on_text: OnText | None) -> Reply:
         """Make one attempt. If the key is refused and has changed since, the new one is tried."""
         on_start = await self._wait_for_sibling(request) if request.shared else None
@@ -153,14 +163,22 @@ class Remote:
         """Send a request, and again in a simpler form if it is rejected or must be continued."""
         usual, path = self._dialect(request.model)
         dialect = usual
+        failed = usual
         reader = dialect.reader(request, on_text)
         more = None
         continued = 0
+        sent_at = monotonic()
         while True:
             body, warnings = dialect.body(request, more)
+            tier = dialect.tier(request)
+            silence = self.endpoint.flex_silence if tier else self.endpoint.silence
+            if request.is_flex and request.meter:
+                request.meter.model = request.meter.model.at_tier(tier or "default")
             try:
-                headers = _headers(dialect, secret)
-                await self.transport.post(path, headers, secret.sign, body, reader, on_start)
+                headers = _headers(dialect, secret, request)
+                await self.transport.post(
+                    path, headers, secret.sign, body, reader, on_start, silence
+                )
             except BadToolCall as error:
                 problem = f"{str(error)[:400]} You wrote: {error.written}"
                 reader.reject_calls(problem if error.written else str(error), error.written)
@@ -168,6 +186,7 @@ class Remote:
                 trial = simpler_dialect(dialect, request, error)
                 if trial is None:
                     raise
+                failed = dialect
                 dialect = trial
                 continue
             except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
@@ -176,12 +195,16 @@ class Remote:
                 message = f"{self.endpoint.address} sent no valid {api} reply ({cause})"
                 raise ProviderError(message, "outage") from None
             if dialect is not usual:  # Only success shows that what was left out was the cause.
-                usual.refused |= dialect.refused
+                usual.refused |= shown_refused(failed, dialect)
             more = reader.resume
             full = reader.usage.output_tokens >= request.max_output_tokens
             if not more or full or continued >= MAX_CONTINUATIONS:
                 reply = reader.reply(request.model, dialect.bound)
-                reply.warnings = warnings
+                reply.service_tier = reply.service_tier or tier
+                reply.cache_misses = cache_watch.note_reply(
+                    request, sent_at, reply.usage, reader.id
+                )
+                reply.warnings += warnings
                 reply.constrained = dialect.constrains(request)
                 if self._drops_tools and request.tools:
                     reply.warnings += (f"{request.model} {_NO_TOOLS}",)
@@ -215,6 +238,11 @@ class Remote:
         api = endpoint.api_of(model)
         if isinstance(error, ProxyLogin):
             return f"{text} Give the proxy's address as http://NAME:PASSWORD@HOST:PORT."
+        if "anthropic-workspace-id" in text:
+            header = 'headers = { anthropic-workspace-id = "wrkspc_..." }'
+            return (
+                f"{text} Name the key's workspace with {header} under [providers.{endpoint.name}]."
+            )
         if error.kind == "key":
             return f"{text} {self._credentials.advice}"
         if error.kind == "quota":
@@ -226,9 +254,9 @@ class Remote:
         return text
 
 
-def _headers(dialect: Dialect, secret: Secret) -> dict[str, str]:
+def _headers(dialect: Dialect, secret: Secret, request: Request | None = None) -> dict[str, str]:
     """Build a request's headers. The user's replace the API's, but lists of betas are joined."""
-    headers = dialect.headers()
+    headers = dialect.headers(request)
     if secret.key and not secret.sign:
         if dialect.key_header and not secret.bearer:
             headers[dialect.key_header] = secret.key

@@ -23,6 +23,9 @@ from tickwork.runtime.providers.replies.normalizing import (
 
 MAX_BACKOFF = 60.0
 MAX_RETRY_AFTER = 300.0
+FLEX_FACTOR = (
+    15  # The flex tier runs out of capacity for minutes, so its waits are this much longer.
+)
 BUSY_FACTOR = 3  # A call gets this many times its retries while other calls are succeeding.
 
 
@@ -38,12 +41,14 @@ class ModelClient(Struct):
     starts_thinking: bool = False  # Whether the chat template opened the last reply's `<think>`.
     requests: list[RateLimit] = []
     tokens: list[RateLimit] = []
+    # A full flex tier says nothing of the standard one, so it has a circuit breaker of its own.
+    flex_breaker: Breaker | None = None
 
     async def complete(
         self, request: Request, on_text: OnText | None, on_retry: OnRetry | None
     ) -> Reply:
         """Make attempts until one gives a reply, or until the call must end or be funded again."""
-        breaker = self.breaker
+        breaker = self._breaker_for(request)
         attempts = self.retry.attempts
         meter = request.meter or Meter(self.info)
         # A strike is a failure during which no other call to the model succeeded.
@@ -61,10 +66,10 @@ class ModelClient(Struct):
                 replies = breaker.replies
                 used_up = strikes >= attempts or meter.failures > (attempts - 1) * BUSY_FACTOR
                 if used_up or breaker.down:
-                    breaker.give_up(self._backoff(attempts))
+                    breaker.give_up(self._backoff(request, attempts))
                     raise
                 reason = str(error)
-                backoff = self._backoff(min(meter.failures, attempts - 1))
+                backoff = self._backoff(request, min(meter.failures, attempts - 1))
                 delay = (error.retry_after or 0) + backoff * random.uniform(0.5, 1)
                 if on_retry:
                     on_retry(error, delay)
@@ -72,12 +77,20 @@ class ModelClient(Struct):
             if meter.limited and meter.unanswered.calls:
                 raise ProviderError(reason, "retry")
 
-    def _backoff(self, tries: int) -> float:
-        return min(self.retry.base_ms / 1000 * 2.0 ** min(tries - 1, 32), MAX_BACKOFF)
+    def _breaker_for(self, request: Request) -> Breaker:
+        if not request.is_flex:
+            return self.breaker
+        if self.flex_breaker is None:
+            self.flex_breaker = Breaker(FLEX_FACTOR * self.retry.base_ms / 1000)
+        return self.flex_breaker
+
+    def _backoff(self, request: Request, tries: int) -> float:
+        seconds = min(self.retry.base_ms / 1000 * 2.0 ** min(tries - 1, 32), MAX_BACKOFF)
+        return seconds * FLEX_FACTOR if request.is_flex else seconds
 
     async def _attempt(self, request: Request, meter: Meter, on_text: OnText | None) -> Reply:
         """Make one attempt, once the circuit breaker and the rate limits allow it."""
-        breaker = self.breaker
+        breaker = self._breaker_for(request)
         probe = breaker.open and await breaker.admit()
         try:
             for limit in self.requests:

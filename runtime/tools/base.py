@@ -18,6 +18,7 @@ from pydantic_core import to_jsonable_python
 
 from tickwork.blueprints.policy import Sandbox
 from tickwork.components.entries import LEVELS
+from tickwork.components.inference import Reply
 from tickwork.components.jobs import Room
 from tickwork.components.text import clean
 from tickwork.components.tools import Answers, SeenFiles, ToolError, ToolOutput, ToolSpec
@@ -57,6 +58,8 @@ class ToolContext(Generic[Deps]):
     # The built-in tools that write use this to avoid overwriting someone else's change.
     seen: SeenFiles = field(default_factory=SeenFiles)
     in_script: bool = False  # True if the result goes to a script, and not to the model.
+    # With this, the built-in `web_search` has the model's provider make its search.
+    hosted_search: Callable[[], Awaitable[Reply]] | None = None
 
 
 class Tool:

@@ -29,6 +29,12 @@ class ReplyPiece(Struct):
     text: str
 
 
+class ReasoningPiece(Struct):
+    """More of what the model thinks before it replies. It is no part of the reply."""
+
+    text: str
+
+
 class PiecesDiscarded(Struct):
     """The model call failed, so the pieces of its reply count for nothing."""
 
@@ -87,6 +93,7 @@ class Stopped(Struct):
 Item = (
     UserMessage
     | ReplyPiece
+    | ReasoningPiece
     | PiecesDiscarded
     | ModelReply
     | ReplyRewritten
@@ -131,6 +138,8 @@ class Reader:
             case ev.TextDelta():
                 self._pieces.append(event.text)
                 yield ReplyPiece(event.text)
+            case ev.ReasoningDelta():
+                yield ReasoningPiece(event.text)
             case ev.CallRetried() | ev.ModelFailed():
                 self._pieces = []
                 yield PiecesDiscarded()

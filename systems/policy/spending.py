@@ -14,6 +14,7 @@ MARGIN = 1.1  # An estimate of the input is multiplied by this, to be safe.
 # Added for each token that the provider has not counted yet. At worst, every byte is a token.
 LIKELY_EXCESS = 0.4
 WORST_EXCESS = 3
+SEARCHES = 3  # A model that is asked to search once may make several, each with a fee.
 USUAL_REPLY = 4096
 SHORTEST_REPLY = 512
 FLAGS = {"max_cost_usd": "max-cost"}  # Every other flag is named like its limit.
@@ -64,6 +65,7 @@ def fund(tick: Tick, job: Job, work: Infer) -> bool:
     prices = work.model.prices_at(likely)
     input_price = max(prices.input, prices.cache_write) / 1e6 if prices else 0
     output_price = prices.output / 1e6 if prices else 0
+    fees = SEARCHES * (work.model.search_fee or 0) if request.search else 0
     affordable = math.inf
     tightest = budgets[0]
     limit = ""
@@ -79,7 +81,11 @@ def fund(tick: Tick, job: Job, work: Infer) -> bool:
                 pause(tick, agent.run.root, no_price(work.model.id))
                 return False
             dollars = (
-                limits["max_cost_usd"] - spent.cost_usd - budget.held_cost - tokens * input_price
+                limits["max_cost_usd"]
+                - spent.cost_usd
+                - budget.held_cost
+                - tokens * input_price
+                - fees
             )
             left["max_cost_usd"] = (
                 dollars / output_price if output_price else math.copysign(math.inf, dollars)
@@ -100,7 +106,7 @@ def fund(tick: Tick, job: Job, work: Infer) -> bool:
         _stop(tick, agent, tightest, limit)
         return False
     output = request.max_output_tokens = int(min(wanted, affordable))
-    job.held = (worst + output, worst * input_price + output * output_price, budgets)
+    job.held = (worst + output, worst * input_price + output * output_price + fees, budgets)
     _hold(job, 1)
     return True
 

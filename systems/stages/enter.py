@@ -29,6 +29,7 @@ from tickwork.systems.policy.permissions import leaks, output_level, permission,
 from tickwork.systems.policy.safe_commands import SEED_COMMANDS
 from tickwork.systems.stage_hooks import run_region_hook
 from tickwork.systems.tools import ENGINE_TOOLS, Call
+from tickwork.systems.web_search import with_search_call
 
 MAX_IDLE_ENTRIES = 1000
 # In a chat, a task in a custom region is repeated as a message if it has fewer tokens than this.
@@ -235,9 +236,8 @@ def _call(
         return ToolOutput(str(engine_tool.run(Call(tick, agent, 0))), taint=PUBLIC)
     tool, given = instead or (name, {"command": free} if free else arguments)
     timeout = agent.stage.spec.tool_timeout_secs
-    output = poll(
-        tick, agent, key, RunTool(tool, given, timeout, spec.read_only, sandbox_of(agent))
-    )
+    work = RunTool(tool, given, timeout, spec.read_only, sandbox_of(agent))
+    output = poll(tick, agent, key, with_search_call(tick, agent, work))
     return output and ToolOutput(
         output.text, output.is_error, taint=output_level(agent, name, output), files=output.files
     )

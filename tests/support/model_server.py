@@ -20,7 +20,14 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from support.model_server_replies import WRITERS, error_body, error_event, overflow_body
-from support.model_server_requests import READERS, Item, Malformed, check_conversation, require
+from support.model_server_requests import (
+    READERS,
+    Item,
+    Malformed,
+    check_conversation,
+    first_effort,
+    require,
+)
 
 APIS = tuple(READERS)
 # These are relative to the price of input, as they are for the default models.
@@ -64,6 +71,11 @@ class Seen:
     @property
     def system(self):
         return "\n".join(self.of("system"))
+
+    @property
+    def effort(self):
+        """The effort that the model replies with, or "" for its default."""
+        return [first_effort(self.body), *self.of("effort")][-1]
 
     @property
     def results(self):
@@ -174,9 +186,11 @@ class ModelServer:
         """Bill the request and ask the policy.
 
         Anthropic caches only at marked blocks, and caches messages for one `tool_choice`.
+        Every API caches them for one effort.
         """
         prefixes, prefix, size = [], _digest(seen.api, seen.model), 0
         choice = seen.body.get("tool_choice", {"type": "auto"}) if seen.api == "anthropic" else ""
+        choice = [choice, first_effort(seen.body)]
         for item in seen.items:
             if choice and item.kind not in ("tool", "system"):
                 prefix, choice = _digest(prefix, json.dumps(choice, sort_keys=True)), ""

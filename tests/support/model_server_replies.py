@@ -100,7 +100,14 @@ def write_responses(seen, answer, ids):
             "summary": [],
             "encrypted_content": seen.signature,
         }
-        items.append((item, {"encrypted_content": "partial"}, []))
+        deltas = []
+        if "summary" in seen.body.get("reasoning", ()):
+            item["summary"] = [{"type": "summary_text", "text": THOUGHT}]
+            part = {"part": {"type": "summary_text", "text": ""}, "summary_index": 0}
+            delta = {"type": "response.reasoning_summary_text.delta", "summary_index": 0}
+            deltas = [{"type": "response.reasoning_summary_part.added", **part}]
+            deltas += [delta | {"delta": piece} for piece in pieces(THOUGHT)]
+        items.append((item, {"encrypted_content": "partial", "summary": []}, deltas))
     if answer.text:
         item = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed"}
         item["phase"] = "commentary" if ids else "final_answer"
@@ -152,9 +159,12 @@ def write_gemini(seen, answer, ids):
         candidate = {"content": {"role": "model", "parts": parts}, **more}
         return {"candidates": [candidate], "usageMetadata": usage}
 
-    events = [response([{"text": piece}]) for piece in pieces(answer.text)]
+    shows = seen.body["generationConfig"].get("thinkingConfig", {}).get("includeThoughts")
+    thought = [{"text": THOUGHT, "thought": True}] if shows and answer.think else []
+    events = [response([part]) for part in thought]
+    events += [response([{"text": piece}]) for piece in pieces(answer.text)]
     said = [{"text": answer.text}] if answer.text else []
-    whole = response(said + ending, finishReason=reason)
+    whole = response(thought + said + ending, finishReason=reason)
     return whole, [*events, response(ending, finishReason=reason)]
 
 

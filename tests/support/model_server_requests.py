@@ -16,6 +16,7 @@ SIGNATURES = {
 }
 TOOL_CHANGES = "mid-conversation-tool-changes-2026-07-01"
 INLINE_TOOLS = "inline-tools-2026-09-15"
+EFFORT_CHANGES = "mid-conversation-output-config-2026-07-01"
 
 
 class Malformed(Exception):
@@ -29,7 +30,7 @@ def require(condition, message):
 
 @dataclass
 class Item:
-    kind: str  # tool, system, user, assistant, call, result or thought
+    kind: str  # tool, system, user, assistant, call, result, thought or effort
     text: str
     id: str = ""  # a tool's name, a call's id or a thought's signature
     marked: bool = False  # a cache breakpoint follows it
@@ -88,6 +89,23 @@ def names(items):
     return [item.id for item in items if item.kind == "tool"]
 
 
+def own_tools(body):
+    """The tools that the client runs, without the provider's web search."""
+    return [t for t in body.get("tools", ()) if not is_search(t)]
+
+
+def is_search(definition):
+    return "web_search" in definition.get("type", "") or "googleSearch" in definition
+
+
+def first_effort(body):
+    """The effort in a request's own fields."""
+    thinking = body.get("generationConfig", {}).get("thinkingConfig", {})
+    nested = body.get("output_config") or body.get("reasoning") or {}
+    effort = nested.get("effort") or body.get("reasoning_effort") or thinking.get("thinkingLevel")
+    return (effort or "").lower()
+
+
 def anthropic_tool(definition):
     deferred_mark = definition.get("defer_loading") and "cache_control" in definition
     require(not deferred_mark, "a deferred tool cannot have cache_control")
@@ -114,17 +132,26 @@ def read_anthropic(body, headers):
     versioned = "anthropic-version" in headers or "anthropic_version" in body  # as on Vertex AI
     require(versioned, "anthropic-version: header is required")
     require(body["max_tokens"] > 0, "max_tokens must be positive")
-    declared = {t["name"]: anthropic_tool(t) for t in body.get("tools", ())}
-    require(len(declared) == len(body.get("tools", ())), "tool names must be unique")
+    declared = {t["name"]: anthropic_tool(t) for t in own_tools(body)}
+    require(len(declared) == len(own_tools(body)), "tool names must be unique")
     # A deferred tool is no part of the prompt until a message adds it.
-    items = [declared[t["name"]] for t in body.get("tools", ()) if not t.get("defer_loading")]
+    items = [declared[t["name"]] for t in own_tools(body) if not t.get("defer_loading")]
     require(items or not declared, "at least one tool must have defer_loading=false")
     system = [{"role": "system", "content": body["system"]}] if "system" in body else []
     check_system_messages(body)
     offered = names(items)
     shown_tools = set(offered)
+    new_effort = ""
     for message in system + body["messages"]:
         blocks = parts(message["content"])
+        if "output_config" in message:
+            require(EFFORT_CHANGES in headers.get("anthropic-beta", ""), "unknown output_config")
+            new_effort = message["output_config"]["effort"]
+            continue
+        # A new effort begins only at a user's turn that has more than tool results.
+        if new_effort and message["role"] == "user" and blocks[-1]["type"] != "tool_result":
+            items.append(Item("effort", new_effort))
+            new_effort = ""
         require(blocks and blocks[-1]["type"] != "thinking", "a message is empty or only thinks")
         for block in blocks:
             if block["type"] in ("text", "image", "document"):
@@ -155,10 +182,11 @@ def read_anthropic(body, headers):
 
 
 def check_system_messages(body):
-    roles = [None, *(message["role"] for message in body["messages"]), "assistant"]
+    placed = [message for message in body["messages"] if "output_config" not in message]
+    roles = [None, *(message["role"] for message in placed), "assistant"]
     for before, role, after in zip(roles, roles[1:], roles[2:], strict=False):
         if role == "system":
-            known = re.search(r"claude-(opus-5|fable-5|\w+-5-[56])", body["model"])
+            known = re.search(r"claude-(opus-4-8|opus-5|fable-5|\w+-5-[56])", body["model"])
             require(known, "role 'system' is not supported on this model")
             require((before, after) == ("user", "assistant"), "a system message is misplaced")
 
@@ -166,7 +194,7 @@ def check_system_messages(body):
 def openai_tools(body, inner, added=()):
     require(body.get("tools") != [], "tools: empty array")
     require("tools" in body or "tool_choice" not in body, "tool_choice needs tools")
-    functions = [inner(definition) for definition in body.get("tools", ())]
+    functions = [inner(definition) for definition in own_tools(body)]
     items = [tool(f["name"], f["description"], f["parameters"]) for f in functions]
     choice = body.get("tool_choice")
     if isinstance(choice, dict):
@@ -182,6 +210,9 @@ def read_chat(body, headers):
     items, allowed = openai_tools(body, lambda definition: definition["function"])
     require(body.get("stream") or "stream_options" not in body, "stream_options needs stream")
     for index, message in enumerate(body["messages"]):
+        if "configuration_update" in message:
+            items.append(Item("effort", message["configuration_update"]["reasoning"]["effort"]))
+            continue
         role, text = message["role"], plain(message.get("content"))
         role = "system" if role == "developer" else role
         only_text = all(part["type"] == "text" for part in parts(message.get("content")))
@@ -213,6 +244,9 @@ def read_responses(body, headers):
         if kind == "reasoning":
             require("id" in following, "reasoning provided without its required following item")
             items.append(Item("thought", "", item["encrypted_content"]))
+        elif kind == "configuration_update":
+            require(following.get("type") != kind, "configuration updates may not be adjacent")
+            items.append(Item("effort", item["reasoning"]["effort"]))
         elif kind == "additional_tools":
             require(item["role"] == "developer", "only the developer adds tools")
             for one in item["tools"]:
@@ -231,7 +265,7 @@ def read_responses(body, headers):
 
 
 def read_gemini(body, headers):
-    functions = [f for group in body.get("tools", ()) for f in group["functionDeclarations"]]
+    functions = [f for group in own_tools(body) for f in group["functionDeclarations"]]
     items = [tool(f["name"], f["description"], f["parametersJsonSchema"]) for f in functions]
     choice = body.get("toolConfig", {}).get("functionCallingConfig", {})
     allowed = (
@@ -273,7 +307,7 @@ def read_gemini(body, headers):
 def check_conversation(items):
     tools = names(items)
     require(len(set(tools)) == len(tools), "tool names must be unique")
-    talk = [item for item in items if item.kind not in ("tool", "system")]
+    talk = [item for item in items if item.kind not in ("tool", "system", "effort")]
     require(talk and talk[0].kind == "user", "the conversation must begin with a user turn")
     ends = items[-1].kind == "system" or talk[-1].kind in ("user", "result")
     require(ends, "the conversation must end with a user turn")

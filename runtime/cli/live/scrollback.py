@@ -22,6 +22,8 @@ FILES_LISTED = 30
 COMMAND_LINES = 5
 # At each frame, this many characters at the end of an unfinished block are rendered.
 LONGEST_DRAFT = 4000
+# This many of the last lines of the model's reasoning are in view while it thinks.
+REASONING_LINES = 4
 # Calls of these tools get no line, because their results are shown in other ways.
 _SILENT = ("submit_output", "present_for_review", "edit_document", "ask_user_")
 
@@ -49,6 +51,7 @@ class Scrollback:
         self._streamed = ""
         self._written = 0
         self._draft: tuple[str, list[Styled]] = ("", [])
+        self._reasoning = ""  # The end of what the model has thought, until its reply begins.
         # The agents whose next edit has been shown in an approval.
         self._previewed: set[str] = set()
         # The writes whose calls have no line yet, by run, agent and path.
@@ -70,10 +73,18 @@ class Scrollback:
 
     def draft(self) -> list[Styled]:
         """Return the lines of the block of the reply that is still being written."""
+        if self._reasoning:
+            return self._reasoning_lines()
         rest = self._streamed[self._written :]
         if rest != self._draft[0]:
             self._draft = rest, markdown.render(rest[-LONGEST_DRAFT:], self._width())
         return self._draft[1]
+
+    def _reasoning_lines(self) -> list[Styled]:
+        room = max(self._width() - 3, 20)
+        paragraphs = safe(self._reasoning).replace("**", "").split("\n")
+        rows = [row for paragraph in paragraphs for row in textwrap.wrap(paragraph, room)]
+        return [styled(f"  {row}", dim=True) for row in rows[-REASONING_LINES:]]
 
     def say(self, text: str) -> None:
         if text.strip():
@@ -107,6 +118,9 @@ class Scrollback:
         match item:
             case said.ReplyPiece(text):
                 self._streamed += text
+                self._reasoning = ""
+            case said.ReasoningPiece(text):
+                self._reasoning = (self._reasoning + text)[-LONGEST_DRAFT:]
             case said.PiecesDiscarded():
                 self._drop_draft()
             case said.ModelReply(entry):
@@ -149,6 +163,7 @@ class Scrollback:
     def _drop_draft(self) -> None:
         self._streamed = ""
         self._written = 0
+        self._reasoning = ""
 
     def _call(self, lines: list[Styled]) -> None:
         self._lines += lines if self._in_calls else [styled(), *lines]

@@ -7,16 +7,18 @@ from urllib.parse import quote
 from msgspec import Raw
 
 from tickwork.components.entries import Entry, ToolCall
-from tickwork.components.inference import ProviderError, Request
+from tickwork.components.inference import EFFORT, TIER, ProviderError, Request
 from tickwork.components.media import Attachment
 from tickwork.components.models import Usage
-from tickwork.components.text import estimate
 from tickwork.components.tools import ToolSpec
-from tickwork.runtime.providers import errors
+from tickwork.runtime.providers import cache_watch, errors
+from tickwork.runtime.providers.apis import search_results
 from tickwork.runtime.providers.apis.dialect import (
     ADDED_TOOLS,
+    EFFORT_CHANGES,
     SAMPLING,
     STRICT,
+    SUMMARIES,
     SYSTEM_MESSAGES,
     TOOL_CHANGES,
     Dialect,
@@ -32,7 +34,10 @@ from tickwork.runtime.providers.protocol import OnText
 VERSION = "2026-10-21"
 TOOL_CHANGES_BETA = "mid-conversation-tool-changes-2026-07-01"
 INLINE_TOOLS_BETA = "inline-tools-2026-09-15"
+EFFORT_CHANGES_BETA = "mid-conversation-output-config-2026-07-01"
 MIN_THINKING = 1024
+# Later versions of this tool filter the results in code, and not every model or cloud has them.
+_SEARCH = {"type": "web_search_20250305", "name": "web_search", "max_uses": 1}
 # A system message must follow a user turn, and only an assistant turn may follow it.
 _BEFORE_SYSTEM = "Go on to the next stage."
 _BEFORE_TOOLS = "Go on."
@@ -48,6 +53,7 @@ class MessagesReader(Reader):
         self._open: dict[int, Part] = {}
         self._counts: Json = {}
         self._reason: str | None = None
+        self._stop_details: Json = {}
 
     def feed(self, event: Json) -> bool:
         match event.get("type"):
@@ -60,10 +66,11 @@ class MessagesReader(Reader):
                 if part:
                     self._open[event["index"]] = part
             case "message_start":
-                self._read_usage(event["message"])
+                self._read_head(event["message"])
             case "message_delta":
                 self._read_usage(event)
                 self._reason = event["delta"].get("stop_reason") or self._reason
+                self._stop_details = event["delta"].get("stop_details") or self._stop_details
             case "message_stop":
                 self._finish(self._reason)
             case "ping":
@@ -77,7 +84,7 @@ class MessagesReader(Reader):
             raise errors.from_payload(body)
         for block in body["content"]:
             self._begin(block)
-        self._read_usage(body)
+        self._read_head(body)
         self._finish(body.get("stop_reason"))
 
     def _begin(self, block: Json) -> Part | None:
@@ -85,12 +92,18 @@ class MessagesReader(Reader):
             case "text":
                 part = self.add(Part("text"))
                 self.say(part, block.get("text") or "")
+                for citation in block.get("citations") or ():
+                    search_results.read_claude_citation(self.found, citation)
                 return part
             case "tool_use":
                 pieces = [encode(block["input"]).decode()] if block.get("input") else []
                 return self.add(Part("call", pieces, id=block.get("id") or "", name=block["name"]))
             case "thinking" | "redacted_thinking":
+                self.begin_thought()
+                self.think(block.get("thinking") or "")
                 return self.add(Part("state", extra=block))
+            case "web_search_tool_result":
+                search_results.read_claude_results(self.found, block)
         return None
 
     def _extend(self, part: Part, delta: Json) -> None:
@@ -100,10 +113,19 @@ class MessagesReader(Reader):
             case "input_json_delta":
                 self.write(part, delta["partial_json"])
             case "thinking_delta":
-                self.count(estimate(delta["thinking"]))
+                self.think(delta["thinking"])
                 part.extra["thinking"] = part.extra.get("thinking", "") + delta["thinking"]
             case "signature_delta":
                 part.extra["signature"] = part.extra.get("signature", "") + delta["signature"]
+            case "citations_delta":
+                search_results.read_claude_citation(self.found, delta["citation"])
+
+    def _read_head(self, message: Json) -> None:
+        self._read_usage(message)
+        self._stop_details = message.get("stop_details") or {}
+        self.id = message.get("id") or ""
+        reason = (message.get("diagnostics") or {}).get("cache_miss_reason") or {}
+        self.cache_miss = reason.get("type") or ""
 
     def _read_usage(self, holder: Json) -> None:
         given = holder.get("usage") or {}
@@ -120,8 +142,11 @@ class MessagesReader(Reader):
             raise ProviderError("the model's reply did not match the schema", "outage")
         if reason in _CUT:
             self.stop = "length"
+        elif reason == "refusal":
+            details = map(self._stop_details.get, ("category", "explanation"))
+            self.refuse(": ".join(filter(None, details)))
         else:
-            self.stop = "refusal" if reason == "refusal" else "end"
+            self.stop = "end"
         self.closed = True
 
 
@@ -142,18 +167,32 @@ class Messages(Dialect):
         if not (self.claude and families.claude_enforces_schemas(self.family)):
             self.refused.add(STRICT)
         if endpoint.preset in ("bedrock", "vertex"):
-            self.refused.add(ADDED_TOOLS)
+            self.refused |= {ADDED_TOOLS, "diagnostics"}
+        if self.claude and not families.claude_takes_effort(self.family):
+            self.refused.add(EFFORT)
+        if not (self.claude and families.claude_changes_effort(self.family)):
+            self.refused.add(EFFORT_CHANGES)
+        if not (self.claude and families.claude_thinks(self.family)):
+            self.refused.add(SUMMARIES)
+        self.refused.add(TIER)
+        if self.claude and endpoint.preset != "bedrock":
+            self.search_fee = 0.01
 
     @property
     def adds_tools(self) -> bool:
         return self.refused.isdisjoint((SYSTEM_MESSAGES, TOOL_CHANGES, ADDED_TOOLS))
 
-    def headers(self) -> dict[str, str]:
+    def headers(self, request: Request | None = None) -> dict[str, str]:
         headers = {} if self.endpoint.preset == "vertex" else {"anthropic-version": VERSION}
+        betas = []
         if TOOL_CHANGES not in self.refused:
-            headers["anthropic-beta"] = TOOL_CHANGES_BETA
+            betas.append(TOOL_CHANGES_BETA)
         if self.adds_tools:
-            headers["anthropic-beta"] += f",{INLINE_TOOLS_BETA}"
+            betas.append(INLINE_TOOLS_BETA)
+        if request and self.changes_effort and EFFORT in request.parameters:
+            betas.append(EFFORT_CHANGES_BETA)
+        if betas:
+            headers["anthropic-beta"] = ",".join(betas)
         return headers
 
     def path(self) -> str:
@@ -173,6 +212,15 @@ class Messages(Dialect):
             # Allowing only some of the tools would need forced tool use, which models refuse.
             if self.allowed_tools(request) == []:
                 body["tool_choice"] = {"type": "none"}
+        if request.search:
+            body["tools"] = [_SEARCH]
+        if SUMMARIES not in self.refused:
+            body["thinking"] = {"type": "adaptive", "display": "summarized"}
+        effort = self.effort(request)
+        if effort:
+            body["output_config"] = {"effort": effort}
+        if self.claude and cache_watch.wants_diagnostics(request):
+            body["diagnostics"] = {"previous_message_id": cache_watch.watch_of(request).reply_id}
         system = [block for block in request.system if block.text.strip()]
         if system:
             body["system"] = [
@@ -183,8 +231,11 @@ class Messages(Dialect):
 
     def apply(self, body: Json, name: str, value: Any) -> None:
         """Add a parameter. A thinking budget stays below `max_tokens`, which a limit may lower."""
+        if name != "thinking":
+            super().apply(body, name, value)
+            return
         budget = value.get("budget_tokens") if isinstance(value, dict) else None
-        if name == "thinking" and isinstance(budget, int) and budget >= body["max_tokens"]:
+        if isinstance(budget, int) and budget >= body["max_tokens"]:
             value = {**value, "budget_tokens": body["max_tokens"] * 3 // 4}
             if value["budget_tokens"] < MIN_THINKING:
                 return
@@ -217,9 +268,13 @@ class Messages(Dialect):
         for definition in self.definitions(entry, request, before):
             tool = {"type": "tool_definition", "definition": definition}
             content.append({"type": "tool_addition", "tool": tool})
+        # A new effort begins at the next user turn that has more than tool results.
+        effort = before.new_effort(entry)
+        if effort:
+            messages.append({"role": "system", "content": [], "output_config": {"effort": effort}})
         if not (is_stage or content):
             return [*messages, self.user_with_files(entry.text, entry.files)]
-        if before.role != "user":
+        if before.role != "user" or effort:
             messages.append(self.user(_BEFORE_SYSTEM if is_stage else _BEFORE_TOOLS))
         before.tool_blocks += len(content)
         content.append({"type": "text", "text": entry.text})

@@ -10,7 +10,7 @@ from msgspec import Raw, Struct, field, structs
 
 from tickwork.components.context_window import SMALL_PROMPT
 from tickwork.components.entries import Entry, ToolCall
-from tickwork.components.inference import Request
+from tickwork.components.inference import CACHE_DIAGNOSTICS, EFFORT, TIER, Request
 from tickwork.components.media import Attachment
 from tickwork.components.tools import ToolSpec
 from tickwork.runtime.providers.apis.reader import Reader
@@ -22,6 +22,9 @@ from tickwork.runtime.providers.models import families
 
 SAMPLING = frozenset({"temperature", "top_p", "top_k"})
 # These name the optional features of an API. `Dialect.refused` holds them beside names of fields.
+BREAKPOINTS = "cache breakpoints"
+SUMMARIES = "reasoning summaries"
+EFFORT_CHANGES = "changes of effort in a message"
 SYSTEM_MESSAGES = "system messages"
 TOOL_CHANGES = "tool changes"
 ADDED_TOOLS = "added tools"
@@ -35,8 +38,8 @@ _RESERVED = frozenset({"model", "messages", "input", "contents", "system", "tool
 # These would bypass a spending limit, which assumes one reply, one model and our output limit.
 _RESERVED |= {"n", "candidate_count", "candidateCount", "models"}
 _RESERVED |= {"maxOutputTokens", "n_predict"}
-# The values of these parameters are already in `Request.max_output_tokens`.
-_LIMITS = frozenset({"max_tokens", "max_output_tokens"})
+# `Dialect.fields` has already put the values of these parameters into the body.
+_APPLIED = frozenset({"max_tokens", "max_output_tokens", EFFORT, TIER, CACHE_DIAGNOSTICS})
 _ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
@@ -68,6 +71,16 @@ class EncodedMessages(Struct, gc=False):
     adds_tools: bool = False  # Whether a message defines the tools that its entry names.
     added: tuple[str, ...] = ()  # The tools that messages have defined.
     tool_blocks: int = 0  # How many blocks have changed tools since the latest round began.
+    changes_effort: bool = False  # Whether a message sets the effort that its entry names.
+    effort_changed: bool = False  # Whether there is such a message.
+
+    def new_effort(self, entry: Entry) -> str:
+        """Return the effort that a message before this entry is to set, or "" if there is none."""
+        # The effort of the first entry goes into the request's own fields.
+        if not (entry.effort and self.entries and self.changes_effort):
+            return ""
+        self.effort_changed = True
+        return entry.effort
 
 
 class Dialect(ABC):
@@ -79,6 +92,7 @@ class Dialect(ABC):
     bound = False  # Whether the model's reasoning is invalid once the prompt before it changes.
     key_header = ""  # The header that carries the key, unless the API takes a bearer token.
     marks = False  # Whether the last message gets a `cache_control` breakpoint.
+    search_fee: float | None = None  # The usual price of the provider's web search, if it has one.
 
     def __init__(self, endpoint: Endpoint, model: str) -> None:
         self.endpoint = endpoint
@@ -111,9 +125,22 @@ class Dialect(ABC):
         """Whether the server is asked to hold its reply to `request.retry`."""
         return False
 
-    def headers(self) -> dict[str, str]:
+    def headers(self, request: Request | None = None) -> dict[str, str]:
         """Return the headers that the API needs, apart from the key."""
         return {}
+
+    @property
+    def changes_effort(self) -> bool:
+        """Whether a message can change the effort, so that the cache before it stays valid."""
+        return EFFORT_CHANGES not in self.refused and EFFORT not in self.refused
+
+    def effort(self, request: Request) -> str:
+        """Return the effort to ask for in the request's own fields, or "" for the default."""
+        return "" if EFFORT in self.refused else str(request.parameters.get(EFFORT, ""))
+
+    def tier(self, request: Request) -> str:
+        """Return the service tier to ask for, or "" for the default."""
+        return "flex" if request.is_flex and TIER not in self.refused else ""
 
     @abstractmethod
     def path(self) -> str:
@@ -177,8 +204,10 @@ class Dialect(ABC):
         return [self.user_with_files(entry.text, entry.files)]
 
     def apply(self, body: Json, name: str, value: Any) -> None:
-        """Put one of the user's parameters into the body."""
-        body[name] = value
+        """Put one of the user's parameters into the body. A table adds to the dialect's own."""
+        own = body.get(name)
+        both_tables = isinstance(own, dict) and isinstance(value, dict) and "type" not in value
+        body[name] = body[name] | value if both_tables else value
 
     def allowed_tools(self, request: Request) -> list[str] | None:
         """Return the names of the tools that may be called, or None if the API is not told."""
@@ -220,6 +249,9 @@ class Dialect(ABC):
             request = structs.replace(request, added=())
         if request.ahead and not encoded.tool_changes:
             request = structs.replace(request, ahead=())
+        if encoded.effort_changed:
+            parameters = {**request.parameters, EFFORT: request.messages[0].effort}
+            request = structs.replace(request, parameters=parameters)
         breakpoints = _breakpoints(request, encoded) if self.marks else []
         if len(breakpoints) > 1:
             request = _with_spare_breakpoint(request)
@@ -228,9 +260,11 @@ class Dialect(ABC):
         for name in self.refused:
             body.pop(name, None)
         for name, value in request.parameters.items():
+            if name == TIER and not request.is_flex:
+                continue
             if name in self.refused or name in _RESERVED:
                 warnings.append(f"{self.model} does not accept {name!r}, so it was not sent.")
-            elif name not in _LIMITS:
+            elif name not in _APPLIED:
                 self.apply(body, name, value)
         chunks = encoded.chunks.copy()
         for index in breakpoints:
@@ -256,6 +290,7 @@ class Dialect(ABC):
         if (
             encoded is None
             or encoded.entries > len(request.messages)
+            or encoded.changes_effort != self.changes_effort
             or encoded.system_messages != system_messages
             or encoded.adds_tools != self.adds_tools
             or encoded.alternates != (UNANSWERED_TURNS in self.refused)
@@ -282,6 +317,7 @@ class Dialect(ABC):
             tool_changes=tool_changes,
             removed=request.ahead if tool_changes else (),
             adds_tools=self.adds_tools,
+            changes_effort=self.changes_effort,
         )
 
     def extend(self, encoded: EncodedMessages, request: Request) -> None:

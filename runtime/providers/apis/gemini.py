@@ -8,13 +8,20 @@ from urllib.parse import quote
 from msgspec import Raw
 
 from tickwork.components.entries import Entry, ToolCall
-from tickwork.components.inference import ProviderError, Request
+from tickwork.components.inference import EFFORT, ProviderError, Request
 from tickwork.components.media import Attachment
 from tickwork.components.models import Usage
 from tickwork.components.text import estimate
 from tickwork.components.tools import ToolSpec
 from tickwork.runtime.providers import errors
-from tickwork.runtime.providers.apis.dialect import ALLOWED_TOOLS, Dialect, result_text
+from tickwork.runtime.providers.apis import search_results
+from tickwork.runtime.providers.apis.dialect import (
+    ALLOWED_TOOLS,
+    EFFORT_CHANGES,
+    SUMMARIES,
+    Dialect,
+    result_text,
+)
 from tickwork.runtime.providers.apis.reader import Part, Reader, turn_parts
 from tickwork.runtime.providers.apis.schemas import portable
 from tickwork.runtime.providers.codec import Json, encode
@@ -46,9 +53,15 @@ class GeminiReader(Reader):
         counts = event.get("usageMetadata")
         if counts:
             self._read_usage(counts)
-        if (event.get("promptFeedback") or {}).get("blockReason"):
-            self.stop = "refusal"
+        blocked = (event.get("promptFeedback") or {}).get("blockReason")
+        if blocked:
+            self.refuse(blocked)
         candidate = (event.get("candidates") or [{}])[0]
+        grounding = candidate.get("groundingMetadata")
+        if grounding:
+            search_results.read_gemini_grounding(self.found, grounding)
+            if families.is_early_gemini(self._request.model):  # These charge once for a request.
+                self.found.searches = min(self.found.searches, 1)
         parts = (candidate.get("content") or {}).get("parts") or ()
         for part in parts:
             self._take(part)
@@ -80,6 +93,7 @@ class GeminiReader(Reader):
                 extra["id"] = True
             self.add(Part("call", [arguments], extra, id, call["name"]))
         elif part.get("thought") or "text" not in part:
+            self.think(part.get("text") or "")
             if signature:
                 self.add(Part("state", extra=part))
         else:
@@ -105,8 +119,10 @@ class GeminiReader(Reader):
             self._earlier = self.usage
         if reason in ("MAX_TOKENS", "CONTINUATION"):
             self.stop = "length"
+        elif reason == "STOP":
+            self.stop = "end"
         else:
-            self.stop = "end" if reason == "STOP" else "refusal"
+            self.refuse(reason)
 
 
 class Gemini(Dialect):
@@ -119,8 +135,28 @@ class Gemini(Dialect):
 
     def __init__(self, endpoint: Endpoint, model: str) -> None:
         super().__init__(endpoint, model)
-        self.bound = families.gemini_binds_thinking(self.name)
-        self.refused |= {"presence_penalty", "frequency_penalty"}
+        self.refused |= {"presence_penalty", "frequency_penalty", EFFORT_CHANGES}
+        if families.is_early_gemini(self.name):
+            self.refused.add(EFFORT)
+        if not families.gemini_thinks(self.name):
+            self.refused.add(SUMMARIES)
+        if "gemini" in self.name:
+            self.search_fee = 0.014
+        # These models give every call an id, so a call whose state was dropped is sent with one.
+        self._has_ids = families.gemini_thinks(self.name) and not families.is_early_gemini(
+            self.name
+        )
+        if endpoint.preset == "vertex":
+            self._has_ids = False
+
+    def headers(self, request: Request | None = None) -> dict[str, str]:
+        if not (request and self.tier(request)):
+            return {}
+        # The server would otherwise give up a request that waits long in the queue.
+        headers = {"x-server-timeout": str(round(self.endpoint.flex_silence))}
+        if self.endpoint.preset == "vertex":
+            headers["x-vertex-ai-llm-shared-request-type"] = self.tier(request)
+        return headers
 
     def path(self) -> str:
         version = "" if re.search(r"/v1\w*(/|$)", self.endpoint.url) else "/v1beta"
@@ -140,6 +176,17 @@ class Gemini(Dialect):
         elif names and ALLOWED_TOOLS not in self.refused:
             allowed = {"mode": "VALIDATED", "allowedFunctionNames": names}
             body["toolConfig"] = {"functionCallingConfig": allowed}
+        if request.search:
+            body["tools"] = [{"googleSearch": {}}]
+        thinking: Json = {} if SUMMARIES in self.refused else {"includeThoughts": True}
+        effort = self.effort(request)
+        if effort:
+            thinking["thinkingLevel"] = effort.upper()
+        if thinking:
+            body["generationConfig"]["thinkingConfig"] = thinking
+        tier = self.tier(request)
+        if tier and self.endpoint.preset != "vertex":
+            body["serviceTier"] = tier
         return body
 
     def apply(self, body: Json, name: str, value: Any) -> None:
@@ -149,7 +196,7 @@ class Gemini(Dialect):
         elif name in _TOP_LEVEL:
             body[name] = value
         else:
-            body["generationConfig"][name] = value
+            super().apply(body["generationConfig"], name, value)
 
     def tool(self, spec: ToolSpec) -> Json:
         schema = portable(spec.schema)
@@ -175,7 +222,7 @@ class Gemini(Dialect):
             call = calls[value]
             result = results[value]
             named = {"name": call.name}
-            if extra.get("id"):
+            if extra.get("id") or (self._has_ids and not turn.reasoning):
                 named["id"] = call.id
             part: Json = {"functionCall": {**named, "args": Raw(call.arguments)}}
             if extra.get("thoughtSignature"):
@@ -185,7 +232,7 @@ class Gemini(Dialect):
             parts.append(part)
             response = {"error" if result.is_error else "output": result_text(result, flagged=True)}
             answer: Json = {**named, "response": response}
-            if result.files and families.gemini_takes_files_in_results(self.name):
+            if result.files and not families.is_early_gemini(self.name):
                 answer["parts"] = [self.file_part(file) for file in result.files]
             elif result.files:
                 separate_files += map(self.file_part, result.files)

@@ -3,9 +3,12 @@
 from zlib import crc32
 
 from tickwork.components.entries import Entry
-from tickwork.components.inference import Request
+from tickwork.components.inference import EFFORT, Request
 from tickwork.components.models import Usage
 from tickwork.runtime.providers.apis.dialect import (
+    ALLOWED_TOOLS,
+    BREAKPOINTS,
+    EFFORT_CHANGES,
     SAMPLING,
     STRICT,
     SYSTEM_MESSAGES,
@@ -33,9 +36,19 @@ class OpenAIDialect(Dialect):
         )
         if endpoint.preset == "azure":
             self.key_header = "api-key"
+        name = self.family.removeprefix("openai/")
+        resold = families.is_openai(name) and (
+            endpoint.is_openrouter or endpoint.preset == "bedrock"
+        )
+        self._takes_cache_key = self.native or resold
         self.breakpoint: Json = {}  # The fields that end a cached part of the system prompt.
-        if self.native and families.openai_takes_breakpoints(self.name):
+        if self._takes_cache_key and families.openai_takes_breakpoints(name):
             self.breakpoint = _BREAKPOINT
+        if endpoint.is_openrouter:
+            self.refused.add(ALLOWED_TOOLS)
+        if families.is_openai(name) and not families.openai_reasons(name):
+            self.refused.add(EFFORT)
+        self.refused.add(EFFORT_CHANGES)
         if families.openai_reasons(self.family):
             self.refused |= SAMPLING | {"presence_penalty", "frequency_penalty", "n", "stop"}
         if endpoint.local or not families.is_openai(self.family):
@@ -50,10 +63,17 @@ class OpenAIDialect(Dialect):
         body: Json = {"model": self.name, "stream": self.endpoint.stream}
         if request.tools:
             body["tools"] = self.tools(request)
-        if self.native:
-            names = [spec.name for spec in listed_tools(request)]
-            prefix = "\n".join(names + shared_prefix(request))
-            body["prompt_cache_key"] = f"tickwork-{crc32(prefix.encode(errors='replace')):08x}"
+        if self._takes_cache_key:
+            body["prompt_cache_key"] = _cache_key(request)
+        if self.endpoint.is_openrouter:  # This keeps the requests with the host that has the cache.
+            body["session_id"] = _cache_key(request)
+        is_one_off = request.memo is None and len(request.messages) == 1
+        if is_one_off and self.breakpoint is _BREAKPOINT:
+            # Nothing will read this request's message from the cache, and writing it costs extra.
+            body["prompt_cache_options"] = {"mode": "explicit"}
+        tier = self.tier(request)
+        if tier:
+            body["service_tier"] = tier
         return body
 
     def system(self, request: Request, role: str, part_type: str) -> Json | None:
@@ -61,13 +81,20 @@ class OpenAIDialect(Dialect):
         blocks = [block for block in request.system if block.text and not block.text.isspace()]
         if not blocks:
             return None
-        if not self.breakpoint:
+        if not self.breakpoint or BREAKPOINTS in self.refused:
             return {"role": role, "content": "\n\n".join([block.text for block in blocks])}
         parts = [
             {"type": part_type, "text": block.text, **(self.breakpoint if block.cache else {})}
             for block in blocks
         ]
         return {"role": role, "content": parts}
+
+
+def _cache_key(request: Request) -> str:
+    """Return a name that all the requests with the same tools and instructions share."""
+    names = [spec.name for spec in listed_tools(request)]
+    prefix = "\n".join(names + shared_prefix(request))
+    return f"tickwork-{crc32(prefix.encode(errors='replace')):08x}"
 
 
 def read_usage(counts: Json, sent_key: str, written_key: str) -> Usage:

@@ -6,12 +6,13 @@ from typing import Any
 from tickwork.components.entries import Entry, ToolCall
 from tickwork.components.inference import ProviderError, Reply, Request
 from tickwork.components.media import Attachment
-from tickwork.components.text import estimate
 from tickwork.components.tools import ToolSpec
 from tickwork.runtime.providers import errors
+from tickwork.runtime.providers.apis import search_results
 from tickwork.runtime.providers.apis.dialect import (
     ALLOWED_TOOLS,
     CONSTRAINED_REPLIES,
+    EFFORT_CHANGES,
     MISSING_REASONING,
     UNANSWERED_TURNS,
     EncodedMessages,
@@ -100,11 +101,15 @@ class ChatReader(Reader):
                 for call in value:
                     self._call(call)
             elif key in ("reasoning_content", "reasoning") and isinstance(value, str):
-                self.count(estimate(value))
+                self.think(value if key == _reasoning_key(delta) else "")
                 self._state[key] = self._state.get(key, "") + value
             elif key == "reasoning_details":
                 for detail in value:
+                    if key == _reasoning_key(delta):
+                        self.think(detail.get("text") or detail.get("summary") or "")
                     _merge(self._state.setdefault(key, []), detail)
+            elif key == "annotations":
+                search_results.read_openrouter_citations(self.found, value)
             elif key == "refusal":
                 self._refused = True
                 self.say(self._text, value)
@@ -148,6 +153,11 @@ class ChatReader(Reader):
             self.stop = self.stop or "end"
 
 
+def _reasoning_key(delta: Json) -> str:
+    """Return the field to show a delta's reasoning from, since a server may send it in several."""
+    return next(filter(delta.get, ("reasoning_content", "reasoning", "reasoning_details")))
+
+
 def _begins_another(call: Part, id: str | None, name: str | None) -> bool:
     """Whether a piece with this id and name starts a new call, instead of continuing `call`."""
     if id and call.id:
@@ -186,8 +196,12 @@ class Chat(OpenAIDialect):
             self.marks = True
             self.breakpoint = self.cache_mark
             self.bound = families.claude_binds_thinking(name)
-        elif "gemini" in name:
-            self.bound = families.gemini_binds_thinking(name)
+        if endpoint.is_openrouter:
+            self.search_fee = 0.01
+            vendors_name = name.rpartition("/")[2]
+            claude_can = families.claude_changes_effort(vendors_name.replace(".", "-"))
+            if claude_can or families.openai_changes_effort(vendors_name):
+                self.refused.remove(EFFORT_CHANGES)
         if self.native or families.openai_reasons(name):
             self.refused.add("max_tokens")
         self._needs_signature = name.removeprefix("models/").startswith("gemini")
@@ -226,6 +240,11 @@ class Chat(OpenAIDialect):
             tools = [{"type": "function", "function": {"name": name}} for name in names]
             allowed = {"mode": "auto", "tools": tools}
             body["tool_choice"] = {"type": "allowed_tools", "allowed_tools": allowed}
+        effort = self.effort(request)
+        if effort:
+            body["reasoning_effort"] = effort
+        if request.search:
+            body["tools"] = [{"type": "openrouter:web_search", "parameters": {"max_uses": 1}}]
         return body
 
     def opening(self, request: Request) -> Json | None:
@@ -241,6 +260,10 @@ class Chat(OpenAIDialect):
 
     def say(self, entry: Entry, request: Request, before: EncodedMessages) -> list[Json]:
         messages = super().say(entry, request, before)
+        effort = before.new_effort(entry)
+        if effort:
+            update = {"reasoning": {"effort": effort}}
+            messages.insert(0, {"role": "system", "content": "", "configuration_update": update})
         if before.alternates and before.role in ("user", "tool"):
             return [self._assistant(_BETWEEN_TURNS), *messages]
         return messages

@@ -7,11 +7,20 @@ from tickwork.components.inference import ProviderError, Request
 from tickwork.components.media import Attachment
 from tickwork.components.rendering import without_reasoning
 from tickwork.components.tools import ToolSpec
-from tickwork.runtime.providers import errors
-from tickwork.runtime.providers.apis.dialect import ADDED_TOOLS, ALLOWED_TOOLS, EncodedMessages
+from tickwork.runtime.providers import cache_watch, errors
+from tickwork.runtime.providers.apis import search_results
+from tickwork.runtime.providers.apis.dialect import (
+    ADDED_TOOLS,
+    ALLOWED_TOOLS,
+    EFFORT_CHANGES,
+    SUMMARIES,
+    EncodedMessages,
+)
 from tickwork.runtime.providers.apis.openai import OpenAIDialect, read_usage
 from tickwork.runtime.providers.apis.reader import Part, Reader, turn_parts
 from tickwork.runtime.providers.codec import Json
+from tickwork.runtime.providers.endpoints import Endpoint
+from tickwork.runtime.providers.models import families
 from tickwork.runtime.providers.protocol import OnText
 
 MIN_OUTPUT_TOKENS = 16
@@ -29,6 +38,10 @@ class ResponsesReader(Reader):
         match event.get("type"):
             case "response.output_text.delta" | "response.refusal.delta":
                 self.say(Part("text"), event["delta"])
+            case "response.reasoning_summary_part.added":
+                self.begin_thought()
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                self.think(event["delta"])
             case "response.output_item.added":
                 self._call = event["item"].get("name") or ""
                 self.count(1)  # The item may be reasoning, of which nothing more is sent.
@@ -57,6 +70,8 @@ class ResponsesReader(Reader):
             raise ProviderError(f"the response has the status {status!r}", "outage")
         reason = (body.get("incomplete_details") or {}).get("reason")
         refused = reason == "content_filter"
+        self.id = body.get("id") or ""
+        self.cache_miss = (body.get("prompt_cache_diagnostics") or {}).get("reason") or ""
         thought = False
         for item in body["output"]:
             # An item's id refers to the reasoning before it; the API rejects the id without that.
@@ -70,12 +85,15 @@ class ResponsesReader(Reader):
                 id = item.get("call_id") or ""
                 cut = item.get("status") == "incomplete"
                 self.add(Part("call", [item.get("arguments") or ""], extra, id, item["name"], cut))
+            elif item["type"] == "web_search_call":
+                search_results.read_openai_call(self.found, item)
             elif item["type"] == "message":
                 phase = {"phase": item["phase"]} if item.get("phase") else {}
                 part = self.add(Part("text", extra=extra | phase))
                 for content in item["content"]:
                     refused = refused or content["type"] == "refusal"
                     self.say(part, content.get("text") or content.get("refusal") or "")
+                    search_results.read_openai_citations(self.found, content)
         self.service_tier = body.get("service_tier") or ""
         if refused:
             self.stop = "refusal"
@@ -90,10 +108,20 @@ class Responses(OpenAIDialect):
     reader = ResponsesReader
     messages_key = b"input"
 
+    def __init__(self, endpoint: Endpoint, model: str) -> None:
+        super().__init__(endpoint, model)
+        if not families.openai_reasons(self.family):
+            self.refused.add(SUMMARIES)
+        if self.native and families.openai_changes_effort(self.family):
+            self.refused.remove(EFFORT_CHANGES)
+        is_hosted = families.is_openai(self.family) or endpoint.preset == "azure"
+        if is_hosted and not endpoint.local and endpoint.preset != "bedrock":
+            self.search_fee = 0.01
+
     @property
     def adds_tools(self) -> bool:
         # Older models refuse an added tool in `allowed_tools`. They are those with no breakpoints.
-        own = bool(self.breakpoint) and self.endpoint.preset != "azure"
+        own = bool(self.breakpoint) and self.native and self.endpoint.preset != "azure"
         return own and ADDED_TOOLS not in self.refused
 
     def path(self) -> str:
@@ -109,6 +137,19 @@ class Responses(OpenAIDialect):
         elif names and ALLOWED_TOOLS not in self.refused:
             tools = [{"type": "function", "name": name} for name in names]
             body["tool_choice"] = {"type": "allowed_tools", "mode": "auto", "tools": tools}
+        effort = self.effort(request)
+        reasoning = {"effort": effort} if effort else {}
+        if SUMMARIES not in self.refused:
+            reasoning["summary"] = "auto"
+        if reasoning:
+            body["reasoning"] = reasoning
+        compared = cache_watch.watch_of(request).reply_id
+        if compared and self.breakpoint and cache_watch.wants_diagnostics(request):
+            body["prompt_cache_options"] = {"comparison_response_id": compared}
+        if request.search:
+            body["tools"] = [{"type": "web_search", "search_context_size": "low"}]
+            body["include"] = ["web_search_call.results"]
+            body["max_tool_calls"] = 1
         return body
 
     def opening(self, request: Request) -> Json | None:
@@ -120,6 +161,9 @@ class Responses(OpenAIDialect):
         tools = self.definitions(entry, request, before)
         if tools:
             items.insert(0, {"type": "additional_tools", "role": "developer", "tools": tools})
+        effort = before.new_effort(entry)
+        if effort:
+            items.insert(0, {"type": "configuration_update", "reasoning": {"effort": effort}})
         return items
 
     def tool(self, spec: ToolSpec) -> Json:

@@ -13,7 +13,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tickwork.components.entries import Entry, Reasoning, ToolCall
-from tickwork.components.inference import Reply, Request
+from tickwork.components.inference import Findings, Reply, Request
 from tickwork.components.models import Usage
 from tickwork.components.text import clean, estimate
 from tickwork.runtime.providers.codec import Json, encode, scrub
@@ -58,6 +58,12 @@ class Reader(ABC):
         self.stop: Literal["end", "length", "refusal"] | None = None
         self.closed = False  # Whether the last event has arrived.
         self.resume: Json | None = None  # The fields of a request that would continue the reply.
+        self.id = ""
+        self.cache_miss = ""  # The provider's reason for not reading the prompt from its cache.
+        self.found = Findings()
+        self._warnings: tuple[str, ...] = ()
+        self._has_thought = False
+        self._thought_gap = ""  # This text goes before the next piece of reasoning.
 
     @abstractmethod
     def feed(self, event: Json) -> bool:
@@ -80,6 +86,27 @@ class Reader(ABC):
         part.pieces.append(text)
         if self.on_text and text:
             self.on_text(clean(text))
+
+    def begin_thought(self) -> None:
+        """Note that the next piece of reasoning begins a paragraph."""
+        if self._has_thought:
+            self._thought_gap = "\n\n"
+
+    def think(self, text: str) -> None:
+        """Take the next piece of the model's reasoning, or of the provider's summary of it."""
+        if not text:
+            return
+        self.count(estimate(text))
+        if self._request.on_reasoning:
+            self._request.on_reasoning(self._thought_gap + clean(text))
+        self._has_thought = True
+        self._thought_gap = ""
+
+    def refuse(self, why: str = "") -> None:
+        """End a reply that the provider has blocked, and keep its reason for the user."""
+        self.stop = "refusal"
+        if why:
+            self._warnings = (f"{self._request.model} gave this reason for refusing: {why[:500]}",)
 
     def write(self, part: Part, piece: str) -> None:
         """Take the next piece of a call's arguments."""
@@ -140,7 +167,12 @@ class Reader(ABC):
             spent = self.usage.output_tokens
             tokens = max(spent - visible, 0) if spent else len(encode(layout)) // 4
             reasoning = Reasoning(origin, scrub(layout), tokens, bound)
-        return Reply(text, tuple(calls), reasoning, self.usage, self.stop, (), self.service_tier)
+        reply = Reply(text, tuple(calls), reasoning, self.usage, self.stop, self._warnings)
+        reply.service_tier = self.service_tier
+        reply.cache_miss = clean(str(self.cache_miss))[:100]
+        if self._request.search:
+            reply.found = self.found
+        return reply
 
 
 def turn_parts(entry: Entry, model: str) -> Iterator[tuple[Kind, Any, Json]]:

@@ -133,8 +133,9 @@ class Transport:
         body: bytes,
         reader: Reader,
         on_start: Callable[[], None] | None,
+        silence: float,
     ) -> None:
-        """Send a request, and feed its answer to `reader`, streamed or whole."""
+        """Send a request, and feed its answer to `reader`. It may be silent for so many seconds."""
         if self._query:
             path += ("&" if "?" in path else "?") + self._query
         path = _quoted(self._base + path)
@@ -144,7 +145,7 @@ class Transport:
         # A server that does not stream does all of its work before it begins to answer.
         taken_up = not self._endpoint.stream
         try:
-            response = await self._client.send("POST", path, headers, body, self._endpoint.silence)
+            response = await self._client.send("POST", path, headers, body, silence)
             taken_up = response.status < 300
             try:
                 if response.status >= 300:
@@ -153,22 +154,25 @@ class Transport:
                 if packing and packing.lower() not in ("identity", *COMPRESSIONS):
                     raise ProviderError(f"the reply is compressed with {packing}. Use gzip or none")
                 if "event-stream" in response.headers.get("content-type", "").lower():
-                    await self._events(response, reader, on_start)
+                    await self._events(response, reader, on_start, silence)
                 else:
                     reader.whole(decode(await response.read()))
             finally:
                 await self._client.release(response)
         except OSError as error:
             if not reader.closed:
-                raise self._explain(error, taken_up) from None
+                raise self._explain(error, taken_up, silence) from None
 
     async def _events(
-        self, response: "Response", reader: Reader, on_start: Callable[[], None] | None
+        self,
+        response: "Response",
+        reader: Reader,
+        on_start: Callable[[], None] | None,
+        silence: float,
     ) -> None:
         """Feed a stream of server-sent events to `reader`, and time out if the stream stalls."""
         parser = _EventParser(reader)
         lingering = False
-        silence = self._endpoint.silence
         last_progress = monotonic()
         while (chunk := await response.read_some()) or parser.unfinished:
             progress = parser.feed(chunk or b"\n\n")
@@ -215,11 +219,11 @@ class Transport:
     async def aclose(self) -> None:
         await self._client.aclose()
 
-    def _explain(self, error: OSError, taken_up: bool) -> ProviderError:
+    def _explain(self, error: OSError, taken_up: bool, silence: float) -> ProviderError:
         endpoint = self._endpoint
         message = f"the connection to {endpoint.address} broke ({error})"
         if isinstance(error, TimeoutError):
-            message = f"the reply stalled for longer than silence_secs ({endpoint.silence:g})"
+            message = f"the reply stalled for longer than silence_secs ({silence:g})"
             return errors.Unfinished(message)
         if "alert certificate" in message or "alert unknown ca" in message:
             return ProviderError(f"{message}. Check providers.{endpoint.name}.tls_cert_file")

@@ -30,6 +30,9 @@ _GEMINI_3 = re.compile(r"gemini-3(\.\d)?-(pro|flash)(-lite)?(-preview)?(-customt
 _PRICED_AS = {"azure": "azure", "bedrock": "aws", "vertex": "google"}
 # Whoever serves one of these models is taken to resell it at its vendor's price.
 _RESOLD = re.compile(r"claude-|gpt-(?!oss)|gemini-|deepseek-(v4-pro|flash)$")
+# These GPT models have a window of this size, but keep 128,000 tokens of it for their output.
+_LARGE_GPT_WINDOW = 1_050_000
+_LARGE_GPT_INPUT = 922_000
 _HOURS_IN_A_WEEK = 7 * 24
 
 
@@ -45,6 +48,7 @@ class ModelFacts(Struct, frozen=True):
     images: bool | None = None
     drops_tools: bool = False  # The model's chat template has no place for tools.
     service_tiers: tuple[ServiceTier, ...] = ()
+    search_fee: float | None = None  # One web search by the provider costs this many dollars.
 
 
 def from_config(table: Capacity) -> ModelFacts:
@@ -97,9 +101,14 @@ def look_up(endpoint: Endpoint, name: str) -> ModelFacts:
             if isinstance(tier, str) and tier not in tiers:
                 tiers[tier] = _highest_prices(listed, tier)
     windows = [listed.context_window for listed in listings if listed.context_window]
+    window = windows[0] if windows else None
+    if window == _LARGE_GPT_WINDOW and _vendors_name(name).startswith("gpt-"):
+        window = _LARGE_GPT_INPUT
+    per_thousand = getattr(listings[0].get_prices(datetime.now(UTC)), "web_searches_kcount", None)
     return ModelFacts(
         "genai-prices",
-        windows[0] if windows else None,
+        window,
+        search_fee=float(per_thousand) / 1000 if per_thousand else None,
         prices=prices,
         service_tiers=tuple(ServiceTier(*tier) for tier in tiers.items()),
     )

@@ -36,8 +36,25 @@ def base_name(name: str) -> str:
 
 
 def claude_takes_system_messages(name: str) -> bool:
-    """Whether a model takes a system message between turns, and tool changes in such a message."""
-    return bool(re.match(r"claude-(opus-4-8|(opus|fable|mythos)-5|(sonnet|haiku)-5-[5-9])\b", name))
+    """Whether a model takes a system message between turns, and tool changes in such a message.
+
+    Sonnet 5.5 and Haiku 5.5 accept one, but often do not follow it.
+    """
+    return bool(re.match(r"claude-(opus-4-8|(opus|fable|mythos)-5|(sonnet|haiku)-5-[6-9])\b", name))
+
+
+def claude_thinks(name: str) -> bool:
+    """Whether a model thinks without being asked to."""
+    return bool(re.match(r"claude-[a-z]+-[5-9]\b", name))
+
+
+def claude_takes_effort(name: str) -> bool:
+    return bool(re.match(r"claude-(opus-4-[5-9]|sonnet-4-[6-9]|[a-z]+-[5-9])\b", name))
+
+
+def claude_changes_effort(name: str) -> bool:
+    """Whether a model takes a message that changes its effort."""
+    return bool(re.match(r"claude-(opus-5|[a-z]+-(5-[1-9]|[6-9]))\b", name))
 
 
 def claude_enforces_schemas(name: str) -> bool:
@@ -54,16 +71,22 @@ def claude_binds_thinking(name: str) -> bool:
     return not _UNBOUND_CLAUDE.search(name)
 
 
-def gemini_binds_thinking(name: str) -> bool:
-    return not re.search(r"gemini-[123]\b", name)
+def gemini_thinks(name: str) -> bool:
+    return bool(re.search(r"gemini-(2\.5|[3-9])", name))
 
 
-def gemini_takes_files_in_results(name: str) -> bool:
-    return not re.search(r"gemini-[12]\b", name)
+def is_early_gemini(name: str) -> bool:
+    """Whether a model is from before thinking levels, call ids and files in tool results."""
+    return bool(re.search(r"gemini-[12]\b", name))
 
 
 def openai_reasons(name: str) -> bool:
     return bool(re.match(r"gpt-([5-9])|o\d", name))
+
+
+def openai_changes_effort(name: str) -> bool:
+    """Whether a model takes an input item that changes its effort."""
+    return bool(re.match(r"gpt-[6-9]", name))
 
 
 def openai_takes_breakpoints(name: str) -> bool:

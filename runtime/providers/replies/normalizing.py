@@ -119,7 +119,10 @@ def normalise(
         tier = str(reply.service_tier).lower() or requested_tier(request.parameters)
         cost = model.at_tier(tier).cost(Usage(*counts))
         warnings = (*warnings, *_unpriced_tier(model, tier))
-    return Reply(text, calls, reply.reasoning, Usage(*counts, cost), stop, warnings)
+        if reply.found and cost is not None:
+            cost += reply.found.searches * (model.search_fee or 0)
+    usage = Usage(*counts, cost)
+    return replace(reply, text=text, calls=calls, usage=usage, stop=stop, warnings=warnings)
 
 
 def _unpriced_tier(model: ModelInfo, tier: str) -> list[str]:

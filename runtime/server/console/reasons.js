@@ -42,6 +42,7 @@ const SNAPSHOT_WORDS = new Map(Object.entries({
   "old results": "old tool results had come to cost more than a rewrite",
   "tools of later stages": "the tools of later stages were added",
   "tools changed": "the tools changed",
+  "default effort": "the effort went back to the model's default",
 }));
 
 export function whyLost(loss) {

@@ -1,12 +1,14 @@
 """The `web_fetch` and `web_search` tools."""
 
 import asyncio
+import html
 import ipaddress
 import os
 import random
 import socket
 import ssl
 import zlib
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -14,7 +16,8 @@ from typing import Any
 import httpx
 
 from tickwork.blueprints.variables import is_variable_name
-from tickwork.components.tools import ToolError, ToolOutput
+from tickwork.components.inference import ProviderError, Reply
+from tickwork.components.tools import USUAL_SEARCH_RESULTS, ToolError, ToolOutput
 from tickwork.runtime.config import Web
 from tickwork.runtime.threads import in_thread
 from tickwork.runtime.tools.base import MAX_BYTES, ToolContext
@@ -23,6 +26,11 @@ from tickwork.runtime.tools.web.html_text import readable
 MAX_REDIRECTS = 10
 SEARCH_ATTEMPTS = 6
 LONGEST_WAIT = 10  # A search service that asks for more seconds than this is not tried again.
+LONGEST_EXCERPT = 600  # Of what a provider's search gives for a page, this much is shown.
+SET_UP_SEARCH = (
+    "Under [web] in the config, the user can set search_url to a SearXNG server, or "
+    'search = "brave".'
+)
 TIMEOUT = httpx.Timeout(30, connect=10)
 HEADERS = {"User-Agent": "tickwork", "Accept-Encoding": "gzip"}
 BRAVE_URL = "https://api.search.brave.com/res/v1/web/search"
@@ -70,7 +78,7 @@ async def web_search(
     context: ToolContext, query: str, count: int | None = None, freshness: str | None = None
 ) -> str:
     web = context.config.web
-    count = int(count or 8)
+    count = int(count or USUAL_SEARCH_RESULTS)
     key = os.environ.get(web.search_api_key_env, "")
     if web.search == "brave":
         if not key:
@@ -85,11 +93,10 @@ async def web_search(
         url = web.search_url.rstrip("/").removesuffix("/search") + "/search"
         headers = {}
         params = {"q": query, "format": "json", "time_range": freshness}
+    elif context.hosted_search:
+        return _numbered((await _hosted_hits(context.hosted_search))[:count])
     else:
-        raise ToolError(
-            "Web search is not set up. Under [web] in the config, the user can set search_url to "
-            'a SearXNG server, or search = "brave".'
-        )
+        raise ToolError(f"Web search is not set up for this model. {SET_UP_SEARCH}")
     try:
         async with httpx.AsyncClient(verify=await in_thread(_tls), timeout=TIMEOUT) as client:
             given = {name: value for name, value in params.items() if value}
@@ -114,7 +121,31 @@ async def web_search(
         raise ToolError(f"The search service cannot be reached: {type(error).__name__}") from error
     except (ValueError, LookupError, AttributeError, TypeError) as error:
         raise ToolError("The search service did not answer with JSON results.") from error
+    return _numbered(hits)
+
+
+def _numbered(hits: list[str]) -> str:
     return "\n\n".join(f"{rank}. {hit}" for rank, hit in enumerate(hits, 1)) or "No results."
+
+
+async def _hosted_hits(search: Callable[[], Awaitable[Reply]]) -> list[str]:
+    """Have the model's provider search. The pages that have an excerpt come first."""
+    try:
+        found = (await search()).found
+    except ProviderError as error:
+        advice = "Try again later." if error.kind in ("outage", "retry") else SET_UP_SEARCH
+        raise ToolError(f"The search failed: {error} {advice}") from None
+    if found and found.error and not found.pages:
+        raise ToolError(f"The provider's search failed ({found.error}).")
+    if not (found and (found.searches or found.pages)):
+        raise ToolError(f"The provider made no search. Try another query. {SET_UP_SEARCH}")
+    hits = []
+    for page in sorted(found.pages.values(), key=lambda page: not page.excerpts):
+        title = f"{page.title} ({page.date})" if page.date else page.title
+        excerpt = " ".join(page.excerpts)[:LONGEST_EXCERPT]
+        lines = (" ".join(part.split()) for part in (title, page.url, html.unescape(excerpt)))
+        hits.append("\n".join(filter(None, lines)))
+    return hits
 
 
 def _retry_after(response: httpx.Response) -> float | None:

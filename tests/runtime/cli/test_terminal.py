@@ -360,3 +360,17 @@ print("copied")"""
     assert "    copied\n" in shown
     context = user("context", "r").stdout
     assert "result of run_code" in context and "result of read_file" not in context
+
+
+def test_reasoning_is_in_view_while_the_model_thinks_and_then_goes(user):
+    thought = "".join(f"Step {n}.\n" for n in range(9)) + "\x1b[2JLast step."
+    chunk = {"choices": [{"delta": {"reasoning_content": thought}}]}
+    user.serve(Answer(raw=[chunk, "[DONE]"], fault="stall"), "The answer.")
+    terminal = user.terminal("run", user.blueprint(CHAT), "-t", "Think.")
+    terminal.see(r"  Step 8.\n  .*Last step.\n")
+    assert "Step 5" not in terminal.shown and b"\x1b[2JLast" not in terminal.raw
+    terminal.type(ESC)
+    terminal.see("Stopped")
+    terminal.type("Go on.\r")
+    terminal.see(r"(?s)The answer.*" + WAITING)
+    assert "Step 8" not in terminal.shown and "Let me see" not in terminal.shown

@@ -10,6 +10,7 @@ import acp
 import pytest
 from acp import schema
 
+from support.model_server_replies import THOUGHT
 from support.serving import COMMAND
 from support.shop import PICTURE, STORY
 from support.waiting import soon, until
@@ -66,6 +67,7 @@ async def test_an_editor_sees_text_diffs_plans_and_questions(shop):
         assert await editor.say("Hello") == "end_turn"
         assert editor.text() == "Heard: Hello"
         assert len(editor.of("agent_message_chunk")) > 1
+        assert editor.text("agent_thought_chunk") == THOUGHT
 
         await editor.say("Fix the sign", choose=["reject_once"])
         assert "Closed" in sign.read_text()

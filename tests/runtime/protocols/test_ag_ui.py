@@ -10,6 +10,7 @@ import pytest
 import uvicorn
 from starlette.applications import Starlette
 
+from support.model_server_replies import THOUGHT
 from support.programs import missing, require
 from support.serving import TOKEN, client, command
 from support.shop import PICTURE, STORY
@@ -67,7 +68,7 @@ async def test_a_thread_goes_through_approvals_a_crash_and_a_reload(shop, step):
         assert [one["content"] for one in reloaded["messages"][:2]] == ["Hello", "Heard: Hello"]
         done = await step(answer=resolved(True))
         assert reply(done) == "Result: refunded A1"
-        assert done["messages"][-2]["toolCallId"] == call["id"]
+        assert done["messages"][-3]["toolCallId"] == call["id"]
         assert reloaded["messages"][-1]["toolCalls"] == [call]
 
         await step(say="Pick a colour")
@@ -156,4 +157,6 @@ async def test_an_approval_in_a_script_names_no_call_that_the_client_lacks(shop,
         await step(answer=resolved(True))
         done = await step(answer=resolved(True))
     assert reply(done) == "Result: ['refunded S1', 'refunded S2']"
-    assert [one["role"] for one in done["messages"]] == ["user", "assistant", "tool", "assistant"]
+    roles = [one["role"] for one in done["messages"]]
+    assert roles == ["user", "reasoning", "assistant", "tool", "reasoning", "assistant"]
+    assert done["messages"][1]["content"] == THOUGHT

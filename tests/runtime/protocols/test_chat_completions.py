@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 import openai
 import pytest
 
+from support.model_server_replies import THOUGHT
 from support.serving import TOKEN, client, command
 from support.shop import PICTURE, STORY
 
@@ -126,6 +127,15 @@ async def test_hanging_up_stops_the_reply_and_the_conversation_goes_on(shop):
         messages.append({"role": "assistant", "content": text})
         assert await say(api, messages, "Again") == "Heard: Tell a story, Again"
     assert len(await shop.runs()) == 1
+
+
+async def test_reasoning_streams_apart_from_the_reply(shop):
+    messages = [{"role": "user", "content": "Hello"}]
+    async with served(shop) as api:
+        stream = await api.chat.completions.create(model="desk", messages=messages, stream=True)
+        deltas = [chunk.choices[0].delta.model_dump() async for chunk in stream]
+    assert "".join(delta.get("reasoning_content", "") for delta in deltas) == THOUGHT
+    assert "".join(delta["content"] or "" for delta in deltas) == "Heard: Hello"
 
 
 async def test_hanging_up_also_stops_a_reply_that_is_not_streamed(shop):

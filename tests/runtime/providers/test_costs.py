@@ -113,7 +113,7 @@ async def test_a_model_that_no_table_knows_is_found_in_the_list(lab, tls, api, p
     ("model", "window"),
     [
         ("google/gemini-3.1-pro-preview", 1_048_576),
-        ("openrouter/openai/gpt-6.2-sol", 1_050_000),
+        ("openrouter/openai/gpt-6.2-sol", 922_000),
         ("openrouter/anthropic/claude-sonnet-5.6", 1_000_000),
         ("openai/o3", 200_000),
         ("openai/o4-mini", 200_000),

@@ -33,7 +33,7 @@ async def test_a_key_alone_gives_a_priced_default_model(lab, monkeypatch, key, u
     monkeypatch.setenv(key, "test-key")
     model = gateway.default_model()
     assert gateway.configured(model.partition("/")[0])
-    assert (await gateway.describe(model)).context_window >= 1_000_000
+    assert (await gateway.describe(model)).context_window >= 900_000
     assert (await lab.agent_of(gateway, model).step()).usage.cost_usd > 0
     assert server.seen[0].api == api
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import pytest
 from pydantic import BaseModel, TypeAdapter
 
+from support.hosted_search import search_reply, searched
 from support.model_server import Answer
 from support.model_server_replies import WRITERS
 from support.pictures import image, pdf
@@ -42,6 +43,7 @@ def sdk_types(api):
         tools: list[types.Tool]
         generationConfig: types.GenerationConfig
         toolConfig: types.ToolConfig | None = None
+        serviceTier: types.ServiceTier | None = None
 
     return Body, types.GenerateContentResponse, types.GenerateContentResponse
 
@@ -90,3 +92,20 @@ async def test_reply_fixtures_are_what_the_sdk_expects(api, conversation):
         for event in events:
             if event != "[DONE]":
                 event_type.validate_json(json.dumps(event))
+
+
+async def test_a_search_and_its_reply_fit_the_sdk(lab, api):
+    if api == "openai-chat":
+        pytest.skip("OpenAI's SDK does not have OpenRouter's search")
+    agent = lab.agent(api, policy=searched, model=MODELS[api])
+    await agent.step(tools=(), search=True, memo=None, parameters={"effort": "low", "tier": "flex"})
+    (seen,) = agent.server.seen
+    request_type, reply_type, event_type = map(TypeAdapter, sdk_types(api))
+    if api == "gemini":
+        request_type.validate_json(json.dumps(seen.body))
+    else:
+        assert drain(request_type.validate_python(seen.body)) == seen.body
+    whole, events = search_reply(seen)
+    reply_type.validate_json(json.dumps(whole))
+    for event in events:
+        event_type.validate_json(json.dumps(event))

@@ -55,6 +55,8 @@ async def staged_run(lab, api, model, restart=False):
         ("anthropic", CLAUDE, "system"),
         ("anthropic", "lab/global.anthropic.claude-opus-5-6", "system"),
         ("anthropic", "lab/claude-sonnet-5", "user"),
+        ("anthropic", "lab/claude-sonnet-5-5", "user"),
+        ("anthropic", "lab/claude-haiku-5-5", "user"),
         ("anthropic", "lab/claude-sonnet-5-20260601", "user"),
         ("anthropic", "lab/unknown", "user"),
         ("openai-responses", GPT, "system"),
@@ -102,12 +104,12 @@ async def test_a_tool_that_may_be_called_is_never_removed(lab, allowed):
 @pytest.mark.parametrize(
     ("api", "model", "refused", "kept", "tries"),
     [
-        ("anthropic", CLAUDE, "tool_removal", '"role": "system"', 3),
-        ("anthropic", CLAUDE, "anthropic-beta", '"role": "system"', 3),
-        ("anthropic", CLAUDE, "inline-tools", "tool_removal", 2),
-        ("anthropic", CLAUDE, '"role": "system"', "Stage write", 4),
-        ("openai-responses", GPT, "allowed_tools", '"developer", "content": "Stage', 2),
-        ("openai-responses", GPT, '"developer", "content": "Stage', "Stage write", 3),
+        ("anthropic", CLAUDE, "tool_removal", '"role": "system"', 4),
+        ("anthropic", CLAUDE, "anthropic-beta", '"role": "system"', 4),
+        ("anthropic", CLAUDE, "inline-tools", "tool_removal", 3),
+        ("anthropic", CLAUDE, '"role": "system"', "Stage write", 5),
+        ("openai-responses", GPT, "allowed_tools", '"developer", "content": "Stage', 3),
+        ("openai-responses", GPT, '"developer", "content": "Stage', "Stage write", 4),
         ("openai-chat", "lab/m", "allowed_tools", "Stage write", 2),
         ("gemini", "lab/m", "VALIDATED", "Stage write", 2),
     ],
@@ -127,10 +129,11 @@ async def test_what_a_server_refuses_in_any_words_is_not_sent_again(
     *_, accepted, last = agent.server.seen
     assert len(agent.server.seen) == tries + 1 and not agent.retries
     assert kept in json.dumps(last.body) and last.cache_read == accepted.tokens
+    assert ("summar" in json.dumps(last.body)) == (model in (CLAUDE, GPT))
 
 
 async def test_an_error_with_another_cause_turns_nothing_off(lab):
-    agent = lab.agent("anthropic", *[Answer("Not that.", status=400)] * 4, "ok", model=CLAUDE)
+    agent = lab.agent("anthropic", *[Answer("Not that.", status=400)] * 5, "ok", model=CLAUDE)
     allowed = enter(agent, "write", "note")
     with pytest.raises(ProviderError, match="Not that"):
         await turn(agent, allowed)

@@ -72,7 +72,12 @@ async def test_a_strict_schema_that_is_refused_is_sent_plain(lab):
 
     agent = agent_with(lab, GPT, Order, policy=policy)
     assert [(await agent.step()).text for _ in range(2)] == ["ok", "ok"]
-    assert len(agent.server.seen) == 3
+    assert [one.body["tools"][0]["strict"] for one in agent.server.seen] == [
+        True,
+        True,
+        False,
+        False,
+    ]
 
 
 @pytest.mark.parametrize("api", APIS[:3])
