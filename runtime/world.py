@@ -307,6 +307,11 @@ def engine_of(world: World) -> Engine:
     return world._open()[0]
 
 
+def gateway_of(world: World) -> Gateway:
+    """Return what makes a world's model calls, for Tickwork's own commands."""
+    return world._gateway
+
+
 async def work(
     world: World, slots: int | None = None, say: Callable[[str], None] = lambda _: None
 ) -> None:

@@ -1,4 +1,4 @@
-"""`doctor`: what is in effect, and what is missing. No model is called."""
+"""`doctor`: what is in effect, and what is missing. Only `--live` calls a model."""
 
 import os
 import platform
@@ -36,10 +36,15 @@ EXTRAS = {
 
 @click.command()
 @click.option("--model", "-m", metavar="PROVIDER/NAME", help="Check this model as the default.")
+@click.option("--live", is_flag=True, help="Test the model with real calls, for a few cents.")
 @json_option
-def doctor(model: str | None, as_json: bool) -> None:
+def doctor(model: str | None, live: bool, as_json: bool) -> None:
     """Say which providers, models, windows and prices are in effect, and what is missing."""
     config = home.user_config()
+    if live:
+        from tickwork.runtime.cli.checkup.report import check_live
+
+        raise SystemExit(0 if execute(check_live(config, model, as_json=as_json)) else 1)
     path = home.config_path()
     report = Gateway(
         config.model_copy(update={"default_model": model or config.default_model})
@@ -119,7 +124,7 @@ def _print(report: dict[str, Any]) -> None:
     for problem in report["problems"]:
         out(f"problem: {problem}", fg="red")
     if not report["problems"]:
-        out("No problems found. Keys were not tried: `tickwork demo` makes real calls.", fg="green")
+        out("No problems found. Keys were not tried: add --live to make real calls.", fg="green")
 
 
 def _provider(row: dict[str, Any]) -> tuple[str, ...]:

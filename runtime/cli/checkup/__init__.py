@@ -1,0 +1,1 @@
+"""`doctor --live`: a few small runs, which test what Tickwork assumes of a provider."""
