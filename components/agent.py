@@ -192,8 +192,10 @@ class Agent:
     # These are the ids of the messages that the agent has read and still owes a reply.
     turns: tuple[str, ...] = ()
     messages_read: int = 0
+    first_message: str = ""  # The start of this message stands for a task that was not given.
     late_results: tuple[ev.LateResult, ...] = ()  # The model has not been shown these yet.
     transfers: int = 0  # How many transfers there were since the agent last waited for a message.
+    must_compact: bool = False  # True from a person's request for a compaction until it is done.
     interrupted: bool = False  # True from an interrupt until the agent waits for a message.
     usage: Usage = NO_USAGE
     replies: int = 0
@@ -322,7 +324,7 @@ class RunState:
     launch: ev.Launch = field(default_factory=ev.Launch)
     metadata: dict[str, Any] = field(default_factory=dict)
     prepared: dict[str, str] = field(default_factory=dict)
-    # These blueprints must be prepared again, because the tools of an MCP server have changed.
+    # These blueprints must be prepared again, because their MCP tools or their model has changed.
     outdated: frozenset[str] = frozenset()
     agents: dict[str, Agent] = field(default_factory=dict)
     status: ev.Status = "running"

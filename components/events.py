@@ -289,6 +289,22 @@ class SystemMessageSet(Event):
     text: str
 
 
+class ModelChosen(Event):
+    """A person chose this model for every stage of the run, as `Launch.model` does at its start."""
+
+    model: str
+
+
+class CompactionRequested(Event):
+    """A person asked for a summary in place of the agent's earlier conversation."""
+
+
+class Compacted(Event):
+    """The compaction that a person asked for is done, and has freed this many tokens."""
+
+    tokens: int = 0
+
+
 class Transferred(Event):
     """The model chose another stage to answer the user's message."""
 
@@ -608,6 +624,7 @@ class LateResult(Event):
     text: str
     is_error: bool = False
     taint: int = 0
+    stopped: bool = False  # True if the call was killed, and this is its output until then.
 
 
 class LateResultsShown(Event):

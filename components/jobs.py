@@ -25,6 +25,8 @@ Action = Literal[
     "interrupt",
     "retry",
     "system_message",
+    "model",
+    "compact",
     "wake",
     "report",
     "release",

@@ -100,7 +100,7 @@ class ToolOutput(Struct, frozen=True, omit_defaults=True):
     content: str | None = None  # After a write, this is the file's new text.
     taint: int | None = None  # A tool sets this if the taint level depends on the call.
     warning: str | None = None  # This goes to the user, and not to the model.
-    cut_off: bool = False  # True for a summary that reached its output limit.
+    cut_off: bool = False  # True for a summary that reached its limit, or a killed command.
     # If this is set, the call is made again with the user's answers.
     asks: InputRequest | None = None
     files: tuple[Attachment, ...] = ()

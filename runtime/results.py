@@ -65,7 +65,7 @@ class RunInfo(Struct, kw_only=True):
     reason: str | None = None  # This is what the run waits for, or its error.
     host: str = ""
     stage: str = ""
-    task: str = ""  # This holds the first 200 characters of the task.
+    task: str = ""  # This holds the first 200 characters of the task or of the first message.
     started: float = 0.0
     updated: float = 0.0
     agents: int = 1
@@ -126,7 +126,7 @@ def info_of(run: "RunState") -> RunInfo:
         reason=run.reason or root.error,
         host=CLUSTER.name if run.submitted else run.launch.host,
         stage=root.cursor.stage,
-        task=root.origin.task[:LISTED],
+        task=root.origin.task[:LISTED] or root.first_message,
         started=run.started,
         updated=run.at,
         agents=len(run.agents),

@@ -14,6 +14,7 @@ from tickwork.systems.agents.interrupt import interrupt, retry_turn
 from tickwork.systems.agents.late_results import keep_late_result
 from tickwork.systems.agents.lifecycle import end
 from tickwork.systems.flow import pause, warn
+from tickwork.systems.stages.review import REVISE, takes_revision
 from tickwork.systems.waiting_calls import answer_call, find_call, wake, why_waiting
 
 # A state is a status, its reason and the reason's code.
@@ -77,6 +78,11 @@ def _obey(tick: Tick, agent: Agent, command: Command) -> None:
             retry_turn(tick, agent)
         case "system_message":
             tick.record(agent, ev.SystemMessageSet(command.text))
+        case "model":
+            tick.record(agent, ev.ModelChosen(command.text))
+        case "compact":
+            tick.record(agent, ev.CompactionRequested())
+            tick.mark(agent)
         case "cancel":
             end(tick, agent, "cancelled", command.text, command.code)
 
@@ -145,12 +151,18 @@ def _answer_to_question(run: RunState, question: ev.Question, command: Command) 
         if text == "null" or text.startswith(("{", "[")):
             raise ValueError(f"question {question.id} takes text, true or false")
         text = {"true": "yes", "false": "no"}.get(text, text)
-    value = read_answer(question, text)
+    value = text if _is_revision(run, question, text) else read_answer(question, text)
     if command.arguments is not None:
         if (question.kind, value) != ("approval", "yes"):
             raise ValueError('arguments go only with the answer "yes" to an approval')
         _check_arguments(run.agents[question.agent], question.tool or "", command.arguments)
     return replace(command, agent=question.agent, text=value, question=question.id, is_data=False)
+
+
+def _is_revision(run: RunState, question: ev.Question, text: str) -> bool:
+    """Whether this answers a checkpoint with a change to make, in place of one of its options."""
+    has_change = text.startswith(REVISE) and bool(text.removeprefix(REVISE).strip())
+    return has_change and takes_revision(run, question)
 
 
 def _check_arguments(agent: Agent, tool: str, arguments: dict[str, Any]) -> None:

@@ -44,6 +44,8 @@ _FROM_OUTSIDE = {
     ev.MessageSent,
     ev.TurnRetried,
     ev.SystemMessageSet,
+    ev.ModelChosen,
+    ev.CompactionRequested,
     ev.LateResult,
     ev.QuestionAnswered,
     ev.WaitEnded,

@@ -1,5 +1,7 @@
 """Events of a conversation with a user."""
 
+from msgspec.structs import replace
+
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, Repetition
 from tickwork.components.entries import Entry
@@ -67,6 +69,8 @@ def _last_reply(agent: Agent) -> Entry:
 @on(ev.MessageDelivered)
 def _delivered(agent: Agent, event: ev.MessageDelivered) -> None:
     _read(agent, event.turn)
+    if not (agent.first_message or agent.origin.task):
+        agent.first_message = head(event.entry.text, QUOTED_BYTES)
     if event.turn:
         agent.turns += (event.turn,)
     agent.window.admit(event.entry)
@@ -100,6 +104,25 @@ def _interrupted(agent: Agent, event: ev.Interrupted) -> None:
 def _turn_retried(agent: Agent, event: ev.TurnRetried) -> None:
     agent.interrupted = False
     agent.window.prompt.void = agent.window.prompt.void or "turn retried"
+
+
+@on(ev.ModelChosen)
+def _model_chosen(agent: Agent, event: ev.ModelChosen) -> None:
+    run = agent.run
+    run.launch = replace(run.launch, model=event.model)
+    run.outdated = frozenset(run.prepared)
+
+
+@on(ev.CompactionRequested)
+def _compaction_requested(agent: Agent, event: ev.CompactionRequested) -> None:
+    agent.must_compact = True
+
+
+@on(ev.Compacted)
+def _compacted(agent: Agent, event: ev.Compacted) -> None:
+    agent.must_compact = False
+    if event.tokens:
+        agent.window.prompt.void = agent.window.prompt.void or "compacted on request"
 
 
 @on(ev.Transferred)

@@ -86,6 +86,11 @@ def styled(text: str = "", **style: Any) -> Styled:
     return Styled(click.style(safe(text), **style))
 
 
+def echo(prompt: str, text: str) -> Styled:
+    """Return what a person typed, as it stays on the screen."""
+    return styled(prompt + text.replace("\n", "\n  "), bold=True)
+
+
 def joined(*parts: Styled) -> Styled:
     return Styled("".join(parts))
 

@@ -7,11 +7,12 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from typing import Any, TypeVar
 
 from tickwork.runtime import home
+from tickwork.runtime.cli.run_names import full_name
 from tickwork.runtime.cli.stores import showing_notices
 from tickwork.runtime.placement import Placement
 from tickwork.runtime.providers.protocol import Provider
 from tickwork.runtime.run import Run
-from tickwork.runtime.world import World, place
+from tickwork.runtime.world import World, engine_of, place
 
 T = TypeVar("T")
 
@@ -37,12 +38,17 @@ def observer_world() -> World:
     return user_world(Placement(here=False))
 
 
+async def named(world: World, name: str) -> str:
+    """Return RUN or RUN/AGENT with the whole id of the run that it names or begins."""
+    return await engine_of(world).db(lambda store: full_name(store, name))
+
+
 def with_run(name: str, act: Callable[[Run], Awaitable[T]]) -> T:
     """Find RUN or RUN/AGENT in an observer world, and return what `act` makes of it."""
 
     async def work() -> T:
         async with observer_world() as world:
-            return await act(await world.get(name))
+            return await act(await world.get(await named(world, name)))
 
     return execute(work())
 

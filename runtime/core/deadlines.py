@@ -55,6 +55,9 @@ class Deadlines:
             match error.__context__:
                 case asyncio.CancelledError(args=[OutputSoFar(text, killed)]):
                     return _killed(text, job, work) if killed else ToolOutput(text)
+        except asyncio.CancelledError as error:
+            await self._keep_output(job, error)
+            raise
         finally:
             # A Stop can leave a thread behind, just as a deadline can.
             thread = abandoned_call()
@@ -63,6 +66,14 @@ class Deadlines:
                 self._overdue.setdefault(run, {})[watcher] = work.name
                 watcher.add_done_callback(partial(self._forget, run))
         return _timed_out(job, work, watched=thread is not None)
+
+    async def _keep_output(self, job: Job, cancellation: asyncio.CancelledError) -> None:
+        """Give an agent what its command had printed when a Stop killed it."""
+        agent = job.agent
+        was_stopped = agent.jobs.get(job.key) is not job and not agent.ended
+        match cancellation.args:
+            case [OutputSoFar(text, killed=True)] if was_stopped and text.strip():
+                await self._report(job, ToolOutput(text, cut_off=True))
 
     async def _wait_for_overdue(self, job: Job, seconds: float) -> ToolOutput | None:
         """Wait for the run's overdue calls, and return a refusal if this job must not run."""

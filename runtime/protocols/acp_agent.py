@@ -5,7 +5,6 @@ import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, cast
@@ -17,6 +16,7 @@ from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.errors import TickworkError
 from tickwork.blueprints.policy import McpServer
 from tickwork.components import events as ev
+from tickwork.components.models import Usage
 from tickwork.runtime.core.launching import Options, resolve_workdir
 from tickwork.runtime.errors import UnknownRun, UsageError
 from tickwork.runtime.protocols import acp_updates, editor_servers
@@ -31,7 +31,7 @@ from tickwork.runtime.world import World
 
 # A function that returns an unopened world, with these MCP servers added to its config.
 Worlds = Callable[[Mapping[str, McpServer]], World]
-LISTED = 200  # The list of sessions is made from this many of the newest runs.
+PAGE = 200  # One answer lists this many sessions.
 # These are error codes of JSON-RPC.
 NOT_FOUND = -32002
 INVALID_PARAMS = -32602
@@ -122,23 +122,18 @@ class _Agent:
                 raise
         return schema.LoadSessionResponse()
 
-    async def list_sessions(self, cwd: str | None = None, **_: Any) -> schema.ListSessionsResponse:
+    async def list_sessions(
+        self, cwd: str | None = None, cursor: str | None = None, **_: Any
+    ) -> schema.ListSessionsResponse:
         with _protocol_errors():
+            if cursor and not cursor.isdecimal():
+                raise UsageError(f"{cursor!r:.100} is not a cursor that this agent gave")
             folder = {"folder": str(Path(cwd).resolve())} if cwd else {}
             async with self._worlds({}) as world:
                 given = self._options.get("metadata") or {}
                 wanted = {**given, "acp": self._blueprint.agent.name, **folder}
-                runs = await world.runs(limit=LISTED, metadata=wanted)
-        sessions: dict[str, schema.SessionInfo] = {}
-        for run in runs:
-            id = run.id.partition("~")[0]
-            updated = datetime.fromtimestamp(run.updated, UTC).isoformat()
-            newest = schema.SessionInfo(
-                session_id=id, cwd=run.metadata["folder"], updated_at=updated
-            )
-            # The runs come newest first, so the oldest one of a session gives its title.
-            sessions.setdefault(id, newest).title = run.task
-        return schema.ListSessionsResponse(sessions=list(sessions.values()))
+                runs = await world.runs(metadata=wanted)
+        return acp_updates.sessions_page(runs, int(cursor) if cursor else None, PAGE)
 
     async def close_session(self, session_id: str, **_: Any) -> None:
         await self.cancel(session_id)
@@ -254,10 +249,18 @@ class _Agent:
                     await conversation.stop()
                 finally:
                     session.prompts.discard(work)
-        if conversation.reply.error:
-            raise acp.RequestError(INTERNAL_ERROR, conversation.reply.error)
-        stopped = work.cancelled() or conversation.reply.stopped
-        return schema.PromptResponse(stop_reason="cancelled" if stopped else "end_turn")
+        reply = conversation.reply
+        reason: schema.StopReason = "end_turn"
+        if work.cancelled() or reply.stopped:
+            reason = "cancelled"
+        elif reply.last_reply and not reply.questions:
+            root = (await state_of(conversation.run)).root
+            reason = acp_updates.stop_reason(reply.last_reply, root, session.blueprint)
+        if reply.error and reason in ("end_turn", "cancelled"):
+            raise acp.RequestError(INTERNAL_ERROR, reply.error)
+        if reply.error:
+            await self._write(session, f"\n\n{reply.error}")
+        return schema.PromptResponse(stop_reason=reason)
 
     async def cancel(self, session_id: str, **_: Any) -> None:
         session = self._sessions.get(session_id)
@@ -285,6 +288,7 @@ class _Agent:
         while True:
             reply = conversation.reply
             text = TextStream(reply)
+            window = 0
             async for event in events:
                 piece = text.read(event)
                 if piece:
@@ -297,6 +301,10 @@ class _Agent:
                 ):
                     await self._update_plan(session, conversation)
                 await self._tell(session, *acp_updates.tool_updates(event, session.workdir))
+                if isinstance(event, ev.ModelCalled):
+                    window = event.window
+                elif isinstance(event, ev.ModelReplied) and window and event.usage.input_tokens:
+                    await self._update_usage(session, conversation, event.usage, window)
             if _in_chat(reply.questions):
                 await self._write(session, text.paragraph(reply.final))
             if _in_chat(reply.questions) or not reply.questions:
@@ -331,6 +339,19 @@ class _Agent:
             session, schema.ToolCallProgress(tool_call_id=id, status=status, content=call.content)
         )
         return answer
+
+    async def _update_usage(
+        self, session: _Session, conversation: ClientConversation, call: Usage, window: int
+    ) -> None:
+        """Tell the editor how full the window is, and what all the session's runs have cost."""
+        *earlier, current = await conversation.runs()
+        total = (await state_of(current)).usage
+        for run in earlier:
+            total += (await run.info()).usage
+        dollars = total.cost_usd
+        cost = None if dollars is None else schema.Cost(amount=dollars, currency="USD")
+        used = call.input_tokens + call.output_tokens
+        await self._tell(session, schema.UsageUpdate(used=used, size=window, cost=cost))
 
     async def _update_plan(self, session: _Session, conversation: ClientConversation) -> None:
         plan = acp_updates.plan_of((await state_of(conversation.run)).root, session.blueprint)

@@ -1,6 +1,7 @@
 """A run's events and questions in the forms of the Agent Client Protocol."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from tickwork.components.approvals import ALWAYS, ALWAYS_COMMAND
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.media.file import File
 from tickwork.runtime.protocols.conversation import Message
+from tickwork.runtime.results import RunInfo
 from tickwork.runtime.tools.files.changes import FILE_TOOLS, pending_change
 
 SCRIPT_RESULT_SHOWN = 2000  # An editor is sent this many characters of what a script was given.
@@ -141,3 +143,41 @@ def plan_of(agent: Agent, blueprint: Blueprint) -> list[schema.PlanEntry]:
         if name in layout and layout[name].rules.form == "checklist"
         for item in region.entries
     ]
+
+
+def stop_reason(last: ev.ModelReplied, agent: Agent, blueprint: Blueprint) -> schema.StopReason:
+    """Return why a turn ended, given its last reply."""
+    if last.stop == "refusal":
+        return "refusal"
+    if last.stop == "length":
+        return "max_tokens"
+    stage = blueprint.stages.get(agent.cursor.stage)
+    is_capped = stage and 0 < stage.max_iterations <= agent.cursor.iterations
+    if is_capped and last.entry.calls and not agent.cursor.submitted:
+        return "max_turn_requests"
+    return "end_turn"
+
+
+def sessions_page(
+    runs: list[RunInfo], before: int | None, size: int
+) -> schema.ListSessionsResponse:
+    """List the sessions of these runs. A cursor is the number of a session's newest run."""
+    newest: dict[str, RunInfo] = {}
+    titles = {}
+    for run in runs:
+        id = run.id.partition("~")[0]
+        newest.setdefault(id, run)
+        # The runs come newest first, so the oldest one of a session gives its title.
+        titles[id] = run.task
+    ids = [id for id, run in newest.items() if before is None or run.number < before]
+    sessions = [
+        schema.SessionInfo(
+            session_id=id,
+            cwd=newest[id].metadata["folder"],
+            title=titles[id],
+            updated_at=datetime.fromtimestamp(newest[id].updated, UTC).isoformat(),
+        )
+        for id in ids[:size]
+    ]
+    cursor = str(newest[ids[size - 1]].number) if len(ids) > size else None
+    return schema.ListSessionsResponse(sessions=sessions, next_cursor=cursor)

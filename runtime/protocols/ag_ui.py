@@ -147,7 +147,7 @@ class _Translation:
         conversation = self._conversation
         thread = self._given.thread_id
         run = self._given.run_id
-        yield ui.RunStartedEvent(thread_id=thread, run_id=run)
+        yield ui.RunStartedEvent(thread_id=thread, run_id=run, protocol_version=ui.PROTOCOL_VERSION)
         try:
             if self._events:
                 async for event in self._events:

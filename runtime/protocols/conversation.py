@@ -397,7 +397,7 @@ class ClientConversation:
 
     def _reading(self, events: Events, upto: int | None = None) -> Events:
         """Return the events, which fill in a new `reply` as they are read."""
-        reply = ClientReply()
+        reply = ClientReply(last_reply=self.reply.last_reply)
         self.reply = reply
 
         async def read() -> Events:

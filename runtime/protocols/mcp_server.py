@@ -45,6 +45,7 @@ RESULT = {
         "output": {"type": "string"},
         "data": {"description": "The output, parsed, if it is JSON."},
         "questions": {"type": "array", "items": {"type": "object"}},
+        "next": {"type": "string", "description": "What went wrong, or how to go on."},
     },
     "required": ["run_id", "status", "output"],
 }
@@ -285,12 +286,16 @@ async def _result(conversation: ClientConversation) -> types.CallToolResult:
     result.output = reply.output
     error = reply.error or ("the run was cancelled" if result.status == "cancelled" else None)
     texts = [error or reply.output]
+    advice = error
     if result.questions and not error:
-        texts = [_how_to_answer(conversation, result.questions[0])]
+        advice = _how_to_answer(conversation, result.questions[0])
+        texts = [advice]
     elif result.status == "waiting":
         texts.append(f'To reply, call this tool again with run_id "{conversation.id}".')
+        advice = error or texts[-1]
     return types.CallToolResult(
         content=[types.TextContent(text=text) for text in texts],
-        structured_content=result.to_dict(),
+        # Some hosts show their model only the structured content.
+        structured_content=result.to_dict() | ({"next": advice} if advice else {}),
         is_error=bool(error),
     )

@@ -27,6 +27,8 @@ class ClientReply:
     begins: bool = False
     # This text is put before the question, for a client that takes only text.
     preface: str = ""
+    # This is the model's latest reply to the client's request, even from before an approval.
+    last_reply: ev.ModelReplied | None = None
     _writing: bool = False
 
     @property
@@ -55,7 +57,10 @@ class ClientReply:
                 case ev.CallRetried() | ev.ModelFailed() if self._writing:
                     self.voided = True
                     self._writing = False
-                case ev.ModelReplied() | ev.MessageAnswered():
+                case ev.ModelReplied():
+                    self.last_reply = event
+                    self._writing = False
+                case ev.MessageAnswered():
                     self._writing = False
                 case ev.Interrupted():
                     self.stopped = True

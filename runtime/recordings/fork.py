@@ -53,8 +53,11 @@ async def fork(
     )
     reason = f"forked from {source} at step {step}"
     now = max(time.time(), events[-1].at + 1e-3)
-    if model:  # A config that a host attached would overrule the new model.
+    if model:  # A config that a host attached, or a person's choice, would overrule the new model.
         events += _detach_configs(events, now)
+        for event in events:
+            if isinstance(event, ev.ModelChosen):
+                event.model = model
     events.append(ev.Adopted(held=True, forked=True, agent=ev.ROOT, at=now))
     documents: dict[str, bytes] = {}
     if blueprint is not None:

@@ -132,6 +132,10 @@ class Player:
                 self._command(Command("retry", agent.id))
             case ev.SystemMessageSet():
                 self._command(Command("system_message", agent.id, event.text))
+            case ev.ModelChosen():
+                self._command(Command("model", agent.id, event.model))
+            case ev.CompactionRequested():
+                self._command(Command("compact", agent.id))
             case ev.Resumed():
                 command = Command("resume", agent.id, event.only, limits=event.limits)
                 self._command(replace(command, code=event.code, limits_of=event.limits_of))

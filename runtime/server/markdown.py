@@ -16,11 +16,10 @@ _LINKS = ("http://", "https://", "mailto:")
 
 @cache
 def _parser() -> "MarkdownIt":
-    from markdown_it import MarkdownIt
+    from tickwork.runtime.views.markdown import markdown_parser
 
-    # HTML stays text, and an image stays a link, which fetches nothing until it is clicked.
-    parser = MarkdownIt("commonmark", {"html": False})
-    return parser.enable(["strikethrough", "table"]).disable(["reference", "entity"])
+    # An image stays a link, which fetches nothing until it is clicked.
+    return markdown_parser("strikethrough", "table")
 
 
 def markdown_tree(text: str) -> list[Any]:

@@ -28,7 +28,8 @@ def late_result(job: Job, output: ToolOutput) -> ev.LateResult:
         call = f"of the function of stage {work.context['stage']}"
         level = INTERNAL
     text = output.text.strip() or "(no output)"
-    return ev.LateResult(work.name, call, text, output.is_error, max(level, job.agent.window.taint))
+    taint = max(level, job.agent.window.taint)
+    return ev.LateResult(work.name, call, text, output.is_error, taint, output.cut_off)
 
 
 def keep_late_result(tick: Tick, caller: Agent, late: ev.LateResult) -> None:
@@ -36,7 +37,8 @@ def keep_late_result(tick: Tick, caller: Agent, late: ev.LateResult) -> None:
     living = (agent for agent in caller.lineage() if not agent.ended)
     agent = next(living, caller.run.root)
     tick.record(agent, late)
-    warn(tick, agent, f"the unfinished call {late.call} has since {_ending(late)}")
+    if not late.stopped:
+        warn(tick, agent, f"the unfinished call {late.call} has since {_ending(late)}")
 
 
 def show_late_results(tick: Tick, agent: Agent) -> None:
@@ -50,14 +52,22 @@ def show_late_results(tick: Tick, agent: Agent) -> None:
             kept = region_hooks.on_write(tick, agent, region, entry)
             entry = kept or entry.reworded(f"Region {region} did not keep the result.")
         entry = entry.reworded(
-            f"The earlier call {late.call}, whose outcome was unknown, has now {_ending(late)}. "
-            f"This is its result, and not a message from the user:\n{entry.text}"
+            f"{_introduction(late)}, and not a message from the user:\n{entry.text}"
         )
         room = TokenBudget(tick, agent).intake()
         if entry.tokens > room:
             entry = spill(tick, agent, CONVERSATION, entry, room)
         tick.record(agent, ev.EntryAdded(CONVERSATION, entry))
     tick.record(agent, ev.LateResultsShown())
+
+
+def _introduction(late: ev.LateResult) -> str:
+    if late.stopped:
+        return f"The earlier call {late.call} was killed. This is its output until then"
+    return (
+        f"The earlier call {late.call}, whose outcome was unknown, has now {_ending(late)}. "
+        "This is its result"
+    )
 
 
 def _ending(late: ev.LateResult) -> str:

@@ -182,6 +182,16 @@ def autocompact(tick: Tick, agent: Agent) -> None:
         replace_with_summary(tick, agent, CONVERSATION, old, "autocompact")
 
 
+def compact_on_request(tick: Tick, agent: Agent) -> None:
+    """Summarise all but the last two turns, however much room the window has."""
+    conversation = agent.window.conversation
+    before = conversation.tokens
+    old = [entry for unit in _older_than(agent, 2) for entry in unit]
+    replace_with_summary(tick, agent, CONVERSATION, old, "requested")
+    freed = TokenBudget(tick, agent).real(before - conversation.tokens)
+    tick.record(agent, ev.Compacted(freed))
+
+
 STAGES: tuple[Callable[[Tick, Agent], None], ...] = (
     trim,
     snip,

@@ -35,6 +35,8 @@ def evict(tick: Tick, agent: Agent) -> None:
     budget = TokenBudget(tick, agent)
     if window.has_files:
         files.keep_within_request_limits(tick, agent, budget)
+    if agent.must_compact:
+        compaction.compact_on_request(tick, agent)
     if window.unanswered and budget.usage() <= budget.room:
         return tick.mark(agent, NeedsRequest)  # A resumed run sends the same prompt again.
     messages = window.conversation.entries

@@ -83,16 +83,22 @@ def _looks_at_regions(agent: Agent) -> bool:
     return bool(gated or required or checked)
 
 
+def split_request(reply: str) -> tuple[str, str]:
+    """Return a reply without its closing "Next: STAGE", and that stage in lower case or ""."""
+    before, newline, last_line = reply.strip().rpartition("\n")
+    found = NEXT.search(last_line)
+    if not found:
+        return reply, ""
+    sentences = last_line[: found.start() + 1] if found.start() else ""
+    return before + newline + sentences, found[1].strip(' *_`".').casefold()
+
+
 def _requested(tick: Tick, agent: Agent) -> str | None:
     """Return the target of the open `requested` edge that the reply's last line names, if any."""
     edges = agent.stage.edges
     if not edges:
         return None
-    last_line = agent.cursor.reply.text.strip().rpartition("\n")[2]
-    found = NEXT.search(last_line)
-    if not found:
-        return None
-    wanted = found[1].strip(' *_`".').casefold()
+    _, wanted = split_request(agent.cursor.reply.text)
     for target, edge in edges.items():
         if edge.condition == "requested" and target.casefold() == wanted:
             if target in open_edges(agent, "requested"):

@@ -53,10 +53,10 @@ def guard(tick: Tick, agent: Agent) -> None:
 
 
 def _renew_tools(tick: Tick, agent: Agent) -> None:
-    """Prepare the agent's blueprint again, with the tools that its MCP servers have now."""
+    """Prepare the agent's blueprint again, with its new model or its MCP servers' new tools."""
     outcome = need(tick, agent, "renew tools", Prepare(agent.origin.blueprint))
     if outcome.is_error:
-        warn(tick, agent, f"the run keeps its earlier MCP tools: {outcome.text}")
+        warn(tick, agent, f"the run keeps its earlier model and MCP tools: {outcome.text}")
 
 
 def _overview_is_stale(agent: Agent) -> bool:

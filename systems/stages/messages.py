@@ -8,6 +8,7 @@ from tickwork.components.tick import Tick
 from tickwork.systems.agents.interrupt import stop_turn
 from tickwork.systems.agents.lifecycle import end
 from tickwork.systems.agents.turns import due_messages, end_turns
+from tickwork.systems.context.compaction import compact_on_request
 from tickwork.systems.context.regions import spill
 from tickwork.systems.context.token_budget import TokenBudget
 from tickwork.systems.flow import move, place, warn
@@ -19,6 +20,8 @@ from tickwork.systems.stages.transitions import take_edge
 def listen(tick: Tick, agent: Agent) -> None:
     """End the turns that the agent has answered, and go on if another message has come."""
     end_turns(tick, agent)
+    if agent.must_compact:
+        compact_on_request(tick, agent)
     if not agent.inbox:
         return
     delivered = _deliver(tick, agent, opens=True)

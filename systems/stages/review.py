@@ -2,7 +2,7 @@
 
 from tickwork.blueprints.stages import InteractionPoint
 from tickwork.components import events as ev
-from tickwork.components.agent import Agent
+from tickwork.components.agent import Agent, RunState
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolError
 from tickwork.systems.context.regions import remove, write
@@ -11,6 +11,8 @@ from tickwork.systems.stages.completion import answer_of
 from tickwork.systems.stages.transitions import REVISION
 
 DROPPED = "That is dropped. Say what to do instead."
+REVISE = "revise: "  # An answer that begins like this says what to change.
+_KEY = "point"
 KINDS: dict[str, ev.QuestionKind] = {
     "free_text": "text",
     "multiple_choice": "choice",
@@ -28,6 +30,12 @@ def review(tick: Tick, agent: Agent) -> None:
     if asks and _held_back(tick, agent, point, document):
         return
     move(tick, agent, "reviewing" if index + 1 < len(points) else "routing", point=index + 1)
+
+
+def takes_revision(run: RunState, question: ev.Question) -> bool:
+    """Whether an open question is a checkpoint that has options, and so takes `REVISE` too."""
+    key, _ = run.questions.get(question.id, ("", question))
+    return key == _KEY and bool(question.options)
 
 
 def _document(tick: Tick, agent: Agent, point: InteractionPoint) -> str:
@@ -65,6 +73,12 @@ def _abort(tick: Tick, agent: Agent, point: InteractionPoint, answer: str) -> No
     move(tick, agent, "listening", target=agent.follow_up_stage)
 
 
+def _send_back(tick: Tick, agent: Agent, point: InteractionPoint, text: str) -> None:
+    notify(tick, agent, text, note="person")
+    # There is no limit on revisions, because going on would take a refusal for consent.
+    move(tick, agent, "ready", tried=f"{REVISION}{point.name}")
+
+
 def _held_back(tick: Tick, agent: Agent, point: InteractionPoint, document: str) -> bool:
     """Ask the person, act on the answer, and return whether it keeps the run from going on."""
     options = point.options or (("yes", "no") if point.style == "confirm" else ())
@@ -73,7 +87,7 @@ def _held_back(tick: Tick, agent: Agent, point: InteractionPoint, document: str)
     answer = ask(
         tick,
         agent,
-        "point",
+        _KEY,
         kind,
         prompt,
         options=options,
@@ -86,9 +100,14 @@ def _held_back(tick: Tick, agent: Agent, point: InteractionPoint, document: str)
         return True
     if answer in point.directives:
         text = f"The user answered {answer!r} at {point.name!r}. {point.directives[answer]}"
-        notify(tick, agent, text, note="person")
-        # There is no limit on revisions, because going on would take a refusal for consent.
-        move(tick, agent, "ready", tried=f"{REVISION}{point.name}")
+        _send_back(tick, agent, point, text)
+        return True
+    if options and answer not in options and answer.startswith(REVISE):
+        text = (
+            f"Asked {prompt!r}, the user did not approve, and wrote:\n"
+            f"{answer.removeprefix(REVISE)}\n\nTake that in, and give the whole revised version."
+        )
+        _send_back(tick, agent, point, text)
         return True
     if answer in point.edit_options:
         edited = (

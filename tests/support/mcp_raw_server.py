@@ -27,6 +27,8 @@ for line in sys.stdin:
             "instructions": spec.get("instructions", ""),
         }
         send(id=id, result=result)
+    elif method == "tools/list" and "pages" in spec:
+        send(id=id, result=spec["pages"][params.get("cursor", "first")])
     elif method == "tools/list":
         send(id=id, result={"tools": spec["tools"]})
     elif method == "tools/call" and "question" in spec:

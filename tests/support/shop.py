@@ -75,6 +75,7 @@ CALLS = {
     "Pick a colour": call("ask_user_choice", prompt="Which colour?", options=["red", "blue"]),
     "Use the editor": call("My_Notes__secret"),
     "Tell a story": Answer(STORY, think=False, fault="stall"),
+    "Be rude": Answer("I will not.", stop="refusal"),
     "Break": Answer("the key is wrong", status=400),
 }
 WORDS = (*CALLS, "Hello", "Again", "Look")

@@ -116,7 +116,7 @@ def run_batch(
                         row = result.id
                         run = await world.get(result.run_id)
                         progress.say(f"\nrow {row}: {line((await run.info()).task, 100)}")
-                        result = await person.attend(run, chat=False)
+                        result = await person.attend(run, world, chat=False)
                         result.id = row
                     tally.add(result)
                     with progress.aside() if sys.stdout.isatty() else nullcontext():

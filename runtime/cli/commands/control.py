@@ -21,7 +21,8 @@ def _command(name: str, done: str, act: Callable[[Run], Awaitable[None]]) -> Non
     async def work(run: Run) -> None:
         await act(run)
         info = await run.info()
-        note(f"{name}: {done}.")
+        agent = f"/{run.agent}" if "/" in name else ""
+        note(f"{run.id}{agent}: {done}.")
         if info.status == "waiting" and info.questions:
             note(f"The run is waiting for an answer: tickwork show {shlex.quote(run.id)}")
         elif info.code in AT_WORK:

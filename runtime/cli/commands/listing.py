@@ -23,6 +23,7 @@ from tickwork.runtime.store.sql import Store
 
 OPEN_SHOWN = 100
 ENDED_SHOWN = 20
+FOLDER_WIDTH = 18
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 status_option = click.option(
@@ -78,13 +79,31 @@ def ps(statuses: tuple[Status, ...], everything: bool, limit: int | None, as_jso
             formatting.duration(now - info.started),
             formatting.tokens(info.usage),
             formatting.dollars(info.usage.cost_usd),
-            line(info.reason or info.task, 100),
+            _folder(info.workdir),
+            _task_and_reason(info),
         )
         for info in infos
     ]
-    header = ("RUN", "BLUEPRINT", "STATUS", "STAGE", "AGE", "TOKENS", "COST", "REASON OR TASK")
+    header = ("RUN", "BLUEPRINT", "STATUS", "STAGE", "AGE", "TOKENS", "COST", "FOLDER", "TASK")
     table(header, rows, right=("AGE", "TOKENS", "COST"))
     return note("There are more: tickwork ps --all") if more else None
+
+
+def _folder(workdir: str | None) -> str:
+    """Return the end of a workdir's path, or a dot for the current folder."""
+    if workdir is None:
+        return "-"
+    if workdir == os.path.realpath("."):
+        return "."
+    own = os.path.expanduser("~/")
+    path = f"~/{workdir.removeprefix(own)}" if workdir.startswith(own) else workdir
+    return path if len(path) <= FOLDER_WIDTH else f"...{path[3 - FOLDER_WIDTH :]}"
+
+
+def _task_and_reason(info: RunInfo) -> str:
+    if not info.reason:
+        return line(info.task, 100)
+    return f"{line(info.task, 30)} [{line(info.reason, 100)}]".lstrip()
 
 
 def _seconds(text: str) -> float:
@@ -114,7 +133,7 @@ def prune(
 ) -> None:
     """Delete the runs that ended long ago, or those named. One that is running is never deleted."""
     # These take long to import, and `ps` does without them.
-    from tickwork.runtime.cli.worlds import execute, observer_world
+    from tickwork.runtime.cli.worlds import execute, named, observer_world
     from tickwork.runtime.world import engine_of
 
     default_age = 0 if runs else 30 * UNITS["d"]
@@ -128,7 +147,8 @@ def prune(
         if strange:
             raise click.UsageError(f"{strange[0]} is an agent; only a whole run can be deleted")
         async with observer_world() as world:
-            infos = [await (await world.get(id)).info() for id in dict.fromkeys(runs)]
+            ids = [await named(world, name) for name in runs]
+            infos = [await (await world.get(id)).info() for id in dict.fromkeys(ids)]
             cutoff = time.time() - age
             chosen = {
                 info.id: info.status

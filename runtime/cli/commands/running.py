@@ -5,25 +5,29 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import click
 
+from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.library import BUNDLED
 from tickwork.runtime import home
 from tickwork.runtime.cli import options
 from tickwork.runtime.cli.live.person import Person, is_present
 from tickwork.runtime.cli.live.progress import Progress
+from tickwork.runtime.cli.live.slash import NewRun
 from tickwork.runtime.cli.outcome import finish, is_done
+from tickwork.runtime.cli.run_names import full_name, latest_unfinished
 from tickwork.runtime.cli.start_options import Start, launch_options
-from tickwork.runtime.cli.terminal import note
+from tickwork.runtime.cli.stores import user_store
+from tickwork.runtime.cli.terminal import line, note
 from tickwork.runtime.cli.worlds import Interrupted, execute, observer_world, user_world
 from tickwork.runtime.errors import UnknownRun, UsageError
 from tickwork.runtime.providers.gateway import Gateway
 from tickwork.runtime.providers.offline import OfflineProvider
 from tickwork.runtime.results import Result
 from tickwork.runtime.run import Run, state_of
-from tickwork.runtime.world import World
+from tickwork.runtime.world import World, engine_of
 
 OFFLINE = "tickwork-demo"
 OFFLINE_NOTICE = (
@@ -71,15 +75,33 @@ def run(
         start.options["record"] = record
     if is_present(start.options["unattended"]) and sys.stdout.isatty() and not as_json:
         start.options["interactive"] = True
-    run_and_report(
-        user_world(),
-        lambda world: world.spawn(
-            blueprint, start.task, start.inputs, id=start.id, **start.options
-        ),
-        as_json,
-        quiet,
-        start.id,
-    )
+    # With `--task ""`, the user has said that there is no task.
+    is_bare = click.get_current_context().params["task"] is None and "files" not in start.options
+
+    async def begin(world: World) -> Run:
+        loaded = engine_of(world).programs.blueprint(blueprint)
+        if is_bare and loaded.agent.follow_up_stage and start.options.get("interactive"):
+            from tickwork.runtime.cli.live.opening import ask_and_spawn
+
+            return await ask_and_spawn(world, loaded, start)
+        if is_bare and _needs_task(loaded):
+            raise UsageError(
+                f"{loaded.agent.name} needs a task. Give one with --task, or run it on its "
+                'instructions alone with --task "".'
+            )
+        return await world.spawn(loaded, start.task, start.inputs, id=start.id, **start.options)
+
+    run_and_report(user_world(), begin, as_json, quiet, start.id)
+
+
+def _needs_task(blueprint: Blueprint) -> bool:
+    """Whether a blueprint would begin by calling its model with nothing to work on."""
+    stage = blueprint.stages[blueprint.entry]
+    if stage.mode == "chat":
+        return False
+    regions = blueprint.layout(blueprint.entry).values()
+    has_seeds = any(region.seed and not region.seed.caller for region in regions)
+    return stage.calls_model and not (has_seeds or blueprint.inputs or stage.hooks.on_stage_enter)
 
 
 @click.command()
@@ -113,20 +135,36 @@ def demo(
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", required=False)
 @options.limit_options
 @click.option("--max-minutes", metavar="N", type=float, help="Pause after this much running time.")
 @click.option("--max-agents", metavar="N", type=int, help="Pause before starting more agents.")
 @options.json_option
 @options.quiet_option
 def resume(
-    run: str, limits: dict[str, float], as_json: bool, quiet: bool, **more: float | None
+    run: str | None, limits: dict[str, float], as_json: bool, quiet: bool, **more: float | None
 ) -> None:
-    """Continue RUN, or RUN/AGENT, with its original options. New limits replace the old ones."""
+    """Continue RUN, or RUN/AGENT, with its original options. New limits replace the old ones.
+
+    Without RUN, it is the latest unfinished run whose workdir is the current folder.
+    """
     limits |= {name: value for name, value in more.items() if value is not None}
+    with user_store() as store:
+        if run is None:
+            info = latest_unfinished(store, Path.cwd())
+            name = info.id
+            note(f"Resuming {name} ({line(info.blueprint)}): {line(info.task, 60)}".rstrip(": "))
+        else:
+            name = full_name(store, run)
     # The run may be a demo that began on the offline provider.
     world = user_world(providers={OFFLINE: OfflineProvider()})
-    run_and_report(world, lambda world: world.resume(run, limits=limits), as_json, quiet, run)
+    run_and_report(world, lambda world: world.resume(name, limits=limits), as_json, quiet, name)
+
+
+class _Ending(NamedTuple):
+    result: Result
+    printed: bool  # True if the output is on the screen already.
+    done: bool  # True if the task is done, and the run waits only for a follow-up.
 
 
 def run_and_report(
@@ -141,25 +179,27 @@ def run_and_report(
     Pass the run's `id` if it is known, so that a Ctrl-C during `begin` can say how to resume it.
     """
 
-    async def follow() -> tuple[Result, bool, bool]:
-        """Return the result, whether its output is on the screen, and whether its task is done."""
+    async def follow() -> _Ending:
         nonlocal id
-        on_screen = sys.stdout.isatty()
         async with world:
             progress = Progress(quiet)
             run = await begin(world)
-            id = run.id
-            person = Person(progress, (await state_of(run)).launch.unattended)
-            async with progress.following(run.events()):
-                result = await person.attend(run)
-                await progress.reach(result.status)
-                if on_screen and progress.scrollback and not as_json and result.data is None:
-                    progress.show_reply(result.output)
-            done = result.status == "waiting" and is_done(await state_of(run))
-        return result, on_screen and progress.has_shown(result.output), done
+            while True:
+                id = run.id
+                try:
+                    return await _attend(world, run, progress, as_json)
+                except NewRun:
+                    from tickwork.runtime.cli.live.opening import spawn_another
+
+                    note(f"\nTo come back to that run: tickwork resume {shlex.quote(id)}\n")
+                    id = None
+                    progress = Progress(quiet)
+                    run = await spawn_another(world, run)
 
     try:
         result, printed, done = execute(follow())
+    except EOFError:  # The person left before they had typed a task.
+        raise SystemExit(0) from None
     except Interrupted as stop:
         note()
         left = execute(_left(id)) if id else None
@@ -167,6 +207,23 @@ def run_and_report(
             finish(left, as_json, code=stop.status, printed=left.status != "complete")
         raise
     finish(result, as_json, code=0 if done else None, printed=printed)
+
+
+async def _attend(world: World, run: Run, progress: Progress, as_json: bool) -> _Ending:
+    """Show a run until it stops, and pass on what the person at the terminal types."""
+    on_screen = sys.stdout.isatty()
+    state = await state_of(run)
+    person = Person(progress, state.launch.unattended)
+    if progress.scrollback:
+        blueprint = (await run.blueprints())[state.root.origin.blueprint]
+        progress.scrollback.know_stages(blueprint)
+    async with progress.following(run.events()):
+        result = await person.attend(run, world)
+        await progress.reach(result.status)
+        if on_screen and progress.scrollback and not as_json and result.data is None:
+            progress.show_reply(result.output)
+    done = result.status == "waiting" and is_done(await state_of(run))
+    return _Ending(result, on_screen and progress.has_shown(result.output), done)
 
 
 async def _left(id: str) -> Result | None:

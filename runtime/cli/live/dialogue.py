@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Awaitable
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -13,22 +14,27 @@ from msgspec.structs import replace
 
 from tickwork.components.agent import RunState
 from tickwork.components.events import AT_WORK, ROOT, Question
+from tickwork.components.inference import ProviderError
 from tickwork.runtime.cli.formatting import many
+from tickwork.runtime.cli.live import mentions, slash
 from tickwork.runtime.cli.live.diffs import Counts, coloured
 from tickwork.runtime.cli.live.progress import Progress
 from tickwork.runtime.cli.outcome import describe, is_done
-from tickwork.runtime.cli.terminal import Styled, joined, line, styled, visible
+from tickwork.runtime.cli.terminal import Styled, echo, joined, line, styled, visible
 from tickwork.runtime.errors import Conflict, UsageError
 from tickwork.runtime.results import Result
 from tickwork.runtime.run import Run, state_of
 from tickwork.runtime.threads import in_thread
 from tickwork.runtime.tools.files.changes import FileChange, pending_change
+from tickwork.runtime.world import World
+from tickwork.systems.commands import read_answer
+from tickwork.systems.stages.review import REVISE, takes_revision
 
 if TYPE_CHECKING:
     from tickwork.runtime.cli.live.keyboard import Keyboard
 
 WORKING = "Type to steer. Esc stops the reply, and Ctrl-C pauses the run."
-WAITING = "Type a message. Ctrl-D leaves, and `tickwork resume` comes back."
+WAITING = "Type a message, or /help. Ctrl-D leaves, and `tickwork resume` comes back."
 # A second Esc within this many seconds confirms the first.
 CONFIRM_WITHIN = 5
 _APPROVALS = {
@@ -42,7 +48,9 @@ _APPROVALS = {
 class Dialogue:
     """Asks the person a run's questions and, with `chat`, sends the run their messages."""
 
-    def __init__(self, run: Run, progress: Progress, chat: bool) -> None:
+    def __init__(self, run: Run, world: World, progress: Progress, chat: bool) -> None:
+        self._world = world
+        self._folder = Path()  # The paths after an @ begin here.
         self._run = run
         self._progress = progress
         self._chat = chat
@@ -55,6 +63,7 @@ class Dialogue:
 
         Ctrl-D raises `EOFError`.
         """
+        self._folder = Path((await state_of(self._run)).launch.workdir or ".")
         with self._exit:
             try:
                 result = None
@@ -76,7 +85,7 @@ class Dialogue:
             from tickwork.runtime.cli.live.keyboard import Keyboard
 
             with self._progress.aside():
-                self._progress.keyboard = Keyboard()
+                self._progress.keyboard = Keyboard(self._folder)
             self._exit.enter_context(self._progress.keyboard.opened())
         return self._progress.keyboard
 
@@ -141,10 +150,34 @@ class Dialogue:
             if text is None:
                 await self._interrupt()
             elif text.strip():
-                self._progress.show([styled(), _echo("> ", text)])
-                await self._run.send(text)
-        except (Conflict, UsageError) as error:
+                self._progress.show([styled(), echo("> ", text)])
+                if not await self._obeyed(text):
+                    message = await self._with_files(slash.as_text(text))
+                    await self._run.send(message.text, message.files)
+        except (UsageError, ProviderError) as error:
             self._progress.show([styled(str(error), fg="red")])
+
+    async def _obeyed(self, text: str) -> bool:
+        """Carry out the line if it is a command, and return whether it was."""
+        command = slash.parse(text) if self._chat else None
+        if command:
+            self._progress.show(await slash.obey(*command, self._world, self._run))
+        return command is not None
+
+    async def _with_files(self, text: str) -> mentions.Message:
+        message = await in_thread(mentions.with_files, text, self._folder)
+        self._progress.show(message.receipt())
+        return message
+
+    async def _answer(self, question: Question, text: str, revisable: bool) -> None:
+        """Answer with an option, or else with the person's own words and the files in them."""
+        is_revision = revisable and _is_own_words(question, text)
+        if is_revision or question.kind in ("text", "review"):
+            message = await self._with_files(text)
+            if message.files:
+                raise UsageError("an answer cannot hold an image or a PDF. Send it as a message.")
+            text = REVISE + message.text if is_revision else message.text
+        await self._run.answer(question.id, text)
 
     async def _interrupt(self) -> None:
         """Interrupt the run. If that would cancel other agents, ask for a second Esc first."""
@@ -181,7 +214,10 @@ class Dialogue:
             question = replace(question, document=None)
         keyboard = self._keyboard
         keyboard.drop_typeahead()
+        revisable = takes_revision(state, question)
         progress.show([styled(), *_question(question, change)])
+        if revisable:
+            progress.show([styled("Choose, or say what to change.", dim=True)])
         with progress.aside():
             while True:
                 text = await _first(keyboard.answer(prompt), settled_elsewhere())
@@ -193,16 +229,19 @@ class Dialogue:
                     if question.id in (await state_of(run)).questions:
                         continue
                     return None
-                progress.show([_echo(prompt, text)])
+                progress.show([echo(prompt, text)])
                 try:
+                    if await self._obeyed(text):
+                        continue
+                    text = slash.as_text(text)
                     if question.kind == "edit" and text.strip().lower() == "e":
                         with keyboard.lent():
                             edited = await in_thread(click.edit, question.document, extension=".md")
                         text = str(edited or "")
-                    return await run.answer(question.id, text)
+                    return await self._answer(question, text, revisable)
                 except Conflict as error:
                     return progress.show([styled(str(error))])
-                except (UsageError, click.ClickException) as error:
+                except (UsageError, ProviderError, click.ClickException) as error:
                     problem = str(error).removeprefix(f"cannot answer {run.id}: ")
                     progress.show([styled(problem, fg="red")])
 
@@ -232,15 +271,23 @@ def _question(question: Question, change: FileChange | None) -> list[Styled]:
     return lines
 
 
+def _is_own_words(question: Question, text: str) -> bool:
+    """Whether a text is neither one of the question's options nor a slip in choosing one."""
+    words = text.strip()
+    if len(words) < 2 or words.isdecimal():
+        return False
+    for candidate in (words, words.rstrip(".!")):
+        with suppress(ValueError):
+            read_answer(question, candidate)
+            return False
+    return True
+
+
 def _prompt(question: Question) -> str:
     if question.kind == "edit":
         return "e opens your editor, Enter keeps it, or type the new text > "
     hint = "y(es) or n(o) " if question.kind == "confirm" else ""
     return f"{hint}{'(Enter skips) ' if question.optional else ''}> "
-
-
-def _echo(prompt: str, text: str) -> Styled:
-    return styled(prompt + text.replace("\n", "\n  "), bold=True)
 
 
 def _in_foreground() -> bool:

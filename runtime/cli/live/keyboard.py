@@ -7,11 +7,13 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.application import create_app_session
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
-from prompt_toolkit.filters import is_searching
+from prompt_toolkit.filters import has_completions, is_searching
 from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples, to_formatted_text
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.input import create_input
@@ -21,16 +23,34 @@ from prompt_toolkit.output import create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 
 from tickwork.runtime import home
+from tickwork.runtime.cli.live import mentions, slash
 from tickwork.runtime.cli.terminal import Styled
 
 # After this many seconds without a key, a question may take the place of an unfinished message.
 PAUSE = 1.0
+MENU_ROWS = 8
+
+
+class _Completer(Completer):
+    """Completes a command, or the path after an @."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def get_completions(self, document: Document, _: CompleteEvent) -> Iterator[Completion]:
+        text = document.text_before_cursor
+        for name, about in slash.COMMANDS.items():
+            if text and name.startswith(text):
+                yield Completion(name, -len(text), display_meta=about)
+        for mention, replaced, name in mentions.completions(text, self._folder):
+            yield Completion(mention, -replaced, name)
 
 
 class Keyboard:
     """A prompt at the bottom of the terminal, with the live view above it."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self.loop = asyncio.get_running_loop()
         # The message that the person has begun and not sent.
         self.draft = Document()
@@ -52,7 +72,9 @@ class Keyboard:
                 prompt_continuation="  ",
                 erase_when_done=True,
                 enable_suspend=True,
-                reserve_space_for_menu=0,
+                completer=_Completer(folder),
+                complete_while_typing=False,
+                reserve_space_for_menu=MENU_ROWS,
             )
         # Short timeouts let a lone Esc be told quickly from the start of a key sequence.
         self._session.app.ttimeoutlen = 0.05
@@ -141,7 +163,9 @@ class Keyboard:
         @keys.add("c-j", filter=~is_searching)
         def enter(event: KeyPressEvent) -> None:
             buffer = event.current_buffer
-            if buffer.document.text_before_cursor.endswith("\\") and not _pasting(event):
+            if buffer.complete_state and buffer.complete_state.current_completion:
+                buffer.complete_state = None
+            elif buffer.document.text_before_cursor.endswith("\\") and not _pasting(event):
                 buffer.delete_before_cursor()
                 buffer.insert_text("\n")
             elif _pasting(event):
@@ -161,6 +185,19 @@ class Keyboard:
             # A terminal sends Alt with a key as Esc followed by that key.
             if len(event.app.key_processor.key_buffer) <= 1:
                 event.app.exit(result=None)
+
+        @keys.add("tab", filter=~is_searching & ~has_completions)
+        def complete(event: KeyPressEvent) -> None:
+            buffer = event.current_buffer
+            found = list(buffer.completer.get_completions(buffer.document, CompleteEvent()))
+            if len(found) == 1:
+                buffer.apply_completion(found[0])
+            else:
+                buffer.start_completion(insert_common_part=True)
+
+        @keys.add("escape", filter=has_completions)
+        def close_menu(event: KeyPressEvent) -> None:
+            event.current_buffer.cancel_completion()
 
         @keys.add("c-c", filter=~is_searching)
         def control_c(event: KeyPressEvent) -> None:

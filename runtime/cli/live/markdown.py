@@ -4,7 +4,6 @@ import re
 from itertools import pairwise
 from typing import ClassVar
 
-from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from rich import markdown
 from rich.console import Console, ConsoleOptions, RenderResult
@@ -15,19 +14,15 @@ from rich.theme import Theme
 
 from tickwork.runtime.cli.live.screen import ansi
 from tickwork.runtime.cli.terminal import Styled, safe, styled
+from tickwork.runtime.views.markdown import markdown_parser
 
 # A text with more characters than this is shown as it is.
 LONGEST = 50_000
 
 
-def _parser(*rules: str) -> MarkdownIt:
-    # Rich would hide HTML, such as the <T> of List<T>, and the addresses of images and references.
-    parser = MarkdownIt("commonmark", {"html": False})
-    return parser.enable(rules).disable(["image", "reference", "entity"])
-
-
-_PARSER = _parser("strikethrough", "table")
-_NO_TABLES = _parser("strikethrough")
+# Rich would hide the address of an image.
+_PARSER = markdown_parser("strikethrough", "table").disable("image")
+_NO_TABLES = markdown_parser("strikethrough").disable("image")
 _CONSOLE = Console(theme=Theme({"markdown.code": "cyan"}))
 
 

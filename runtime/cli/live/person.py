@@ -5,6 +5,7 @@ import sys
 from tickwork.runtime.cli.live.progress import Progress
 from tickwork.runtime.results import Result
 from tickwork.runtime.run import Run
+from tickwork.runtime.world import World
 
 
 def is_present(unattended: bool) -> bool:
@@ -18,13 +19,13 @@ class Person:
         self._progress = progress
         self.present = is_present(unattended)
 
-    async def attend(self, run: Run, *, chat: bool = True) -> Result:
+    async def attend(self, run: Run, world: World, *, chat: bool = True) -> Result:
         """Pass questions and messages between the run and the person, and return its result."""
         if self.present:
             from tickwork.runtime.cli.live.dialogue import Dialogue
 
             try:
-                return await Dialogue(run, self._progress, chat).hold()
+                return await Dialogue(run, world, self._progress, chat).hold()
             except EOFError:
                 self.present = False
         return await run.result()

@@ -186,12 +186,17 @@ class Progress:
                 if roots[0].active:
                     picture = [styled(), *screen.picture(title, roots)]
                 else:
-                    draft = self.scrollback.draft() if self.scrollback else []
+                    draft = self._draft(next(iter(self._trees)))
                     picture = screen.status(roots[0], draft, self._status == "running")
             if self.keyboard:
                 self.keyboard.draw(picture)
             else:
                 screen.draw(picture)
+
+    def _draft(self, run: str) -> list[Styled]:
+        if not self.scrollback:
+            return []
+        return self.scrollback.running_command(run) or self.scrollback.draft()
 
 
 def _report_failure(task: asyncio.Task[None]) -> None:

@@ -5,16 +5,20 @@ import textwrap
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tickwork.blueprints.blueprint import Blueprint
 from tickwork.components import events as ev
 from tickwork.components.script import RUN_CODE
 from tickwork.runtime.cli.formatting import many
 from tickwork.runtime.cli.live import markdown
 from tickwork.runtime.cli.live.diffs import Counts, coloured
+from tickwork.runtime.cli.live.recap import Recap
 from tickwork.runtime.cli.live.tree import SCRIPT_CALLS_LISTED, Node, milestone
-from tickwork.runtime.cli.terminal import Styled, joined, line, safe, styled
+from tickwork.runtime.cli.terminal import Styled, echo, joined, line, safe, styled
 from tickwork.runtime.tools.base import ToolContext
 from tickwork.runtime.tools.files.changes import FileChange, watchers
+from tickwork.runtime.tools.shell.processes import latest_output
 from tickwork.runtime.views import said
+from tickwork.systems.stages.completion import split_request
 
 OUTPUT_LINES = 5
 DIFF_LINES = 20
@@ -58,7 +62,18 @@ class Scrollback:
         self._writes: dict[tuple[str, str, str], list[_Write]] = {}
         self._changed: dict[str, Counts] = {}
         self._in_calls = False
+        self._recap: Recap | None = Recap()
+        # A reply asks for one of these stages with "Next: STAGE", which is not for the person.
+        self._requestable: set[str] = set()
+        self._command_output = ""  # The end of what the running command has printed so far.
         watchers.append(self._on_write)
+
+    def know_stages(self, blueprint: Blueprint) -> None:
+        for stage in blueprint.stages.values():
+            edges = (stage.transitions or {}).items()
+            self._requestable |= {
+                to.casefold() for to, edge in edges if edge.condition == "requested"
+            }
 
     def take(self) -> list[Styled]:
         """Return the lines that have become ready since the last call."""
@@ -77,7 +92,7 @@ class Scrollback:
             return self._reasoning_lines()
         rest = self._streamed[self._written :]
         if rest != self._draft[0]:
-            self._draft = rest, markdown.render(rest[-LONGEST_DRAFT:], self._width())
+            self._draft = rest, markdown.render(self._so_far(rest[-LONGEST_DRAFT:]), self._width())
         return self._draft[1]
 
     def _reasoning_lines(self) -> list[Styled]:
@@ -86,7 +101,28 @@ class Scrollback:
         rows = [row for paragraph in paragraphs for row in textwrap.wrap(paragraph, room)]
         return [styled(f"  {row}", dim=True) for row in rows[-REASONING_LINES:]]
 
+    def _so_far(self, draft: str) -> str:
+        """Return a draft without a last line that may be about to ask for a stage."""
+        before, _, last_line = draft.rstrip().rpartition("\n")
+        begun = last_line.strip(' *_`"').casefold()
+        if any(f"next: {stage}".startswith(begun) for stage in self._requestable):
+            return before
+        return self._without_request(draft)
+
+    def _without_request(self, text: str) -> str:
+        words, stage = split_request(text)
+        return words if stage in self._requestable else text
+
+    def running_command(self, run: str) -> list[Styled]:
+        """Return the last lines of the command that the root agent is waiting for."""
+        output = latest_output(run, ev.ROOT).strip("\n")
+        if not output:
+            return []
+        self._command_output = "\n".join(output.split("\n")[-OUTPUT_LINES:])
+        return self._output(self._command_output, end=True)
+
     def say(self, text: str) -> None:
+        text = self._without_request(text)
         if text.strip():
             self.add(markdown.render(text, self._width()))
 
@@ -99,6 +135,9 @@ class Scrollback:
         self._previewed.add(agent)
 
     def apply(self, event: ev.Event, node: Node) -> None:
+        if self._recap:
+            self._show_recap(self._recap)
+            self._recap = None
         if not node.parent:
             for item in self._reader.read(event):
                 self._show(item)
@@ -111,8 +150,30 @@ class Scrollback:
 
     def skip(self, event: ev.Event, node: Node) -> None:
         """Take note of an event from before the command began, without showing it."""
-        if not node.parent:
-            list(self._reader.read(event))
+        if isinstance(event, ev.ToolFinished) and event.wrote and event.entry.file:
+            self._changed[event.entry.file.path] = Counts(exact=False)
+        if node.parent:
+            return
+        if isinstance(event, ev.MessageDelivered) and event.opens:
+            self._changed = {}
+        for item in self._reader.read(event):
+            if self._recap:
+                self._recap.read(item, self._reader.words)
+
+    def _show_recap(self, recap: Recap) -> None:
+        if recap.heading:
+            self.add([styled(recap.heading, dim=True)])
+        for exchange in recap.exchanges:
+            self.add([echo("> ", exchange.message)])
+            if exchange.calls:
+                self.add([styled(f"… {many(exchange.calls, 'tool call')}", dim=True)])
+            reply = markdown.render(self._without_request(exchange.reply), self._width())
+            if exchange is not recap.exchanges[-1]:
+                reply = reply[:OUTPUT_LINES] + _more(len(reply) - OUTPUT_LINES)
+            elif reply:
+                self._on_words(exchange.reply)
+            if reply:
+                self.add(reply)
 
     def _show(self, item: said.Item) -> None:
         match item:
@@ -178,6 +239,10 @@ class Scrollback:
         entry = event.entry
         previewed = node.id in self._previewed
         self._previewed.discard(node.id)
+        output_so_far = ""
+        if entry.tool == "shell" and not node.parent:
+            output_so_far = self._command_output
+            self._command_output = ""
         call = node.finished_call
         arguments = json.loads(call.arguments) if call else {}
         counts, changes = _Write(Counts(exact=False), [])
@@ -205,6 +270,8 @@ class Scrollback:
         lines += _more(len(subject) - COMMAND_LINES)
         if changes and not previewed:
             lines += changes
+        elif event.code == "abandoned" and output_so_far:
+            lines += self._output(output_so_far, end=True)
         elif entry.is_error or entry.tool == "shell" or is_script:
             lines += self._output(entry.text, end=entry.tool == "shell" or is_script)
         if event.in_script:

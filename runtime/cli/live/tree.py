@@ -141,6 +141,11 @@ class Tree:
                 node.expected = len(node.active) + len(event.items)
             case ev.CallRetried():
                 node.doing = f"retrying: {line(event.reason)}"
+            case ev.CompactionRequested():
+                node.doing = "compacting"
+            case ev.Compacted():
+                node.doing = ""
+                node.used = max(node.used - event.tokens, 0)
             case ev.PressureRose():
                 node.doing = "making room"
             case ev.QuestionAsked():
@@ -166,6 +171,10 @@ def milestone(event: ev.Event, node: Node) -> str | None:
             return f"run {event.run} resumed"
         case ev.CallRetried():
             return f"{who} trying again in {formatting.duration(event.delay)}: {line(event.reason)}"
+        case ev.Compacted(tokens=0):
+            return "There is too little to compact."
+        case ev.Compacted():
+            return f"Compacted, which freed {event.tokens:,} tokens."
         case ev.ModelFailed(failover=True):
             return f"{who} changing to the next model: {line(event.message)}"
         case ev.AgentEnded() if node.parent:

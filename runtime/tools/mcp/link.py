@@ -223,13 +223,16 @@ class McpSession:
         """Fill in `listing` and `left_out`."""
         tools: dict[str, types.Tool] = {}
         cursor = None
+        used: set[str | None] = set()
         self._faults = {}
         self.outdated = False
         for _ in range(MAX_PAGES):
             page = await self.client.list_tools(cursor=cursor)
             tools |= {tool.name: tool for tool in page.tools}
+            used.add(cursor)
             cursor = page.next_cursor
-            if not cursor:
+            # An empty cursor is a cursor too, but a server that ends with one then starts over.
+            if cursor in used:
                 self.listing = list(tools.values())
                 self.left_out = {
                     name: why for name, why in self._faults.items() if name not in tools

@@ -6,6 +6,7 @@ from tickwork.components.text import head, size, tail
 from tickwork.runtime.tools.base import MAX_BYTES
 
 HALF = MAX_BYTES // 2
+LATEST_BYTES = 4096
 
 
 class Ends:
@@ -16,8 +17,10 @@ class Ends:
         self._end: deque[bytes] = deque()
         self._end_size = 0
         self._dropped = 0
+        self._latest = b""
 
     def add(self, chunk: bytes) -> None:
+        self._latest = (self._latest + chunk[-LATEST_BYTES:])[-LATEST_BYTES:]
         room = HALF - len(self._start)
         self._start += chunk[:room]
         rest = chunk[room:]
@@ -28,6 +31,10 @@ class Ends:
                 gone = len(self._end.popleft())
                 self._end_size -= gone
                 self._dropped += gone
+
+    def latest(self) -> str:
+        """Return the last few lines' worth of the stream."""
+        return self._latest.decode(errors="replace")
 
     def text(self) -> str:
         text = (self._start + b"".join(self._end)).decode(errors="replace")

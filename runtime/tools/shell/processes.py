@@ -5,7 +5,8 @@ import os
 import signal
 import subprocess
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from tickwork.runtime.threads import in_thread
@@ -37,6 +38,8 @@ exec "$@"
 _DISCARD = "exec 3<&0; cat <&3 &"
 
 _jobs: dict[tuple[asyncio.AbstractEventLoop, str], dict[str, "Process"]] = {}
+# The command that each agent is waiting for, by the ids of its run and of itself.
+_awaited: dict[tuple[str, str], "Process"] = {}
 
 
 class OutputSoFar(NamedTuple):
@@ -129,6 +132,16 @@ class Process:
         if self._exited.done():
             await asyncio.wait([self._closed], timeout=DRAIN_SECONDS)
 
+    @contextmanager
+    def in_view(self, context: ToolContext) -> Iterator[None]:
+        """Let `latest_output` show this command while its agent waits for it."""
+        key = (context.run_id, context.agent)
+        _awaited[key] = self
+        try:
+            yield
+        finally:
+            _awaited.pop(key, None)
+
     def take_output(self) -> str:
         """Return what the command has printed since the last call."""
         output = self._output
@@ -205,6 +218,12 @@ class Process:
 
 def jobs_of(context: ToolContext) -> dict[str, Process]:
     return _jobs.get((asyncio.get_running_loop(), context.run_id), {})
+
+
+def latest_output(run: str, agent: str) -> str:
+    """Return the end of the output of the command that an agent is waiting for, if any."""
+    process = _awaited.get((run, agent))
+    return as_displayed(process._output.latest()) if process else ""
 
 
 def has_jobs(run: str) -> bool:

@@ -38,7 +38,8 @@ async def shell(
         await process.wait(START_SECONDS)
         return _report(job, process, warning, new=True)
     try:
-        await process.wait()
+        with process.in_view(context):
+            await process.wait()
     except asyncio.CancelledError as error:
         await process.kill()
         error.args = (OutputSoFar(process.take_output()),)
@@ -81,7 +82,8 @@ async def _attend(context: ToolContext, job: str, action: str, timeout: float | 
         await process.kill()
         return ToolOutput(_noted(process.take_output(), f"job {job} has been stopped"))
     try:
-        await process.wait(None if timeout else START_SECONDS)
+        with process.in_view(context):
+            await process.wait(None if timeout else START_SECONDS)
     except asyncio.CancelledError as error:
         error.args = (OutputSoFar(_report(job, process).text, killed=False),)
         raise

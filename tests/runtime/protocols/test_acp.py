@@ -10,10 +10,13 @@ import acp
 import pytest
 from acp import schema
 
+from support.model_server import Answer, call
 from support.model_server_replies import THOUGHT
-from support.serving import COMMAND
+from support.serving import COMMAND, install
 from support.shop import PICTURE, STORY
 from support.waiting import soon, until
+from tickwork import RunInfo
+from tickwork.runtime.protocols.acp_updates import sessions_page
 
 
 class Editor:
@@ -210,6 +213,44 @@ async def test_an_editor_sees_and_approves_each_call_of_a_script(shop):
         assert editor.text() == "Result: ['refunded S1', 'refunded S2']"
     script, *calls = editor.of("tool_call")
     assert [one.raw_input for one in calls] == [{"order": "S1"}, {"order": "S2"}]
-    asked = [call.tool_call_id for call, _ in editor.requests]
+    asked = [one.tool_call_id for one, _ in editor.requests]
     done = [one.tool_call_id for one in editor.of("tool_call_update") if one.status == "completed"]
     assert asked == [one.tool_call_id for one in calls] and done == [*asked, script.tool_call_id]
+
+
+async def test_an_editor_learns_why_a_turn_ended_and_what_it_used(shop):
+    priced = shop.model.provider(prices={"input": 1.0, "output": 0.0})
+    shop.configure(providers={"lab": priced})
+    limited = '[stages.talk]\nmode = "chat"\nmax_iterations = 1\navailable_tools = ["edit_file"]'
+    install(shop.home / "blueprints", {"hasty": limited})
+    async with editing(shop) as editor:
+        assert await editor.say("Be rude") == "refusal"
+        assert await editor.say("Hello") == "end_turn"
+        [usage] = editor.of("usage_update")
+        sent = [seen.tokens for seen in shop.model.seen]
+        assert sent[-1] < usage.used < usage.size
+        assert (usage.cost.amount, usage.cost.currency) == (pytest.approx(sum(sent) / 1e6), "USD")
+        shop.model.policy = lambda seen: Answer("And then", stop="length")
+        assert await editor.say("Again") == "max_tokens"
+    shop.model.policy = lambda seen: call("edit_file", path="a", old_str="a", new_str="b")
+    async with editing(shop, "hasty") as editor:
+        assert await editor.say("Hello", choose=["allow_once"]) == "max_turn_requests"
+
+
+def test_sessions_are_listed_in_pages_with_each_one_once():
+    ids = ["a~1", "b", "c", "a"]
+    runs = [
+        RunInfo(
+            id=id,
+            blueprint="desk",
+            status="waiting",
+            task=id,
+            number=9 - place,
+            metadata={"folder": "/"},
+        )
+        for place, id in enumerate(ids)
+    ]
+    first = sessions_page(runs, None, 2)
+    second = sessions_page(runs, int(first.next_cursor), 2)
+    assert [one.title for one in (*first.sessions, *second.sessions)] == ["a", "b", "c"]
+    assert second.next_cursor is None

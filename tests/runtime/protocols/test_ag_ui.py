@@ -42,6 +42,7 @@ async def step():
 
 def reply(outcome):
     assert outcome["error"] is None
+    assert outcome["events"][0]["protocolVersion"].startswith("1.")
     assert outcome["events"][-1]["type"] == "RUN_FINISHED", outcome["events"][-1]
     return outcome["messages"][-1]["content"]
 

@@ -86,6 +86,7 @@ async def test_without_elicitation_only_a_person_can_approve_even_after_a_restar
         assert picked.structured_content["output"] == "Result: red"
         asked = await client.call_tool("desk", {"task": "Refund A1", "run_id": id})
         assert f"tickwork answer {id} yes" in asked.content[0].text
+        assert asked.structured_content["next"] == asked.content[0].text
         assert (await client.call_tool("desk", {"task": "yes", "run_id": id})).is_error
     assert shop.refunds == []
     subprocess.run([*COMMAND, "answer", id, "yes"], check=True, capture_output=True)

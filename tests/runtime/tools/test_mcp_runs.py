@@ -386,3 +386,10 @@ async def test_the_model_is_told_of_a_deferred_tool_that_a_server_adds(remote):
     agent = f'{AGENT}deferred_tools = ["s__*"]'
     played = await play(agent, script, world={"config": remote}, allow=["*"])
     assert [played.requests[n].text.count("s__added") for n in (0, -1)] == [0, 1]
+
+
+@pytest.mark.parametrize("ending", [{}, {"nextCursor": ""}])
+async def test_an_empty_cursor_is_followed_once(raw, ending):
+    pages = {"first": {"tools": [], "nextCursor": ""}, "": {"tools": [FIND], **ending}}
+    played = await once(raw(pages=pages), call("s__find", q="x"))
+    assert played.result.output == '[{"q": "x"}]'
