@@ -7,6 +7,7 @@ import logging
 import re
 import sys
 from collections.abc import Callable, MutableMapping
+from contextlib import suppress
 from functools import cache, partialmethod
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +30,8 @@ class Log:
     def _write(self, level: int, event: str, /, **fields: object) -> None:
         logger = _logger_for(level, self.follows_structlog)
         if logger:
-            getattr(logger, logging.getLevelName(level).lower())(event, **_tidied(fields))
+            with suppress(Exception):  # A host's broken processor or stream must not fail a run.
+                getattr(logger, logging.getLevelName(level).lower())(event, **_tidied(fields))
 
     debug = partialmethod(_write, logging.DEBUG)
     info = partialmethod(_write, logging.INFO)

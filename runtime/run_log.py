@@ -10,7 +10,7 @@ from typing import Any
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, Job, RunState
 from tickwork.components.inference import ProviderError
-from tickwork.components.jobs import Infer, RunHook, RunTool
+from tickwork.components.jobs import RunHook, RunTool
 from tickwork.components.tools import ToolError
 from tickwork.runtime.log import log
 
@@ -29,13 +29,12 @@ def agent_fields(agent: Agent) -> dict[str, object]:
 
 def job_fields(job: Job) -> dict[str, object]:
     fields = agent_fields(job.agent)
-    match job.work:
-        case Infer(request=request):
-            fields["model"] = request.model
-        case RunTool(name=name):
-            fields["tool"] = name
-        case RunHook(function=name):
-            fields["function"] = name
+    if job.model_call:
+        fields["model"] = job.model_call.request.model
+    if isinstance(job.work, RunTool):
+        fields["tool"] = job.work.name
+    elif isinstance(job.work, RunHook):
+        fields["function"] = job.work.name
     return fields
 
 

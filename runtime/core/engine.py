@@ -451,8 +451,7 @@ class Engine:
             for source in (program, program.sources):
                 active.uses += (source.digest,)
                 self.journal.documents[source.digest] = source.document
-            version = program.plan.blueprint.agent.version
-            self.tick_loop.record(run.root, ev.Prepared(program.name, program.digest, version))
+            self.tick_loop.record(run.root, program.prepared())
             for text in program.plan.warnings:
                 warn(self.tick_loop, run.root, text)
 

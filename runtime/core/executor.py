@@ -273,7 +273,7 @@ class Executor:
             job.call_id,
             _seen_files(job),
             work.in_script,
-            partial(self._gateway.complete, work.infer.request) if work.infer else None,
+            partial(self._complete, job, work.infer) if work.infer else None,
         )
         on_error = partial(run_log.log_exception, job)
         run_tool = partial(program.tools[work.name].call, work.arguments, context, on_error)

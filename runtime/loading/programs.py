@@ -18,7 +18,7 @@ from tickwork.blueprints.errors import BlueprintError
 from tickwork.blueprints.policy import Grants
 from tickwork.blueprints.scripts import python_files
 from tickwork.blueprints.values import TOOL_ALIASES
-from tickwork.components.events import Launch
+from tickwork.components.events import Launch, Prepared
 from tickwork.components.models import ModelInfo, Prices
 from tickwork.components.plan import Facts, Plan
 from tickwork.components.script import RUN_CODE
@@ -64,6 +64,10 @@ class Program(msgspec.Struct, frozen=True):
     functions: Mapping[str, Function]
     # What its MCP servers offered when the program was made.
     listings: tuple["Listing", ...] = ()
+
+    def prepared(self) -> Prepared:
+        """Return the event that records a run's use of this program."""
+        return Prepared(self.name, self.digest, self.plan.blueprint.agent.version)
 
     def function(self, file: str, name: str) -> Function:
         """Return a function from a Python file, or the registered function that `file` names."""

@@ -70,11 +70,16 @@ class Metrics:
         seconds = time.monotonic() - self._started.pop(job)
         work = job.work
         attributes: Attributes = {"gen_ai.agent.name": job.agent.origin.blueprint}
-        if isinstance(work, Infer):
-            attributes |= {"gen_ai.operation.name": "chat", **conventions.model(work.model.id)}
-            self._model_time.record(seconds, attributes | _error(outcome))
-            self._count_model_call(work, attributes)
-        elif isinstance(work, RunTool):
+        call = job.model_call
+        if call:
+            of_call = {
+                **attributes,
+                "gen_ai.operation.name": "chat",
+                **conventions.model(call.model.id),
+            }
+            self._model_time.record(seconds, of_call | _error(outcome))
+            self._count_model_call(call, of_call)
+        if isinstance(work, RunTool):
             attributes |= {"gen_ai.tool.name": work.name, "gen_ai.tool.type": "function"}
             self._tool_time.record(seconds, attributes | _error(outcome))
 

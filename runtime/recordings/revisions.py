@@ -53,7 +53,7 @@ async def revise(
         layout = plans[own].stages[agent.cursor.stage, agent.role].layout
         revised.hidden[agent.id] = tuple(one for one in agent.window.regions if one not in layout)
         revised.unseeded[agent.id] = tuple(_to_seed(agent, old[own], sources[own]))
-    events = [revised, *(ev.Prepared(program.name, program.digest) for program in programs)]
+    events = [revised, *(program.prepared() for program in programs)]
     documents = {program.digest: program.document for program in programs}
     return events, documents | {sources.digest: sources.document}
 

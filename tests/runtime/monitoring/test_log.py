@@ -1,4 +1,5 @@
 import asyncio
+import io
 import json
 import logging
 import os
@@ -134,6 +135,17 @@ async def test_a_hosts_structlog_renders_the_events_with_its_own_context(capsys)
     assert (started["event"], ended["event"]) == ("run started", "run ended")
     assert (failure["tool"], failure["request"]) == ("lookup", "r1")
     assert [frame["name"] for frame in failure["exception"][0]["frames"]] == ["lookup"]
+
+
+async def test_a_log_that_cannot_be_written_does_not_fail_the_run():
+    closed = io.StringIO()
+    closed.close()
+    structlog.configure(logger_factory=structlog.PrintLoggerFactory(closed))
+    try:
+        played = await play(LOOKUP, [call("lookup", key="k"), "Done."], world={"tools": [lookup]})
+    finally:
+        structlog.reset_defaults()
+    assert played.result.output == "Done."
 
 
 def test_a_program_that_sets_nothing_up_prints_nothing_and_does_not_load_structlog():
