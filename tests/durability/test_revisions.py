@@ -117,3 +117,10 @@ def test_the_command_tries_a_fix_at_the_step_that_failed(tmp_path):
         assert CliRunner().invoke(cli, arguments).stdout == "f\n"
         assert CliRunner().invoke(cli, ["resume", "f"]).stdout == "Right.\n"
     assert "PROMPT-2" in server.seen[-1].text and "PROMPT-1" not in server.seen[-1].text
+
+
+async def test_a_fork_is_listed_with_its_new_version(chat):
+    run, _ = chat
+    new = Blueprint.from_toml(NEW.replace("[agent]", '[agent]\nversion = "2"'))
+    fork = await run.fork(blueprint=new)
+    assert ((await run.info()).version, (await fork.info()).version) == ("", "2")

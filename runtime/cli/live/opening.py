@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import asdict
+
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.runtime.cli.live import mentions, slash
 from tickwork.runtime.cli.live.keyboard import Keyboard
@@ -48,7 +50,10 @@ async def spawn_another(world: World, earlier: Run) -> Run:
     state = await state_of(earlier)
     origin = state.root.origin
     blueprint = (await earlier.blueprints())[origin.blueprint]
-    kept = set(state.launch.__struct_fields__) & Options.__annotations__.keys() - {"record"}
-    options: Any = {name: getattr(state.launch, name) for name in kept}
+    options: Any = {
+        name: value
+        for name, value in asdict(state.launch).items()
+        if value and name in Options.__annotations__ and name != "record"
+    }
     options |= {"metadata": state.metadata, "limits": state.root.budgets[0].limits}
     return await ask_and_spawn(world, blueprint, Start("", dict(origin.inputs), None, options))

@@ -24,8 +24,7 @@ ESC = "\x1b"
 
 
 def numbered(user):
-    server = user.serve(lambda seen: f"reply {len(server.seen)}")
-    return server
+    return user.serve(lambda seen: f"reply {len(user.server.seen)}")
 
 
 def enter(terminal, keys, then):

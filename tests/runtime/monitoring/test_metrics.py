@@ -7,10 +7,13 @@ import pytest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
+from support.hosted_search import asks_for_search, searched
+from support.model_server import ModelServer
+from support.model_server import call as server_call
 from support.serving import hosted
 from support.waiting import until
 from support.worlds import StrictModel, blueprint, world_for
-from tickwork import Health, ProviderError, Reply, StoreError, ToolError, Usage, tool
+from tickwork import Health, ProviderError, Reply, StoreError, ToolError, Usage, World, tool
 from tickwork.runtime.monitoring import health
 from tickwork.runtime.world import engine_of
 from tickwork.testing import call
@@ -119,3 +122,21 @@ async def test_a_world_whose_store_refuses_a_commit_is_unhealthy(tmp_path, caplo
             await (await world.spawn(blueprint(ONE_STAGE), "Go.")).result()
         assert (await world.health()).problems == ["the store has refused to save a run"]
     assert "run not saved" in caplog.text
+
+
+async def test_a_providers_own_search_is_in_the_cost():
+    def policy(seen):
+        if asks_for_search(seen):
+            return searched(seen)
+        return "Done." if seen.results else server_call("web_search", query="tides")
+
+    readings = Readings()
+    stage = blueprint('[stages.s]\navailable_tools = ["web_search"]')
+    with ModelServer(policy) as server:
+        table = server.provider("anthropic", prices={"input": 1, "output": 0})
+        config = {"default_model": "anthropic/claude-sonnet-5-6", "providers": {"anthropic": table}}
+        async with World(config, metrics=readings.provider) as world:
+            result = await (await world.spawn(stage, "Go.", allow=["*"])).result()
+    assert result.usage.cost_usd > 0.01
+    cost = readings.of("tickwork.cost", "gen_ai.provider.name")
+    assert cost == {"anthropic": pytest.approx(result.usage.cost_usd)}
