@@ -146,7 +146,10 @@ def _prompt_text(source: Source, key: Key, prompt: dict[str, Any]) -> str:
         raise _error(source, key, f"{file!r} is outside the blueprint's folder; move it inside")
     if not os.path.isfile(path):
         raise _error(source, key, f"there is no file {file!r} in the blueprint's folder")
-    return Source.read(Path(source.file).parent / file).text
+    text = Source.read(Path(source.file).parent / file).text
+    if not text.strip():
+        raise _error(source, key, f'{file!r} is empty. For no prompt, write system_prompt = ""')
+    return text
 
 
 def _anchor_paths(tables: dict[str, Any], source: Source) -> None:

@@ -15,6 +15,7 @@ from tickwork.components.inference import CallRetry
 from tickwork.components.tools import ToolSpec
 from tickwork.systems.stages.completion import NUDGED, owed_tool
 from tickwork.systems.tool_arguments import coerce
+from tickwork.systems.tools.output import submission
 
 
 def call_retry(agent: Agent, allowed: tuple[str, ...] | None) -> CallRetry | None:
@@ -67,4 +68,6 @@ def _is_malformed(agent: Agent, call: ToolCall, spec: ToolSpec) -> bool:
         arguments = msgspec.json.decode(call.arguments)
     except (msgspec.MsgspecError, RecursionError):
         return True
+    if call.name == "submit_output":  # An output's fields are also accepted as the arguments.
+        arguments = submission(agent, arguments)
     return bool(agent.plan.check(spec.schema)(coerce(arguments, spec.schema)))

@@ -110,6 +110,7 @@ def test_a_prompt_file_is_found_beside_the_file_that_names_it(load, encoding):
         ),
         (f'{EXTENDS}stages.act.system_prompt.path = "p.md"', {}, "child.toml:2: .*file = "),
         (f'{EXTENDS}stages.act.system_prompt.file = "../p.md"', {}, "outside the blueprint's"),
+        (f'{EXTENDS}stages.act.system_prompt.file = "p.md"', {"p.md": "\n"}, "'p.md' is empty"),
         (f'{EXTENDS}stages.act.system_prompt.file = "p.md"', {"p.md": b"a\n\xe9!"}, "p.md:2: byte"),
     ],
 )

@@ -20,7 +20,7 @@ from tickwork.runtime.providers.apis.dialect import (
 )
 from tickwork.runtime.providers.apis.openai import OpenAIDialect, read_usage
 from tickwork.runtime.providers.apis.reader import Part, Reader, turn_parts
-from tickwork.runtime.providers.apis.schemas import portable
+from tickwork.runtime.providers.apis.schemas import structure
 from tickwork.runtime.providers.codec import Json, encode
 from tickwork.runtime.providers.endpoints import Endpoint
 from tickwork.runtime.providers.models import families
@@ -220,7 +220,7 @@ class Chat(OpenAIDialect):
         if retry is None or not self.constrains(request):
             return super().body(request, more)
         specs = [spec for spec in request.tools if spec.name in retry.tools]
-        schema = constraints.reply_schema({one.name: portable(one.schema) for one in specs}, retry)
+        schema = constraints.reply_schema({one.name: structure(one.schema) for one in specs}, retry)
         form = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
         return super().body(constraints.with_instruction(request, retry), {"response_format": form})
 

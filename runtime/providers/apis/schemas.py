@@ -22,6 +22,7 @@ _SIMPLE = {
     "maxLength", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf",
     "minItems", "maxItems", "uniqueItems",
 }  # fmt: skip
+_STRUCTURAL = {"type", "$ref", "required"}
 # One pattern with a Unicode property or a named group makes OpenAI refuse the whole request.
 _RARE_SYNTAX = re.compile(r"\\[pP]\{|\(\?<\w")
 
@@ -35,19 +36,30 @@ def portable(schema: Json) -> Json:
     return root | {"type": "object"}
 
 
-def _standard(schema: Any) -> Any:
+def structure(schema: Json) -> Json:
+    """Return only the keys and types of a schema, for a server to force on a reply.
+
+    Forcing a rule about values would bend a wrong one, as "19 April" into the date "1904-04-26".
+    """
+    kept: Json = _standard(portable(schema), _STRUCTURAL)
+    return kept
+
+
+def _standard(schema: Any, simple: set[str] = _SIMPLE) -> Any:
     if isinstance(schema, list):
-        return [_standard(item) for item in schema]
+        return [_standard(item, simple) for item in schema]
     if not isinstance(schema, dict):
         return schema
     kept: Json = {}
     for keyword, value in schema.items():
         if keyword in _NAMED and isinstance(value, dict):
-            kept[keyword] = {name: _standard(item) for name, item in value.items()}
+            kept[keyword] = {name: _standard(item, simple) for name, item in value.items()}
         elif keyword in _NESTED:
-            kept[keyword] = _standard(value)
-        elif keyword in _SIMPLE and not (keyword == "pattern" and _RARE_SYNTAX.search(str(value))):
+            kept[keyword] = _standard(value, simple)
+        elif keyword in simple and not (keyword == "pattern" and _RARE_SYNTAX.search(str(value))):
             kept[keyword] = value
+    if simple is _STRUCTURAL and "oneOf" in kept:  # Without their values, the branches may overlap.
+        kept["anyOf"] = kept.pop("oneOf")
     if kept.get("type") == "array":
         kept.setdefault("items", {})  # OpenAI and Gemini refuse an array without it.
     return kept

@@ -1,6 +1,8 @@
 """After a call in the wrong form, a server that can do so holds the next reply to a schema."""
 
 import json
+from datetime import date
+from typing import Literal
 
 import pytest
 from jsonschema import Draft202012Validator
@@ -105,6 +107,23 @@ async def test_an_output_that_the_stage_requires_is_held_to_its_type():
     assert result.data == Trip(city="Oslo")
     assert allows(seen[1], submitted) and not allows(seen[1], DECLINED)
     assert not allows(seen[1], {"name": "submit_output", "arguments": {"content": "Oslo"}})
+
+
+async def test_a_wrong_value_is_refused_and_never_bent_to_fit():
+    class Stay(BaseModel):
+        day: date
+        room: Literal["single", "double"]
+
+    def submission(day, room):
+        return {"name": "submit_output", "arguments": {"content": {"day": day, "room": room}}}
+
+    right = json.dumps(submission("2026-04-19", "single"))
+    flat = call("submit_output", day="19 April", room="single")
+    result, seen, _ = await served("In April.", flat, right, output_type=Stay)
+    assert result.data == Stay(day=date(2026, 4, 19), room="single")
+    assert list(map(is_constrained, seen)) == [False, True, False]
+    assert allows(seen[1], submission("19 April", "suite"))
+    assert "format" not in json.dumps(seen[1].body["response_format"])
 
 
 @pytest.mark.parametrize(
