@@ -401,7 +401,7 @@ class FanOutMerged(Event):
 
 
 class JobStarted(Event):
-    """A seed, hook, check, summary or stage's function started."""
+    """A seed, hook, check, summary, stage's function or tool's model call started."""
 
     key: str
     changes: bool = False  # It may have side effects, so it starts only once this event is stored.

@@ -53,6 +53,11 @@ class Infer(Struct):
     begun: str = ""  # The reply continues this withheld text.
     continues: bool = False  # If the reply is cut off, the model will be asked for the rest.
 
+    @property
+    def search_fee(self) -> float:
+        """Return what each of the call's web searches costs, or 0 if it makes none."""
+        return (self.model.search_fee or 0.0) if self.request.search else 0.0
+
 
 class Room(Struct, frozen=True):
     """How large a result may be without being cut. A tool that pages keeps within it."""

@@ -130,6 +130,7 @@ class Meter(Struct, gc=False):
     limited: bool = False
     # How many attempts have failed, including those made under earlier reservations.
     failures: int = 0
+    fee: float = 0.0  # An attempt that gave no reply is taken to cost this beyond its tokens.
 
     def count_attempt(self) -> None:
         """Add the attempt under way, if there is one, to those that gave no reply."""
@@ -140,7 +141,8 @@ class Meter(Struct, gc=False):
                 input_tokens=self.reported.input_tokens or self.input_tokens,
                 output_tokens=max(self.reported.output_tokens, self.output_tokens),
             )
-            self.unanswered += replace(usage, cost_usd=self.model.cost(usage))
+            cost = self.model.cost(usage)
+            self.unanswered += replace(usage, cost_usd=None if cost is None else cost + self.fee)
         self.end_attempt()
 
     def end_attempt(self) -> None:

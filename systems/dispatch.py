@@ -33,7 +33,7 @@ def _start(tick: Tick, job: Job) -> None:
     work = job.work
     call = job.model_call
     if call:
-        if job.key in agent.cursor.begun:
+        if str(job.key) in agent.cursor.begun:
             spending.bill_lost_call(tick, job, call)
         if not spending.fund(tick, job, call):
             return
@@ -56,8 +56,9 @@ def _start(tick: Tick, job: Job) -> None:
     elif job.key in agent.cursor.changing:
         assert isinstance(work, RunTool | RunHook)
         warn(tick, agent, _repeat_warning(agent, work), unknown_outcome=work.name)
-    if isinstance(job.key, str) and not job.is_turn:
-        tick.record(agent, ev.JobStarted(job.key, job.changes))
+    # A tool's model call is recorded as a job too, so that it is billed if the process dies.
+    if (call or not job.is_tool_call) and not job.is_turn:
+        tick.record(agent, ev.JobStarted(str(job.key), job.changes))
     job.state = "running"
     _occupy(job.pool, 1)
     tick.emit(job)

@@ -97,7 +97,8 @@ class Executor:
         if call:
             failures = job.agent.failures.pop(job.key, 0) if job.agent.failures else 0
             limited = job.held is not None
-            call.request.meter = Meter(call.model, limited=limited, failures=failures)
+            meter = Meter(call.model, limited=limited, failures=failures, fee=call.search_fee)
+            call.request.meter = meter
         # Each job gets a copy, so that it does not see the variables that another one sets.
         context = active.context.copy()
         for observer in self.observers:

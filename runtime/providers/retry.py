@@ -23,9 +23,8 @@ from tickwork.runtime.providers.replies.normalizing import (
 
 MAX_BACKOFF = 60.0
 MAX_RETRY_AFTER = 300.0
-FLEX_FACTOR = (
-    15  # The flex tier runs out of capacity for minutes, so its waits are this much longer.
-)
+# The flex tier runs out of capacity for minutes, so its waits are this many times as long.
+FLEX_FACTOR = 15
 BUSY_FACTOR = 3  # A call gets this many times its retries while other calls are succeeding.
 
 

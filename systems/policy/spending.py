@@ -65,7 +65,7 @@ def fund(tick: Tick, job: Job, work: Infer) -> bool:
     prices = work.model.prices_at(likely)
     input_price = max(prices.input, prices.cache_write) / 1e6 if prices else 0
     output_price = prices.output / 1e6 if prices else 0
-    fees = SEARCHES * (work.model.search_fee or 0) if request.search else 0
+    fees = SEARCHES * work.search_fee
     affordable = math.inf
     tightest = budgets[0]
     limit = ""
@@ -113,7 +113,7 @@ def fund(tick: Tick, job: Job, work: Infer) -> bool:
 
 def bill_lost_call(tick: Tick, job: Job, work: Infer) -> None:
     """Count the input of this call's earlier attempt, which was in flight when its process died."""
-    meter = Meter(work.model, input_tokens=work.request.tokens)
+    meter = Meter(work.model, input_tokens=work.request.tokens, fee=work.search_fee)
     meter.count_attempt()
     tick.record(job.agent, ev.Billed(str(job.key), meter.unanswered, work.model.id))
 

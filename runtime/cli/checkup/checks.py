@@ -127,7 +127,8 @@ def _appended(
 def _step(trial: Trial, model: ModelInfo) -> Check:
     advice = (
         "Every step pays for its whole prompt. If a gateway is in between, have it pass on the "
-        "cache's fields and keep a conversation on one account."
+        "cache's fields and keep a conversation on one account. A server of your own may cache "
+        "without reporting it."
     )
     return _appended("the cache across a step", trial, lambda _: True, model, advice)
 

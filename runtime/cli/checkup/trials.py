@@ -19,6 +19,8 @@ from tickwork.runtime.world import World
 CODE = "7391"
 COLOURS = {"red": b"\xff\0\0", "green": b"\0\xc0\0", "blue": b"\0\0\xff", "yellow": b"\xff\xff\0"}
 PADDING_TOKENS = 5000  # Every provider caches this much, and Tickwork appends to such a prompt.
+# In a smaller window, the padding would bring on evictions, and is left out.
+SMALLEST_PADDED_WINDOW = 32_000
 # The checkup is expected to use about this much, and is stopped at a multiple of it.
 EXPECTED = Usage(0, 80_000, 50_000, 14_000, 1500)
 LIMIT_FACTOR = 5
@@ -194,7 +196,8 @@ class Trials:
         """Return ordinary prose that no earlier checkup has put into the cache."""
         lines = ["This ledger only makes the prompt long enough to be cached. Ignore it."]
         tokens = 0
-        while tokens < min(PADDING_TOKENS, self._model.context_window // 8):
+        roomy = self._model.context_window >= SMALLEST_PADDED_WINDOW
+        while roomy and tokens < PADDING_TOKENS:
             load = f"{random.randrange(2, 90)} {random.choice(_THINGS)}"
             lines.append(f"The carrier brought {load} to the {random.choice(_PLACES)} that day.")
             tokens += estimate(lines[-1])

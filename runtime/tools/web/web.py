@@ -71,7 +71,11 @@ async def web_fetch(context: ToolContext, url: str) -> ToolOutput:
         text += "\n[Cut at the size limit.]"
     if not response.is_success:
         return ToolOutput(f"HTTP {response.status_code} from {target}\n{text[:2000]}", True)
-    return ToolOutput(text or "[The page has no text.]")
+    text = text or "[The page has no text.]"
+    # The model should cite the page's own address, and not that of a search engine's redirect.
+    if target.netloc != httpx.URL(url.strip()).netloc:
+        text = f"[Redirected to {target}]\n{text}"
+    return ToolOutput(text)
 
 
 async def web_search(

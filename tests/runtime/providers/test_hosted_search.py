@@ -4,10 +4,12 @@ import threading
 
 import pytest
 
+from support.crashes import store_with
 from support.hosted_search import SEARCH_TOKENS, asks_for_search, searched
 from support.model_server import Answer, ModelServer, call
 from support.worlds import blueprint
 from tickwork import World, events
+from tickwork.runtime.store import recording_file
 from tickwork.testing import replay
 
 MODELS = {
@@ -29,11 +31,11 @@ def searching(search=searched, **arguments):
     return policy
 
 
-def world_on(server, api="anthropic", model=None, web=None, **keys):
+def world_on(server, api="anthropic", model=None, web=None, store=None, **keys):
     model = model or MODELS[api][0]
     table = server.provider(api, prices={"input": 1, "output": 0}, **keys)
     config = {"default_model": model, "providers": {model.partition("/")[0]: table}}
-    return World(config | {"web": web or {}, "retry": {"attempts": 2, "base_ms": 1}})
+    return World(config | {"web": web or {}, "retry": {"attempts": 2, "base_ms": 1}}, store=store)
 
 
 async def played(policy, api="anthropic", text=STAGE, limits=None, **keys):
@@ -112,6 +114,22 @@ async def test_a_search_that_times_out_is_counted():
     over.set()
     assert result.output == "done"
     assert result.usage.input_tokens > seen[0].tokens + seen[-1].tokens + SEARCH_TOKENS
+    assert result.usage.cost_usd == pytest.approx(result.usage.input_tokens / 1e6 + 0.01)
+
+
+async def test_a_search_that_a_crash_cut_off_is_counted_and_made_again(tmp_path):
+    with ModelServer(searching()) as server:
+        async with world_on(server) as world:
+            run = await world.spawn(blueprint(STAGE), "Go.", id="r", **ALLOW)
+            await run.result()
+            (tmp_path / "run.jsonl").write_bytes(await run.recording())
+        recorded = recording_file.load(tmp_path / "run.jsonl")
+        billed = next(event for event in recorded.events if isinstance(event, events.Billed))
+        store = store_with(recorded.events[: billed.seq - 1], recorded.documents)
+        async with world_on(server, store=store) as world:
+            result = await (await world.resume("r")).result()
+    assert (result.output, result.usage.calls) == ("done", 4)
+    assert result.usage.cost_usd == pytest.approx(result.usage.input_tokens / 1e6 + 0.02)
 
 
 def failed_search(seen):

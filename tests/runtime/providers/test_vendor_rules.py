@@ -6,7 +6,7 @@ from typing import get_args
 import pytest
 from pydantic import TypeAdapter
 
-from support.model_server import Answer, ModelServer, call
+from support.model_server import ROUTES, Answer, ModelServer, call
 from support.model_server_replies import WRITERS
 from support.model_server_requests import UNSIGNED
 from support.worlds import blueprint
@@ -83,6 +83,17 @@ async def test_a_gateway_that_refuses_breakpoints_gets_none(lab, api, message):
     assert (await agent.step()).text == "ok"
     assert len(agent.server.seen) == tries + 1
     assert "prompt_cache_key" in agent.server.seen[-1].body
+
+
+async def test_gpt_on_bedrock_gets_the_cache_fields(lab, monkeypatch):
+    server = lab.server("ok")
+    monkeypatch.setenv("AWS_BEARER_TOKEN_BEDROCK", "key")
+    table = {"preset": "bedrock", "region": "us-east-1", "base_url": server.url}
+    gateway = lab.gateway(providers={"aws": table})
+    monkeypatch.setitem(ROUTES, "/openai/v1/responses", RESPONSES)
+    await lab.agent_of(gateway, "aws/us.openai.gpt-6-luna").step()
+    body = server.seen[0].body
+    assert "prompt_cache_key" in body and "prompt_cache_breakpoint" in json.dumps(body)
 
 
 async def test_a_request_that_nothing_follows_does_not_pay_to_be_cached(lab):

@@ -87,7 +87,7 @@ async def test_every_redirect_is_checked(call, serve, work):
         assert output.is_error and said in output.text
     assert inner.seen == []
     output = await call("web_fetch", config(allow_private=True), url=f"http://{outer.host}/")
-    assert output.text == "inside"
+    assert output.text == f"[Redirected to http://{inner.host}/]\ninside"
 
 
 async def test_a_name_is_resolved_once_and_its_certificate_is_still_checked(
