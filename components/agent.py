@@ -9,6 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 from tickwork.components import events as ev
+from tickwork.components.budgets import Account, Budget
 from tickwork.components.context_window import ContextWindow
 from tickwork.components.entries import Entry, ToolCall
 from tickwork.components.jobs import TURN, Infer, RunHook, RunTool, Work, model_call_of
@@ -20,19 +21,6 @@ from tickwork.components.tools import ToolOutput
 
 CALL_ID_LENGTH = 32
 NO_REPLY = Entry(0, "assistant", "")
-
-
-@dataclass(slots=True, eq=False)
-class Budget:
-    """Limits, and what counts against them, for an agent's whole tree or for a batch."""
-
-    limits: dict[str, float]
-    spent: Usage = NO_USAGE
-    agents: int = 0
-    held_tokens: int = 0  # These hold the worst case of the calls in flight.
-    held_cost: float = 0.0
-    in_flight: int = 0
-    exhausted: bool = False  # True once a limit of this budget has paused a run.
 
 
 @dataclass(slots=True, eq=False)
@@ -290,6 +278,14 @@ class Agent:
             agent = agent.parent
         return agent.paused is not None or self.run.held or self.origin.part > 0
 
+    @property
+    def accounts(self) -> tuple[Account, ...]:
+        """Return the stored budgets that the agent's calls count against."""
+        run = self.run
+        if not run.submitted:
+            return run.accounts
+        return (*run.accounts, *(budget.account for budget in self.budgets if budget.account))
+
     def call_id(self, key: str | int) -> str:
         """Return an id for this step's job, which is the same after a restart.
 
@@ -323,6 +319,8 @@ class RunState:
     version: str = ""  # This is the version of the root agent's blueprint.
     launch: ev.Launch = field(default_factory=ev.Launch)
     metadata: dict[str, Any] = field(default_factory=dict)
+    batched: bool = False  # True if the run is a row of a batch.
+    batch_account: str = ""  # The account of the run's batch has this name, if there is one.
     prepared: dict[str, str] = field(default_factory=dict)
     # These blueprints must be prepared again, because their MCP tools or their model has changed.
     outdated: frozenset[str] = frozenset()
@@ -350,7 +348,8 @@ class RunState:
     shared: dict[str, dict[int, SharedEntry]] = field(default_factory=dict)
 
     plans: dict[str, Plan] = field(default_factory=dict)
-    batch: Budget | None = None
+    accounts: tuple[Account, ...] = ()  # These are the run's named account and its batch's.
+    woken: int = 0  # The first job since the run was loaded or woken has this arrival number.
     check: Check | None = None  # The caller's own test of the final output.
     held: bool = False  # True if the run was loaded only to take a command, and must not go on.
     # True once an answer or a cancellation may have given a held run something to do.

@@ -41,6 +41,7 @@ Code = Literal[
     "interrupted",  # The run is paused because its process stopped.
     "resumable",  # The run was loaded only to take a command, and nothing else keeps it paused.
     "batch_limit",  # The run is paused at a limit of its batch.
+    "account_limit",  # The run is paused at a limit of its account.
     "empty_workdir",  # The run is paused because a cluster worker found its workdir empty.
     "queued",  # A fan-out worker waits for its turn in a shard.
     "sibling_failed",  # A fan-out worker was cancelled because another one failed.
@@ -74,6 +75,8 @@ class Launch(Value, frozen=True):
     deny: tuple[str, ...] = ()  # No agent of the run has the tools with these names or patterns.
     # An optional shared region is left out of the run unless its `per` is one of these.
     known_per: tuple[str, ...] = ()
+    account: str = ""  # The run's calls are charged to the account with this name.
+    parameters: dict[str, Any] | None = None  # These replace the blueprint's model parameters.
 
 
 class Question(Value, frozen=True):
@@ -151,6 +154,7 @@ class RunStarted(Event):
     launch: Launch = Launch()
     metadata: dict[str, Any] = {}
     batched: bool = False
+    batch_account: str = ""  # The store's name for the account of the run's batch, if it has one.
     edition: int = 1  # The run began with this PROMPT_EDITION.
 
 
@@ -160,6 +164,7 @@ class Adopted(Event):
     held: bool = False  # True if the run was taken only to apply a command.
     batched: bool = False
     forked: bool = False  # The model calls that were in flight are the original run's to pay for.
+    batch_account: str = ""  # If this is given, the run has joined this account of its batch.
 
 
 class Commanded(Event):

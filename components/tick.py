@@ -7,7 +7,8 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct, field
 
-from tickwork.components.agent import Agent, Budget, Job, RunState, SlotPool
+from tickwork.components.agent import Agent, Job, RunState, SlotPool
+from tickwork.components.budgets import Budget
 from tickwork.components.events import Event
 from tickwork.components.jobs import Action, Command, Outcome
 from tickwork.components.markers import Marker

@@ -39,6 +39,8 @@ class Result(Struct, Generic[T], kw_only=True):
     children: list[dict[str, str]] = []
     code: Code = ""  # This is the reason in a form that a program can compare, if it has one.
     id: str | None = None  # In a batch, this is the id of the run's row.
+    # In a batch, these are the row's columns other than its id, task and inputs.
+    metadata: dict[str, Any] = {}
 
     def to_dict(self) -> dict[str, Any]:
         """Return the object that `--json` prints."""
@@ -52,6 +54,8 @@ class Result(Struct, Generic[T], kw_only=True):
         if self.status in ENDED:
             del fields["reason"], fields["questions"], fields["children"]
         del fields["code"]
+        if not self.metadata:
+            del fields["metadata"]
         id = fields.pop("id")
         return fields if id is None else {"id": id, **fields}
 

@@ -225,7 +225,10 @@ class Run(Generic[T]):
         await self._runs.command(self.id, command, self._host)
 
     async def recover(self) -> None:
-        """Continue after its process or provider failed, unless a person or a limit paused it."""
+        """Continue after its process or provider failed, or its account had no room.
+
+        A run that a person or its own limit paused stays paused.
+        """
         await self._runs.command(self.id, recovery(self.agent), self._host)
 
     async def cancel(self) -> None:

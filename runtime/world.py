@@ -16,6 +16,7 @@ from tickwork.components.events import ROOT, Event, Status
 from tickwork.components.models import ModelInfo
 from tickwork.components.tick import System
 from tickwork.runtime import run_log
+from tickwork.runtime.account import Account
 from tickwork.runtime.config import Config
 from tickwork.runtime.core import launching
 from tickwork.runtime.core.active_run import HostOptions
@@ -263,6 +264,10 @@ class World:
     def memory(self, namespace: str, region: str, *, per: str | PathLike[str]) -> Memory:
         """Return a region whose scope is the store. `per` is a user, a workdir or "all"."""
         return Memory(self._open()[0].journal.query, namespace, region, per)
+
+    def account(self, name: str) -> Account:
+        """Return the stored limit that runs share if they are started with `account=name`."""
+        return Account(self._open()[0], name)
 
     def events(self) -> AsyncGenerator[Event, None]:
         """Yield the events of all this world's runs, from the first read until the world closes."""

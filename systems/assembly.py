@@ -240,7 +240,7 @@ def _why_cheaper(agent: Agent, budget: TokenBudget, stale: int, surplus: int) ->
 
 
 def _has_siblings(agent: Agent) -> bool:
-    return agent.origin.fanned or (agent.run.batch is not None and agent.parent is None)
+    return agent.origin.fanned or (agent.run.batched and agent.parent is None)
 
 
 def _section(agent: Agent, name: str) -> ev.Section:

@@ -62,7 +62,7 @@ def _obey(tick: Tick, agent: Agent, command: Command) -> None:
             answer_call(tick, agent.run, command)
         case "pause":
             # Replace a pause that `recover` would lift.
-            if agent.stalled or agent.pause_code == "interrupted":
+            if agent.stalled or agent.pause_code in ("interrupted", "account_limit"):
                 tick.record(agent, ev.Paused(command.text, code=command.code))
             pause(tick, agent, command.text, command.code)
         case "resume":

@@ -8,7 +8,7 @@ import msgspec
 from tickwork.blueprints.definition import Definition
 from tickwork.components.agent import Agent
 from tickwork.components.jobs import RunHook
-from tickwork.components.stock_messages import STOCK_MESSAGES
+from tickwork.components.stock_text import STOCK_MESSAGES
 from tickwork.components.tick import Tick
 from tickwork.components.tools import ToolError
 from tickwork.systems.context.regions import spec_of, write

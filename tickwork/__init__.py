@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tickwork.components.tool_result_routing import ToolResultRouting as ToolResultRouting
     from tickwork.components.tools import ToolAccess as ToolAccess
     from tickwork.components.tools import ToolError as ToolError
+    from tickwork.runtime.account import Account as Account
     from tickwork.runtime.config import Config as Config
     from tickwork.runtime.core.turn import Turn as Turn
     from tickwork.runtime.encodings import detect_encoding as detect_encoding
@@ -64,6 +65,7 @@ _HOMES = {
     "components.tick": "Tick",
     "components.tools": "ToolAccess ToolError",
     "components.context_window": "ContextWindow",
+    "runtime.account": "Account",
     "runtime.config": "Config",
     "runtime.monitoring.health": "Health",
     "runtime.core.turn": "Turn",

@@ -11,6 +11,7 @@ from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from tickwork.components.events import Event
+from tickwork.runtime.account import Account
 from tickwork.runtime.core.turn import Turn
 from tickwork.runtime.errors import StoreError, UsageError
 from tickwork.runtime.memory.handle import Memory
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     def _with_run(_: Method[P, Awaitable[Run[Any]]], /) -> "Method[P, SyncRun[Any]]": ...
     def _with_turn(_: Method[P, Turn], /) -> "Method[P, SyncTurn]": ...
     def _with_memory(_: Method[P, Memory], /) -> "Method[P, SyncMemory]": ...
+    def _with_account(_: Method[P, Account], /) -> "Method[P, SyncAccount]": ...
 
 
 class _Loop:
@@ -130,6 +132,8 @@ class _Loop:
             return SyncTurn(value, self)
         if isinstance(value, Memory):
             return SyncMemory(value, self)
+        if isinstance(value, Account):
+            return SyncAccount(value, self)
         return SyncRun(value, self) if isinstance(value, Run) else value
 
     def iterate(self, items: AsyncGenerator[Any, None]) -> Generator[Any, None, None]:
@@ -183,6 +187,17 @@ class SyncMemory(_Blocking):
         write = _awaited(Memory.write)
         delete = _awaited(Memory.delete)
         clear = _awaited(Memory.clear)
+
+
+class SyncAccount(_Blocking):
+    """An `Account` in which every call blocks."""
+
+    if TYPE_CHECKING:
+        name: str
+
+        set = _awaited(Account.set)
+        usage = _awaited(Account.usage)
+        limits = _awaited(Account.limits)
 
 
 class SyncRun(_Blocking, Generic[T]):
@@ -267,6 +282,7 @@ class SyncWorld(_Blocking):
         delete = _awaited(World.delete)
         memory = _with_memory(World.memory)
         health = _awaited(World.health)
+        account = _with_account(World.account)
         describe = _awaited(World.describe)
         add_system = _same(World.add_system)
 

@@ -68,6 +68,8 @@ def apply(run: RunState, event: ev.Event) -> None:
         run.sources = event.sources
         run.launch = event.launch
         run.metadata = event.metadata
+        run.batched = event.batched
+        run.batch_account = event.batch_account
         run.started = event.at
 
 

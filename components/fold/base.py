@@ -50,5 +50,3 @@ def spend(agent: Agent, usage: Usage) -> None:
     agent.usage += usage
     for budget in agent.budgets:
         budget.spent += usage
-    if agent.run.batch:
-        agent.run.batch.spent += usage

@@ -3,8 +3,9 @@
 import msgspec
 
 from tickwork.components import events as ev
-from tickwork.components.agent import Agent, Budget, RunState, Shard
+from tickwork.components.agent import Agent, RunState, Shard
 from tickwork.components.approvals import standing_approval
+from tickwork.components.budgets import Budget
 from tickwork.components.entries import ToolCall
 from tickwork.components.fold.base import on
 from tickwork.components.fold.shared import forget_reads
@@ -24,8 +25,6 @@ def spawned(run: RunState, event: ev.AgentSpawned) -> None:
     agent.window.taint = event.taint
     for budget in budgets:
         budget.agents += 1
-    if run.batch:
-        run.batch.agents += 1
     if parent:
         agent.parent_stage = parent.cursor.stage
         # The parent delegated this work without knowing these results, so the child must be told.
@@ -56,6 +55,9 @@ def limits_owner(agent: Agent) -> str | None:
 
 @on(ev.Adopted)
 def _adopted(agent: Agent, event: ev.Adopted) -> None:
+    agent.run.batched = event.batched
+    if event.batch_account or event.forked:
+        agent.run.batch_account = event.batch_account
     if agent.run.shared:
         forget_reads(agent.run)
     if event.forked:
@@ -120,7 +122,8 @@ def _resumed(agent: Agent, event: ev.Resumed) -> None:
             agent.run.limits_of[name] = agent.run.limits_of.get(name, {}) | limits
     for member in agent.tree():
         meant = event.code == member.pause_code if event.code else event.only in ("", member.paused)
-        if meant or member.stalled:
+        # An account's limit can pass by itself, so any resume has the run try again.
+        if meant or member.stalled or member.pause_code == "account_limit":
             member.paused = None
             member.pause_code = ""
             member.stalled = False

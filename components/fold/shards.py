@@ -17,6 +17,7 @@ def _inherit(
 @on(ev.Submitted)
 def _submitted(agent: Agent, event: ev.Submitted) -> None:
     agent.run.submitted = event
+    agent.run.batch_account = event.batch
     _inherit(agent.run, event.elapsed, event.approved, event.file_taints)
 
 

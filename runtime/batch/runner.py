@@ -1,7 +1,6 @@
 """One run per row, a bounded number at a time."""
 
 import asyncio
-import secrets
 import warnings
 from collections.abc import (
     AsyncGenerator,
@@ -29,10 +28,11 @@ from tickwork.runtime.core import launching
 from tickwork.runtime.core.active_run import HostOptions
 from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.run_manager import RunManager
+from tickwork.runtime.core.streams import POLL
 from tickwork.runtime.errors import Conflict, UsageError
 from tickwork.runtime.media.file import attachments, caption, load_files
 from tickwork.runtime.placement import CLUSTER
-from tickwork.runtime.results import ENDED, Result
+from tickwork.runtime.results import ENDED, Result, RunInfo
 from tickwork.runtime.run import Run
 from tickwork.runtime.threads import in_thread
 
@@ -74,6 +74,7 @@ class Batch:
     options: launching.Options
     host: HostOptions
     retry_failed: bool = False
+    _at_limit: bool = False  # True once a limit that the rows share has paused one of them.
     _warned: set[str] = field(default_factory=set)
 
     async def results(self, rows: Rows, concurrency: int) -> AsyncGenerator[Result, None]:
@@ -88,10 +89,9 @@ class Batch:
             )
         _, programs = await launching.prepare(self.engine, self.blueprint, self.options)
         limits = launching.read_limits(self.options.get("limits"))
-        if not self.engine.placement.here and (self.id or limits):
-            self.host.account = f"batch {self.id or secrets.token_hex(6)}"
         stored = self._stored = StoredRows(self.engine, self.runs, self.id, programs)
-        budget = self.host.batch = await stored.budget(limits, self.host.account)
+        self.host.batched = True
+        self.host.batch_account = await stored.open_account(limits)
         outage = self._outage = Outage(self.engine)
         room = self._slots = Slots(outage, concurrency)
         ids: set[str] = set()
@@ -109,9 +109,9 @@ class Batch:
                 number += 1
                 row, row_id = _identify(one, number)
                 # Past the limit, rows that have run before still give their results.
-                known = number <= len(stored.counted) or self._run_id(row_id) in stored.counted
+                known = number <= len(stored.ids) or self._run_id(row_id) in stored.ids
                 down = outage.given_up >= max(concurrency, LEAST_GIVEN_UP)
-                if down or (budget.exhausted and not known):
+                if down or (self._at_limit and not known):
                     return
                 start(self._row(row, row_id, number, ids))
                 await room.acquire()
@@ -140,6 +140,7 @@ class Batch:
         fields = dict(row) if isinstance(row, Mapping) else {"task": row}
         fields.pop("id", None)
         line = fields.pop("_row", getattr(row, "row", number))
+        columns = self._other_columns(fields)
         try:
             if not isinstance(row, str | Mapping):
                 raise UsageError(
@@ -152,13 +153,39 @@ class Batch:
             result = await self._run(fields, self._run_id(row_id))
         except UsageError as error:
             result = Result(run_id="", status="failed", error=f"row {line}: {error}")
+        self._at_limit |= result.code in ("batch_limit", "account_limit")
         result.id = row_id
+        result.metadata = columns
         return result
+
+    def _other_columns(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the columns of a row that are neither its task nor its inputs."""
+        used = {"task", "_folder", *self.blueprint.inputs}
+        try:
+            others = {name: as_metadata(cell) for name, cell in fields.items() if name not in used}
+            return launching.plain_metadata(others)
+        except UsageError:  # The row fails for this reason when it starts.
+            return {}
+
+    async def _start(
+        self, task: str, inputs: Mapping[str, Any], id: str | None, options: launching.Options
+    ) -> str | RunInfo:
+        """Start a row's run and return its id, or return the run if some pass has started it."""
+        while True:
+            host = replace(self.host)
+            try:
+                return await launching.start(
+                    self.engine, self.blueprint, task, inputs, id, options, host
+                )
+            except Conflict:
+                for info in await self.runs.infos(id):
+                    return info
+                # Another process has taken the id, and has yet to store the run.
+                await asyncio.sleep(POLL)
 
     async def _run(self, given: dict[str, Any], id: str | None) -> Result:
         fields = given.copy()
         task = fields.pop("task", None)
-        host = replace(self.host)
         options = self.options.copy()
         inputs = {name: fields.pop(name) for name in self.blueprint.inputs if name in fields}
         inputs = {name: value for name, value in inputs.items() if value not in (None, "")}
@@ -175,19 +202,12 @@ class Batch:
         options["metadata"] = {**(options.get("metadata") or {}), **fields}
         retries = RowRetries(self._outage, 0, new=True)
         warning = None
-        try:
-            id = await launching.start(
-                self.engine, self.blueprint, task or "", inputs, id, options, host
-            )
-        except Conflict:  # An earlier pass over the same rows began this run.
-            id = id or ""
-            info = await self.runs.info(id)
-            if host.account and host.batch:
-                await self.engine.cluster().enrol(id, host.account, host.batch.limits)
-            if id in self._stored.counted:
-                host.counted = host.batch
-            elif host.batch and info.status in ENDED:
-                host.batch.spent += info.usage
+        started = await self._start(task or "", inputs, id, options)
+        if isinstance(started, str):
+            id = started
+        else:  # An earlier pass over the same rows, or one in another process, began this run.
+            info = started
+            id = info.id
             if info.status in FAILED:
                 # A row's id is quoted, so a plus sign can only be this one.
                 head, colon, last = id.rpartition(":")
@@ -200,11 +220,12 @@ class Batch:
             if (origin.task, origin.inputs) != (clean(task or ""), launching.texts_of(inputs)):
                 raise UsageError(
                     f"run {id} was started with another task or inputs. Give the batch a new id."
-                ) from None
+                )
             retries = RowRetries(self._outage, run.usage.calls, new=False)
             warning = await self._warn(run)
             if info.status not in ENDED and (info.host, info.status) != (CLUSTER.name, "running"):
-                await Run(self.engine, self.runs, id, host).resume()
+                with suppress(Conflict):  # Another process has the row, or has just ended it.
+                    await Run(self.engine, self.runs, id, replace(self.host)).resume()
         if self.engine.placement.here:
             result = await self._outcome(id, retries)
         else:  # The row has been handed to the cluster, which is all that was asked.
@@ -216,8 +237,10 @@ class Batch:
     async def _outcome(self, id: str, retries: RowRetries) -> Result:
         """Return the row's result. If its provider is down, wait for it and try again."""
         while True:
-            run = Run(self.engine, self.runs, id, replace(self.host, counted=self.host.batch))
+            run = Run(self.engine, self.runs, id, replace(self.host))
             result = await run.result()
+            if result.code == "interrupted" and await self._take_over(run):
+                continue
             state = await self.runs.state(id) if result.status == "paused" else None
             if state is None or not stalled(state):
                 retries.note_stop(result.usage.calls)
@@ -231,6 +254,14 @@ class Batch:
             await asyncio.sleep(delay)
             with suppress(Conflict):  # Someone else may have resumed or cancelled the run.
                 await run.recover()
+
+    async def _take_over(self, run: Run) -> bool:
+        """Continue a row that another process on the batch has left, unless it is a cluster's."""
+        if self.engine.closing or (await run.info()).host == CLUSTER.name:
+            return False
+        with suppress(Conflict):  # A third process may have been quicker.
+            await run.recover()
+        return True
 
     async def _warn(self, run: RunState) -> str | None:
         """Warn if a stored row was started with other settings than this pass would give it."""

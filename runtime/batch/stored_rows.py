@@ -1,19 +1,24 @@
 """What earlier passes over a batch have left in the store."""
 
+import secrets
+import time
 from collections.abc import AsyncIterator, Mapping, Sequence
+from functools import partial
 from operator import methodcaller
 
 import msgspec
+from msgspec.structs import replace
 
-from tickwork.components.agent import Budget, RunState
+from tickwork.components.agent import RunState
 from tickwork.components.models import Usage
 from tickwork.components.plan import Facts, Plan
 from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.run_manager import RunManager
 from tickwork.runtime.loading.programs import Program
 from tickwork.runtime.loading.sources import Sources
-from tickwork.runtime.placement import CLUSTER
 from tickwork.runtime.results import RunInfo, info_of
+from tickwork.runtime.store import accounts
+from tickwork.runtime.store.rows import Charge
 from tickwork.runtime.tools.builtin import builtin_tools
 
 PAGE = 5000
@@ -30,7 +35,7 @@ class StoredRows:
         self._batch = batch
         self._programs = {program.name: program for program in programs}
         self._changes: dict[tuple[str, ...], list[str]] = {}
-        self.counted: set[str] = set()  # `budget` has counted the spending of these runs.
+        self.ids: set[str] = set()  # These runs were in the store when the account was opened.
 
     def _holds(self, id: str) -> bool:
         """Whether this run is a row of the batch.
@@ -55,34 +60,23 @@ class StoredRows:
                     info = info_of(await self._runs.state(row.id))
                 yield info
 
-    async def budget(self, limits: Mapping[str, float], account: str) -> Budget:
-        """Return the batch's limits, with all that its rows have spent in any pass."""
-        if self._batch is None or not (limits or account):
-            return Budget(dict(limits))
-        engine = self._engine
-        spent = Usage()
-        agents = 0
-        # Rows of an earlier pass may still be going here. They share one budget with the new ones.
-        going, earlier = engine.batch_runs(self._holds)
-        budget = earlier or Budget({})
-        local = {}
-        async for info in self._infos():
-            self.counted.add(info.id)
-            if info.id not in going:
-                spent = spent + info.usage
-                agents = agents + info.agents
-            if account and info.host != CLUSTER.name:
-                local[info.id] = info
-        for run in going.values():
-            spent = spent + run.usage
-            agents = agents + len(run.agents)
-        budget.limits = dict(limits)
-        budget.spent = spent
-        budget.agents = agents
-        budget.exhausted = False
-        if local:
-            await engine.cluster().carry(account, local.values())
-        return budget
+    async def open_account(self, limits: Mapping[str, float]) -> str:
+        """Give the batch's account these limits, and return its name.
+
+        A batch with neither an id nor limits needs no account, and gets the empty name.
+        """
+        if self._batch is None and not limits:
+            return ""
+        batch = self._batch or secrets.token_hex(6)
+        earlier = Charge(accounts.BATCH + batch, time.time(), Usage())
+        if self._batch:
+            async for info in self._infos():
+                self.ids.add(info.id)
+                earlier.usage += replace(info.usage, cost_usd=info.usage.cost_usd or 0.0)
+                earlier.agents += info.agents
+        edit = partial(accounts.open_batch, batch, limits, earlier)
+        await self._engine.ledger.change(earlier.account, edit)
+        return earlier.account
 
     async def changes(self, run: RunState) -> list[str]:
         """Return what this pass would start the run with, that it was not started with."""

@@ -39,6 +39,7 @@ COMMANDS = {
         "cancel": ("control", "End a run or one agent permanently."),
         "send": ("control", "Give an agent a message."),
         "answer": ("control", "Answer a question that a run has asked."),
+        "accounts": ("accounts", "Show what accounts have spent, and set their limits."),
         "prune": ("listing", "Delete old runs."),
     },
     "Recordings": {

@@ -48,6 +48,9 @@ metadata_option = click.option(
     callback=_metadata,
     help="Store a value with the run, such as its user.",
 )
+account_option = click.option(
+    "--account", metavar="NAME", help="Charge the calls to this account, and obey its limits."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 file_option = click.option(

@@ -10,6 +10,7 @@ from tickwork.runtime.batch.text_input import parse_json
 from tickwork.runtime.cli import files
 from tickwork.runtime.cli.options import (
     Command,
+    account_option,
     deny_option,
     file_option,
     limit_options,
@@ -47,6 +48,7 @@ def launch_options(command: Command) -> Command:
     @click.option("--id", metavar="ID", help="Name the run.")
     @metadata_option
     @limit_options
+    @account_option
     @click.option("--output-schema", metavar="FILE", help="A JSON Schema that the output must fit.")
     @click.option("--no-code", is_flag=True, help="Refuse a blueprint that brings its own code.")
     @wraps(command)
@@ -70,6 +72,7 @@ def launch_options(command: Command) -> Command:
             deny=_tool_names(deny),
             unattended=rest.pop("unattended"),
             limits=rest.pop("limits"),
+            account=rest.pop("account"),
             output_schema=_schema(output_schema) if output_schema else None,
             no_code=rest.pop("no_code"),
             metadata=rest.pop("metadata"),

@@ -7,10 +7,9 @@ from contextlib import suppress
 
 from tickwork.blueprints.errors import TickworkError
 from tickwork.components import events as ev
-from tickwork.components.agent import Job, RunState
+from tickwork.components.agent import RunState
 from tickwork.runtime.batch.outages import Outage, RowRetries, stalled
 from tickwork.runtime.cluster.client import TemporalClient, has_files
-from tickwork.runtime.cluster.ledger import Ledger
 from tickwork.runtime.cluster.shards import ShardRelay
 from tickwork.runtime.cluster.workflow import Order, Outcome
 from tickwork.runtime.core.active_run import ActiveRun, HostOptions
@@ -22,7 +21,7 @@ from tickwork.runtime.log import log
 from tickwork.runtime.store import state_cache
 from tickwork.systems.flow import drop_jobs, pause
 
-POLL = 1.0  # A busy run's shards and shares are polled this often, in seconds.
+POLL = 1.0  # A busy run's shards are polled this often, in seconds.
 HANDOFF = 5.0  # A worker waits this many seconds for the process that woke a run to release it.
 # Temporal's timer for a run is kept within these bounds, in seconds.
 SHORTEST_TIMER = 0.05
@@ -60,23 +59,6 @@ class RunActivity:
 
     def wake(self) -> None:
         self._woken.set()
-
-    async def cover(self, job: Job) -> bool:
-        deadline = time.monotonic() + 2 * self._order.takeover
-        delay = 0.02
-        try:
-            while not self._handing_over:
-                verdict = await self._ledger.cover(job)
-                if verdict is not None:
-                    return verdict
-                if time.monotonic() > deadline:  # The run that is in the way may need this slot.
-                    break
-                delay = min(delay * 2, 0.5)
-                await asyncio.sleep(delay)
-        except TickworkError as error:
-            log().warning("cannot reserve a call", run=self.id, reason=str(error))
-        self.hand_over()
-        return False
 
     def hand_over(self, *, in_flight: bool = False) -> None:
         """Start nothing new, so that the run moves to another worker once its jobs finish."""
@@ -132,7 +114,6 @@ class RunActivity:
         problem = None
         if not run.submitted:  # A local run has since been given a deleted one's id.
             return Outcome("ended")
-        self._ledger = Ledger(engine, self._cluster.store, run)
         if not run.root.ended:
             try:
                 programs = await self._programs(run)
@@ -141,15 +122,13 @@ class RunActivity:
             except TickworkError as error:
                 problem = error
                 log().warning("run cannot go on here", run=id, reason=str(error))
-        run.plans = {program.name: program.plan for program in programs}
-        await self._ledger.settle()
         if problem and not self._order.last_try:
             return Outcome("unfit")
         rows = await engine.db(lambda store: store.inbox(id))
         if run.root.ended == run.status and not (rows or any(p.open for p in run.shards.values())):
             await self._cluster.wake_parent(run)
             return Outcome("ended")
-        active = self._active = engine.adopt(run, programs, HostOptions(batch=self._ledger.batch))
+        active = self._active = engine.adopt(run, programs, HostOptions())
         active.lease = self
         self._runs.queue(active, rows)
         engine.tick()
@@ -188,12 +167,9 @@ class RunActivity:
         retries = RowRetries(self._outage, run.usage.calls, new=False)
         while True:
             self._woken.clear()
-            if run.shards or run.busy:
-                await self._ledger.settle(always=bool(run.shards))
             try:
                 await shards.relay()
-                if await shards.gather():
-                    self._ledger.count_others()
+                await shards.gather()
                 latest = run.asked
                 if asked < latest and run.busy:
                     await engine.journal.flush()
@@ -238,9 +214,8 @@ class RunActivity:
         if not stalled(run):
             retries.note_stop(run.usage.calls)
             return False
-        if not self._ledger.batch:
+        if not run.batch_account:
             return False
-        await self._ledger.settle()
         delay = await retries.delay(run)
         if delay is not None:
             until = time.monotonic() + delay
@@ -266,11 +241,7 @@ class RunActivity:
             return
         if active.state.busy or not active.state.held:
             self.hand_over(in_flight=True)
-        try:
-            await self._ledger.settle()
-        finally:
-            active.lease = None
-            active.listed = 0
-            if engine.holds(active):
-                engine.journal.touch(active)
+        active.lease = None
+        active.listed = 0
+        engine.journal.touch(active)
         await engine.journal.flush()

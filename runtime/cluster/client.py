@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import secrets
-from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
@@ -15,13 +14,11 @@ from temporalio.service import RPCError, TLSConfig
 
 from tickwork.components import events as ev
 from tickwork.components.agent import RunState
-from tickwork.components.jobs import Command
 from tickwork.runtime.cluster.workflow import WAKE, WORKFLOW, Order
 from tickwork.runtime.config import Cluster
 from tickwork.runtime.core.active_run import HostOptions
 from tickwork.runtime.errors import ClusterError, ConfigError, os_errors
-from tickwork.runtime.results import RunInfo
-from tickwork.runtime.store.cluster import ClusterStore, Share
+from tickwork.runtime.store.cluster import ClusterStore
 from tickwork.runtime.store.connection import StoreThread
 
 PATIENCE = 30.0  # Temporal has this many seconds to answer.
@@ -133,38 +130,20 @@ class TemporalClient:
         queue = self.settings.task_queue
         try:
             filled = has_files(launch.workdir)
-            if host.batch and host.account:
-                await self.enrol(id, host.account, host.batch.limits)
             await self.wake(id, queue)
         except BaseException:
             await asyncio.shield(self._db(lambda store: store.release(id)))
             raise
-        return ev.Submitted(queue, secrets.token_hex(6), host.account, filled)
+        return ev.Submitted(queue, secrets.token_hex(6), host.batch_account, filled)
 
     async def wake_parent(self, run: RunState) -> None:
         if run.submitted and run.submitted.parent:
             await self.wake(run.submitted.parent, run.submitted.queue)
 
-    async def enrol(
-        self, id: str, account: str, limits: Mapping[str, float], *, merge: bool = False
-    ) -> None:
-        await self._db(lambda _: self.store.enrol(id, account, limits, merge=merge))
-
-    async def carry(self, account: str, rows: Iterable[RunInfo]) -> None:
-        """Count rows that were run outside the cluster against their batch's limits."""
-
-        def work(_: object) -> None:
-            for row in rows:
-                self.store.carry(row.id, account, Share.of([row.usage]))
-
-        await self._db(work)
-
-    async def announce(self, run: RunState, command: Command | None) -> None:
+    async def announce(self, run: RunState) -> None:
         """Wake a worker for a run that this world has claimed.
 
         Call this before changing the run.
         """
         assert run.submitted
         await self.wake(run.id, run.submitted.queue)
-        if command and command.limits and run.code == "batch_limit":
-            await self.enrol(run.id, run.submitted.batch, command.limits, merge=True)

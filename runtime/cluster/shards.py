@@ -216,7 +216,7 @@ class ShardRelay:
                 tick.record(run.root, ev.Relayed(upto, told))
         self._scanned = upto
 
-    async def gather(self) -> bool:
+    async def gather(self) -> None:
         """Copy in the news of shards that have stopped, or that have a question."""
         engine = self._engine
         run = self._run
@@ -234,4 +234,3 @@ class ShardRelay:
                         _fail_deleted(tick, run, number)
                     else:
                         _report(tick, run, number, fold.restore(shard_id(run, number), events))
-        return bool(news)

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from tickwork.components.agent import Agent, Budget, Job, RunState
+from tickwork.components.agent import Agent, RunState
 from tickwork.components.events import Event
 from tickwork.runtime.loading.programs import Program
 from tickwork.runtime.results import Result
+from tickwork.runtime.store.rows import Charge
 
 if TYPE_CHECKING:
     from tickwork.runtime.core.recalling import JournalScan
@@ -25,9 +26,8 @@ class HostOptions(Struct):
     deps: Any = None
     output_type: Any = None
     components: Sequence[object] = ()
-    batch: Budget | None = None
-    counted: Budget | None = None  # This batch budget already includes the run's usage so far.
-    account: str = ""  # A cluster keeps the batch's limits in this account.
+    batched: bool = False  # True if a pass over a batch starts or resumes the run.
+    batch_account: str = ""  # That batch's account has this name, if it has one.
     # The context and the deps of each caller whose turn has not begun, by the turn's id.
     callers: dict[str, tuple[Context, Any]] | None = None
     # Each agent's unstored components are kept here while the run is unloaded.
@@ -39,9 +39,8 @@ class HostOptions(Struct):
             earlier.deps if self.deps is None else self.deps,
             self.output_type or earlier.output_type,
             self.components or earlier.components,
-            self.batch or earlier.batch,
-            self.counted or earlier.counted,
-            self.account or earlier.account,
+            self.batched or earlier.batched,
+            self.batch_account or earlier.batch_account,
             earlier.callers,
             earlier.unstored,
         )
@@ -52,9 +51,6 @@ class Lease(Protocol):
 
     def wake(self) -> None:
         """Tell the worker that the run has no job left."""
-
-    async def cover(self, job: Job) -> bool:
-        """Whether the limits that the run shares with other runs let this model call start."""
 
 
 class ActiveRun(Struct, eq=False):
@@ -70,6 +66,10 @@ class ActiveRun(Struct, eq=False):
     # The unsaved events carry out the commands in these rows of the inbox.
     obeyed: tuple[int, ...] = ()
     uses: tuple[str, ...] = ()  # The unsaved events name these documents.
+    accounts: tuple[str, ...] = ()  # The run uses the accounts with these names.
+    charges: tuple[Charge, ...] = ()  # The unsaved events have spent this from those accounts.
+    # If the run has accounts, these are the times at which its jobs started, by agent and key.
+    job_starts: dict[tuple[str, str], float] | None = None
     inbox_read: int = 0
     wanted: bool = False  # Another world has asked for the run, and gets it if it is still idle.
     lease: Lease | None = None

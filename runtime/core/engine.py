@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import Context, copy_context
 from functools import partial
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from tickwork.blueprints.errors import TickworkError
 from tickwork.components import events as ev
-from tickwork.components.agent import Agent, Budget, Job, RunState
+from tickwork.components.agent import Agent, Job, RunState
 from tickwork.components.jobs import Command, Outcome
 from tickwork.components.media import Attachment
 from tickwork.components.tools import ToolOutput
@@ -23,6 +23,7 @@ from tickwork.runtime.core.active_run import ActiveRun, HostOptions
 from tickwork.runtime.core.deadlines import Report
 from tickwork.runtime.core.executor import Executor
 from tickwork.runtime.core.journal import Journal
+from tickwork.runtime.core.ledger import Ledger
 from tickwork.runtime.core.output_types import output_problems
 from tickwork.runtime.core.stored_components import Codec
 from tickwork.runtime.core.streams import Streams
@@ -33,7 +34,7 @@ from tickwork.runtime.log import log
 from tickwork.runtime.memory.checks import check_regions
 from tickwork.runtime.placement import Placement
 from tickwork.runtime.providers.gateway import Gateway
-from tickwork.runtime.results import ENDED, INTERRUPTED, RunInfo
+from tickwork.runtime.results import ENDED, INTERRUPTED
 from tickwork.runtime.run_log import call_region_hook
 from tickwork.runtime.store.connection import CLOSED, StoreThread
 from tickwork.runtime.store.sql import Store
@@ -48,9 +49,7 @@ class ClusterClient(Protocol):
     """What the engine needs of a cluster. `World` supplies it."""
 
     async def submit(self, id: str, launch: ev.Launch, host: HostOptions) -> ev.Submitted: ...
-    async def announce(self, run: RunState, command: Command | None) -> None: ...
-    async def enrol(self, id: str, account: str, limits: Mapping[str, float]) -> None: ...
-    async def carry(self, account: str, rows: Iterable[RunInfo]) -> None: ...
+    async def announce(self, run: RunState) -> None: ...
 
 
 class Engine:
@@ -82,7 +81,11 @@ class Engine:
         self._stranded: dict[str, float] = {}
         self._waiting_since: dict[str, float] = {}
         self.streams = Streams(db, lambda id: id in self._active or id in self._parked)
-        self.journal = Journal(db, self.streams, self._unload_if_idle, self._lost, self._needs)
+        self.tick_loop = TickLoop(self, config.max_concurrent_tools, codecs)
+        self.ledger = Ledger(db, self.tick_loop.pools, lambda: self.journal.hurry())
+        self.journal: Journal = Journal(
+            db, self.streams, self.ledger, self._unload_if_idle, self._lost, self._needs, self.tick
+        )
         self.executor = Executor(
             config,
             gateway,
@@ -93,9 +96,7 @@ class Engine:
             self._prepare,
             report,
         )
-        self.abort = self.executor.abort
         self.has_overdue = self.executor.has_overdue
-        self.tick_loop = TickLoop(self, config.max_concurrent_tools, codecs)
         self._codecs = codecs
         # A run that was due at this time has been unloaded since the last scan of the store.
         self.overdue_since = math.inf
@@ -138,7 +139,6 @@ class Engine:
         given = {
             "deps": host.deps is not None,
             "output_type": host.output_type is not None,
-            "batch": host.batch is not None and bool(host.batch.limits),
             "systems": self.tick_loop.has_host_systems,
         }
         return {name for name, present in given.items() if present}
@@ -146,13 +146,6 @@ class Engine:
     def _needs(self, active: ActiveRun) -> str:
         # The store has the output type's schema, which is enough to finish the run.
         return " ".join(sorted(self.equipment(active.host) - {"output_type"}))
-
-    def batch_runs(self, ours: Callable[[str], bool]) -> tuple[dict[str, RunState], Budget | None]:
-        """Return a batch's runs that are in memory, and the budget that any of its runs has."""
-        runs = {id: active.state for id, active in self._active.items() if ours(id)}
-        budgets = [run.batch for run in runs.values()]
-        budgets += [host.batch for id, host in self._options.items() if ours(id)]
-        return runs, next(filter(None, budgets), None)
 
     def forget_options(self, id: str) -> None:
         self._options.pop(id, None)
@@ -174,9 +167,14 @@ class Engine:
             active.unsaved.append(event)
             if type(event) is ev.MessageDelivered and event.turn:
                 active.begin_turn(event.turn)
+            if run.accounts or run.submitted:
+                self.ledger.note(active, event)
 
     def start(self, job: Job) -> None:
         self.executor.start(self._active[job.agent.run.id], job)
+
+    def abort(self, job: Job) -> None:
+        self.executor.abort(job)
 
     def region_hook(self, agent: Agent, region: str, point: str) -> Callable[[Any], Any] | None:
         script = agent.stage.layout[region].script
@@ -251,6 +249,8 @@ class Engine:
         self.journal.frozen = touched is None
         if touched is None:
             return self.wake()
+        if self.tick_loop.pools.unfunded:
+            self.ledger.commit_if_asked()
         for run in touched:
             active = self.active(run.id)
             if active and (run.waking or run.waits or active.timer):
@@ -381,7 +381,9 @@ class Engine:
                 one.with_files(self._keep(active, one.files)) if one.files else one
                 for one in spawned.history
             )
-        started.batched = host.batch is not None
+        started.batched = host.batched
+        started.batch_account = host.batch_account
+        self.ledger.join(active, started.launch.account, host.batch_account)
         self._advance()
         root = self.tick_loop.launch(active.state, started, spawned)
         if submitted:
@@ -402,10 +404,11 @@ class Engine:
         active = self._admit(run, host)
         active.written = active.durable = run.seq
         self._advance()
-        self.tick_loop.record(run.root, ev.Adopted(run.held, host.batch is not None))
+        self.ledger.join(active, run.launch.account, host.batch_account or run.batch_account)
+        batched = host.batched or run.batched or bool(run.batch_account)
+        adopted = ev.Adopted(run.held, batched, batch_account=host.batch_account)
+        self.tick_loop.record(run.root, adopted)
         self._use(active, programs)
-        if run.batch and run.batch is not host.counted:
-            run.batch.spent += run.usage
         for id, components in (host.unstored or {}).items():
             if id in run.agents:
                 run.agents[id].attached = components
@@ -417,7 +420,6 @@ class Engine:
     def _admit(self, run: RunState, host: HostOptions) -> ActiveRun:
         if self.closing and not run.held:
             raise StoreError(CLOSED)
-        run.batch = host.batch
         run.check = partial(self._check, run, host.output_type) if host.output_type else None
         self._parked.discard(run.id)
         self.forget_options(run.id)
@@ -472,15 +474,13 @@ class Engine:
         if id not in self._parked:
             end_jobs(id)
         self.journal.forget(active)
+        self.ledger.leave(active)
         if active.timer:
             active.timer.cancel()
             self.overdue_since = min(self.overdue_since, active.state.wake_at or math.inf)
         self._waiting_since.pop(id, None)
         self.tick_loop.release(active.state)
         if active.state.status not in ENDED and not active.state.submitted:
-            # A parked row keeps its batch's budget. A paused one may be resumed without it.
-            batch = active.state.batch if id in self._parked else None
-            active.host.batch = active.host.counted = batch
             active.host.unstored = self.unstored_components(active.state)
             self._options[id] = active.host
         self.streams.wake(id)
@@ -543,4 +543,5 @@ class Engine:
                 self._lost(active, TickworkError(f"the world closed before run {id} stopped"))
             for id in self._parked:
                 end_jobs(id)
+            self.ledger.close()
             self.streams.close()

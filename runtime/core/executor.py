@@ -96,7 +96,7 @@ class Executor:
         call = job.model_call
         if call:
             failures = job.agent.failures.pop(job.key, 0) if job.agent.failures else 0
-            limited = job.held is not None
+            limited = bool(job.held and job.held[2])
             meter = Meter(call.model, limited=limited, failures=failures, fee=call.search_fee)
             call.request.meter = meter
         # Each job gets a copy, so that it does not see the variables that another one sets.
@@ -140,8 +140,6 @@ class Executor:
     async def _do(self, active: ActiveRun, job: Job) -> Outcome:
         work = job.work
         if not await self._journal.durable(active, active.state.barrier):
-            return None
-        if job.held and active.lease and not await active.lease.cover(job):
             return None
         if isinstance(work, RunTool | RunHook):
             return await self._call(active, job, work)

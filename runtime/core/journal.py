@@ -12,11 +12,13 @@ from tickwork.blueprints.errors import TickworkError
 from tickwork.components.agent import RunState
 from tickwork.components.events import Event
 from tickwork.runtime.core.active_run import ActiveRun
+from tickwork.runtime.core.ledger import Ledger
 from tickwork.runtime.core.streams import Streams
 from tickwork.runtime.errors import Conflict, StoreError
 from tickwork.runtime.log import log
 from tickwork.runtime.results import Result, info_of, result_of
 from tickwork.runtime.store import state_cache
+from tickwork.runtime.store.accounts import Posting
 from tickwork.runtime.store.connection import StoreThread
 from tickwork.runtime.store.rows import Write, encode, shared_writes
 from tickwork.runtime.store.sql import Store
@@ -35,17 +37,22 @@ class Journal:
         self,
         db: StoreThread,
         streams: Streams,
+        ledger: Ledger,
         unload: Callable[[ActiveRun], bool],
         lost: Callable[[ActiveRun, TickworkError], None],
         needs: Callable[[ActiveRun], str],
+        tick: Callable[[], None],
     ) -> None:
-        """Take three callbacks from the engine.
+        """Take four callbacks from the engine.
 
         `unload` says whether a commit gives up its run, and `lost` is told of a run that could not
-        be saved. `needs` names what a world must have in order to wake a run.
+        be saved. `needs` names what a world must have in order to wake a run. `tick` lets the
+        jobs go on that a commit has found room for.
         """
         self.db = db
         self._streams = streams
+        self._ledger = ledger
+        self._tick = tick
         self._unload = unload
         self._lost = lost
         self._needs = needs
@@ -151,7 +158,8 @@ class Journal:
         self.documents = {}
         self._next = []
         self._urgent = False
-        if not (dirty or documents or waiters):
+        postings = self._ledger.take()
+        if not (dirty or documents or waiters or postings):
             return
         self._writing = waiters
         writes = []
@@ -164,8 +172,8 @@ class Journal:
             else:
                 writes.append(write)
                 saved.append(rest)
-        done = self.db(partial(_save, writes, documents, saved))
-        done.add_done_callback(partial(self._committed, saved))
+        done = self.db(partial(_save, writes, documents, postings, saved))
+        done.add_done_callback(partial(self._committed, postings, saved))
 
     def _take(self, active: ActiveRun) -> tuple[Write, Saved]:
         run = active.state
@@ -189,6 +197,7 @@ class Journal:
             active.obeyed,
         )
         write.uses = active.uses
+        write.charges = active.charges
         due_at = active.due_at
         if (due_at or active.has_wakeup) and not run.submitted:  # Temporal wakes a cluster's runs.
             write.wake_at = due_at
@@ -199,6 +208,7 @@ class Journal:
         active.unsaved = []
         active.obeyed = ()
         active.uses = ()
+        active.charges = ()
         active.written = run.seq
         if idle and active.waiters:
             waiters = active.waiters
@@ -206,7 +216,9 @@ class Journal:
             return write, (active, run.seq, events, waiters, result_of(run))
         return write, (active, run.seq, events, [], None)
 
-    def _committed(self, saved: list[Saved], done: "asyncio.Future[list[str]]") -> None:
+    def _committed(
+        self, postings: list[Posting], saved: list[Saved], done: "asyncio.Future[list[str]]"
+    ) -> None:
         failure = done.exception()
         if failure is not None and not isinstance(failure, StoreError):
             failure = StoreError(repr(failure))
@@ -226,6 +238,11 @@ class Journal:
                     self.db(refresh).add_done_callback(_report_uncached)
             for waiter in waiters:
                 _resolve(waiter, result, error)
+        if failure:
+            for active in self._ledger.stranded_by(postings):
+                self._lost(active, failure)
+        elif self._ledger.learn(postings):
+            self._tick()  # The next commit would give back any room that has not been used.
         for flusher in self._writing or ():
             _resolve(flusher, None, failure)
         self._writing = None
@@ -234,10 +251,14 @@ class Journal:
 
 
 def _save(
-    writes: list[Write], documents: dict[str, bytes], saved: list[Saved], store: Store
+    writes: list[Write],
+    documents: dict[str, bytes],
+    postings: list[Posting],
+    saved: list[Saved],
+    store: Store,
 ) -> list[str]:
     """Commit the writes, and then bring recordings up to date. This runs on the store's thread."""
-    taken = store.commit(writes, documents)
+    taken = store.commit(writes, documents, postings)
     for write, (active, _, _, _, result) in zip(writes, saved, strict=True):
         path = active.state.launch.record
         if path and write.run not in taken:

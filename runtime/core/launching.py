@@ -40,6 +40,7 @@ from tickwork.runtime.loading.programs import Program
 from tickwork.runtime.media.file import FilesLike, attachments, caption, load_files
 from tickwork.runtime.memory.checks import check_regions, optional_values
 from tickwork.runtime.results import T
+from tickwork.runtime.store import accounts
 from tickwork.systems.agents.fanout import read_items
 from tickwork.systems.agents.spawn import limits_of
 from tickwork.systems.context.token_budget import FRAME, HEADING, reply_room
@@ -63,6 +64,8 @@ class Options(TypedDict, Generic[T], total=False):
     unattended: bool
     interactive: bool
     limits: LimitsLike
+    account: str | None
+    parameters: Mapping[str, Any] | None
     output_type: "TypeForm[T]"
     output_schema: dict[str, Any] | None
     no_code: bool
@@ -134,6 +137,9 @@ def _launch(options: Options, host: str) -> ev.Launch:
             compile_schema(schema)
         except (ValueError, TypeError) as error:
             raise UsageError(f"the output schema is {error}") from None
+    account = options.get("account")
+    if account is not None:
+        accounts.name_of(account)  # This raises if no account can have the name.
     record = options.get("record")
     if record:
         from tickwork.runtime.store.recording_file import holder
@@ -151,6 +157,7 @@ def _launch(options: Options, host: str) -> ev.Launch:
         str(record) if record else None,
         interactive=options.get("interactive", False),
         deny=deny,
+        account=account or "",
     )
 
 
@@ -324,10 +331,10 @@ async def start(
     check_id(id)
     if not isinstance(task, str):
         raise UsageError(f"the task must be text, not {type(task).__name__}")
-    if host.batch and options.get("record"):
+    if host.batched and options.get("record"):
         raise UsageError("a recording holds one run. Export the rows that you want afterwards.")
     # The rows of a batch must not share what each of them stores.
-    checked = partial(engine.tick_loop.checked, copy=host.batch is not None)
+    checked = partial(engine.tick_loop.checked, copy=host.batched)
     host.components = tuple(map(checked, host.components))
     launch, programs = await prepare(engine, blueprint, options)
     texts = texts_of(inputs)
@@ -359,7 +366,7 @@ async def start(
         spawned.summarised = continued.summarised
     if files or any(entry.files for entry in history):
         await _check_files(programs[0], spawned, lenient=continued is not None)
-    limits = limits_of(blueprint) | ({} if host.batch else read_limits(options.get("limits")))
+    limits = limits_of(blueprint) | ({} if host.batched else read_limits(options.get("limits")))
     cluster = None if engine.placement.here else engine.cluster()
     if (cluster or chose_id) and not await engine.own(id, engine.journal.reserve(id)):
         raise Conflict(f"run {id} exists already. Resume it, or choose another id.")

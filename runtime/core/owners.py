@@ -41,7 +41,7 @@ def may_release(engine: Engine, active: ActiveRun, request: Command) -> bool:
     # A tool that has asked the user something may be waiting for the answer in this process.
     if any(agent.cursor.round.asking for agent in run.agents.values()):
         return False
-    if run.batch or engine.unstored_components(run):
+    if engine.unstored_components(run):
         return False
     return engine.equipment(active.host) <= set(request.text.split())
 

@@ -194,6 +194,8 @@ class RunManager:
             from tickwork.runtime.core.attachments import check_message
 
             await check_message(command, await self.state(id), engine.journal.document)
+        if command.limits:
+            await engine.ledger.raise_batch_limits(await self.state(id), command.limits)
         async with self.lock(id):
             ours = bool(engine.active(id)) or await self._claim(id)
             if not ours and command.turn and wake:
@@ -289,7 +291,7 @@ class RunManager:
             if command:
                 _checked(run, command)
             if run.submitted:
-                await engine.cluster().announce(run, command)
+                await engine.cluster().announce(run)
                 wake = False
             action = command.action if command else "send"
             waits = run.status == "waiting" or (action == "answer" and run.code == "resumable")

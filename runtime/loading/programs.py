@@ -163,7 +163,8 @@ class Programs:
         Runs with the same options share a program, until its Python files or MCP tools change.
         A run that has begun passes its `earlier` facts, which list the MCP tools that it had.
         """
-        options = msgspec.structs.replace(launch, workdir=launch.workdir and ".", record=None)
+        workdir = launch.workdir and "."
+        options = msgspec.structs.replace(launch, workdir=workdir, record=None, account="")
         key = (sources.digest, name, msgspec.json.encode(options), earlier)
         made = self._programs.get(key)
         if made and _outdated(made):

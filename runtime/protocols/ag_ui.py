@@ -18,7 +18,7 @@ from starlette.types import Receive, Scope, Send
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.errors import TickworkError
 from tickwork.components import events as ev
-from tickwork.components.stock_messages import GO_ON
+from tickwork.components.stock_text import GO_ON
 from tickwork.runtime.core.launching import Options
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.protocols.chat_requests import ChatMessage, history_of, key_of

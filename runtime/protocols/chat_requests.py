@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from tickwork.components.stock_messages import CONTINUE
+from tickwork.components.stock_text import CONTINUE
 from tickwork.runtime.core.imported_history import LEFT_OUT
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.media.file import File

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tickwork.components import events as ev
-from tickwork.components.stock_messages import GO_ON
+from tickwork.components.stock_text import GO_ON
 from tickwork.runtime.core import owners
 from tickwork.runtime.errors import Conflict, UnknownRun
 from tickwork.runtime.protocols.conversation import ClientConversation, Events, Point

@@ -25,7 +25,7 @@ from msgspec.structs import replace
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, RunState
-from tickwork.components.stock_messages import GO_ON
+from tickwork.components.stock_text import GO_ON
 from tickwork.runtime.core.launching import Options
 from tickwork.runtime.errors import StoreError, UnknownRun
 from tickwork.runtime.protocols.conversation import ClientConversation, Events, Message, Point

@@ -7,7 +7,7 @@ from itertools import islice
 
 from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components.entries import LABEL_LENGTH, PUBLIC, id_in, measure
-from tickwork.components.pages import page_of_entry
+from tickwork.components.stock_text import page_of_entry
 from tickwork.components.text import head, size
 from tickwork.components.tools import ToolError, ToolOutput
 from tickwork.runtime.recall.archive import Archive

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from tickwork.components import events as ev
 from tickwork.components import fold
-from tickwork.components.agent import Agent, Budget, Job, RunState
+from tickwork.components.agent import Agent, Job, RunState
 from tickwork.components.agent_tools import prompt_tools
 from tickwork.components.inference_config import InferenceConfig
 from tickwork.components.jobs import (
@@ -124,7 +124,6 @@ class Player:
                     drop_jobs(tick_loop, member, in_flight=True)
                 tick_loop.release(run)
                 run.held = event.held
-                run.batch = Budget({}) if event.batched else None
                 tick_loop.record(run.root, replace(event))
             case ev.Commanded() if event.action != "send":
                 self._command(Command(event.action, agent.id, event.reason, code=event.code))
@@ -197,7 +196,6 @@ class Player:
         plan = self.plans.plan(event.blueprint, event.facts, self.then.sources)
         run.plans[event.blueprint] = plan
         if not run.agents:
-            run.batch = Budget({}) if started.batched else None
             tick_loop.launch(run, replace(started), self.plans.root(event.facts))
         tick_loop.record(run.root, replace(event))
         for text in plan.warnings:

@@ -16,6 +16,7 @@ from tickwork.runtime.core.launching import Options, read_limits
 from tickwork.runtime.errors import Forbidden, UsageError
 from tickwork.runtime.loading.sources import Sources
 from tickwork.runtime.server.schemas import StartRequest
+from tickwork.runtime.store import accounts
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ class ServerPolicy:
     deny: tuple[str, ...] = ()
     metadata: Mapping[str, str] = field(default_factory=dict)
     trust_user: bool = False  # True if the `user` field of /v1 becomes a run's metadata.
+    account: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.account is not None:
+            accounts.name_of(self.account)  # This raises if no account can have the name.
 
     @property
     def name(self) -> str:
@@ -42,11 +48,12 @@ class ServerPolicy:
     def audience(self) -> str:
         """The name under which clients find their conversations again.
 
-        A run's metadata chooses its memory, so servers that give different metadata share none.
+        A run's metadata chooses its memory, and its account pays for it, so servers that differ in
+        those share no conversations.
         """
-        if not (self.metadata or self.trust_user):
+        if not (self.metadata or self.trust_user or self.account):
             return self.name
-        return json.dumps([self.name, sorted(self.metadata.items()), self.trust_user])
+        return json.dumps([self.name, sorted(self.metadata.items()), self.trust_user, self.account])
 
     def options(self, start: StartRequest, tools: set[str]) -> Options:
         """Return the options of a caller's run, which can reach these tools and patterns."""
@@ -65,6 +72,7 @@ class ServerPolicy:
             deny=[*deny, *start.deny],
             unattended=start.unattended or self.unattended,
             limits={**self.limits, **self.within(start.limits)},
+            account=self.account,
             output_schema=start.output_schema,
             no_code=self.no_code,
             metadata={**start.metadata, **self.metadata},

@@ -15,7 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 from tickwork.components.events import FORMAT
 from tickwork.runtime.errors import ConfigError, StoreError
 from tickwork.runtime.log import log
-from tickwork.runtime.store import tables
+from tickwork.runtime.store import accounts, tables
 from tickwork.runtime.store.pooler import require_session
 from tickwork.runtime.store.sql import Store, check_format
 
@@ -217,6 +217,10 @@ class PostgresStore(Store):
                 self._db.execute(statements)
             for statement in tables.missing(self._table_names()):
                 self._db.execute(statement)
+            if "shares" in self._table_names():
+                old_accounts = self._rows("SELECT name, total, limits FROM accounts")
+                accounts.add_cluster_accounts(self, old_accounts)
+                self._db.execute("DROP TABLE shares, accounts")
             self._rows("UPDATE format SET version = ?", FORMAT)
 
     def _reason(self, error: psycopg.Error) -> str:
@@ -321,9 +325,6 @@ class PostgresStore(Store):
             self._rows(
                 "DELETE FROM receipts WHERE at < now() - interval '1 day' "
                 "AND NOT EXISTS (SELECT FROM runs WHERE runs.owner = receipts.owner)"
-            )
-            self._rows(
-                "DELETE FROM accounts WHERE NOT EXISTS (SELECT FROM shares WHERE account = name)"
             )
 
     def close(self) -> None:

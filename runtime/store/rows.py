@@ -10,12 +10,25 @@ import msgspec
 from tickwork.components import events as ev
 from tickwork.components.events import STORED, Event, Prepared, RunStarted
 from tickwork.components.media import Attachment
+from tickwork.components.models import Usage
 from tickwork.runtime.errors import StoreError
 from tickwork.runtime.results import RunInfo, info_of
 from tickwork.runtime.store.legacy import code_of
 
 if TYPE_CHECKING:  # Listing runs needs neither jobs nor folds, which are slow to import.
     from tickwork.components.jobs import Command
+
+
+class Charge(msgspec.Struct, gc=False):
+    """Spending that a commit adds to an account."""
+
+    account: str
+    at: float  # The calls started on the day of this time.
+    usage: Usage
+    agents: int = 0
+    # If this run is given, the charge is the account's opening balance, and the account is deleted
+    # with the run.
+    opens: str = ""
 
 
 class Write(msgspec.Struct, gc=False):
@@ -40,6 +53,7 @@ class Write(msgspec.Struct, gc=False):
     needs: str | None = None
     # These events change shared regions, which the same commit carries out.
     shared: Sequence[ev.SharedWritten] = ()
+    charges: Sequence[Charge] = ()  # The events have spent this from the run's accounts.
 
 
 class Wakeup(msgspec.Struct, frozen=True, gc=False):

@@ -8,7 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from tickwork.components.events import FORMAT, ROOT, AgentSpawned, Event
 from tickwork.runtime.errors import StoreError, UnknownRun
 from tickwork.runtime.placement import CLUSTER
-from tickwork.runtime.store import histories, shared
+from tickwork.runtime.store import accounts, histories, shared
 from tickwork.runtime.store.legacy import add_code
 from tickwork.runtime.store.rows import END, Listing, Wakeup, Write, unpack
 
@@ -30,6 +30,7 @@ _TABLES_OF_RUNS = (
     "wakeups",
     "shared_regions",
     "shared_results",
+    "ledger",
 )
 _UNUSED = "NOT EXISTS (SELECT 1 FROM uses WHERE uses.digest = documents.digest)"
 _CACHED = (
@@ -169,7 +170,12 @@ class Store(ABC):
         )
 
     @transaction
-    def commit(self, writes: Sequence[Write], documents: Mapping[str, bytes]) -> list[str]:
+    def commit(
+        self,
+        writes: Sequence[Write],
+        documents: Mapping[str, bytes],
+        postings: Sequence[accounts.Posting] = (),
+    ) -> list[str]:
         """Write all at once, durably. Return the runs that were left out for a change of owner."""
         me = self._owner()
         kept = []
@@ -214,6 +220,9 @@ class Store(ABC):
         )
         self._set_wakeups([(w.run, w.wake_at, w.needs) for w in kept if w.wake_at is not None])
         shared.commit(self, (event for write in kept for event in write.shared))
+        charges = [charge for write in kept for charge in write.charges]
+        if charges or postings:
+            accounts.commit(self, charges, postings)
         return lost
 
     def _set_wakeups(self, rows: Sequence[tuple[str, float, str | None]]) -> None:

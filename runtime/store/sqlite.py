@@ -16,6 +16,7 @@ from tickwork.components.events import FORMAT
 from tickwork.runtime.errors import StoreError
 from tickwork.runtime.log import notice
 from tickwork.runtime.store import legacy, spare_room, tables
+from tickwork.runtime.store.accounts import Posting
 from tickwork.runtime.store.rows import Write
 from tickwork.runtime.store.sql import Store, check_format
 
@@ -227,8 +228,13 @@ class SqliteStore(Store):
         whole = f"SELECT json_group_array(json_array(id, seq, owner)) FROM ({query})"
         return list(json.loads(self._rows(whole, *ids)[0][0]))
 
-    def commit(self, writes: Sequence[Write], documents: Mapping[str, bytes], /) -> list[str]:
-        lost = super().commit(writes, documents)
+    def commit(
+        self,
+        writes: Sequence[Write],
+        documents: Mapping[str, bytes],
+        postings: Sequence[Posting] = (),
+    ) -> list[str]:
+        lost = super().commit(writes, documents, postings)
         self._unchecked_bytes += PAGE_SIZE + sum(len(write.events) for write in writes)
         self._unchecked_bytes += sum(map(len, documents.values()))
         if self._path and self._unchecked_bytes >= spare_room.STEP // 4:

@@ -5,7 +5,7 @@ from bisect import bisect_right
 
 from tickwork.components.agent import Agent
 from tickwork.components.entries import Entry, ToolCall, measure
-from tickwork.components.pages import page_of_entry, page_of_lines
+from tickwork.components.stock_text import page_of_entry, page_of_lines
 
 NOTE_TOKENS = 40  # The note that says how to read on takes this many tokens at most.
 _LINES_NOTE = re.compile(r"^\[Showing lines (\d+)-\d+ of ((?:more than )?\d+)\.[^\n]*\]\Z", re.M)

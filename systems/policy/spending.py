@@ -4,10 +4,11 @@ import math
 from collections import deque
 
 from tickwork.components import events as ev
-from tickwork.components.agent import Agent, Budget, Job
+from tickwork.components.agent import Agent, Job
+from tickwork.components.budgets import NOTHING, Account, Amount, Budget
 from tickwork.components.jobs import Infer
 from tickwork.components.models import Meter
-from tickwork.components.tick import Tick
+from tickwork.components.tick import SlotPools, Tick
 from tickwork.systems.flow import Suspended, pause
 
 MARGIN = 1.1  # An estimate of the input is multiplied by this, to be safe.
@@ -17,23 +18,31 @@ WORST_EXCESS = 3
 SEARCHES = 3  # A model that is asked to search once may make several, each with a fee.
 USUAL_REPLY = 4096
 SHORTEST_REPLY = 512
+RETRIED = 4  # While other calls are in flight, this many waiting jobs try again at a time.
+ROUNDING = 1e-9  # Sums of dollars that differ by less than this are equal.
 FLAGS = {"max_cost_usd": "max-cost"}  # Every other flag is named like its limit.
 
 
 def _budgets(agent: Agent) -> list[Budget]:
-    batch = agent.run.batch
-    return [one for one in ((*agent.budgets, batch) if batch else agent.budgets) if one.limits]
+    return [one for one in (*agent.budgets, *agent.accounts) if one.limits]
 
 
 def _stop(tick: Tick, agent: Agent, budget: Budget, limit: str) -> None:
-    of_batch = budget is agent.run.batch
-    scope = "the batch" if of_batch else "the run"
-    budget.exhausted = True
-    reason = (
-        f"{scope} has reached its limit of {limit} = {budget.limits[limit]:.10g}; "
-        f"resume it with a higher one (--{FLAGS.get(limit, limit.replace('_', '-'))})"
-    )
-    pause(tick, agent.run.root, reason, "batch_limit" if of_batch else "")
+    reached = f"has reached its limit of {limit} = {budget.limits[limit]:.10g}"
+    flag = f"--{FLAGS.get(limit, limit.replace('_', '-'))}"
+    root = agent.run.root
+    if isinstance(budget, Account) and budget.kind == "named":
+        when = f" for this {budget.period}" if budget.period else ""
+        reason = (
+            f"account {agent.run.launch.account!r} {reached}{when}; "
+            f"raise it (tickwork accounts NAME {flag}), and resume the run"
+        )
+        pause(tick, root, reason, "account_limit")
+    elif isinstance(budget, Account) and budget.kind == "batch":
+        reason = f"the batch {reached}; resume it with a higher one ({flag})"
+        pause(tick, root, reason, "batch_limit")
+    else:
+        pause(tick, root, f"the run {reached}; resume it with a higher one ({flag})")
 
 
 def check_headcount(tick: Tick, agent: Agent) -> None:
@@ -56,8 +65,9 @@ def fund(tick: Tick, job: Job, work: Infer) -> bool:
     """Reserve a call's worst case, or else set the job aside or pause its run."""
     agent = job.agent
     request = work.request
+    accounts = agent.accounts
     budgets = _budgets(agent)
-    if not budgets:
+    if not budgets and all(_is_current(tick, job, account) for account in accounts):
         return True
     if not has_time(tick, agent):
         return False
@@ -67,48 +77,123 @@ def fund(tick: Tick, job: Job, work: Infer) -> bool:
     output_price = prices.output / 1e6 if prices else 0
     fees = SEARCHES * work.search_fee
     affordable = math.inf
-    tightest = budgets[0]
+    tightest = None
     limit = ""
     for budget in budgets:
+        if "max_cost_usd" in budget.limits and (prices is None or budget.spent.cost_usd is None):
+            pause(tick, agent.run.root, no_price(work.model.id))
+            return False
         # Assume the worst only while other calls run: then this one waits, and no run pauses.
-        limits = budget.limits
-        spent = budget.spent
-        tokens = worst if budget.in_flight else likely
-        used = spent.input_tokens + spent.output_tokens + budget.held_tokens
-        left = {"max_tokens": limits.get("max_tokens", math.inf) - used - tokens}
-        if "max_cost_usd" in limits:
-            if prices is None or spent.cost_usd is None:
-                pause(tick, agent.run.root, no_price(work.model.id))
-                return False
-            dollars = (
-                limits["max_cost_usd"]
-                - spent.cost_usd
-                - budget.held_cost
-                - tokens * input_price
-                - fees
-            )
-            left["max_cost_usd"] = (
-                dollars / output_price if output_price else math.copysign(math.inf, dollars)
-            )
-        for name, output in left.items():
+        tokens = worst if _is_busy(budget) else likely
+        for name, output in _affordable(
+            budget, Amount(tokens, tokens * input_price + fees), output_price
+        ):
             if output < affordable:
                 affordable = output
                 tightest = budget
                 limit = name
     wanted: float = request.max_output_tokens
-    if (agent.parent or agent.children or agent.run.batch) and agent.cursor.stop != "length":
+    if (agent.parent or agent.children or agent.run.batched) and agent.cursor.stop != "length":
         # Reserving for a very long reply would block other agents, so wait for a cut-off one.
         wanted = min(wanted, max(USUAL_REPLY, affordable / 8))
-    if affordable < wanted and tightest.in_flight:
-        tick.pools.unfunded.setdefault(tightest, deque()).append(job)
+    if tightest and affordable < wanted:
+        if isinstance(tightest, Account) and tightest.learned < job.arrival:
+            # The limit may have been raised, or a new period may have begun.
+            return _ask(tick, job, tightest, NOTHING)
+        if _is_busy(tightest):
+            return _set_aside(tick, job, tightest)
+        if affordable < min(wanted, SHORTEST_REPLY):
+            _stop(tick, agent, tightest, limit)
+            return False
+    output = int(min(wanted, affordable))
+    amount = Amount(worst + output, worst * input_price + output * output_price + fees)
+    if accounts and not _accounts_allow(tick, job, amount):
         return False
-    if affordable < min(wanted, SHORTEST_REPLY):
-        _stop(tick, agent, tightest, limit)
-        return False
-    output = request.max_output_tokens = int(min(wanted, affordable))
-    job.held = (worst + output, worst * input_price + output * output_price + fees, budgets)
+    request.max_output_tokens = output
+    job.held = (worst + output, amount.cost, budgets)
     _hold(job, 1)
     return True
+
+
+def _is_busy(budget: Budget) -> bool:
+    """Whether some of the budget is reserved, here or by another world, and may come free."""
+    return budget.in_flight > 0 or (isinstance(budget, Account) and budget.others != NOTHING)
+
+
+def _affordable(
+    budget: Budget, before_output: Amount, output_price: float
+) -> list[tuple[str, float]]:
+    """Return each of the budget's limits, with the tokens of output that it leaves for a call."""
+    limits = budget.limits
+    used = _committed(budget).plus(before_output)
+    if isinstance(budget, Account):
+        used = used.plus(budget.others)
+    found = [("max_tokens", limits.get("max_tokens", math.inf) - used.tokens)]
+    if "max_cost_usd" in limits:
+        dollars = limits["max_cost_usd"] - used.cost
+        output = dollars / output_price if output_price else math.copysign(math.inf, dollars)
+        found.append(("max_cost_usd", output))
+    return found
+
+
+def _committed(budget: Budget) -> Amount:
+    """Return what has been spent, with the worst case of this world's calls in flight."""
+    spent = budget.spent
+    tokens = spent.input_tokens + spent.output_tokens + budget.held_tokens
+    return Amount(tokens, (spent.cost_usd or 0.0) + budget.held_cost)
+
+
+def _accounts_allow(tick: Tick, job: Job, amount: Amount) -> bool:
+    """Whether this world's reservations cover a call. If not, the job waits or its run pauses."""
+    agent = job.agent
+    accounts = agent.accounts
+    for account in accounts:
+        if not (_is_current(tick, job, account) and _covers(account, amount)):
+            return _ask(tick, job, account, amount)
+        if "max_agents" in account.limits and agent.parent and not agent.usage.calls:
+            # Other worlds may have started agents at the same time as this one.
+            if account.learned < job.arrival:
+                return _ask(tick, job, account, amount)
+            if account.agents > account.limits["max_agents"]:
+                _stop(tick, agent, account, "max_agents")
+                return False
+    for account in accounts:
+        account.funded = account.funded.plus(amount)
+    return True
+
+
+def _is_current(tick: Tick, job: Job, account: Account) -> bool:
+    """Whether the account was read lately. A named one must be read whenever a run wakes."""
+    since = job.agent.run.woken if account.kind == "named" else 0
+    return tick.now < account.good_until and account.learned >= since
+
+
+def _covers(account: Account, amount: Amount) -> bool:
+    """Whether the reservation has room for this much more, or is all that the limits leave."""
+    limits = account.limits
+    needed = _committed(account).plus(amount)
+    for index, name in enumerate(("max_tokens", "max_cost_usd")):
+        if name in limits:
+            left_to_us = limits[name] - account.others[index]
+            if min(needed[index], left_to_us) > account.ceiling[index] + ROUNDING:
+                return False
+    return True
+
+
+def _ask(tick: Tick, job: Job, lacking: Account, amount: Amount) -> bool:
+    """Set a job aside until the store has been asked for room.
+
+    All of its accounts are asked together, so that none gives up its room while another is asked.
+    """
+    for account in job.agent.accounts:
+        account.asking = True
+        account.wanted = account.wanted.plus(amount)
+    return _set_aside(tick, job, lacking)
+
+
+def _set_aside(tick: Tick, job: Job, budget: Budget) -> bool:
+    tick.pools.unfunded.setdefault(budget, deque()).append(job)
+    return False
 
 
 def bill_lost_call(tick: Tick, job: Job, work: Infer) -> None:
@@ -143,18 +228,27 @@ def _hold(job: Job, sign: int) -> list[Budget]:
         budget.held_tokens += sign * tokens
         budget.held_cost += sign * cost
         budget.in_flight += sign
+        if not budget.in_flight:
+            budget.held_cost = 0.0  # A rounding error must not look like a reservation.
     return budgets
 
 
 def release(tick: Tick, job: Job) -> None:
     """Free a finished call's reservation, and let the jobs that waited for it try again."""
-    pools = tick.pools
     for budget in _hold(job, -1):
-        waiting = pools.unfunded.get(budget)
-        if waiting:
-            count = min(len(waiting), 4) if budget.in_flight else len(waiting)
-            for next_job in reversed([waiting.popleft() for _ in range(count)]):
-                next_job.pool.queue.appendleft(next_job)
-                pools.waiting[next_job.pool] = None
-            if not waiting:
-                del pools.unfunded[budget]
+        retry_unfunded(tick.pools, budget)
+
+
+def retry_unfunded(pools: SlotPools, budget: Budget, *, every_job: bool = False) -> None:
+    """Queue again some of the jobs that wait for a budget, or all if none of its calls is out."""
+    waiting = pools.unfunded.get(budget)
+    if not waiting:
+        return
+    count = len(waiting)
+    if budget.in_flight and not every_job:
+        count = min(count, RETRIED)
+    for job in reversed([waiting.popleft() for _ in range(count)]):
+        job.pool.queue.appendleft(job)
+        pools.waiting[job.pool] = None
+    if not waiting:
+        del pools.unfunded[budget]

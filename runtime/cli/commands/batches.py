@@ -114,10 +114,12 @@ def run_batch(
                 async for result in results:
                     if result.questions and person.present:
                         row = result.id
+                        columns = result.metadata
                         run = await world.get(result.run_id)
                         progress.say(f"\nrow {row}: {line((await run.info()).task, 100)}")
                         result = await person.attend(run, world, chat=False)
                         result.id = row
+                        result.metadata = columns
                     tally.add(result)
                     with progress.aside() if sys.stdout.isatty() else nullcontext():
                         out_json(_json_fields(result))

@@ -112,4 +112,5 @@ async def _outcomes(
         if result is not row:
             result.warnings += row.warnings
         result.id = row.id
+        result.metadata = row.metadata
         yield result

@@ -13,6 +13,7 @@ from tickwork.runtime import home
 from tickwork.runtime.cli.commands.serve import FOLDER
 from tickwork.runtime.cli.options import (
     Command,
+    account_option,
     deny_option,
     limit_options,
     metadata_option,
@@ -37,12 +38,13 @@ def _policy_options(command: Command) -> Command:
     @click.option("--unattended", is_flag=True, help="Never wait for a person.")
     @metadata_option
     @limit_options
+    @account_option
     @click.option("--no-code", is_flag=True, help="Refuse a blueprint that brings its own code.")
     @wraps(command)
     def bounded(
         allow: tuple[str, ...], deny: tuple[str, ...], workdir: Path = Path(), **rest: Any
     ) -> Any:
-        names = ("model", "limits", "unattended", "no_code", "metadata")
+        names = ("model", "limits", "unattended", "no_code", "metadata", "account")
         bounds = {name: rest.pop(name) for name in names}
         folders = (home.blueprint_folder(),)
         policy = ServerPolicy(

@@ -11,7 +11,13 @@ import click
 
 from tickwork.runtime import home
 from tickwork.runtime.cli.log_output import log_options
-from tickwork.runtime.cli.options import deny_option, limit_options, metadata_option, model_option
+from tickwork.runtime.cli.options import (
+    account_option,
+    deny_option,
+    limit_options,
+    metadata_option,
+    model_option,
+)
 from tickwork.runtime.cli.terminal import note
 from tickwork.runtime.cli.worlds import Interrupted, execute
 from tickwork.runtime.errors import UsageError, needing_extra
@@ -35,6 +41,7 @@ FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=P
 @deny_option
 @click.option("--unattended", is_flag=True, help="Never wait for a person.")
 @limit_options
+@account_option
 @click.option("--no-code", is_flag=True, help="Refuse blueprints that bring their own code.")
 @metadata_option
 @click.option("--trust-user", is_flag=True, help="Let the `user` field of /v1 choose the memory.")
@@ -52,6 +59,7 @@ def serve(
     deny: tuple[str, ...],
     unattended: bool,
     limits: dict[str, float],
+    account: str | None,
     no_code: bool,
     metadata: dict[str, str],
     trust_user: bool,
@@ -82,6 +90,7 @@ def serve(
         tool_names(deny),
         metadata,
         trust_user,
+        account,
     )
     config = home.user_config()
     prometheus = None

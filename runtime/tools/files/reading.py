@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tickwork.components.jobs import Room
-from tickwork.components.pages import page_of_lines
+from tickwork.components.stock_text import page_of_lines
 from tickwork.components.text import head, size
 from tickwork.components.tools import ToolError, ToolOutput
 from tickwork.runtime.tools.base import MAX_BYTES, ToolContext

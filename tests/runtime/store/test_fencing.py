@@ -3,7 +3,7 @@
 import pytest
 
 from support.journals import texts, write
-from tickwork.runtime.errors import Conflict, UnknownRun
+from tickwork.runtime.errors import UnknownRun
 
 pytestmark = pytest.mark.cluster
 
@@ -14,14 +14,10 @@ def location(postgres):
 
 
 def test_only_a_higher_attempt_takes_a_run_and_the_loser_writes_nothing(connect):
-    from tickwork.runtime.store.cluster import Share
-
     frozen, live = connect(), connect()
     frozen.commit([write("a", 0, "one", release=True)], {})
     assert frozen.seize("a", (1, 1))[0] and live.seize("a", (1, 2))[0]
     assert frozen.commit([write("a", 1, "stale")], {}) == ["a"]
-    with pytest.raises(Conflict):
-        frozen.charge("a", {"batch": Share(tokens=5)})
     assert live.commit([write("a", 1, "two", release=True)], {}) == []
     assert live.seize("a", (2, 1))[0]
     for stale in ((1, 1), (1, 9), (2, 1)):

@@ -1,4 +1,12 @@
-"""The notes that tell a model which part of a text it has been shown, and how to read on."""
+"""Text that Tickwork itself puts before a model, from more than one layer."""
+
+# These messages are sent in a chat client's name. The `on_message` hook is not shown them.
+CONTINUE = "Continue your last reply from exactly where it ends, without repeating any of it."
+GO_ON = (
+    "An error interrupted your work on my last message. The tool calls above were made, so do not "
+    "repeat them. Do what remains, and then give your whole reply."
+)
+STOCK_MESSAGES = (CONTINUE, GO_ON)
 
 
 def page_of_lines(
