@@ -1,6 +1,7 @@
 """Spending limits. A call counts at its worst case from the moment it starts."""
 
 import math
+import shlex
 from collections import deque
 
 from tickwork.components import events as ev
@@ -33,9 +34,10 @@ def _stop(tick: Tick, agent: Agent, budget: Budget, limit: str) -> None:
     root = agent.run.root
     if isinstance(budget, Account) and budget.kind == "named":
         when = f" for this {budget.period}" if budget.period else ""
+        name = agent.run.launch.account
         reason = (
-            f"account {agent.run.launch.account!r} {reached}{when}; "
-            f"raise it (tickwork accounts NAME {flag}), and resume the run"
+            f"account {name!r} {reached}{when}; "
+            f"raise it (tickwork accounts {shlex.quote(name)} {flag}), and resume the run"
         )
         pause(tick, root, reason, "account_limit")
     elif isinstance(budget, Account) and budget.kind == "batch":

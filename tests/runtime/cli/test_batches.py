@@ -197,3 +197,10 @@ def test_an_accent_beyond_the_start_of_a_file_is_read_too(user, monkeypatch, cap
     rows = read("task\nA first row that is plain\nCafé, 5 €\nDéjà vu\n".encode("cp1252"))
     assert [row["task"] for row in rows[1:]] == ["Café, 5 €", "Déjà vu"]
     assert capsys.readouterr().out.count("is read as cp1252") == 1
+
+
+def test_results_keep_the_rows_other_columns(user):
+    user.serve(echo)
+    Path("rows.csv").write_text("id,task,Owner\na,Count,ops\nb,,dev\n")
+    rows = lines(user("run", user.blueprint(), "--tasks", "rows.csv", code=1))
+    assert [rows[id]["metadata"] for id in "ab"] == [{"Owner": "ops"}, {"Owner": "dev"}]

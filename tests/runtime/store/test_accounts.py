@@ -131,9 +131,9 @@ async def test_a_call_is_charged_to_the_period_in_which_it_began(
 async def test_a_chat_that_its_account_stopped_answers_again_in_the_next_month(world, set_clock):
     set_clock(2100, 1, 15, 0, 0, 0)
     async with world() as opened:
-        await opened.account("acme").set({"max_tokens": 1000}, "month")
+        await opened.account("acme").set({"max_tokens": 1500}, "month")
         chat = await opened.spawn(CHAT, account="acme")
-        assert await chat.ask("One") == "done"
+        assert [await chat.ask(text) for text in ("Hello", "One")] == ["done"] * 2
         with pytest.raises(Conflict, match="for this month"):
             await soon(chat.ask("Two"))
         set_clock(2100, 2, 1, 0, 0, 0)
