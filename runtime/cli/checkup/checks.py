@@ -97,7 +97,8 @@ def _cache(name: str, pair: tuple[Call, Call], model: ModelInfo, advice: str) ->
     earlier, later = pair
     sent = earlier.reply.usage.input_tokens
     usage = later.reply.usage
-    detail = f"{usage.cache_read_tokens:,} of {sent:,} tokens were read from the cache"
+    read = min(usage.cache_read_tokens, sent)  # A local server also caches its own reply.
+    detail = f"{read:,} of {sent:,} tokens were read from the cache"
     if not missed(sent, usage):
         return Check(name, "held", detail)
     if sent < CACHED_TOKENS:
@@ -115,7 +116,7 @@ def _appended(
 ) -> Check:
     """Judge the cache at the first such call, if its request only added to the one before it."""
     pair = _first(trial, wanted)
-    if pair is None and trial.problem:
+    if pair is None and trial.was_cut_short:
         return Check(name, "failed", trial.problem)
     if pair is None:
         return Check(name, "not tried", "the model did not take that step")
@@ -149,14 +150,14 @@ def _effort_change(trial: Trial, model: ModelInfo, *, expected: bool) -> Check:
     name = "the cache across a change of effort"
     advice = "Give all the stages of a long run the same effort."
     check = _appended(name, trial, lambda call: call.stage == "effort", model, advice)
-    if check.outcome == "failed" and not (expected or trial.problem):
+    if check.outcome == "failed" and not (expected or trial.was_cut_short):
         return Check(name, "not tried", "this model's API has no way to keep it", advice)
     return check
 
 
 def _masked_result(trial: Trial, model: ModelInfo) -> Check:
     name = "the cache across a masked result"
-    if trial.problem:
+    if trial.was_cut_short:
         return Check(name, "failed", trial.problem)
     pair = _first(trial, lambda call: bool(call.rebuilt))
     if pair is None:

@@ -108,6 +108,11 @@ class Trial:
         pauses = [event.reason for event in self.events if isinstance(event, ev.Paused)]
         return self.result.error or "".join(pauses[-1:]) or f"the run is {self.result.status}"
 
+    @property
+    def was_cut_short(self) -> bool:
+        """Whether the provider or the limit stopped the run, and not the model's own conduct."""
+        return bool(self.problem and (self.failures or self.result.status == "paused"))
+
 
 class Trials:
     """Makes the runs on one model, under one limit."""
@@ -133,7 +138,7 @@ class Trials:
             "effort": _stage("Reply with the word done.", effort="high", **tools),
         }
         # The padding is a message, so that a cache of only the system prompt counts as a miss.
-        return await self._run({"stages": stages}, f"{self._padding()}\n\n{_LOOK_UP}")
+        return await self._run({"stages": stages}, f"{self._padding()}\n\n{_LOOK_UP}".strip())
 
     async def masking(self) -> Trial:
         """Have a result leave the prompt, which is then rebuilt without it."""
@@ -194,10 +199,11 @@ class Trials:
 
     def _padding(self) -> str:
         """Return ordinary prose that no earlier checkup has put into the cache."""
+        if self._model.context_window < SMALLEST_PADDED_WINDOW:
+            return ""
         lines = ["This ledger only makes the prompt long enough to be cached. Ignore it."]
         tokens = 0
-        roomy = self._model.context_window >= SMALLEST_PADDED_WINDOW
-        while roomy and tokens < PADDING_TOKENS:
+        while tokens < PADDING_TOKENS:
             load = f"{random.randrange(2, 90)} {random.choice(_THINGS)}"
             lines.append(f"The carrier brought {load} to the {random.choice(_PLACES)} that day.")
             tokens += estimate(lines[-1])

@@ -166,6 +166,12 @@ def test_each_broken_assumption_is_named_with_what_to_set(user, fault):
     assert said in json.dumps(report["checks"])
 
 
+def test_a_model_that_wanders_off_is_not_taken_for_a_broken_cache(user):
+    set_up(user, answering(lambda s: "Stage search" in s.text, call("weigh", item="a")))
+    report = user.json("doctor", "--live")
+    assert outcomes(report, "not tried") == {FOUND}
+
+
 def test_a_miss_is_reported_with_the_providers_reason(user):
     def policy(seen):
         if "Stage search" not in last_text(seen):
