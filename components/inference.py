@@ -56,6 +56,7 @@ class Request(Struct):
     on_arguments: Callable[[str, str], None] | None = None
     # If given, it takes each piece of the model's reasoning, or of a summary of that.
     on_reasoning: Callable[[str], None] | None = None
+    metadata: Mapping[str, Any] | None = None  # This is the run's metadata. It is never sent.
     search: bool = False  # True if the provider's own web search is the model's only tool.
     # The runtime attaches this when the call starts. A provider has no need of it.
     meter: Meter | None = None

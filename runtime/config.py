@@ -48,7 +48,7 @@ class ProviderConfig(Capacity):
     base_url: str | None = None
     api_key_env: str | None = None
     api_key_file: str | None = None
-    token_provider: SkipJsonSchema[Callable[[], str | Awaitable[str]] | None] = None
+    token_provider: SkipJsonSchema[Callable[..., str | Awaitable[str]] | None] = None
     headers: dict[str, str] = Field(default={}, repr=False)
     region: str | None = None
     project: str | None = None

@@ -24,6 +24,7 @@ from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.launching import LimitsLike, Options
 from tickwork.runtime.core.run_manager import RunManager
 from tickwork.runtime.core.stored_components import codecs_for
+from tickwork.runtime.erasure import Erased, erase
 from tickwork.runtime.errors import ConfigError, UnknownRun, UsageError, needing_extra
 from tickwork.runtime.home import load_config
 from tickwork.runtime.loading.programs import Programs
@@ -253,13 +254,14 @@ class World:
 
         A run that a world owns stays.
         """
-        engine = self._open()[0]
-        chosen = list(ids)
-        await engine.journal.flush()
-        deleted = await engine.db.delete(chosen)
-        for id in deleted:
-            engine.forget_options(id)
-        return deleted
+        return await self._open()[0].delete(list(ids))
+
+    async def erase(self, user: str, *, per: str = "user") -> Erased:
+        """Delete every run whose metadata has `user` under the name `per`, and that user's memory.
+
+        Runs that have not ended are cancelled first, in whichever process has them.
+        """
+        return await erase(*self._open(), user, per)
 
     def memory(self, namespace: str, region: str, *, per: str | PathLike[str]) -> Memory:
         """Return a region whose scope is the store. `per` is a user, a workdir or "all"."""

@@ -98,7 +98,7 @@ def make_plan(blueprint: Blueprint, facts: Facts, launch: Launch, child_schema: 
             layout,
             tuple(region for region, one in layout.items() if one.rules.form == "rendered"),
             "",
-            _inference(blueprint, name, facts),
+            _inference(blueprint, name, facts, launch),
             _routing(spec, facts),
             NO_TOOLS,
             rules_for(blueprint, spec, tools, user, launch.allow, warn),
@@ -203,13 +203,14 @@ def _merged(base: T, *tables: T | None) -> T:
     return base
 
 
-def _inference(blueprint: Blueprint, name: str, facts: Facts) -> InferenceConfig:
+def _inference(blueprint: Blueprint, name: str, facts: Facts, launch: Launch) -> InferenceConfig:
     choices = [one for one in (blueprint.agent.model, blueprint.stages[name].model) if one]
     parameters = {key: value for one in choices for key, value in one.parameters.items()}
     for key in (EFFORT, TIER):
         value = getattr(blueprint.stages[name], key) or getattr(blueprint.agent, key)
         if value:
             parameters[key] = value
+    parameters |= launch.parameters or {}
     timeout = next(
         (one.request_timeout_secs for one in reversed(choices) if one.request_timeout_secs), None
     )

@@ -280,6 +280,7 @@ class SyncWorld(_Blocking):
         events = _iterated(World.events)
         runs = _awaited(World.runs)
         delete = _awaited(World.delete)
+        erase = _awaited(World.erase)
         memory = _with_memory(World.memory)
         health = _awaited(World.health)
         account = _with_account(World.account)

@@ -140,7 +140,7 @@ class Batch:
         fields = dict(row) if isinstance(row, Mapping) else {"task": row}
         fields.pop("id", None)
         line = fields.pop("_row", getattr(row, "row", number))
-        columns = self._other_columns(fields)
+        columns = self._other_columns(row.fields if isinstance(row, BadRow) else fields)
         try:
             if not isinstance(row, str | Mapping):
                 raise UsageError(
@@ -160,7 +160,7 @@ class Batch:
 
     def _other_columns(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """Return the columns of a row that are neither its task nor its inputs."""
-        used = {"task", "_folder", *self.blueprint.inputs}
+        used = {"id", "task", "_folder", *self.blueprint.inputs}
         try:
             others = {name: as_metadata(cell) for name, cell in fields.items() if name not in used}
             return launching.plain_metadata(others)

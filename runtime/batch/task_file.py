@@ -33,10 +33,11 @@ SKIPPED = "\0\n"  # This stands for a line that was too long to read.
 class BadRow(ValueError):
     """A row that cannot be run. The rows around it still can."""
 
-    def __init__(self, row: int, reason: str, id: object = None) -> None:
+    def __init__(self, row: int, reason: str, fields: Mapping[str, Any] | None = None) -> None:
         super().__init__(reason)
         self.row = row
-        self.id = id
+        self.fields = fields or {}  # These are the row's cells, if they could be read.
+        self.id = self.fields.get("id")
 
 
 def too_deep(value: object) -> bool:
@@ -150,7 +151,7 @@ class TaskFile:
         # A row may do without a task only if it has inputs, and no place for a task.
         needed = ["task", "file"] if "task" in fields else self._work
         if all(fields.get(name) in (None, "") for name in needed):
-            return BadRow(number, f"it has no {self._task_column}", fields.get("id"))
+            return BadRow(number, f"it has no {self._task_column}", fields)
         if "file" in fields:
             fields["_folder"] = Path(self._name).parent
         return fields | {"_row": number}

@@ -343,6 +343,14 @@ class Engine:
             except StoreError:
                 self._stranded[id] = time.monotonic()
 
+    async def delete(self, ids: list[str]) -> list[str]:
+        """Delete those of the runs that no world owns, and return their ids."""
+        await self.journal.flush()
+        deleted = await self.db.delete(ids)
+        for id in deleted:
+            self.forget_options(id)
+        return deleted
+
     def park(self, cutoff: float) -> None:
         """Unload the runs that have been waiting since before this time, but keep owning them."""
         for id in list(takewhile(lambda id: self._waiting_since[id] < cutoff, self._waiting_since)):

@@ -99,6 +99,7 @@ class Executor:
             limited = bool(job.held and job.held[2])
             meter = Meter(call.model, limited=limited, failures=failures, fee=call.search_fee)
             call.request.meter = meter
+            call.request.metadata = active.state.metadata
         # Each job gets a copy, so that it does not see the variables that another one sets.
         context = active.context.copy()
         for observer in self.observers:

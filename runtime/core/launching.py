@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from pydantic import ValidationError
 
 from tickwork.blueprints.blueprint import Blueprint
+from tickwork.blueprints.models import ModelChoice
 from tickwork.blueprints.policy import Limits
 from tickwork.blueprints.references import is_pattern
 from tickwork.blueprints.schemas import compile_schema
@@ -105,6 +106,20 @@ def read_limits(limits: LimitsLike) -> dict[str, float]:
     return {name: value for name, value in table if value is not None}
 
 
+def _read_parameters(parameters: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """Check a run's model parameters as a blueprint's are checked."""
+    if not parameters:
+        return None
+    try:
+        choice = ModelChoice.model_validate({"parameters": parameters})
+    except ValidationError as error:
+        problem = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise UsageError(f"parameters: {problem}") from None
+    if choice.limit_region:
+        raise UsageError("parameters: only a blueprint can make the output limit a region's share")
+    return choice.parameters
+
+
 def check_prices(programs: Iterable[Program], limits: Mapping[str, float]) -> None:
     for program in programs:
         facts = program.plan.facts
@@ -158,6 +173,7 @@ def _launch(options: Options, host: str) -> ev.Launch:
         interactive=options.get("interactive", False),
         deny=deny,
         account=account or "",
+        parameters=_read_parameters(options.get("parameters")),
     )
 
 

@@ -27,6 +27,7 @@ from tickwork.runtime.providers.protocol import OnRetry, OnText, Provider
 from tickwork.runtime.providers.rate_limits import Breaker, RateLimit
 from tickwork.runtime.providers.remote import Remote
 from tickwork.runtime.providers.retry import ModelClient
+from tickwork.runtime.providers.tenants import Tenants
 
 NO_MODEL_ADVICE = """No model is available. Use one of these:
   a key        set ANTHROPIC_API_KEY, OPENAI_API_KEY, GOOGLE_API_KEY or OPENROUTER_API_KEY
@@ -52,6 +53,7 @@ class Gateway:
         self._provisional: set[str] = set()
         self._loading: dict[str, asyncio.Lock] = {}
         self._limits: dict[tuple[str, str], RateLimit] = {}
+        self._tenants = Tenants()
 
     def configured(self, provider: str, sole: bool = False) -> bool:
         """Whether a provider is usable.
@@ -97,7 +99,7 @@ class Gateway:
         `on_retry(error, delay)` is called before each retry; discard the text streamed so far.
         """
         client = self._clients.get(request.model)
-        if client and request.timeout is None:
+        if client and request.timeout is None and request.model not in self._tenants.pools:
             return client.complete(request, on_text, on_retry)
         return self._load_and_complete(request, on_text, on_retry)
 
@@ -109,9 +111,12 @@ class Gateway:
                 await self.describe(request.model)
             except ConfigError as error:
                 raise ProviderError(str(error), "key") from None
+        client = self._clients[request.model]
         try:
             async with asyncio.timeout(request.timeout):
-                return await self._clients[request.model].complete(request, on_text, on_retry)
+                if isinstance(client.provider, Remote) and client.provider.has_tenants:
+                    client = self._tenants.client(await client.provider.key_for(request), client)
+                return await client.complete(request, on_text, on_retry)
         except TimeoutError:
             message = f"{request.model}: no reply within request_timeout_secs ({request.timeout:g})"
             raise ProviderError(message, "outage") from None
@@ -212,6 +217,11 @@ class Gateway:
             billed = remote.endpoint.is_openrouter or not (own.prices or shared.prices)
             await _add_facts(known, remote, model)
             search_fee = remote.search_fee(model, known)
+            if remote.has_tenants:  # Each key has these slots, so the tick loop needs none.
+                sizes = {model: pool, provider: provider_pool}
+                self._tenants.pools[model] = {scope: n for scope, n in sizes.items() if n}
+                pool = None
+                provider_pool = None
         self._known[model] = known
         info, _ = catalog.combine(model, known, settings.cache_ttl)
         answers = (own.images, shared.images, *(facts.images for facts in known))

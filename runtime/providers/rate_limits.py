@@ -20,6 +20,10 @@ class RateLimit:
         self._spent: deque[tuple[float, int]] = deque()
         self._queue = asyncio.Lock()
 
+    def fresh(self) -> "RateLimit":
+        """Return a limit of the same size, of which nothing has been used."""
+        return RateLimit(self._limit, self._period)
+
     async def take(self, amount: int) -> None:
         """Wait for capacity. An amount above the limit waits until the period is empty."""
         async with self._queue:

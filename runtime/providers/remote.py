@@ -63,12 +63,28 @@ class Remote:
             self._transport = Transport(self.endpoint)
         return self._transport
 
+    @property
+    def has_tenants(self) -> bool:
+        """Whether the key depends on the run that makes the call."""
+        return self._credentials.is_per_run
+
+    async def key_for(self, request: Request) -> str:
+        """Return a request's key, or "" if there is none. The call itself reports why not."""
+        try:
+            return (await self._credentials.get(request.metadata)).key
+        except ProviderError:
+            return ""
+
     async def ask(
         self, model: str, path: str, body: Json | None = None, seconds: float = 5.0
     ) -> tuple[int, Any]:
         """Query a path under the server's root. The status is 0 if there was no response."""
         try:
-            headers = _headers(self._dialect(model)[0], await self._credentials.get())
+            # What is learned here serves every run, so no tenant's key is used for it.
+            secret = Secret("", False, self.endpoint.headers)
+            if not self.has_tenants:
+                secret = await self._credentials.get()
+            headers = _headers(self._dialect(model)[0], secret)
             return await self.transport.ask(path, headers, body, seconds)
         except ProviderError:  # The first model call will report the error.
             return 0, None
@@ -111,14 +127,14 @@ class Remote:
         on_start = await self._wait_for_sibling(request) if request.shared else None
         secret = None
         try:
-            secret = await self._credentials.get()
+            secret = await self._credentials.get(request.metadata)
             try:
                 return await self._exchange(request, secret, on_text, on_start)
             except ProviderError as error:
                 if error.kind != "key":
                     raise
                 self._credentials.refused(secret)
-                fresh = await self._credentials.get()
+                fresh = await self._credentials.get(request.metadata)
                 if fresh == secret:
                     raise
             secret = fresh

@@ -9,22 +9,18 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from tickwork.components.budgets import NOTHING, Amount, Period
 from tickwork.components.models import NO_USAGE, Usage
 from tickwork.runtime.errors import UsageError
+from tickwork.runtime.store.database import Database, value_lists
 from tickwork.runtime.store.rows import Charge, encode
-
-if TYPE_CHECKING:
-    from tickwork.runtime.store.sql import Store
 
 # A reservation lapses if it is not renewed for this many seconds, as when its world is frozen.
 LAPSE = 30.0
 SPARE_SHARE = 1 / 8  # A world may reserve this share of what is left, beyond what it needs now.
-MOST_NAMES = 512  # One statement names at most this many accounts.
 LONGEST_NAME = 255
 # In the store, the names of a host's account and of a batch's begin like this. A tree's account is
 # named after its run and its agent.
@@ -101,21 +97,16 @@ def name_of(name: str) -> str:
     return NAMED + name
 
 
-def _select(store: "Store", names: Sequence[str]) -> dict[str, Balance]:
+def _select(store: Database, names: Sequence[str]) -> dict[str, Balance]:
     found = {}
-    for start in range(0, len(names), MOST_NAMES):
-        some = list(names[start : start + MOST_NAMES])
-        # Each length is a statement to prepare and keep, so only powers of two are used.
-        length = 1 << (len(some) - 1).bit_length()
-        some += some[-1:] * (length - len(some))
-        marks = ", ".join("?" * length)
+    for marks, some in value_lists(names):
         query = f"SELECT name, balance FROM ledger WHERE name IN ({marks}) ORDER BY name"
         for name, data in store._rows(query + store._FOR_UPDATE, *some):
             found[name] = _decode(data)
     return found
 
 
-def _lock(store: "Store", names: Iterable[str]) -> dict[str, Balance]:
+def _lock(store: Database, names: Iterable[str]) -> dict[str, Balance]:
     """Lock the accounts until the commit, and return them. Those that are missing are made."""
     wanted = sorted(set(names))
     found = _select(store, wanted)
@@ -127,7 +118,7 @@ def _lock(store: "Store", names: Iterable[str]) -> dict[str, Balance]:
     return found
 
 
-def _save(store: "Store", balances: Mapping[str, Balance]) -> None:
+def _save(store: Database, balances: Mapping[str, Balance]) -> None:
     store._each(
         "INSERT INTO ledger VALUES (?, ?, ?) "
         "ON CONFLICT (name) DO UPDATE SET balance = excluded.balance",
@@ -135,7 +126,7 @@ def _save(store: "Store", balances: Mapping[str, Balance]) -> None:
     )
 
 
-def commit(store: "Store", charges: Sequence[Charge], postings: Sequence[Posting]) -> None:
+def commit(store: Database, charges: Sequence[Charge], postings: Sequence[Posting]) -> None:
     """Make the charges and then answer the postings, inside the transaction of a commit."""
     names = [charge.account for charge in charges] + [posting.account for posting in postings]
     balances = _lock(store, names)
@@ -182,21 +173,21 @@ def _grant(posting: Posting, now: float) -> None:
     posting.granted = needed.plus(spare).at_least(posting.kept)
 
 
-def read(store: "Store", name: str) -> Balance:
+def read(store: Database, name: str) -> Balance:
     """Return an account. One that does not exist has no limits and has spent nothing."""
     for (data,) in store._rows("SELECT balance FROM ledger WHERE name = ?", name):
         return _decode(data)
     return Balance()
 
 
-def named(store: "Store") -> dict[str, Balance]:
+def named(store: Database) -> dict[str, Balance]:
     """Return the accounts that hosts have named, in the order of their names."""
     rows = store._rows("SELECT name, balance FROM ledger WHERE name LIKE ?", f"{NAMED}%")
     return {name.removeprefix(NAMED): _decode(data) for name, data in sorted(rows)}
 
 
 @contextmanager
-def editing(store: "Store", name: str) -> Iterator[Balance]:
+def editing(store: Database, name: str) -> Iterator[Balance]:
     """Give an account to change, inside a transaction. It is made if it does not exist."""
     balance = _lock(store, [name])[name]
     yield balance
@@ -204,7 +195,7 @@ def editing(store: "Store", name: str) -> Iterator[Balance]:
 
 
 def open_batch(
-    batch: str, limits: Mapping[str, float], earlier: Charge, store: "Store", balance: Balance
+    batch: str, limits: Mapping[str, float], earlier: Charge, store: Database, balance: Balance
 ) -> None:
     """Set a batch's limits at the start of a pass.
 
@@ -223,7 +214,7 @@ def open_batch(
 
 
 def add_cluster_accounts(
-    store: "Store", rows: Iterable[tuple[str, Sequence[float], bytes | None]]
+    store: Database, rows: Iterable[tuple[str, Sequence[float], bytes | None]]
 ) -> None:
     """Take over the rows of the table in which formats 1 and 2 kept a cluster's accounts."""
     balances = {}

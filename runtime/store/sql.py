@@ -9,6 +9,7 @@ from tickwork.components.events import FORMAT, ROOT, AgentSpawned, Event
 from tickwork.runtime.errors import StoreError, UnknownRun
 from tickwork.runtime.placement import CLUSTER
 from tickwork.runtime.store import accounts, histories, shared
+from tickwork.runtime.store.database import value_lists
 from tickwork.runtime.store.legacy import add_code
 from tickwork.runtime.store.rows import END, Listing, Wakeup, Write, unpack
 
@@ -128,12 +129,8 @@ class Store(ABC):
         """Lock the runs until the commit. Return the last event and the owner of each, by id."""
         wanted = sorted(set(ids))
         found = {}
-        for start in range(0, len(wanted), MOST_IDS):
-            some = wanted[start : start + MOST_IDS]
-            # Each length is a statement to prepare and keep, so only powers of two are used.
-            padded_length = 1 << (len(some) - 1).bit_length()
-            some += some[-1:] * (padded_length - len(some))
-            query = f"SELECT id, seq, owner FROM runs WHERE id IN ({_marks(some)}) ORDER BY id"
+        for marks, some in value_lists(wanted):
+            query = f"SELECT id, seq, owner FROM runs WHERE id IN ({marks}) ORDER BY id"
             for id, seq, owner in self._run_rows(query, some):
                 found[id] = (seq, owner)
         return found

@@ -7,7 +7,8 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
 
 from tickwork.blueprints.variables import SHORTEST_SECRET
 from tickwork.components.inference import ProviderError
@@ -17,6 +18,8 @@ from tickwork.runtime.providers.endpoints import Endpoint, fits_in_header, resol
 if TYPE_CHECKING:
     from tickwork.runtime.providers.auth.sign_in import Login, Sign
 
+# Anthropic's and Google's API keys begin like this, and are not taken as bearer tokens.
+API_KEYS = ("sk-ant-api", "AIza", "AQ.")
 _UNREACHABLE = re.compile(r"Connection|Timeout|TransportError|ServiceRequestError")
 
 
@@ -49,12 +52,17 @@ class Credentials:
         self._ask_cloud: Callable[[], Login] | None = None
         self._until = 0.0
         self._signing_in: asyncio.Task[None] | None = None
+        # True if the key depends on the metadata of the run that makes the call.
+        self.is_per_run = _needs_argument(endpoint.table.token_provider)
 
-    async def get(self) -> Secret:
+    async def get(self, metadata: Mapping[str, Any] | None = None) -> Secret:
         """Return the current credentials. After a refusal, they are read from the source again."""
         if self._refused:
             self._read_again()
         callback = self._endpoint.table.token_provider
+        if callback and self.is_per_run:
+            key = await self._call(callback, MappingProxyType(metadata or {}))
+            return Secret(key, not key.startswith(API_KEYS), self._endpoint.headers)
         if callback:
             self._secret = Secret(await self._call(callback), True, self._endpoint.headers)
         elif self._endpoint.signs_in and time.time() >= self._until:
@@ -94,10 +102,12 @@ class Credentials:
                 if not fresh.signs_in:
                     self._secret = Secret(fresh.key, fresh.bearer, fresh.headers)
 
-    async def _call(self, callback: Callable[[], str | Awaitable[str]]) -> str:
+    async def _call(self, callback: Callable[..., str | Awaitable[str]], *arguments: object) -> str:
         try:
             is_async = inspect.iscoroutinefunction(callback)
-            token = callback() if is_async else await asyncio.to_thread(callback)
+            token = (
+                callback(*arguments) if is_async else await asyncio.to_thread(callback, *arguments)
+            )
             if inspect.isawaitable(token):
                 token = await token
         except Exception as error:
@@ -119,6 +129,18 @@ class Credentials:
         self._secret = Secret(login.token, True, {**login.headers, **endpoint.headers}, login.sign)
         self._ask_cloud = ask
         self._until = login.until
+
+
+def _needs_argument(callback: Callable[..., object] | None) -> bool:
+    if callback is None:
+        return False
+    try:
+        inspect.signature(callback).bind()
+    except TypeError:
+        return True
+    except ValueError:  # A function that is written in C may have no signature.
+        pass
+    return False
 
 
 def _failure(what: str, error: Exception) -> ProviderError:
