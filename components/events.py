@@ -77,6 +77,7 @@ class Launch(Value, frozen=True):
     known_per: tuple[str, ...] = ()
     account: str = ""  # The run's calls are charged to the account with this name.
     parameters: dict[str, Any] | None = None  # These replace the blueprint's model parameters.
+    private_memory: bool = False  # The regions that would last across runs are this run's alone.
 
 
 class Question(Value, frozen=True):

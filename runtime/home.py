@@ -45,6 +45,10 @@ def store_name(config: "Config") -> str:
     return "the PostgreSQL store in cluster.store" if config.cluster else str(store_path())
 
 
+def trials_folder() -> Path:
+    return home() / "trials"
+
+
 def blueprint_folder() -> Path:
     return home() / "blueprints"
 

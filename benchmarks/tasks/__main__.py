@@ -6,41 +6,39 @@ Each trial is printed as a line of JSON on standard error, and the table on stan
 import asyncio
 import json
 import os
-import random
 import sys
 import tempfile
-from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
-from statistics import mean
 
 import click
 from jobs import JOBS
-from runners import RUNNERS, Outcome, Target
+from runners import RUNNERS, Target
 
 from tickwork import TickworkError
 from tickwork.runtime import home
 from tickwork.runtime.config import ProviderConfig
+from tickwork.runtime.errors import missing_extra
+from tickwork.runtime.evals.scores import Score
 from tickwork.runtime.providers.endpoints import resolve
 from tickwork.runtime.providers.local.llama import Server
 
 PEER = "pydantic-ai-slim[openai,anthropic,google]==2.82.0"
 LLAMA_WINDOW = 8192
 
-Trials = dict[tuple[str, str], list[tuple[bool, Outcome]]]
+Scores = dict[tuple[str, str], Score]  # These are by job and runtime.
 
 
 @asynccontextmanager
-async def serving(model: str, max_output_tokens: int) -> AsyncIterator[Target]:
+async def serving(model: str, max_output_tokens: int, scratch: Path) -> AsyncIterator[Target]:
     """A `llama/` model gets one server for all trials of both runtimes."""
     config = home.user_config()
     provider, _, name = model.partition("/")
     endpoint = resolve(provider, config.providers.get(provider, ProviderConfig()))
     if endpoint.url:
-        yield Target(model, endpoint, config, max_output_tokens)
+        yield Target(model, endpoint, config, max_output_tokens, scratch)
         return
     server = Server(endpoint, name, LLAMA_WINDOW, 1)
     try:
@@ -48,44 +46,39 @@ async def serving(model: str, max_output_tokens: int) -> AsyncIterator[Target]:
         os.environ["TASKS_KEY"] = server.endpoint.key
         table = ProviderConfig(base_url=server.endpoint.url, api_key_env="TASKS_KEY")
         config = config.model_copy(update={"providers": {provider: table}})
-        yield Target(model, server.endpoint, config, max_output_tokens)
+        yield Target(model, server.endpoint, config, max_output_tokens, scratch)
     finally:
         await server.aclose()
 
 
-async def measure(
-    target: Target, seeds: range, jobs: list[str], runtimes: list[str], record: Path | None
-) -> Trials:
-    trials: Trials = defaultdict(list)
-    for seed in seeds:
-        for name in jobs:
-            target.recording = record and record / f"{name}-{seed}.jsonl"
-            for runtime in runtimes:
-                with tempfile.TemporaryDirectory() as scratch:
-                    folder = Path(scratch).resolve()
-                    job = JOBS[name](random.Random(f"{name} {seed}"), folder)
-                    outcome = await RUNNERS[runtime](job, folder, target)
-                    passed = outcome.answer is not None and job.check(outcome.answer) is True
-                trials[name, runtime].append((passed, outcome))
-                row = {"job": name, "seed": seed, "runtime": runtime, "passed": passed}
-                print(json.dumps(row | asdict(outcome), default=str), file=sys.stderr, flush=True)
-    return trials
+async def measure(target: Target, seeds: range, jobs: list[str], runtimes: list[str]) -> Scores:
+    scores = {}
+    for name in jobs:
+        cases = [JOBS[name].case(seed, target.scratch) for seed in seeds]
+        for runtime in runtimes:
+            score = await RUNNERS[runtime](JOBS[name], cases, target)
+            scores[name, runtime] = score
+            for trial in score.to_dict()["trials"]:
+                print(json.dumps({"runtime": runtime} | trial), file=sys.stderr, flush=True)
+    return scores
 
 
-def table(trials: Trials) -> str:
+def table(scores: Scores) -> str:
     lines = [
-        "| job | runtime | passed | calls | tokens in | tokens out |",
-        "|---|---|" + "---:|" * 4,
+        "| job | runtime | passed | calls | tokens in | cached | tokens out |",
+        "|---|---|" + "---:|" * 5,
     ]
-    for (job, runtime), rows in trials.items():
-        calls, sent, written = (
-            mean(getattr(outcome, key) for _, outcome in rows)
-            for key in ("calls", "input_tokens", "output_tokens")
-        )
-        passed = f"{sum(passed for passed, _ in rows)} of {len(rows)}"
-        lines.append(
-            f"| {job} | {runtime} | {passed} | {calls:.1f} | {sent:,.0f} | {written:,.0f} |"
-        )
+    for (job, runtime), score in scores.items():
+        usage = score.usage
+        count = score.total or 1
+        cells = [
+            f"{score.passed} of {score.total}",
+            f"{usage.calls / count:.1f}",
+            f"{usage.input_tokens / count:,.0f}",
+            f"{score.cache_share:.0%}",
+            f"{usage.output_tokens / count:,.0f}",
+        ]
+        lines.append(f"| {' | '.join([job, runtime, *cells])} |")
     return "\n".join(lines)
 
 
@@ -117,10 +110,14 @@ def main(
     """Run each job, and report successes and the mean calls and tokens of a trial."""
     if "pydantic-ai" in runtimes and not find_spec("pydantic_ai"):
         raise click.UsageError(f"Run `pip install '{PEER}'`, or pass `--runtime tickwork`.")
+    if "script" in jobs and not find_spec("pydantic_monty"):
+        raise click.UsageError(missing_extra("code", "The job `script`"))
 
-    async def run() -> Trials:
-        async with serving(model, max_output_tokens) as target:
-            return await measure(target, range(seed, seed + trials), jobs, runtimes, record)
+    async def run() -> Scores:
+        with tempfile.TemporaryDirectory() as scratch:
+            async with serving(model, max_output_tokens, Path(scratch).resolve()) as target:
+                target.recordings = record
+                return await measure(target, range(seed, seed + trials), jobs, runtimes)
 
     try:
         print(table(asyncio.run(run())))

@@ -6,12 +6,14 @@ from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
     AsyncIterator,
+    Callable,
     Coroutine,
     Iterable,
     Mapping,
 )
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -37,6 +39,7 @@ from tickwork.runtime.run import Run
 from tickwork.runtime.threads import in_thread
 
 Rows = Iterable[Row] | AsyncIterable[Row]
+SETUP = "_setup"  # A row may have a `Setup` under this key.
 FAILED = ("failed", "stuck")
 # Start no more rows after this many consecutive new ones have been left paused by an outage.
 LEAST_GIVEN_UP = 8
@@ -61,6 +64,18 @@ def _identify(row: Row, number: int) -> tuple[Row, str]:
         return row, clean(str(number if given in (None, "") or too_deep(given) else given))
     except (ValueError, RecursionError):
         return BadRow(number, "its id is too large to write as text; shorten it"), str(number)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What one row runs with, in place of the batch's own blueprint and options.
+
+    The row's id must change whenever these do, since a stored run is not compared with them.
+    """
+
+    blueprint: Blueprint
+    options: launching.Options
+    make_workdir: Callable[[str], Path]  # This takes the id of a run that is about to start.
 
 
 @dataclass
@@ -137,9 +152,10 @@ class Batch:
         return self.id and f"{self.id}:{quote(row_id, safe='')}"
 
     async def _row(self, row: Row, row_id: str, number: int, ids: set[str]) -> Result:
-        fields = dict(row) if isinstance(row, Mapping) else {"task": row}
+        fields: dict[str, Any] = dict(row) if isinstance(row, Mapping) else {"task": row}
         fields.pop("id", None)
         line = fields.pop("_row", getattr(row, "row", number))
+        setup = fields.pop(SETUP) if isinstance(fields.get(SETUP), Setup) else None
         columns = self._other_columns(row.fields if isinstance(row, BadRow) else fields)
         try:
             if not isinstance(row, str | Mapping):
@@ -150,7 +166,7 @@ class Batch:
                 raise UsageError(f"an earlier row has the id {row_id!r} too")
             if self.id:  # A row's id names its run only if the batch has an id.
                 ids.add(row_id)
-            result = await self._run(fields, self._run_id(row_id))
+            result = await self._run(fields, self._run_id(row_id), setup)
         except UsageError as error:
             result = Result(run_id="", status="failed", error=f"row {line}: {error}")
         self._at_limit |= result.code in ("batch_limit", "account_limit")
@@ -168,14 +184,19 @@ class Batch:
             return {}
 
     async def _start(
-        self, task: str, inputs: Mapping[str, Any], id: str | None, options: launching.Options
+        self,
+        blueprint: Blueprint,
+        task: str,
+        inputs: Mapping[str, Any],
+        id: str | None,
+        options: launching.Options,
     ) -> str | RunInfo:
         """Start a row's run and return its id, or return the run if some pass has started it."""
         while True:
             host = replace(self.host)
             try:
                 return await launching.start(
-                    self.engine, self.blueprint, task, inputs, id, options, host
+                    self.engine, blueprint, task, inputs, id, options, host
                 )
             except Conflict:
                 for info in await self.runs.infos(id):
@@ -183,11 +204,12 @@ class Batch:
                 # Another process has taken the id, and has yet to store the run.
                 await asyncio.sleep(POLL)
 
-    async def _run(self, given: dict[str, Any], id: str | None) -> Result:
+    async def _run(self, given: dict[str, Any], id: str | None, setup: Setup | None) -> Result:
         fields = given.copy()
         task = fields.pop("task", None)
-        options = self.options.copy()
-        inputs = {name: fields.pop(name) for name in self.blueprint.inputs if name in fields}
+        blueprint = setup.blueprint if setup else self.blueprint
+        options = (setup.options if setup else self.options).copy()
+        inputs = {name: fields.pop(name) for name in blueprint.inputs if name in fields}
         inputs = {name: value for name, value in inputs.items() if value not in (None, "")}
         folder = fields.pop("_folder", None)
         cell = fields.get("file")
@@ -202,7 +224,9 @@ class Batch:
         options["metadata"] = {**(options.get("metadata") or {}), **fields}
         retries = RowRetries(self._outage, 0, new=True)
         warning = None
-        started = await self._start(task or "", inputs, id, options)
+        if setup and id and not await self.runs.infos(id):
+            options["workdir"] = await in_thread(setup.make_workdir, id)
+        started = await self._start(blueprint, task or "", inputs, id, options)
         if isinstance(started, str):
             id = started
         else:  # An earlier pass over the same rows, or one in another process, began this run.
@@ -214,7 +238,7 @@ class Batch:
                 row, _, attempt = last.partition("+")
                 again = f"{head}{colon}{row}+{int(attempt or 1) + 1}"
                 if self.retry_failed or await self.runs.infos(again):
-                    return await self._run(given, again)
+                    return await self._run(given, again, setup)
             run = await self.runs.state(id)
             origin = run.root.origin
             if (origin.task, origin.inputs) != (clean(task or ""), launching.texts_of(inputs)):
@@ -222,7 +246,7 @@ class Batch:
                     f"run {id} was started with another task or inputs. Give the batch a new id."
                 )
             retries = RowRetries(self._outage, run.usage.calls, new=False)
-            warning = await self._warn(run)
+            warning = None if setup else await self._warn(run)
             if info.status not in ENDED and (info.host, info.status) != (CLUSTER.name, "running"):
                 with suppress(Conflict):  # Another process has the row, or has just ended it.
                     await Run(self.engine, self.runs, id, replace(self.host)).resume()

@@ -79,7 +79,12 @@ class TaskFile:
     """Rows for `World.map`. Each knows its number as a spreadsheet or an editor shows it."""
 
     def __init__(
-        self, name: str, task_column: str, inputs: Collection[str], warn: text_input.Warn
+        self,
+        name: str,
+        task_column: str,
+        inputs: Collection[str],
+        warn: text_input.Warn,
+        columns: Mapping[str, str] | None = None,
     ) -> None:
         self._name = name
         self._task_column = task_column
@@ -91,6 +96,7 @@ class TaskFile:
             self._work.update(inputs, ["file"])
         # This maps the folded name of each special column to its role in a row.
         self._roles = {"id": "id", "file": "file"} | {_folded(name): name for name in inputs}
+        self._roles |= columns or {}  # The caller gives these further roles a meaning.
         self._roles[_folded(task_column)] = "task"
 
     async def __aiter__(self) -> AsyncIterator[Row]:

@@ -21,6 +21,7 @@ COMMANDS = {
     "Write blueprints": {
         "new": ("authoring", "Start a blueprint in a new folder."),
         "validate": ("authoring", "Check a blueprint without running it."),
+        "eval": ("evals", "Score blueprints and models on the same cases."),
         "schema": ("authoring", "Print the JSON Schema of agent.toml, for editors."),
     },
     "Look": {

@@ -68,8 +68,8 @@ def launch_options(command: Command) -> Command:
         options = Options(
             model=rest.pop("model"),
             workdir=rest.pop("workdir"),
-            allow=_tool_names(allow),
-            deny=_tool_names(deny),
+            allow=tool_names(allow),
+            deny=tool_names(deny),
             unattended=rest.pop("unattended"),
             limits=rest.pop("limits"),
             account=rest.pop("account"),
@@ -88,7 +88,7 @@ def launch_options(command: Command) -> Command:
     return launching
 
 
-def _tool_names(values: tuple[str, ...]) -> list[str]:
+def tool_names(values: tuple[str, ...]) -> list[str]:
     return [name.strip() for value in values for name in value.split(",") if name.strip()]
 
 

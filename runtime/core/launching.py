@@ -70,6 +70,7 @@ class Options(TypedDict, Generic[T], total=False):
     output_type: "TypeForm[T]"
     output_schema: dict[str, Any] | None
     no_code: bool
+    private_memory: bool
     record: str | PathLike[str] | None
     deps: Any
     metadata: Mapping[str, Any] | None
@@ -174,6 +175,7 @@ def _launch(options: Options, host: str) -> ev.Launch:
         deny=deny,
         account=account or "",
         parameters=_read_parameters(options.get("parameters")),
+        private_memory=options.get("private_memory", False),
     )
 
 

@@ -50,7 +50,8 @@ async def check_regions(
     first: dict[tuple[str, str], tuple[str, RegionSpec]] = {}
     for blueprint, key, name, spec in _declared(blueprints):
         own = blueprint.agent.name
-        namespace = (spec.namespace or own) if spec.per else ""
+        lasts = spec.per and not launch.private_memory
+        namespace = (spec.namespace or own) if lasts else ""
         other, earlier = first.setdefault((namespace, name), (own, spec))
         if earlier.declaration != spec.declaration:
             problem = (
@@ -67,6 +68,8 @@ async def check_regions(
             raise UsageError(
                 f"{own} keeps region {name!r} per {spec.per}, {_lack(spec.per, metadata)}"
             )
+        if launch.private_memory:
+            continue
         stored = await db(methodcaller("reading", shared.summary, Address(name, namespace, value)))
         if stored and stored.declaration not in ("", spec.declaration):
             problem = (

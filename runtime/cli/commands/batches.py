@@ -8,7 +8,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import aclosing, nullcontext
+from contextlib import aclosing, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import NoReturn
 
@@ -105,12 +105,11 @@ def run_batch(
     async def work() -> None:
         person = Person(progress, start.options["unattended"])
         async with user_world(placement) as world, progress.following(world.events()):
-            watching = asyncio.create_task(_report_outages(world, progress))
             results = world.map(
                 blueprint, rows(), concurrency, id=tally.id, retry_failed=retry, **start.options
             )
             results = then(world, results) if then else results
-            async with aclosing(results):
+            async with reporting_outages(world, progress), aclosing(results):
                 async for result in results:
                     if result.questions and person.present:
                         row = result.id
@@ -127,7 +126,6 @@ def run_batch(
                         progress.say(line(f"{result.run_id}: {result.error}".lstrip(": "), 400))
                     if tally.statuses.total() % LINE_EVERY == 0 and progress.prints_lines:
                         note(str(tally))
-            watching.cancel()
 
     def warn(message: Warning | str, *_: object, **__: object) -> None:
         with progress.aside():
@@ -146,6 +144,15 @@ def run_batch(
         _conclude(tally, start, 1)
     unfinished = 3 in codes or not tally.read_all
     _conclude(tally, start, 3 if unfinished else 0)
+
+
+@asynccontextmanager
+async def reporting_outages(world: World, progress: Progress) -> AsyncIterator[None]:
+    watching = asyncio.create_task(_report_outages(world, progress))
+    try:
+        yield
+    finally:
+        watching.cancel()
 
 
 async def _report_outages(world: World, progress: Progress) -> None:

@@ -1,0 +1,1 @@
+"""Running the same cases on several blueprints and models, and scoring the results."""
