@@ -80,6 +80,8 @@ class ModelChoice(Table):
             )
         if type(parameters.get("temperature", 0)) not in (int, float):
             raise ValueError("temperature must be a number")
+        if parameters.get("tier", "flex") not in ("standard", "flex"):
+            raise ValueError(f'tier must be "standard" or "flex", found {parameters["tier"]!r:.40}')
         return parameters
 
     @property

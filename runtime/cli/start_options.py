@@ -41,6 +41,9 @@ def launch_options(command: Command) -> Command:
     )
     @file_option
     @model_option
+    @click.option(
+        "--tier", type=click.Choice(["standard", "flex"]), help="flex is cheaper, and slower."
+    )
     @click.option("--workdir", metavar="DIR", default=".", help="The tools' folder. Default: here.")
     @click.option("--allow", metavar="TOOL", multiple=True, help="Pre-approve a tool; '*' for all.")
     @deny_option
@@ -77,6 +80,9 @@ def launch_options(command: Command) -> Command:
             no_code=rest.pop("no_code"),
             metadata=rest.pop("metadata"),
         )
+        tier = rest.pop("tier")
+        if tier:
+            options["parameters"] = {"tier": tier}
         attached = rest.pop("attached")
         if attached:
             options["files"] = listed(attached)

@@ -204,3 +204,10 @@ def test_results_keep_the_rows_other_columns(user):
     Path("rows.csv").write_text("id,task,Owner\na,Count,ops\nb,,dev\n")
     rows = lines(user("run", user.blueprint(), "--tasks", "rows.csv", code=1))
     assert [rows[id]["metadata"] for id in "ab"] == [{"Owner": "ops"}, {"Owner": "dev"}]
+
+
+def test_a_batch_can_take_the_flex_tier(user):
+    server = user.serve(echo)
+    Path("tasks.csv").write_text(CSV)
+    user("run", user.blueprint(), "--tasks", "tasks.csv", "--tier", "flex")
+    assert [seen.body["service_tier"] for seen in server.seen] == ["flex", "flex"]

@@ -8,7 +8,7 @@ import pytest
 from support.model_server import Answer, ModelServer
 from support.model_server_replies import WRITERS
 from support.worlds import blueprint
-from tickwork import World
+from tickwork import UsageError, World
 from tickwork.components.inference import ProviderError
 from tickwork.components.models import Meter
 from tickwork.runtime.providers import endpoints
@@ -124,3 +124,9 @@ async def test_a_fan_outs_workers_alone_take_the_tier():
             result = await (await world.spawn(blueprint(FAN_OUT), "Go.", inputs=inputs)).result()
     assert result.status == "complete"
     assert list(map(tier_of, server.seen)) == ["flex", "flex", None]
+
+
+async def test_a_misspelt_tier_is_an_error_and_not_the_full_price():
+    async with World() as world:
+        with pytest.raises(UsageError, match=r"tier must be .* found 'felx'"):
+            await world.spawn(blueprint("[stages.work]"), "Go.", parameters={"tier": "felx"})
