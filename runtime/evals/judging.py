@@ -63,8 +63,12 @@ def _mismatch(trial: Trial) -> str | None:
         return "the output is not JSON"
     if not isinstance(data, dict):
         return "the output is not a JSON object"
-    wrong = [name for name in expected if not _matches({name: expected[name]}, data)]
-    return f"the output differs in {', '.join(wrong)}" if wrong else None
+    for name, value in expected.items():
+        if name not in data:
+            return f"the output has no field {name!r}"
+        if not _matches(value, data[name]):
+            return f"{name} is {data[name]!r:.80}, and not {value!r:.80}"
+    return None
 
 
 def _folded(text: str) -> str:
@@ -81,4 +85,7 @@ def _matches(expected: Any, found: Any) -> bool:
     if isinstance(expected, list):
         same_length = isinstance(found, list) and len(found) == len(expected)
         return same_length and all(map(_matches, expected, found))
+    if isinstance(expected, str):  # A file that was made from a table has its numbers as text.
+        text = found if isinstance(found, str) else json.dumps(found)
+        return unicodedata.normalize("NFC", expected) == unicodedata.normalize("NFC", text)
     return bool(expected == found) and isinstance(expected, bool) == isinstance(found, bool)

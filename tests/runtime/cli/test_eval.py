@@ -102,6 +102,8 @@ def test_min_pass_sets_the_exit_code(serve, share, code):
         ('{"tags": ["a", "b"]}', True),
         ({"tags": ["a"]}, False),
         ({"paid": 1}, False),
+        ({"total": "3", "shop": "Cafe\u0301"}, True),
+        ({"total": "30"}, False),
         ({"note": None}, False),
         ({"buyer": {"name": "ann"}}, False),
         ('"PAID":   true', True),
@@ -110,6 +112,7 @@ def test_min_pass_sets_the_exit_code(serve, share, code):
 )
 def test_json_is_matched_by_its_fields(serve, expected, passed):
     data = {"total": 3, "paid": True, "tags": ["a", "b"], "buyer": {"name": "Ann", "age": 30}}
+    data["shop"] = "Café"
     serve(lambda _: f"```json\n{json.dumps(data)}\n```")
     Path("cases.csv").write_text(json.dumps({"Task": "Read it.", "Expected": expected}))
     assert passes(evaluate("old.toml")) == [(passed, 1)]
