@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.regions import ENVIRONMENT
 from tickwork.components import events as ev
-from tickwork.components.fold import restore
 from tickwork.components.inference_config import InferenceConfig
 from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.launching import check_id, resolve_workdir
@@ -62,7 +61,7 @@ async def fork(
     documents: dict[str, bytes] = {}
     if blueprint is not None:
         edited = engine.programs.blueprint(blueprint)
-        revision, documents = await revise(engine, restore(source, events), edited)
+        revision, documents = await revise(engine, events, edited)
         events += [replace(event, agent=ev.ROOT, at=now) for event in revision]
     pause = ev.Commanded("pause", reason), ev.Paused(reason), ev.StatusChanged("paused", reason)
     events += [replace(event, agent=ev.ROOT, at=now + 1e-3) for event in pause]

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.regions import RegionSpec
 from tickwork.components import events as ev
-from tickwork.components.agent import Agent, RunState
+from tickwork.components.agent import Agent
+from tickwork.components.fold import restore
 from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.launching import check_prices
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.loading.sources import Sources
-from tickwork.runtime.memory.checks import check_regions
+from tickwork.runtime.memory.checks import check_regions, optional_values
 from tickwork.runtime.recordings.plans import stored_blueprint
 from tickwork.systems.agents.spawn import limits_of
 
@@ -19,12 +22,15 @@ _OWN_STEPS = ("fan_out", "function")
 
 
 async def revise(
-    engine: Engine, run: RunState, edited: Blueprint
+    engine: Engine, history: list[ev.Event], edited: Blueprint
 ) -> tuple[list[ev.Event], dict[str, bytes]]:
     """Return the events that move a run to the edited blueprint, and the documents that they name.
 
     It stands in for the run's blueprint of the same name, or else for the root's.
     """
+    started = history[0]
+    assert isinstance(started, ev.RunStarted)
+    run = restore(started.run, history)
     before = Sources.read(await engine.journal.document(run.sources))
     root = run.root.origin.blueprint
     name = edited.agent.name if edited.agent.name in run.prepared else root
@@ -42,6 +48,10 @@ async def revise(
         opening = f"run {run.id} cannot go on under this version of {name}:"
         raise UsageError("\n  ".join([opening, *dict.fromkeys(problems)]))
 
+    # An optional region that is new may be kept per a value that the run has had all along.
+    known_per = optional_values(sources.loaded.values(), run.launch, run.metadata)
+    run.launch = replace(run.launch, known_per=tuple(sorted({*run.launch.known_per, *known_per})))
+    started.launch = run.launch
     names = dict.fromkeys([*run.prepared, *sources.with_workers(root)])
     programs = [await engine.programs.prepare(sources, one, run.launch) for one in names]
     await check_regions(engine.db, sources.named(root), run.launch, run.metadata)

@@ -43,7 +43,7 @@ async def chat(tmp_path):
     model = ScriptedModel([*answers, call("stock"), "We have seven.", "Goodbye."])
     config = {"default_model": "own/m"}
     async with World(config, [stock], {"own": model}, tmp_path / "runs.db") as world:
-        run = await world.spawn(Blueprint.from_toml(OLD), "Hi.")
+        run = await world.spawn(Blueprint.from_toml(OLD), "Hi.", metadata={"user": "ann"})
         await run.result()
         yield run, model
 
@@ -73,6 +73,27 @@ async def test_a_region_that_the_new_version_hides_is_not_shown(chat):
     run, model = chat
     await resumed(run, f'{NEW}context.hide = ["rules"]')
     assert "RULES" not in model.requests[-1].text
+
+
+async def test_the_new_version_may_add_an_optional_memory(chat):
+    run, model = chat
+    region = 'scope = "store"\nper = "user"\noptional = true\nseed.literal = "PROFILE-2"'
+    await resumed(run, f'{NEW}[context.regions.profile]\nkind = "pinned"\n{region}')
+    assert "PROFILE-2" in model.requests[-1].text
+
+
+async def test_a_fork_in_the_middle_of_a_fan_out_gives_its_workers_the_new_version():
+    text = """
+    agent.name = "job"
+    stages.split = { mode = "fan_out", items_from.input = "items", worker_stage = "work" }
+    stages.work = { allow_as_worker = true, system_prompt = "PROMPT-1" }
+    """
+    model = ScriptedModel(lambda request: "New." if "PROMPT-2" in request.text else "Old.")
+    async with World({"default_model": "own/m"}, providers={"own": model}) as world:
+        run = await world.spawn(Blueprint.from_toml(text), "Go.", {"items": ["a", "b"]})
+        await run.result()
+        _, result = await resumed(await world.get(f"{run.id}/1"), text.replace("-1", "-2"))
+    assert result.output.count("New.") == 2 and "Old." not in result.output
 
 
 async def test_the_new_versions_limits_bind_the_fork(chat):

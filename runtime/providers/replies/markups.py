@@ -54,7 +54,7 @@ MARKUPS = {
         around=r"<\|tool_calls_section_(?:begin|end)\|>",
     ),
     "gpt-oss": Markup(
-        ("<|channel|>commentary to=", "<|channel|>analysis", "<|start|>assistant"),
+        ("<|channel|>commentary to=", "<|start|>assistant to="),
         rf"(?:<\|channel\|>\w+ )?to=functions\.{_NAME}[^{{]{{0,60}}<\|message\|>"
         rf"{_BODY}(?:<\|call\|>|\Z)",
         around=r"<\|start\|>assistant|<\|channel\|>analysis<\|message\|>.*?<\|end\|>",

@@ -28,6 +28,7 @@ _NAME_KEYS = ("name", "tool", "tool_name", "function")
 _ARGUMENT_KEYS = ("arguments", "args", "parameters", "input")
 _FIRST_KEYS = (*_NAME_KEYS, *_ARGUMENT_KEYS, "tool_calls", "type", "id")
 _OPENINGS = (
+    "<|",  # A model's own token may open reasoning that comes before its calls.
     *(mark.replace(" ", "") for mark in markups.MARKS),
     *(f'{start}"{key}"' for start in ("{", "[{") for key in _FIRST_KEYS),
 )

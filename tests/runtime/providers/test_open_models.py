@@ -88,6 +88,11 @@ async def test_a_markup_that_is_quoted_stays_text(lab, family):
     assert (reply.text, reply.calls) == (text, ())
 
 
+async def test_an_answer_among_a_models_own_tokens_is_no_call(lab):
+    text = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>4"
+    assert (await lab.agent(CHAT, text).step()).calls == ()
+
+
 async def test_a_markup_that_cannot_be_read_still_names_its_tool(lab):
     text = 'I will look.]<]minimax[>[<tool_call>\n]<]minimax[>[<invoke name="lookup"><key>a</key>'
     reply = await lab.agent(CHAT, text).step()
