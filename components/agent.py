@@ -349,7 +349,7 @@ class RunState:
 
     plans: dict[str, Plan] = field(default_factory=dict)
     accounts: tuple[Account, ...] = ()  # These are the run's named account and its batch's.
-    woken: int = 0  # The first job since the run was loaded or woken has this arrival number.
+    woken_at: float = 0.0  # A run with accounts was last loaded or woken at this time.
     check: Check | None = None  # The caller's own test of the final output.
     held: bool = False  # True if the run was loaded only to take a command, and must not go on.
     # True once an answer or a cancellation may have given a held run something to do.

@@ -1,7 +1,11 @@
 """Limits and what counts against them, for one tree of agents or for runs in many processes."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from tickwork.components.models import NO_USAGE, Usage
 
@@ -10,7 +14,14 @@ Period = Literal["day", "month"]
 AccountKind = Literal["named", "batch", "tree"]
 
 
-class Amount(NamedTuple):
+# A reservation lapses if it is not renewed for this many seconds, as when its world is frozen.
+LAPSE = 30.0
+GOOD_FOR = LAPSE * 2 / 3  # A world starts no call on a reservation that is older than this.
+# A run that wakes has its named account read again, unless that was done this many seconds before.
+JUST_READ = 0.05
+
+
+class Amount(Struct, frozen=True, array_like=True, gc=False):
     """An amount of the two things that a model call can use up."""
 
     tokens: float = 0.0
@@ -19,6 +30,10 @@ class Amount(NamedTuple):
     @staticmethod
     def of(usage: Usage) -> "Amount":
         return Amount(usage.input_tokens + usage.output_tokens, usage.cost_usd or 0.0)
+
+    @staticmethod
+    def allowed_by(limits: Mapping[str, float]) -> "Amount":
+        return Amount(limits.get("max_tokens", math.inf), limits.get("max_cost_usd", math.inf))
 
     def plus(self, other: "Amount", times: float = 1) -> "Amount":
         return Amount(self.tokens + other.tokens * times, self.cost + other.cost * times)
@@ -34,6 +49,10 @@ class Amount(NamedTuple):
 
 
 NOTHING = Amount()
+
+
+def has_spending_limit(limits: Mapping[str, float]) -> bool:
+    return "max_cost_usd" in limits or "max_tokens" in limits
 
 
 @dataclass(slots=True, eq=False)
@@ -63,7 +82,7 @@ class Account(Budget):
     period: Period | None = None
     others: Amount = NOTHING  # Other worlds have reserved this much.
     ceiling: Amount = NOTHING  # The reservation lets `spent` and the held amount grow to this.
-    good_until: float = 0.0  # The reservation must be renewed before a call starts after this time.
+    read_at: float = 0.0  # The account was last read, and the reservation renewed, at this time.
     learned: int = 0  # The account was read after the job with this arrival number was queued.
     asking: bool = False  # True if a job waits for the account to be read again.
     wanted: Amount = NOTHING  # The jobs that wait for a larger reservation need this much.

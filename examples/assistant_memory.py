@@ -36,17 +36,14 @@ def main() -> None:
     given = parser.parse_args()
 
     with SyncWorld(given.config, store="assistant.db") as world:
-        theirs = {"user": given.user}
         profile = world.memory("assistant", "profile", per=given.user)
         if given.show:
             for entry in profile.entries():
                 print(f"{entry.key}: {entry.text}")
         elif given.forget:
-            # Each run's journal holds what that run was shown, so the runs must go too.
-            world.delete([run.id for run in world.runs(metadata=theirs)])
-            profile.clear()
+            world.erase(given.user)
         else:
-            result = world.spawn(ASSISTANT, given.message, metadata=theirs).result()
+            result = world.spawn(ASSISTANT, given.message, metadata={"user": given.user}).result()
             if result.status != "complete":
                 sys.exit(result.error or result.reason)
             print(result.output)

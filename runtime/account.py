@@ -1,11 +1,12 @@
 """A host's access to an account."""
 
+import asyncio
 import time
 from operator import methodcaller
 from typing import get_args
 
 from tickwork.blueprints.source import unknown
-from tickwork.components.budgets import Period
+from tickwork.components.budgets import JUST_READ, Period
 from tickwork.components.models import Usage
 from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.launching import LimitsLike, read_limits
@@ -49,6 +50,8 @@ class Account:
             balance.period = period
 
         await self._engine.ledger.change(self._stored_name, edit)
+        # After this wait, a run that starts in any other world reads the new limits.
+        await asyncio.sleep(JUST_READ)
 
     async def usage(self) -> Usage:
         """Return what the account has spent in its current period, which is reckoned in UTC."""

@@ -10,12 +10,20 @@ from msgspec.structs import replace
 
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, RunState
-from tickwork.components.budgets import NOTHING, Account, AccountKind, Amount, Budget
+from tickwork.components.budgets import (
+    GOOD_FOR,
+    LAPSE,
+    NOTHING,
+    Account,
+    AccountKind,
+    Amount,
+    Budget,
+)
 from tickwork.components.jobs import TURN
 from tickwork.components.models import NO_USAGE, Usage
 from tickwork.components.tick import SlotPools
 from tickwork.runtime.core.active_run import ActiveRun
-from tickwork.runtime.store.accounts import LAPSE, NAMED, Balance, Posting, editing
+from tickwork.runtime.store.accounts import NAMED, SECONDS_A_DAY, Balance, Posting, editing
 from tickwork.runtime.store.connection import StoreThread
 from tickwork.runtime.store.rows import Charge
 from tickwork.runtime.store.sql import Store
@@ -24,8 +32,9 @@ from tickwork.systems.policy.spending import retry_unfunded
 POLL = 0.1  # A call that waits for other worlds' reservations looks again after this many seconds.
 IDLE = 1.0  # A world gives up an account's spare room after this many seconds without a call.
 RENEW_AFTER = LAPSE / 3
-GOOD_FOR = LAPSE * 2 / 3
-SECONDS_A_DAY = 86_400
+_SPENDING = (ev.ModelReplied, ev.JobFinished, ev.Billed)
+_WAKING = (ev.MessageSent, ev.QuestionAnswered, ev.WaitEnded, ev.Resumed)
+_NOTED = frozenset({*_SPENDING, *_WAKING, ev.JobStarted, ev.AgentSpawned})
 
 
 @dataclass(slots=True, eq=False)
@@ -67,7 +76,7 @@ class Ledger:
             run.accounts += (self._open(active, NAMED + named, "named"),)
         if batch:
             run.accounts += (self._open(active, batch, "batch"),)
-        self._note_waking(run)
+        run.woken_at = time.time()
         if run.submitted:
             for agent in run.agents.values():
                 if agent.origin.stand_in:
@@ -91,7 +100,7 @@ class Ledger:
         entry = self._entries.get(name)
         if entry:
             entry.account.limits = limits
-            entry.account.good_until = 0.0
+            entry.account.read_at = 0.0
 
     async def raise_batch_limits(self, run: RunState, limits: Mapping[str, float]) -> None:
         """Give a row's new limits to its batch, if it was the batch's limit that paused it."""
@@ -125,10 +134,12 @@ class Ledger:
 
     def note(self, active: ActiveRun, event: ev.Event) -> None:
         """Take note of an event that a run with accounts has just recorded."""
+        if type(event) not in _NOTED:
+            return
         run = active.state
-        usage = getattr(event, "usage", None)
-        if usage:
-            self._charge(active, event, usage, 0, _start_of(active, event))
+        if isinstance(event, _SPENDING):
+            if event.usage:
+                self._charge(active, event, event.usage, 0, _start_of(active, event))
         elif isinstance(event, ev.JobStarted):
             active.job_starts = active.job_starts or {}
             active.job_starts[event.agent, event.key] = event.at
@@ -136,17 +147,13 @@ class Ledger:
             if event.part:
                 self._spread(active, run.agents[event.agent], event.at)
             self._charge(active, event, NO_USAGE, 1, event.at)
-        elif isinstance(event, ev.MessageSent | ev.QuestionAnswered | ev.WaitEnded):
-            self._note_waking(run)
-        elif isinstance(event, ev.Resumed):
-            self._note_waking(run)
-            for agent in run.agents.values():
-                budget = agent.budgets[-1]
-                if budget.account:
-                    budget.account.limits = budget.limits
-
-    def _note_waking(self, run: RunState) -> None:
-        run.woken = self._pools.arrivals + 1
+        else:
+            run.woken_at = event.at
+            if isinstance(event, ev.Resumed):  # A tree's limits may have been replaced.
+                for agent in run.agents.values():
+                    budget = agent.budgets[-1]
+                    if budget.account:
+                        budget.account.limits = budget.limits
 
     def _charge(
         self, active: ActiveRun, event: ev.Event, usage: Usage, agents: int, at: float
@@ -164,6 +171,11 @@ class Ledger:
         entry.spent_since += charge.usage
         entry.agents_since += charge.agents
         self._due[entry] = None
+        for earlier in active.charges:
+            if (earlier.account, earlier.at) == (charge.account, charge.at) and not charge.opens:
+                earlier.usage += charge.usage
+                earlier.agents += charge.agents
+                return
         active.charges += (charge,)
 
     def _spread(self, active: ActiveRun, worker: Agent, at: float) -> None:
@@ -219,7 +231,7 @@ class Ledger:
         spent = Amount.of(account.spent)
         held = Amount(account.held_tokens, account.held_cost)
         needed = held.plus(account.wanted)
-        reserved = account.ceiling.minus(spent) if now < account.good_until else NOTHING
+        reserved = account.ceiling.minus(spent) if now < account.read_at + GOOD_FOR else NOTHING
         kept = reserved.at_most(needed.plus(entry.spare)).at_least(held)
         # The store may leave this world only what it keeps, so no call may count on more.
         account.ceiling = spent.plus(kept)
@@ -249,7 +261,7 @@ class Ledger:
             account.agents = posting.balance.agents + entry.agents_since
             account.others = posting.others
             account.ceiling = Amount.of(posting.spent).plus(posting.granted)
-            account.good_until = entry.posted_at + GOOD_FOR
+            account.read_at = entry.posted_at
             account.learned = entry.arrivals
             entry.reserved = posting.granted != NOTHING
             retried = retried or account in self._pools.unfunded
@@ -262,7 +274,7 @@ class Ledger:
         for posting in postings:
             entry = self._entries.get(posting.account)
             if entry:
-                entry.account.good_until = 0.0
+                entry.account.read_at = 0.0
                 jobs = self._pools.unfunded.get(entry.account, ())
                 waiting = {job.agent.run for job in jobs}
                 stranded.update(active for active in entry.runs if active.state in waiting)
@@ -297,9 +309,9 @@ class Ledger:
             self._timer.cancel()
 
 
-def _start_of(active: ActiveRun, event: ev.Event) -> float:
+def _start_of(active: ActiveRun, event: ev.ModelReplied | ev.JobFinished | ev.Billed) -> float:
     """Return the time at which the call started whose usage is in this event."""
-    key = TURN if isinstance(event, ev.ModelReplied) else getattr(event, "key", "")
+    key = TURN if isinstance(event, ev.ModelReplied) else event.key
     call = active.state.agents[event.agent].cursor.call
     if key == TURN and call:
         return call.at

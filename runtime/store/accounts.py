@@ -4,30 +4,33 @@ Each account is one row, which holds its limits, what has been spent and what ea
 reserved. A commit changes that row together with the journals, so a call is charged exactly once.
 """
 
-import math
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 
 import msgspec
 
-from tickwork.components.budgets import NOTHING, Amount, Period
+from tickwork.components.budgets import LAPSE, NOTHING, Amount, Period, has_spending_limit
 from tickwork.components.models import NO_USAGE, Usage
 from tickwork.runtime.errors import UsageError
 from tickwork.runtime.store.database import Database, value_lists
 from tickwork.runtime.store.rows import Charge, encode
 
-# A reservation lapses if it is not renewed for this many seconds, as when its world is frozen.
-LAPSE = 30.0
 SPARE_SHARE = 1 / 8  # A world may reserve this share of what is left, beyond what it needs now.
 LONGEST_NAME = 255
 # In the store, the names of a host's account and of a batch's begin like this. A tree's account is
 # named after its run and its agent.
 NAMED = "account "
 BATCH = "batch "
-# The label of a period is its date in UTC, in this format. All time has the empty label.
-LABELS: dict[Period | None, str] = {None: "", "month": "%Y-%m", "day": "%Y-%m-%d"}
+SECONDS_A_DAY = 86_400
+
+
+@lru_cache(maxsize=4)
+def _labels(day: float) -> dict[Period | None, str]:
+    """Return the label of each period that contains a day of Unix time. All time has ""."""
+    date = time.strftime("%Y-%m-%d", time.gmtime(day * SECONDS_A_DAY))
+    return {None: "", "month": date[:7], "day": date}
 
 
 class Reservation(msgspec.Struct, array_like=True):
@@ -49,16 +52,14 @@ class Balance(msgspec.Struct, omit_defaults=True):
 
     def usage(self, at: float) -> Usage:
         """Return what has been spent in the period that contains this time."""
-        return self.spent.get(time.strftime(LABELS[self.period], time.gmtime(at)), NO_USAGE)
+        return self.spent.get(_labels(at // SECONDS_A_DAY)[self.period], NO_USAGE)
 
     def charge(self, charge: Charge) -> None:
         if charge.opens:
             self.spent = {}
             self.agents = 0
         self.agents += charge.agents
-        day = time.gmtime(charge.at)
-        for form in LABELS.values():
-            label = time.strftime(form, day)
+        for label in _labels(charge.at // SECONDS_A_DAY).values():
             is_new = label not in self.spent
             self.spent[label] = self.spent.get(label, NO_USAGE) + charge.usage
             if is_new:
@@ -163,11 +164,10 @@ def _grant(posting: Posting, now: float) -> None:
     for reservation in balance.reservations.values():
         others = others.plus(reservation.amount)
     posting.others = others
-    if "max_tokens" not in limits and "max_cost_usd" not in limits:
+    if not has_spending_limit(limits):
         posting.granted = NOTHING
         return
-    most = Amount(limits.get("max_tokens", math.inf), limits.get("max_cost_usd", math.inf))
-    free = most.minus(Amount.of(posting.spent)).minus(others)
+    free = Amount.allowed_by(limits).minus(Amount.of(posting.spent)).minus(others)
     needed = posting.needed.at_most(free)
     spare = posting.spare.at_most(NOTHING.plus(free.minus(needed), SPARE_SHARE))
     posting.granted = needed.plus(spare).at_least(posting.kept)

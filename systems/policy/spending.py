@@ -6,7 +6,15 @@ from collections import deque
 
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent, Job
-from tickwork.components.budgets import NOTHING, Account, Amount, Budget
+from tickwork.components.budgets import (
+    GOOD_FOR,
+    JUST_READ,
+    NOTHING,
+    Account,
+    Amount,
+    Budget,
+    has_spending_limit,
+)
 from tickwork.components.jobs import Infer
 from tickwork.components.models import Meter
 from tickwork.components.tick import SlotPools, Tick
@@ -56,7 +64,11 @@ def check_headcount(tick: Tick, agent: Agent) -> None:
 
 def has_time(tick: Tick, agent: Agent) -> bool:
     """Whether the agent may start more work. If its `max_minutes` have passed, its run pauses."""
-    for budget in _budgets(agent):
+    return _has_time(tick, agent, _budgets(agent))
+
+
+def _has_time(tick: Tick, agent: Agent, budgets: list[Budget]) -> bool:
+    for budget in budgets:
         if agent.run.elapsed >= budget.limits.get("max_minutes", math.inf) * 60:
             _stop(tick, agent, budget, "max_minutes")
             return False
@@ -69,9 +81,9 @@ def fund(tick: Tick, job: Job, work: Infer) -> bool:
     request = work.request
     accounts = agent.accounts
     budgets = _budgets(agent)
-    if not budgets and all(_is_current(tick, job, account) for account in accounts):
+    if not budgets and (not accounts or all(_is_current(tick, job, one) for one in accounts)):
         return True
-    if not has_time(tick, agent):
+    if not _has_time(tick, agent, budgets):
         return False
     likely, worst = _input_tokens(agent, work)
     prices = work.model.prices_at(likely)
@@ -165,21 +177,24 @@ def _accounts_allow(tick: Tick, job: Job, amount: Amount) -> bool:
 
 
 def _is_current(tick: Tick, job: Job, account: Account) -> bool:
-    """Whether the account was read lately. A named one must be read whenever a run wakes."""
-    since = job.agent.run.woken if account.kind == "named" else 0
-    return tick.now < account.good_until and account.learned >= since
+    """Whether the account was read recently enough for this job to start."""
+    if account.kind == "named" and account.read_at < job.agent.run.woken_at - JUST_READ:
+        return False
+    return tick.now < account.read_at + GOOD_FOR
 
 
 def _covers(account: Account, amount: Amount) -> bool:
     """Whether the reservation has room for this much more, or is all that the limits leave."""
-    limits = account.limits
     needed = _committed(account).plus(amount)
-    for index, name in enumerate(("max_tokens", "max_cost_usd")):
-        if name in limits:
-            left_to_us = limits[name] - account.others[index]
-            if min(needed[index], left_to_us) > account.ceiling[index] + ROUNDING:
-                return False
-    return True
+    ceiling = account.ceiling
+    if needed.tokens <= ceiling.tokens and needed.cost <= ceiling.cost:
+        return True
+    limits = account.limits
+    if not has_spending_limit(limits):
+        return True
+    left_to_us = Amount.allowed_by(limits).minus(account.others)
+    lacking = needed.at_most(left_to_us).minus(ceiling)
+    return lacking.tokens <= ROUNDING and lacking.cost <= ROUNDING
 
 
 def _ask(tick: Tick, job: Job, lacking: Account, amount: Amount) -> bool:

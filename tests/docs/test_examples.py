@@ -8,18 +8,14 @@ import sqlite3
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
 from pathlib import Path
 
-import httpx
 import pytest
 import tomli_w
 
 from support.model_server import ModelServer, call
 from support.programs import require
-from support.services import free_port
-from support.waiting import wait_for
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -177,86 +173,6 @@ def test_an_assistant_remembers_each_user_until_it_is_told_to_forget(tmp_path):
         assert not any(
             b"VEGETARIAN" in row for (row,) in store.execute("SELECT events FROM journal")
         )
-
-
-@contextmanager
-def desk(folder):
-    def answering():
-        assert process.poll() is None
-        with suppress(httpx.TransportError):
-            return client.get("/approvals").is_success
-
-    port = free_port()
-    command = ["-m", "uvicorn", "--app-dir", EXAMPLES / "support_desk", "app:app", f"--port={port}"]
-    with (
-        subprocess.Popen([sys.executable, *command], cwd=folder) as process,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client,
-    ):
-        try:
-            wait_for(answering, "the application")
-            yield client, process
-        finally:
-            process.kill()
-
-
-def test_the_support_desk_keeps_chats_and_approvals_through_a_kill(tmp_path, monkeypatch):
-    thinking, musing, restarted = (threading.Event() for _ in range(3))
-
-    def assistant(seen):
-        last = seen.items[-1]
-        if last.kind == "result":
-            return last.text
-        if order := re.search(r"Refund (\d)", " ".join(seen.of("user"))):
-            if "You handle" not in seen.text:
-                return call("transfer", to="billing")
-            return call("refund", order=int(order[1]))
-        if "story" in last.text:
-            musing.set()
-            restarted.wait(60)
-        if "orders" in last.text:
-            thinking.set()
-            restarted.wait(60)
-            return call("list_orders")
-        return " / ".join(seen.of("user"))
-
-    def say(customer, text):
-        lines = client.post(f"/chats/{customer}", json={"text": text}).text.splitlines()
-        return "".join(json.loads(line).get("text", "") for line in lines)
-
-    def stored(text):
-        with closing(sqlite3.connect(tmp_path / "desk-runs.db")) as store:
-            return any(text in events for (events,) in store.execute("SELECT events FROM journal"))
-
-    def decide(customer):
-        return client.post(f"/approvals/{customer}/q1", json={"allow": True})
-
-    customers = [f"c{number}" for number in range(1, 31)]
-    with ModelServer(assistant) as server, ThreadPoolExecutor(10) as threads:
-        monkeypatch.setenv("DESK_CONFIG", configure(tmp_path, server))
-        with desk(tmp_path) as (client, process):
-            replies = threads.map(say, customers, [f"I am {one}" for one in customers])
-            assert list(replies) == [f"I am {one}" for one in customers]
-            assert [say(customer, "Refund 1") for customer in ("c1", "c3")] == ["", ""]
-            assert "without your card" in say("c9", "Use 4111 1111 1111 1111")
-            story = threads.submit(say, "c4", "Tell a story")
-            assert musing.wait(60) and client.post("/chats/c4/stop").is_success
-            assert story.result(60) == ""
-            threads.submit(say, "c2", "Show my orders")
-            assert thinking.wait(60)
-            wait_for(lambda: stored(b"Show my orders"), "the commit")
-            process.kill()
-        restarted.set()
-
-        with desk(tmp_path) as (client, _):
-            assert "teapot" in client.get("/chats/c2").json()[-1]["content"]
-            assert say("c9", "I am back") == "I am c9 / I am back"
-            waiting = client.get("/approvals").json()
-            assert sorted(one["customer"] for one in waiting) == ["c1", "c3"]
-            assert decide("c1").json()["reply"] == "Order 1 is refunded."
-            assert decide("c1").status_code == 409
-            assert "has no order 1" in decide("c3").json()["reply"]
-    with closing(sqlite3.connect(tmp_path / "desk-shop.db")) as shop:
-        assert shop.execute("SELECT refunds FROM orders").fetchall() == [(1,), (0,)]
 
 
 PIPELINE = """

@@ -11,7 +11,7 @@ import pytest
 from support.waiting import outcome, soon, until
 from support.worlds import blueprint, world_for
 from tickwork import Conflict, Reply, SyncWorld, Usage, UsageError, tool
-from tickwork.components.budgets import Amount
+from tickwork.components.budgets import LAPSE, Amount
 from tickwork.runtime.store import accounts
 from tickwork.testing import ScriptedModel, call
 
@@ -187,7 +187,7 @@ async def test_a_call_waits_for_another_worlds_reservation_until_that_lapses(
         if fate == "dies":
             other.close()
         else:
-            set_clock(*time.gmtime(time.time() + accounts.LAPSE + 1)[:6])
+            set_clock(*time.gmtime(time.time() + LAPSE + 1)[:6])
         assert (await outcome(run)).status == "complete"
 
 
@@ -321,7 +321,7 @@ def test_the_accounts_of_a_format_2_cluster_are_carried_over(postgres):
         tree = store.reading(accounts.read, "1f/main")
         store.close()
         assert (batch.limits, batch.agents) == ({"max_cost_usd": 1}, 3)
-        assert Amount.of(batch.usage(time.time())) == (900, 0.5)
+        assert Amount.of(batch.usage(time.time())) == Amount(900, 0.5)
         assert (tree.limits, tree.agents) == ({}, 2)
 
 
