@@ -181,6 +181,7 @@ def test_a_new_run_has_the_options_and_none_of_the_conversation(user):
     server = numbered(user)
     name = user.blueprint(CHAT, tools=["list_dir", "shell"])
     options = ["--deny", "shell", "--max-tokens", "90k", "--metadata", "user=ann", "--id", "old"]
+    options += ["--account", "acme"]
     terminal = user.terminal("run", name, "-t", "First topic.", *options)
     terminal.see(rf"(?s)reply 1.*{WAITING}")
     terminal.type("/new\r")
@@ -190,6 +191,7 @@ def test_a_new_run_has_the_options_and_none_of_the_conversation(user):
     assert "First topic." not in server.seen[-1].text and "shell" not in server.seen[-1].tools
     new, old = user.json("ps")
     assert (new["metadata"], old["status"]) == ({"user": "ann"}, "waiting")
+    assert '"calls": 2' in user("accounts", "acme", "--json").stdout
 
 
 def test_a_mention_completes_and_attaches_its_file(user):
