@@ -83,7 +83,7 @@ class RunActivity:
             raise
         finally:
             await self._leave()
-            self._engine.forget_failure(self.id)  # Temporal tries again
+            self._engine.claims.forget_failure(self.id)  # Temporal tries again
 
     async def _take(self) -> Outcome | None:
         engine = self._engine
@@ -232,7 +232,9 @@ class RunActivity:
 
     def _check_owned(self) -> None:
         if not (self._active and self._engine.holds(self._active)):
-            raise self._engine.failure(self.id) or Conflict(f"run {self.id} left this worker")
+            raise self._engine.claims.failures.get(self.id) or Conflict(
+                f"run {self.id} left this worker"
+            )
 
     async def _leave(self) -> None:
         engine = self._engine

@@ -20,6 +20,7 @@ from tickwork.components.media import Attachment
 from tickwork.components.tools import ToolOutput
 from tickwork.runtime.config import Config
 from tickwork.runtime.core.active_run import ActiveRun, HostOptions
+from tickwork.runtime.core.claims import Claims
 from tickwork.runtime.core.deadlines import Report
 from tickwork.runtime.core.executor import Executor
 from tickwork.runtime.core.journal import Journal
@@ -30,7 +31,6 @@ from tickwork.runtime.core.streams import Streams
 from tickwork.runtime.core.tick_loop import TickLoop
 from tickwork.runtime.errors import StoreError
 from tickwork.runtime.loading.programs import Program, Programs
-from tickwork.runtime.log import log
 from tickwork.runtime.memory.checks import check_regions
 from tickwork.runtime.placement import Placement
 from tickwork.runtime.providers.gateway import Gateway
@@ -72,20 +72,16 @@ class Engine:
         self.placement = placement
         self.cluster = cluster
         self._active: dict[str, ActiveRun] = {}
-        self._parked: set[str] = set()  # This world owns these waiting runs, but has unloaded them.
         # These are the options of unloaded runs that may come back.
         self._options: dict[str, HostOptions] = {}
-        # These errors say why each run was dropped unsaved.
-        self._failures: dict[str, TickworkError] = {}
-        # These runs were dropped unsaved at these times, and this world still owns them.
-        self._stranded: dict[str, float] = {}
         self._waiting_since: dict[str, float] = {}
-        self.streams = Streams(db, lambda id: id in self._active or id in self._parked)
+        self.streams = Streams(db, lambda id: id in self._active or id in self.claims.parked)
         self.tick_loop = TickLoop(self, config.max_concurrent_tools, codecs)
         self.ledger = Ledger(db, self.tick_loop.pools, lambda: self.journal.hurry())
         self.journal: Journal = Journal(
             db, self.streams, self.ledger, self._unload_if_idle, self._lost, self._needs, self.tick
         )
+        self.claims: Claims = Claims(self.journal, self.streams)
         self.executor = Executor(
             config,
             gateway,
@@ -116,23 +112,20 @@ class Engine:
         return self._active.get(active.state.id) is active
 
     def owns_runs(self) -> bool:
-        return bool(self._active or self._parked)
+        return bool(self._active or self.claims.parked)
 
     def count_runs(self) -> dict[str, int]:
         """Count the runs that this world owns by their status. Any thread may call this."""
         statuses = [active.state.status for active in list(self._active.values())]
-        waiting = statuses.count("waiting") + len(self._parked)
+        waiting = statuses.count("waiting") + len(self.claims.parked)
         return {"running": statuses.count("running"), "waiting": waiting}
-
-    def failure(self, id: str) -> TickworkError | None:
-        return self._failures.get(id)
 
     def host_options(self, id: str) -> HostOptions:
         active = self.active(id)
         return active.host if active else self._options.get(id) or HostOptions()
 
     def has_run_before(self, id: str) -> bool:
-        return id in self._active or id in self._parked or id in self._options
+        return id in self._active or id in self.claims.parked or id in self._options
 
     def equipment(self, host: HostOptions) -> set[str]:
         """Name what this world gives a run that no store can hold."""
@@ -149,13 +142,6 @@ class Engine:
 
     def forget_options(self, id: str) -> None:
         self._options.pop(id, None)
-
-    def forget_failure(self, id: str) -> None:
-        self._failures.pop(id, None)
-        self._stranded.pop(id, None)
-
-    def stranded_before(self, cutoff: float) -> list[str]:
-        return [id for id, since in self._stranded.items() if since < cutoff]
 
     # The tick loop's effects
 
@@ -296,52 +282,14 @@ class Engine:
     async def save(self, active: ActiveRun) -> None:
         """Return once the store has the run's events, or raise the reason that it does not."""
         if not await self.journal.durable(active, active.state.seq):
-            raise self._failures[active.state.id]
+            raise self.claims.failures[active.state.id]
 
     # Loading and unloading runs
 
-    async def own(self, id: str, asked: "asyncio.Future[bool]") -> bool:
-        """Return whether the store gave this world the run.
-
-        If the caller is cancelled, give the run back.
-        """
-        try:
-            return await asyncio.shield(asked)
-        except asyncio.CancelledError:
-            with suppress(TickworkError):
-                if await asked:
-                    await self.disown(id)
-            raise
-
     async def own_unloaded(self, ids: list[str]) -> None:
         """Own these waiting runs unless another world does, as if they had been parked."""
-        self._parked.update(await self.db(lambda store: store.claim_unowned(ids)))
-        self._parked.difference_update(self._active)
-
-    async def disown(self, id: str) -> None:
-        """Give back a run that this world claimed but did not load."""
-        if id not in self._parked:
-            await asyncio.shield(self.db(lambda store: store.release(id)))
-
-    async def unpark(self, id: str) -> None:
-        """Give up a run that this world owns and has unloaded."""
-        if id in self._parked:
-            self._parked.remove(id)
-            end_jobs(id)
-            await self.disown(id)
-            self.streams.wake(id)
-
-    async def release_stranded(self, id: str) -> None:
-        """Release a run that was dropped unsaved, once the store works again."""
-        if self._stranded.pop(id, None):
-            try:
-                await self.disown(id)
-                log().warning("run dropped", run=id, reason=str(self.failure(id)))
-                # If not even its start was saved, the error is all that is left of it.
-                if await self.journal.query(lambda store: store.listings(id=id)):
-                    self.forget_failure(id)
-            except StoreError:
-                self._stranded[id] = time.monotonic()
+        self.claims.parked.update(await self.db(lambda store: store.claim_unowned(ids)))
+        self.claims.parked.difference_update(self._active)
 
     async def delete(self, ids: list[str]) -> list[str]:
         """Delete those of the runs that no world owns, and return their ids."""
@@ -359,7 +307,7 @@ class Engine:
             if self.unstored_components(active.state):
                 del self._waiting_since[id]
             elif active.durable == active.state.seq and not (active.waiters or active.obeyed):
-                self._parked.add(id)
+                self.claims.parked.add(id)
                 self._unload(active)
 
     def unstored_components(self, run: RunState) -> dict[str, dict[type, object]]:
@@ -429,9 +377,9 @@ class Engine:
         if self.closing and not run.held:
             raise StoreError(CLOSED)
         run.check = partial(self._check, run, host.output_type) if host.output_type else None
-        self._parked.discard(run.id)
+        self.claims.parked.discard(run.id)
         self.forget_options(run.id)
-        self.forget_failure(run.id)
+        self.claims.forget_failure(run.id)
         active = self._active[run.id] = ActiveRun(run, host)
         return active
 
@@ -479,7 +427,7 @@ class Engine:
     def _unload(self, active: ActiveRun) -> None:
         id = active.state.id
         del self._active[id]
-        if id not in self._parked:
+        if id not in self.claims.parked:
             end_jobs(id)
         self.journal.forget(active)
         self.ledger.leave(active)
@@ -496,8 +444,7 @@ class Engine:
     def _lost(self, active: ActiveRun, error: TickworkError) -> None:
         """Drop a run whose events could not be saved. The store has it as of its last commit."""
         run = active.state
-        self._failures[run.id] = error
-        self._stranded[run.id] = time.monotonic()
+        self.claims.strand(run.id, error)
         if self.holds(active):
             for agent in run.agents.values():
                 drop_jobs(self.tick_loop, agent, in_flight=True)
@@ -512,7 +459,7 @@ class Engine:
             if self.closing:
                 return
             self.closing = True
-            self._failed_before_closing = set(self._failures)
+            self._failed_before_closing = set(self.claims.failures)
             self.tick()
             for active in self._active.values():
                 if active.state.status == "running" and not active.state.submitted:
@@ -524,7 +471,7 @@ class Engine:
         """Let other worlds answer the runs that wait for a person, while this one drains."""
         for active in self._active.values():
             self.journal.touch(active)
-        parked = [id for id in self._parked if not self.has_overdue(id)]
+        parked = [id for id in self.claims.parked if not self.has_overdue(id)]
 
         def release(store: Store) -> None:
             with suppress(StoreError):  # Closing the store releases the runs in any case.
@@ -539,7 +486,7 @@ class Engine:
         try:
             await self.journal.flush()
         except StoreError as error:
-            lost = [id for id in self._failures if id not in self._failed_before_closing]
+            lost = [id for id in self.claims.failures if id not in self._failed_before_closing]
             if lost:
                 raise StoreError(
                     f"{error} The latest events of these runs were not stored, so a resume "
@@ -549,7 +496,7 @@ class Engine:
         finally:
             for id, active in list(self._active.items()):
                 self._lost(active, TickworkError(f"the world closed before run {id} stopped"))
-            for id in self._parked:
+            for id in self.claims.parked:
                 end_jobs(id)
             self.ledger.close()
             self.streams.close()

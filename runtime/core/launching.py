@@ -386,7 +386,7 @@ async def start(
         await _check_files(programs[0], spawned, lenient=continued is not None)
     limits = limits_of(blueprint) | ({} if host.batched else read_limits(options.get("limits")))
     cluster = None if engine.placement.here else engine.cluster()
-    if (cluster or chose_id) and not await engine.own(id, engine.journal.reserve(id)):
+    if (cluster or chose_id) and not await engine.claims.own(id, engine.journal.reserve(id)):
         raise Conflict(f"run {id} exists already. Resume it, or choose another id.")
     submitted = await cluster.submit(id, launch, host) if cluster else None
     spawned.inputs = texts

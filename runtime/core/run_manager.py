@@ -94,7 +94,7 @@ class RunManager:
         return found[:limit]
 
     def _info(self, row: Listing) -> RunInfo:
-        return listed(row, dropped=self._engine.failure(row.id) is not None)
+        return listed(row, dropped=self._engine.claims.failures.get(row.id) is not None)
 
     async def info(self, id: str) -> RunInfo:
         for info in await self.infos(id):
@@ -115,7 +115,7 @@ class RunManager:
     async def _next_stop(self, id: str) -> Result:
         engine = self._engine
         while (active := engine.active(id)) is None or active.state.submitted:
-            error = engine.failure(id)
+            error = engine.claims.failures.get(id)
             if error:
                 raise error
             info = await self.info(id)
@@ -152,7 +152,7 @@ class RunManager:
             if batch:
                 stopped = None
                 heard_at = time.monotonic()
-            elif error := engine.failure(id):
+            elif error := engine.claims.failures.get(id):
                 raise error
             elif stopped:  # The run has stopped, and a further read found no end of the turn.
                 raise Conflict(f"run {id} is {stopped.status}: {stopped.reason or 'no reply'}")
@@ -233,7 +233,7 @@ class RunManager:
             log().warning("late result not kept", run=agent.run.id, reason=str(error))
 
     async def _claim(self, id: str) -> bool:
-        return await self._engine.own(id, self._engine.db(lambda store: store.claim(id)))
+        return await self._engine.claims.own(id, self._engine.db(lambda store: store.claim(id)))
 
     async def _take_over(self, id: str, host: HostOptions) -> bool:
         """Get an idle chat from its owner, so that a turn runs and streams where it was sent."""
@@ -305,7 +305,7 @@ class RunManager:
                 programs = await self.programs(run, command)
             rows = await engine.db(lambda store: store.inbox(id))
         except BaseException:
-            await engine.disown(id)
+            await engine.claims.disown(id)
             raise
         kept = engine.host_options(id)
         active = engine.adopt(run, programs, host.over(kept) if host else kept)
@@ -387,7 +387,7 @@ class RunManager:
                 return engine.active(id)
             # Another world may have woken the run, and given it up again, since the scan.
             if not await engine.db(methodcaller("due_wakeups", 0.0, time.time(), id)):
-                await engine.disown(id)
+                await engine.claims.disown(id)
                 return None
             active = await self._load(id, Command("wake", ev.ROOT), host, True)
             engine.tick()
@@ -407,9 +407,9 @@ class RunManager:
                         with _reading_commands():
                             await self._read_inbox(id, wake=True)
             engine.park(time.monotonic() - PARK_AFTER)
-            for id in engine.stranded_before(time.monotonic() - LET_GO_AFTER):
+            for id in engine.claims.stranded_before(time.monotonic() - LET_GO_AFTER):
                 async with self.lock(id):
-                    await engine.release_stranded(id)
+                    await engine.claims.release_stranded(id)
 
 
 def recovery(agent: str = ev.ROOT) -> Command:

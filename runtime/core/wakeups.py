@@ -121,4 +121,4 @@ class Waker:
                 report = log().info if quietly else log().warning
                 report("run is due, and cannot go on here", run=id, reason=str(error))
                 self._retries[id] = (time.monotonic() + delay, min(delay * 2, LONGEST_RETRY))
-        await engine.unpark(id)  # Another world may be able to run it.
+        await engine.claims.unpark(id)  # Another world may be able to run it.

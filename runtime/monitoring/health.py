@@ -36,7 +36,7 @@ async def health_of(engine: Engine) -> Health:
     except StoreError as error:
         log().warning("cannot read the store", reason=str(error))
         problems.append("the store cannot be read")
-    if engine.stranded_before(math.inf):
+    if engine.claims.stranded_before(math.inf):
         problems.append("the store has refused to save a run")
     runs = engine.count_runs()
     return Health(

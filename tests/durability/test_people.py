@@ -118,7 +118,7 @@ async def test_a_parked_run_leaves_memory_and_comes_back_with_its_deps(desk, pat
 
 async def test_a_chat_extends_one_prompt_through_parking_and_restarts(desk, path, monkeypatch):
     async def parked():
-        return "r" in world._open()[0]._parked
+        return "r" in world._open()[0].claims.parked
 
     monkeypatch.setattr(run_manager, "PARK_AFTER", 0)
     async with desk.world(path) as world:

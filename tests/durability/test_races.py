@@ -136,7 +136,7 @@ async def test_a_reader_that_falls_behind_while_catching_up_hears_nothing_twice(
 
 async def test_a_damaged_run_does_not_keep_commands_from_the_others(desk, path, monkeypatch):
     async def parked():
-        return len(world._open()[0]._parked) == 2
+        return len(world._open()[0].claims.parked) == 2
 
     async def cancelled():
         return await sound.status() == "cancelled"

@@ -389,7 +389,7 @@ async def test_the_spans_of_a_run_that_leaves_this_world_are_ended(tmp_path, mon
         assert [span.name for span in host.kept.get_finished_spans()] == ["chat model"]
         engine = engine_of(world)
         engine.park(math.inf)
-        await engine.unpark(run.id)
+        await engine.claims.unpark(run.id)
         await until(lambda: len(host.kept.get_finished_spans()) == 3, "the spans to end")
 
 
