@@ -133,6 +133,10 @@ class Executor:
 
     def _done(self, job: Job, task: "asyncio.Task[Outcome]") -> None:
         del self._tasks[job]
+        if isinstance(job.work, Infer):
+            # A provider may keep its requests, and these callbacks would keep the run in memory.
+            job.work.request.on_reasoning = None
+            job.work.request.on_arguments = None
         outcome = None if task.cancelled() else task.result()
         self._finished(job, outcome)
         for observer in self.observers:

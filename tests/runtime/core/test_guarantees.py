@@ -76,9 +76,9 @@ async def test_handoff_notes_and_the_reset_are_stored_before_the_next_model_call
     stored = []
 
     class SlowStore(SqliteStore):
-        def commit(self, writes, documents):
+        def commit(self, writes, *rest):
             time.sleep(0.05)
-            taken = super().commit(writes, documents)
+            taken = super().commit(writes, *rest)
             stored.extend(str(write) for write in writes)
             return taken
 

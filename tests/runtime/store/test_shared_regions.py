@@ -99,10 +99,10 @@ def dying(location, commits):
         commit = store.commit
         left = iter(range(commits))
 
-        def limited(writes, documents):
+        def limited(writes, *rest):
             if next(left, None) is None:
                 raise StoreError("the process has died")
-            return commit(writes, documents)
+            return commit(writes, *rest)
 
         store.commit = limited
         return store

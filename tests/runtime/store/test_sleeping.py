@@ -185,18 +185,15 @@ async def test_a_message_does_not_hand_it_to_a_world_without_its_deps(tmp_path, 
 
 
 @pytest.mark.parametrize("limits", [None, {"max_tokens": 10**6}])
-async def test_a_batchs_row_needs_its_batch_only_if_that_has_limits(tmp_path, monkeypatch, limits):
+async def test_a_batchs_row_is_woken_without_its_batch(tmp_path, limits):
     farm = Farm(*NAP)
     async with farm.world(tmp_path / "runs.db") as world:
         rows = asyncio.ensure_future(anext(world.map(NAPPER, ["Go."], limits=limits)))
         [info] = await until(lambda: world.runs("waiting"))
         rows.cancel()
     async with farm.world(tmp_path / "runs.db") as world:
-        if limits:
-            await scans(world, monkeypatch, after=info.wake_at)
-            assert len(farm.model.requests) == 1 and not farm.log
-        else:
-            await until(lambda: farm.log)
+        await until(lambda: farm.log)
+        assert (await outcome(await world.get(info.id))).status == "complete"
 
 
 async def test_two_worlds_share_many_due_runs_without_a_complaint(location, caplog):
