@@ -138,6 +138,7 @@ class Cursor:
     point: int = 0
     target: str | None = None
     reason: str | None = None
+    cause: str = ""  # This names the kind of error while the stage is failing.
     tool_calls: int = 0
     succeeded: tuple[str, ...] = ()  # These tools have had a successful call.
     edits: dict[str, int] = field(default_factory=dict)  # How many replies have written each file.

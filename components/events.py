@@ -355,6 +355,8 @@ class AgentEnded(Event):
     error: str | None = None
     code: Code = ""
     continuable: bool = False  # True for a child that keeps its window, in case of a follow-up.
+    # This is a fixed name for the kind of failure. Unlike `error`, it is safe to log.
+    cause: str = ""
 
 
 class AgentContinued(Event):
@@ -381,6 +383,7 @@ class Moved(Event):
     target: str | None = None  # The agent leaves for this stage, or ends if it is None.
     reason: str | None = None
     code: Code = ""
+    cause: str = ""  # A failing stage passes this on to `AgentEnded.cause`.
 
 
 class OutputSet(Event):

@@ -1,7 +1,7 @@
 """A model call, in a form that is the same for every provider."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from msgspec import Struct
 
@@ -160,3 +160,9 @@ class ProviderError(TickworkError):
         self.limit = limit
         self.sent = sent
         self.status: int | None = None  # This is the HTTP status of the server's answer.
+        self.cause = ""
+
+    def because(self, cause: str) -> Self:
+        """Give the error a fixed name for what went wrong. Unlike its message, that is logged."""
+        self.cause = cause
+        return self

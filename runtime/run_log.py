@@ -24,6 +24,7 @@ def agent_fields(agent: Agent) -> dict[str, object]:
         "agent": agent.id,
         "blueprint": agent.origin.blueprint,
         "stage": agent.cursor.stage,
+        "account": agent.run.launch.account,
     }
 
 
@@ -46,7 +47,9 @@ def log_event(run: RunState, event: ev.Event) -> None:
             log().info("run started", **agent_fields(agent))
         case ev.AgentEnded(status="failed" | "stuck"):
             write = log().warning if agent.parent else log().error
-            write(f"{subject} failed", **agent_fields(agent), status=event.status)
+            write(
+                f"{subject} failed", **agent_fields(agent), status=event.status, cause=event.cause
+            )
         case ev.AgentEnded() if not agent.parent:
             usage = run.usage
             spent = {"calls": usage.calls, "cost_usd": usage.cost_usd}
@@ -104,9 +107,15 @@ def call_region_hook(agent: Agent, region: str, hook: Callable[[Any], Any], cont
 
 
 def _model_error_fields(job: Job, error: ProviderError) -> dict[str, object]:
-    """Describe a failed attempt. It has a cause if a host's own provider raised an exception."""
-    cause = error.__cause__ and _exc_info(error.__cause__)
-    return {**job_fields(job), "kind": error.kind, "http_status": error.status, "exc_info": cause}
+    """Describe a failed attempt. It has a traceback if the host's own code raised an exception."""
+    raised = error.__cause__ and _exc_info(error.__cause__)
+    return {
+        **job_fields(job),
+        "kind": error.kind,
+        "cause": error.cause,
+        "http_status": error.status,
+        "exc_info": raised,
+    }
 
 
 def _exc_info(error: BaseException) -> ExcInfo:

@@ -161,7 +161,7 @@ def _recover(tick: Tick, agent: Agent, error: ProviderError) -> None:
         pause(tick, agent, reason, stalled=True)
         end_turns(tick, agent, f"paused: {reason}")
     else:
-        raise StageError(message)
+        raise StageError(message, "model_error")
 
 
 def _key_expired(agent: Agent, error: ProviderError) -> bool:

@@ -25,13 +25,18 @@ class Suspended(Exception):
 class StageError(Exception):
     """The stage cannot go on. Its `error` edge, if it has one, is taken."""
 
+    def __init__(self, reason: str, cause: str = "") -> None:
+        super().__init__(reason)
+        self.cause = cause  # See `AgentEnded.cause`.
+
 
 class Halt(Exception):
     """The agent ends here, whatever edges its stage has."""
 
-    def __init__(self, status: ev.Ending, reason: str) -> None:
+    def __init__(self, status: ev.Ending, reason: str, cause: str = "") -> None:
         super().__init__(reason)
         self.status = status
+        self.cause = cause
 
 
 def enqueue(tick: Tick, agent: Agent, key: str | int, work: Work) -> None:

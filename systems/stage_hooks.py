@@ -56,7 +56,7 @@ def call_script(tick: Tick, agent: Agent, key: str, file: str, function: str, **
         job = hook_job(agent, file, function, repeated=key in agent.cursor.changing, **facts)
         outcome = need(tick, agent, key, job)
     if outcome.is_error:
-        raise Halt("failed", f"{function} in {file} failed: {outcome.text}")
+        raise Halt("failed", f"{function} in {file} failed: {outcome.text}", "hook_failed")
     return outcome.text
 
 
@@ -102,6 +102,7 @@ def _wanted(returned: str, point: str, file: str, kind: type) -> Any:
                 "failed",
                 f"{point} in {file} returned {other!r:.200}. Return None, False, {ask}"
                 f'{{"action": "cancel"}} or {{"action": "modify", "value": <{kind.__name__}>}}',
+                "hook_failed",
             )
 
 
@@ -125,7 +126,11 @@ def message_verdict(returned: str, file: str, text: str) -> tuple[str, bool]:
         case {"action": "reply", "value": str(reply)}:
             return reply, True
         case {"action": "reply"}:
-            raise Halt("failed", f'{point} in {file} must give its reply as text, under "value"')
+            raise Halt(
+                "failed",
+                f'{point} in {file} must give its reply as text, under "value"',
+                "hook_failed",
+            )
     edited = _wanted(returned, point, file, str)
     if edited is None:
         return text, False
@@ -173,7 +178,7 @@ def run_region_hook(tick: Tick, agent: Agent, point: str) -> None:
             elif agent.window[name].text != str(text):
                 write(tick, agent, name, str(text), replace=True, taint=agent.window.taint)
         except ToolError as error:
-            raise Halt("failed", f"{point} could not write: {error}") from None
+            raise Halt("failed", f"{point} could not write: {error}", "hook_failed") from None
     if not texts.keys().isdisjoint(stage.shared):
         refresh(tick, agent, hook_key(point))
 

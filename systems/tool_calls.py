@@ -25,7 +25,10 @@ def act_on_reply(tick: Tick, agent: Agent) -> None:
                 tick.record(agent, ev.ReplyEdited(text))
     if cursor.stop == "refusal":
         if cursor.reply.calls or not chat_goes_on(agent):
-            raise StageError(f"the model refused to answer: {cursor.reply.text[:300]}".rstrip(": "))
+            raise StageError(
+                f"the model refused to answer: {cursor.reply.text[:300]}".rstrip(": "),
+                "model_refused",
+            )
         warn(tick, agent, "the model refused to answer a message")
     if cursor.reply.calls:
         hopeless = cursor.faults > MAX_FAULTS and any(call.broken for call in cursor.reply.calls)
@@ -35,7 +38,8 @@ def act_on_reply(tick: Tick, agent: Agent) -> None:
                 "max_output_tokens, or ask for smaller steps"
                 if cursor.stop == "length"
                 else f"{cursor.faults} replies in a row had tool calls that could not be read. "
-                "Use a model that is trained to call tools, or offer it fewer"
+                "Use a model that is trained to call tools, or offer it fewer",
+                "bad_tool_calls",
             )
         _run_batch(tick, agent)
     elif cursor.stop == "length" and cursor.faults <= MAX_FAULTS:

@@ -126,6 +126,7 @@ def _moved(agent: Agent, event: ev.Moved) -> None:
     cursor.round.concluded = False
     cursor.target = event.target
     cursor.reason = event.reason
+    cursor.cause = event.cause
     if event.tried:
         cursor.tries[event.tried] = cursor.tries.get(event.tried, 0) + 1
 

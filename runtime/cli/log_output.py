@@ -56,8 +56,21 @@ def print_log(context: click.Context, level: str, as_json: bool = False) -> None
         logging.root.addHandler(printer)
         context.call_on_close(partial(logging.root.removeHandler, printer))
         context.call_on_close(partial(logger.setLevel, logger.level))
+    context.meta["log_json"] = as_json
     context.meta["log"].formatter = _formatter(as_json)
     logger.setLevel("DEBUG" if context.meta.get("debug") else level.upper())
+
+
+def logs_json() -> bool:
+    return bool(click.get_current_context().meta.get("log_json"))
+
+
+def announce(text: str) -> None:
+    """Tell a service's operator something, as a record if every line must be JSON."""
+    if logs_json():
+        logging.getLogger(NAME).info(text)
+    else:
+        note(text)
 
 
 def log_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -164,7 +164,7 @@ class TickLoop:
                 self._pause_unguarded(reason)
                 return
             try:
-                lifecycle.end(self, agent, "failed", reason)
+                lifecycle.end(self, agent, "failed", reason, cause="system_failed")
                 system(self)
                 return
             except Exception as another:

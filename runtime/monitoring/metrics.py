@@ -61,7 +61,8 @@ class Metrics:
     def count_stop(self, run: RunState, event: ev.Event) -> None:
         if run.status != "running":
             blueprint = run.root.origin.blueprint
-            self._stops.add(1, {"gen_ai.agent.name": blueprint, "tickwork.status": run.status})
+            stop = {"tickwork.status": run.status, "tickwork.code": run.code}
+            self._stops.add(1, {"gen_ai.agent.name": blueprint, **stop})
 
     def job_started(self, job: Job, context: Context) -> None:
         self._started[job] = time.monotonic()
@@ -79,7 +80,8 @@ class Metrics:
             }
             self._model_time.record(seconds, of_call | _error(outcome))
             self._count_model_call(call, of_call)
-        if isinstance(work, RunTool):
+        # A name that begins with a colon is that of a seed of the runtime's own.
+        if isinstance(work, RunTool) and not work.name.startswith(":"):
             attributes |= {"gen_ai.tool.name": work.name, "gen_ai.tool.type": "function"}
             self._tool_time.record(seconds, attributes | _error(outcome))
 

@@ -119,7 +119,7 @@ class Gateway:
                 return await client.complete(request, on_text, on_retry)
         except TimeoutError:
             message = f"{request.model}: no reply within request_timeout_secs ({request.timeout:g})"
-            raise ProviderError(message, "outage") from None
+            raise ProviderError(message, "outage").because("request_timeout") from None
 
     def refused(self, model: str) -> frozenset[str]:
         """Return the fields and features that a model is known to reject, once it is described."""

@@ -90,7 +90,7 @@ class Breaker:
                 return True
             failure = await waiter
             if failure:
-                raise ProviderError(failure, "outage")
+                raise ProviderError(failure, "outage").because("circuit_open")
         return False
 
     def answered(self) -> None:

@@ -143,7 +143,7 @@ class Remote:
             if secret and error.kind == "key":
                 self._credentials.refused(secret)
             error.args = (self._explain(request.model, error, secret),)
-            raise error from None
+            raise error from error.__cause__
         finally:
             if on_start:
                 on_start()
@@ -209,7 +209,7 @@ class Remote:
                 api = self.endpoint.api_of(request.model)
                 cause = type(error).__name__
                 message = f"{self.endpoint.address} sent no valid {api} reply ({cause})"
-                raise ProviderError(message, "outage") from None
+                raise ProviderError(message, "outage").because("reply_unreadable") from None
             if dialect is not usual:  # Only success shows that what was left out was the cause.
                 usual.refused |= shown_refused(failed, dialect)
             more = reader.resume

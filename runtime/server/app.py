@@ -1,5 +1,6 @@
 """The application: the API, the console's files, and errors in one form."""
 
+import asyncio
 from collections.abc import Iterable
 from importlib.metadata import version
 from typing import Any
@@ -11,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from tickwork.blueprints.errors import TickworkError
+from tickwork.runtime.monitoring.health import Health
 from tickwork.runtime.protocols.event_stream import status_of
 from tickwork.runtime.server import schemas
 from tickwork.runtime.server.adapters import add_adapters
@@ -38,10 +40,16 @@ def make_app(service: Service, token: str, hosts: Iterable[str] = ()) -> ASGIApp
         app.add_exception_handler(kind, _explain)
     files = {path.name: path for path in CONSOLE.iterdir() if path.suffix in MEDIA}
 
+    checking: asyncio.Task[Health] | None = None
+
     @app.get("/healthz", responses={200: answer(schemas.Health), 503: answer(schemas.Health)})
     async def health() -> Response:
         """Says without a token whether the server can do its work."""
-        found = await service.world.health()
+        # Anyone may ask, so the requests that overlap share one read of the store.
+        nonlocal checking
+        if checking is None or checking.done():
+            checking = asyncio.create_task(service.world.health())
+        found = await asyncio.shield(checking)
         if found.ok:
             return json(schemas.Health("ok"))
         return json(schemas.Health("; ".join(found.problems)), 503)

@@ -77,7 +77,9 @@ def run_workers(tick: Tick, agent: Agent) -> None:
     if fan.failed and spec.on_worker_failure == "fail_all":
         _cancel_siblings(tick, fan.workers)
         tick.record(agent, ev.FanOutMerged())
-        raise StageError(f"worker {fan.failed.name} {fan.failed.ended}: {fan.failed.error}")
+        raise StageError(
+            f"worker {fan.failed.name} {fan.failed.ended}: {fan.failed.error}", "worker_failed"
+        )
     if spec.distribute and agent.run.submitted:
         _start_shards(tick, agent)
     else:
@@ -210,7 +212,7 @@ def split(tick: Tick, agent: Agent) -> None:
                 tick, agent, name, report.text, key=key, taint=report.taint or 0, too_large="spill"
             )
     except ToolError as error:
-        raise StageError(str(error)) from None
+        raise StageError(str(error), "window_full") from None
     tick.record(agent, ev.OutputSet(report.text, submitted=False))
     return move(tick, agent, "ending")
 

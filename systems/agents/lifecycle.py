@@ -60,9 +60,9 @@ def attempt(tick: Tick, agent: Agent, act: Callable[[Tick, Agent, *Ts], None], *
         pass
     except StageError as error:
         abandon_round(tick, agent)
-        move(tick, agent, "failing", reason=clean(str(error)))
+        move(tick, agent, "failing", reason=clean(str(error)), cause=error.cause)
     except Halt as halt:
-        end(tick, agent, halt.status, str(halt))
+        end(tick, agent, halt.status, str(halt), cause=halt.cause)
 
 
 def abandon_round(tick: Tick, agent: Agent) -> None:
@@ -108,7 +108,13 @@ def abandon_call(
 
 
 def end(
-    tick: Tick, agent: Agent, status: ev.Ending, error: str | None = None, code: ev.Code = ""
+    tick: Tick,
+    agent: Agent,
+    status: ev.Ending,
+    error: str | None = None,
+    code: ev.Code = "",
+    *,
+    cause: str = "",
 ) -> None:
     """End an agent and all of its descendants."""
     if agent.ended:
@@ -128,7 +134,9 @@ def end(
     finally:
         error = error and clean(error)
         end_all_turns(tick, agent, None if status == "complete" else f"{status}: {error}")
-        tick.record(agent, ev.AgentEnded(status, error, code, _is_continuable(agent, status)))
+        tick.record(
+            agent, ev.AgentEnded(status, error, code, _is_continuable(agent, status), cause)
+        )
         for ancestor in agent.lineage()[1:]:  # Any ancestor may be waiting for this agent.
             tick.mark(ancestor)
 

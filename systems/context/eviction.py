@@ -70,7 +70,8 @@ def evict(tick: Tick, agent: Agent) -> None:
             f"the window cannot fit: {budget.real(usage)} tokens remain after compaction, and "
             f"{budget.model.id} has room for {budget.real(budget.room)} "
             f"({', '.join(f'{name}: {budget.real(tokens)}' for name, tokens in sizes.items())}). "
-            "Lower the largest budgets, or use a model with a larger window."
+            "Lower the largest budgets, or use a model with a larger window.",
+            "window_full",
         )
     return tick.mark(agent, NeedsRequest)
 

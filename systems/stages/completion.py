@@ -166,7 +166,7 @@ def _owes_call(tick: Tick, agent: Agent) -> bool:
         return False
     if not send_back(tick, agent, tool, limit, problem + OWED[tool]):
         reason = f"the model was asked {limit} times, and made no valid call of {tool}"
-        raise StageError(f"{reason}. {problem.strip()}" if problem else reason)
+        raise StageError(f"{reason}. {problem.strip()}" if problem else reason, "output_invalid")
     return True
 
 
@@ -249,4 +249,4 @@ def _rejected(tick: Tick, agent: Agent, rules: Acceptance) -> bool:
         tick, agent, "acceptance", rules.max_attempts - 1, text, taint
     ):
         return True
-    raise StageError(f"acceptance failed: {'; '.join(failures)}")
+    raise StageError(f"acceptance failed: {'; '.join(failures)}", "acceptance_failed")

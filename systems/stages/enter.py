@@ -41,7 +41,9 @@ def seed(tick: Tick, agent: Agent) -> None:
     """Write the stage's instructions and its seeds, once all the seeds' jobs have finished."""
     if agent.idle_entries > MAX_IDLE_ENTRIES:
         raise Halt(
-            "failed", f"it entered {MAX_IDLE_ENTRIES} stages in a row with no reply from a model"
+            "failed",
+            f"it entered {MAX_IDLE_ENTRIES} stages in a row with no reply from a model",
+            "stage_loop",
         )
     _write_opening(tick, agent, entering=True)
     move(tick, agent, "entering")
@@ -292,6 +294,6 @@ def _write_seed(
     ):
         problems.append(f"input {spec.seed.caller!r} is missing")
     if problems and (required or is_task):
-        raise Halt("failed", f"region {name!r} could not be seeded: {problems[0]}")
+        raise Halt("failed", f"region {name!r} could not be seeded: {problems[0]}", "seed_failed")
     for problem in problems:
         warn(tick, agent, f"the seed of region {name!r} was skipped: {problem}")

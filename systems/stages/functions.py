@@ -40,7 +40,9 @@ def call_function(tick: Tick, agent: Agent) -> None:
             accept_output(tick, agent, text, "validator")
         except ToolError as error:
             reasons = str(error).removeprefix(REFUSED)
-            raise StageError(f"{stage.spec.function} returned a wrong output: {reasons}") from None
+            raise StageError(
+                f"{stage.spec.function} returned a wrong output: {reasons}", "output_invalid"
+            ) from None
     if value is not None or cursor.submitted:
         tick.record(agent, ev.OutputSet(text, submitted=False, replaces=True))
     if value is not None and stage.edges:
@@ -56,7 +58,8 @@ def _returned(tick: Tick, agent: Agent, function: str) -> Any:
         if FUNCTION in cursor.changing and FUNCTION not in agent.jobs:
             raise StageError(
                 f"the process stopped while {function} ran, so its outcome is unknown. If it is "
-                "safe to run twice, set read_only = true"
+                "safe to run twice, set read_only = true",
+                "outcome_unknown",
             )
         job = hook_job(
             agent,
@@ -70,7 +73,7 @@ def _returned(tick: Tick, agent: Agent, function: str) -> Any:
         job.read_only = agent.stage.spec.read_only
         outcome = need(tick, agent, FUNCTION, job)
     if outcome.is_error:
-        raise StageError(f"{function} failed: {outcome.text}")
+        raise StageError(f"{function} failed: {outcome.text}", "function_failed")
     return msgspec.json.decode(outcome.text)
 
 

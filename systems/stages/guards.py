@@ -118,7 +118,7 @@ def _repeating(tick: Tick, agent: Agent) -> bool:
             if escape(tick, agent, "stuck", f"it {fact}"):
                 return True
             if not agent.chats:
-                raise Halt("stuck", f"{place(agent)} {fact}")
+                raise Halt("stuck", f"{place(agent)} {fact}", "repetition")
             warn(tick, agent, f"{place(agent)} was cut short: it {fact}")
             move(tick, agent, "listening")
             return True
@@ -141,7 +141,7 @@ def _capped(tick: Tick, agent: Agent) -> bool:
     if escape(tick, agent, "max_iterations", reason):
         return True
     if not agent.chats and not any(edge.normal for edge in agent.stage.edges.values()):
-        raise StageError(reason)
+        raise StageError(reason, "max_iterations")
     warn(tick, agent, f"{place(agent)} was cut short: {reason}")
     if agent.chats:
         move(tick, agent, "listening")

@@ -57,7 +57,7 @@ def _keep(tick: Tick, agent: Agent, name: str, text: str) -> None:
     try:
         write(tick, agent, name, text, replace=True, taint=agent.window.taint, too_large="grow")
     except ToolError as error:
-        raise StageError(f"the document does not fit: {error}") from None
+        raise StageError(f"the document does not fit: {error}", "window_full") from None
 
 
 def _abort(tick: Tick, agent: Agent, point: InteractionPoint, answer: str) -> None:

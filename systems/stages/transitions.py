@@ -80,7 +80,7 @@ def recover(tick: Tick, agent: Agent) -> None:
     reason = agent.cursor.reason or ""
     reason = run_hook(tick, agent, "on_error", str, error=reason) or reason
     if not escape(tick, agent, "error", reason):
-        raise Halt("failed", f"stage {agent.cursor.stage!r}: {reason}")
+        raise Halt("failed", f"stage {agent.cursor.stage!r}: {reason}", agent.cursor.cause)
 
 
 def options_of(agent: Agent) -> dict[str, str]:
@@ -110,7 +110,7 @@ def route(tick: Tick, agent: Agent) -> None:
         reason = f"no revisits are left for {', '.join(normal)}"
         if escape(tick, agent, "dead_end", reason):
             return None
-        raise StageError(reason)
+        raise StageError(reason, "dead_end")
     options = options_of(agent)
     spent = [name for name in normal if name not in edges]
     if len(options) == 1 and spent:
@@ -163,7 +163,8 @@ def _choose(tick: Tick, agent: Agent, options: dict[str, str]) -> str | None:
     elif cursor.point:
         # While the model is choosing, `point` is 1 if it has been asked for a second time.
         raise StageError(
-            f"the model was asked twice for one of {names}, and said {cursor.reply.text[:200]!r}"
+            f"the model was asked twice for one of {names}, and said {cursor.reply.text[:200]!r}",
+            "no_edge_chosen",
         )
     else:
         notify(tick, agent, f"Answer with exactly one of these names, and nothing else: {names}")

@@ -85,7 +85,7 @@ def command(*arguments, cwd, token=TOKEN):
     with process:
         try:
             first = process.stderr.readline()
-            found = re.match(r"Console: (\S+)", first)
+            found = re.search(r'Console: ([^\s"]+)', first)
             assert found, first + process.stderr.read()
             yield process, found[1]
         finally:

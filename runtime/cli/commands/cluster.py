@@ -8,9 +8,9 @@ import click
 from tickwork.runtime import home
 from tickwork.runtime.batch.outages import final_result
 from tickwork.runtime.cli import options
-from tickwork.runtime.cli.log_output import log_options
+from tickwork.runtime.cli.log_output import announce, log_options
 from tickwork.runtime.cli.start_options import Start, launch_options
-from tickwork.runtime.cli.terminal import note, out, out_json
+from tickwork.runtime.cli.terminal import out, out_json
 from tickwork.runtime.cli.worlds import Interrupted, execute, user_world
 from tickwork.runtime.errors import ConfigError, UsageError
 from tickwork.runtime.placement import CLUSTER
@@ -44,7 +44,7 @@ def worker(slots: int | None) -> None:
 
     async def serve() -> None:
         async with user_world() as world:
-            await work(world, slots, note)
+            await work(world, slots, announce)
 
     with suppress(Interrupted):
         execute(serve())

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from tickwork.runtime import home
-from tickwork.runtime.cli.log_output import log_options
+from tickwork.runtime.cli.log_output import announce, log_options, logs_json
 from tickwork.runtime.cli.options import (
     account_option,
     deny_option,
@@ -18,7 +18,6 @@ from tickwork.runtime.cli.options import (
     metadata_option,
     model_option,
 )
-from tickwork.runtime.cli.terminal import note
 from tickwork.runtime.cli.worlds import Interrupted, execute
 from tickwork.runtime.errors import UsageError, needing_extra
 from tickwork.runtime.placement import CLUSTER, Placement
@@ -77,6 +76,8 @@ def serve(
     chosen = os.environ.get("TICKWORK_TOKEN", "").strip()
     if not re.fullmatch(r"[!-~]*", chosen):
         raise UsageError("TICKWORK_TOKEN must be ASCII without spaces, as it is sent in a header")
+    if logs_json() and not chosen:
+        raise UsageError("--log-json needs TICKWORK_TOKEN, since a token must not go into a log")
     token = chosen or secrets.token_urlsafe(24)
     folders = (*blueprints, home.blueprint_folder())
     policy = ServerPolicy(
@@ -118,17 +119,17 @@ def serve(
     async def host_runs() -> None:
         async with world, hosting.serving(service, listener, token, names) as failure:
             url = hosting.url_of(listener)
-            note(f"Console: {url}/" if chosen else f"Console: {url}/#token={token}")
-            note(f"Token:   {'from TICKWORK_TOKEN' if chosen else token}")
-            note(f"Workdir: {workdir}")
+            announce(f"Console: {url}/" if chosen else f"Console: {url}/#token={token}")
+            announce(f"Token:   {'from TICKWORK_TOKEN' if chosen else token}")
+            announce(f"Workdir: {workdir}")
             if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
-                note("Other machines can reach this server, over plain HTTP. Use a TLS proxy.")
+                announce("Other machines can reach this server, over plain HTTP. Use a TLS proxy.")
             if not cluster:
                 count, problems = await service.resume_hosted()
                 if count:
-                    note(f"Resumed {count} of its runs.")
+                    announce(f"Resumed {count} of its runs.")
                 for problem in problems:
-                    note(problem)
+                    announce(problem)
             await (webhook.run_until(failure) if webhook else failure)
 
     # The server always answers to localhost and to addresses, so only another name is added.
@@ -137,4 +138,4 @@ def serve(
         names.append(host)
     with hosting.listen(host, port) as listener, suppress(Interrupted):
         execute(host_runs())
-    note("Stopped." if cluster else "Stopped. Runs in progress continue when it starts again.")
+    announce("Stopped." if cluster else "Stopped. Runs in progress continue when it starts again.")

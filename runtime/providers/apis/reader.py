@@ -146,7 +146,7 @@ class Reader(ABC):
     def reply(self, origin: str, bound: bool) -> Reply:
         """Return the whole reply of the model `origin`, or raise if it is not complete."""
         if self.stop is None:
-            raise Unfinished("the reply ended before it was complete")
+            raise Unfinished("the reply ended before it was complete").because("reply_incomplete")
         text = ""
         calls = []
         stateful = False

@@ -111,7 +111,7 @@ class Credentials:
             if inspect.isawaitable(token):
                 token = await token
         except Exception as error:
-            raise _failure("token_provider failed", error) from None
+            raise _failure("token_provider failed", error).because("token_provider") from error
         if not (isinstance(token, str) and token.strip() and fits_in_header(token.strip())):
             raise ProviderError("token_provider must return the token as one line of text", "key")
         return token.strip()

@@ -107,7 +107,7 @@ class HttpxClient:
         if "ProxyError" in kinds and re.match(r"40[0-6]", text):
             return ProviderError(message, "rejected")
         if kinds & {"ProxyError", "ConnectError", "ConnectTimeout"}:
-            return ProviderError(message, "outage")
+            return ProviderError(message, "outage").because("cannot_connect")
         if kinds & {"TransportError", "OSError"}:
             return ConnectionError(text or type(error).__name__)
         return ProviderError(message, "rejected")

@@ -80,7 +80,7 @@ class ConnectionPool:
         except (OSError, UnicodeError) as error:  # A name such as "a..b" raises the latter.
             cause = str(error) or f"no answer within {CONNECT_SECS:g} seconds"
             message = f"cannot connect to {endpoint.address} ({cause})"
-            raise ProviderError(message, "outage") from None
+            raise ProviderError(message, "outage").because("cannot_connect") from None
 
 
 def _head(method: str, target: str, fields: Mapping[str, str]) -> bytes:

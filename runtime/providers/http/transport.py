@@ -224,10 +224,11 @@ class Transport:
         message = f"the connection to {endpoint.address} broke ({error})"
         if isinstance(error, TimeoutError):
             message = f"the reply stalled for longer than silence_secs ({silence:g})"
-            return errors.Unfinished(message)
+            return errors.Unfinished(message).because("reply_stalled")
         if "alert certificate" in message or "alert unknown ca" in message:
             return ProviderError(f"{message}. Check providers.{endpoint.name}.tls_cert_file")
-        return errors.Unfinished(message) if taken_up else ProviderError(message, "outage")
+        broken = errors.Unfinished(message) if taken_up else ProviderError(message, "outage")
+        return broken.because("connection_closed")
 
 
 @lru_cache(256)

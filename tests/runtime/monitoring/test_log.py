@@ -97,6 +97,33 @@ async def test_a_call_whose_outcome_is_unknown_is_logged_once(records, ending):
     assert [(one.run, one.tool) for one in records("outcome unknown")] == [(run.id, "lookup")]
 
 
+async def test_a_failed_run_names_its_cause_and_its_account(records):
+    await play('[stages.s]\nmode = "output"', lambda request: "", account="acme")
+    await play(LOOKUP + "max_iterations = 1", [call("SECRET")], world={"tools": [lookup]})
+    first, second = records("run failed")
+    assert (first.cause, first.account, second.cause) == (
+        "output_invalid",
+        "acme",
+        "max_iterations",
+    )
+
+
+async def test_each_kind_of_outage_has_a_cause_and_a_token_providers_exception_is_kept(records):
+    faults = iter(["hangup", "unfinished", "garbage"])
+    with ModelServer(lambda seen: Answer("SECRET", fault=next(faults))) as server:
+        config = {"default_model": "lab/m", "retry": {"attempts": 3, "base_ms": 0}}
+        for keys in ({}, {"token_provider": lambda: 1 / 0}):
+            async with World(config | {"providers": {"lab": server.provider(**keys)}}) as world:
+                await (await world.spawn(blueprint("[stages.s]"), "SECRET")).result()
+    attempts = [*records("model call will be retried"), *records("model call failed")]
+    causes = ["connection_closed", "reply_incomplete", "reply_unreadable", "token_provider"]
+    assert [one.cause for one in attempts] == causes
+    assert [one.exc_info and one.exc_info[0] for one in attempts] == [
+        *[None] * 3,
+        ZeroDivisionError,
+    ]
+
+
 async def test_the_exceptions_of_a_hosts_other_code_are_logged_too(records):
     class Notes:
         def render(self, context):
@@ -193,8 +220,10 @@ async def test_serve_prints_its_log_as_json_and_offers_metrics_behind_its_token(
     values = {sample.name: sample.value for family in families for sample in family.samples}
     assert values["gen_ai_client_inference_duration_seconds_count"] == 2
     assert values["gen_ai_client_inference_usage_input_tokens_total"] > 0
+    assert ":describe" not in scraped
     assert values["tickwork_run_stops_total"] == 1
-    _, failure, ended = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
+    lines = map(json.loads, printed.splitlines())
+    _, failure, ended = [record for record in lines if "run" in record]
     assert (failure["level"], failure["run"], failure["tool"]) == ("error", "a", "lookup")
     assert failure["exception"].endswith("OSError: no answer from https://crm.test/v1 today")
     assert ended["event"] == "run ended" and "SECRET" not in printed + scraped

@@ -77,6 +77,14 @@ async def test_tokens_cost_calls_and_endings_are_counted():
     assert readings.of("tickwork.run.stops", "tickwork.status") == {"complete": 1, "failed": 1}
 
 
+async def test_a_stop_is_counted_with_its_code():
+    readings = Readings()
+    async with world_for(StrictModel(["Done."]), metrics=readings.provider) as world:
+        await world.account("acme").set({"max_tokens": 1})
+        await (await world.spawn(blueprint(ONE_STAGE), "Go.", account="acme")).result()
+    assert readings.of("tickwork.run.stops", "tickwork.code") == {"account_limit": 1}
+
+
 async def test_the_runs_and_queues_of_two_worlds_add_up_and_a_closed_world_has_none():
     release = asyncio.Event()
 
