@@ -234,3 +234,8 @@ class Compaction(Table):
     @property
     def model_id(self) -> str | None:
         return f"{self.provider}/{self.model}" if self.provider else self.model
+
+
+def declared_per(declaration: str) -> str:
+    """Return the `per` of a `RegionSpec.declaration`, or "" if it has none."""
+    return declaration.partition(', per = "')[2].removesuffix('"')

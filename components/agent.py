@@ -350,6 +350,8 @@ class RunState:
 
     plans: dict[str, Plan] = field(default_factory=dict)
     accounts: tuple[Account, ...] = ()  # These are the run's named account and its batch's.
+    # By provider, a name for the run's key, if that provider has a key for each tenant.
+    tenants: dict[str, str] | None = None
     woken_at: float = 0.0  # A run with accounts was last loaded or woken at this time.
     check: Check | None = None  # The caller's own test of the final output.
     held: bool = False  # True if the run was loaded only to take a command, and must not go on.
@@ -423,7 +425,7 @@ class Job(msgspec.Struct, eq=False):
         return self.agent.call_id(self.key)
 
 
-class SlotPool(msgspec.Struct, eq=False):
+class SlotPool(msgspec.Struct, eq=False, weakref=True):
     """Slots for one model, one provider or all tools, taken in order of arrival."""
 
     limit: float

@@ -81,6 +81,7 @@ class Account(Budget):
     kind: AccountKind
     period: Period | None = None
     others: Amount = NOTHING  # Other worlds have reserved this much.
+    yields: bool = False  # True if another world has waited longer for room, and goes first.
     ceiling: Amount = NOTHING  # The reservation lets `spent` and the held amount grow to this.
     read_at: float = 0.0  # The account was last read, and the reservation renewed, at this time.
     learned: int = 0  # The account was read after the job with this arrival number was queued.

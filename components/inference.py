@@ -57,6 +57,7 @@ class Request(Struct):
     # If given, it takes each piece of the model's reasoning, or of a summary of that.
     on_reasoning: Callable[[str], None] | None = None
     metadata: Mapping[str, Any] | None = None  # This is the run's metadata. It is never sent.
+    tenant: str = ""  # If the key depends on the run, this names the key without revealing it.
     search: bool = False  # True if the provider's own web search is the model's only tool.
     # The runtime attaches this when the call starts. A provider has no need of it.
     meter: Meter | None = None

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeVar
+from weakref import WeakValueDictionary
 
 from msgspec import Struct, field
 
@@ -23,7 +24,12 @@ class SlotPools(Struct):
     scripts: SlotPool
     # Reading a shared region must not wait for slow tools, so it has no limit.
     shared_regions: SlotPool = field(default_factory=lambda: SlotPool(math.inf))
-    by_name: dict[str, SlotPool] = {}
+    # Each model and provider has a pool, by a tenant and its own name. The tenant is empty in the
+    # first table. A tenant's pools last only while its jobs need them.
+    by_name: dict[tuple[str, str], SlotPool] = {}
+    of_tenants: WeakValueDictionary[tuple[str, str], SlotPool] = field(
+        default_factory=WeakValueDictionary
+    )
     arrivals: int = 0
     waiting: dict[SlotPool, None] = {}  # These pools have jobs in their queues.
     unfunded: dict[Budget, deque[Job]] = {}  # These jobs wait for room in a budget.

@@ -256,7 +256,7 @@ class World:
         """
         return await self._open()[0].delete(list(ids))
 
-    async def erase(self, user: str, *, per: str = "user") -> Erased:
+    async def erase(self, user: str | int, *, per: str = "user") -> Erased:
         """Delete every run whose metadata has `user` under the name `per`, and that user's memory.
 
         Runs that have not ended are cancelled first, in whichever process has them.

@@ -10,11 +10,19 @@ from typing import Any
 
 from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components import events as ev
-from tickwork.components.agent import Agent, Job, SlotPool
+from tickwork.components.agent import Agent, Job, RunState, SlotPool
 from tickwork.components.entries import Note
-from tickwork.components.jobs import AskShared, ReadShared, RunScript, RunTool, Work, model_call_of
+from tickwork.components.jobs import (
+    AskShared,
+    Infer,
+    ReadShared,
+    RunScript,
+    RunTool,
+    Work,
+    model_call_of,
+)
 from tickwork.components.text import clean
-from tickwork.components.tick import Tick
+from tickwork.components.tick import SlotPools, Tick
 from tickwork.components.tools import ToolOutput
 
 
@@ -45,12 +53,7 @@ def enqueue(tick: Tick, agent: Agent, key: str | int, work: Work) -> None:
     pool = pools.tools
     call = model_call_of(work)
     if call:
-        model = call.model
-        if model.id not in pools.by_name:
-            limit = model.provider_max_concurrent or math.inf
-            provider = pools.by_name.setdefault(model.id.partition("/")[0], SlotPool(limit))
-            pools.by_name[model.id] = SlotPool(model.max_concurrent or math.inf, provider)
-        pool = pools.by_name[model.id]
+        pool = _model_pool(pools, agent.run, call)
     elif isinstance(work, RunScript):
         pool = pools.scripts
     elif isinstance(work, ReadShared | AskShared):
@@ -60,6 +63,20 @@ def enqueue(tick: Tick, agent: Agent, key: str | int, work: Work) -> None:
     agent.run.busy += 1
     pool.queue.append(job)
     pools.waiting[pool] = None
+
+
+def _model_pool(pools: SlotPools, run: RunState, call: Infer) -> SlotPool:
+    """Return the slots of a call's model, which are inside those of its provider."""
+    model = call.model
+    provider = model.id.partition("/")[0]
+    tenant = call.request.tenant = run.tenants.get(provider, "") if run.tenants else ""
+    table = pools.of_tenants if tenant else pools.by_name
+    pool = table.get((tenant, model.id))
+    if pool is None:
+        limit = model.provider_max_concurrent or math.inf
+        outer = table.setdefault((tenant, provider), SlotPool(limit))
+        pool = table[tenant, model.id] = SlotPool(model.max_concurrent or math.inf, outer)
+    return pool
 
 
 def poll(tick: Tick, agent: Agent, key: str, work: Work) -> ToolOutput | None:

@@ -95,12 +95,21 @@ class Slots:
         # The batch calls `acquire` after starting a row, so the first row takes no permit.
         self._free = asyncio.Semaphore(size - 1)
         self.held: set[str] = set()  # These rows have stalled.
+        self._elsewhere: set[str] = set()
 
     async def acquire(self) -> None:
         await self._free.acquire()
 
-    def release(self) -> None:
-        if self._probes:
+    def give_up(self, id: str) -> None:
+        """Free the slot of a row that another process is running."""
+        self._elsewhere.add(id)
+        self._free.release()
+
+    def release(self, id: str) -> None:
+        """Free the slot of a row that has given its result."""
+        if id in self._elsewhere:
+            self._elsewhere.remove(id)
+        elif self._probes:
             self._probes -= 1
         else:
             self._free.release()

@@ -24,7 +24,7 @@ from tickwork.components.agent import RunState
 from tickwork.components.text import clean
 from tickwork.runtime.batch.outages import Outage, RowRetries, Slots, stalled
 from tickwork.runtime.batch.row_files import as_metadata, files_of
-from tickwork.runtime.batch.stored_rows import StoredRows
+from tickwork.runtime.batch.stored_rows import FAILED, StoredRows
 from tickwork.runtime.batch.task_file import TOO_DEEP, BadRow, Row, too_deep
 from tickwork.runtime.core import launching
 from tickwork.runtime.core.active_run import HostOptions
@@ -40,7 +40,6 @@ from tickwork.runtime.threads import in_thread
 
 Rows = Iterable[Row] | AsyncIterable[Row]
 SETUP = "_setup"  # A row may have a `Setup` under this key.
-FAILED = ("failed", "stuck")
 # Start no more rows after this many consecutive new ones have been left paused by an outage.
 LEAST_GIVEN_UP = 8
 
@@ -64,6 +63,17 @@ def _identify(row: Row, number: int) -> tuple[Row, str]:
         return row, clean(str(number if given in (None, "") or too_deep(given) else given))
     except (ValueError, RecursionError):
         return BadRow(number, "its id is too large to write as text; shorten it"), str(number)
+
+
+def _with_columns(metadata: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a row's metadata. It can choose a key or a memory, so no row overrules the host."""
+    for name in metadata.keys() & columns.keys():
+        if columns[name] not in (None, "", metadata[name]):
+            raise UsageError(
+                f"its column {name!r} differs from the batch's metadata of that name. "
+                "Remove one of the two"
+            )
+    return {**columns, **metadata}
 
 
 @dataclass(frozen=True)
@@ -132,21 +142,22 @@ class Batch:
                 await room.acquire()
             outage.all_started = True
 
-        start(feed())
-        try:
-            while running:
-                task = await done.get()
-                running.remove(task)
-                result = task.result()
-                if result is not None:
-                    outage.any_complete |= result.status == "complete"
-                    room.held.discard(result.run_id)
-                    yield result
-                    room.release()
-        finally:
-            for task in running:
-                task.cancel()
-            await asyncio.gather(*running, return_exceptions=True)
+        with self.engine.ledger.passing(self.host.batch_account, limits):
+            start(feed())
+            try:
+                while running:
+                    task = await done.get()
+                    running.remove(task)
+                    result = task.result()
+                    if result is not None:
+                        outage.any_complete |= result.status == "complete"
+                        room.held.discard(result.run_id)
+                        yield result
+                        room.release(result.run_id)
+            finally:
+                for task in running:
+                    task.cancel()
+                await asyncio.gather(*running, return_exceptions=True)
 
     def _run_id(self, row_id: str) -> str | None:
         return self.id and f"{self.id}:{quote(row_id, safe='')}"
@@ -202,7 +213,7 @@ class Batch:
                 for info in await self.runs.infos(id):
                     return info
                 # Another process has taken the id, and has yet to store the run.
-                await asyncio.sleep(POLL)
+                await asyncio.sleep(POLL / 5)
 
     async def _run(self, given: dict[str, Any], id: str | None, setup: Setup | None) -> Result:
         fields = given.copy()
@@ -221,7 +232,10 @@ class Batch:
             fields["file"] = as_metadata(cell)
         if task in (None, "") and not inputs:
             raise UsageError("it has no task")
-        options["metadata"] = {**(options.get("metadata") or {}), **fields}
+        if id not in self._stored.ids:
+            options["metadata"] = _with_columns(options.get("metadata") or {}, fields)
+        else:  # The row has a run, and these options are only checked.
+            options["metadata"] = {**(options.get("metadata") or {}), **fields}
         retries = RowRetries(self._outage, 0, new=True)
         warning = None
         if setup and id and not await self.runs.infos(id):
@@ -237,7 +251,9 @@ class Batch:
                 head, colon, last = id.rpartition(":")
                 row, _, attempt = last.partition("+")
                 again = f"{head}{colon}{row}+{int(attempt or 1) + 1}"
-                if self.retry_failed or await self.runs.infos(again):
+                # An attempt that has failed since this pass began was another process's retry.
+                retried = self.retry_failed and id in self._stored.failed
+                if retried or await self.runs.infos(again):
                     return await self._run(given, again, setup)
             run = await self.runs.state(id)
             origin = run.root.origin
@@ -247,6 +263,12 @@ class Batch:
                 )
             retries = RowRetries(self._outage, run.usage.calls, new=False)
             warning = None if setup else await self._warn(run)
+            if (
+                info.status == "running"
+                and self.engine.placement.here
+                and not self.engine.active(id)
+            ):
+                self._slots.give_up(id)
             if info.status not in ENDED and (info.host, info.status) != (CLUSTER.name, "running"):
                 with suppress(Conflict):  # Another process has the row, or has just ended it.
                     await Run(self.engine, self.runs, id, replace(self.host)).resume()

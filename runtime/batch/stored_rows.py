@@ -22,6 +22,7 @@ from tickwork.runtime.store.rows import Charge
 from tickwork.runtime.tools.builtin import builtin_tools
 
 PAGE = 5000
+FAILED = ("failed", "stuck")
 
 
 class StoredRows:
@@ -36,6 +37,7 @@ class StoredRows:
         self._programs = {program.name: program for program in programs}
         self._changes: dict[tuple[str, ...], list[str]] = {}
         self.ids: set[str] = set()  # These runs were in the store when the account was opened.
+        self.failed: set[str] = set()  # These of them had failed by then.
 
     def _holds(self, id: str) -> bool:
         """Whether this run is a row of the batch.
@@ -72,6 +74,8 @@ class StoredRows:
         if self._batch:
             async for info in self._infos():
                 self.ids.add(info.id)
+                if info.status in FAILED:
+                    self.failed.add(info.id)
                 earlier.usage += replace(info.usage, cost_usd=info.usage.cost_usd or 0.0)
                 earlier.agents += info.agents
         edit = partial(accounts.open_batch, batch, limits, earlier)

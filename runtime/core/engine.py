@@ -396,6 +396,8 @@ class Engine:
             members = [sources[member] for member in (*active.programs, name)]
             await check_regions(self.db, members, run.launch, run.metadata)
         program = await self.programs.prepare(sources, name, run.launch, earlier)
+        in_use = [*active.programs.values(), program]
+        run.tenants = await self.programs.tenants_of(in_use, run.metadata)
         # Another agent of the run may have had the blueprint prepared meanwhile.
         if name not in active.programs or name in run.outdated:
             self._advance()

@@ -6,7 +6,6 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypedDict
@@ -123,10 +122,9 @@ def _read_parameters(parameters: Mapping[str, Any] | None) -> dict[str, Any] | N
 
 def check_prices(programs: Iterable[Program], limits: Mapping[str, float]) -> None:
     for program in programs:
-        facts = program.plan.facts
         if "max_cost_usd" in limits or program.plan.blueprint.limits.max_cost_usd:
-            for model in (facts.summarizer, *chain(*facts.models.values())):
-                if model and not model.prices:
+            for model in program.models:
+                if not model.prices:
                     raise ConfigError(no_price(model.id))
 
 
@@ -386,12 +384,14 @@ async def start(
         await _check_files(programs[0], spawned, lenient=continued is not None)
     limits = limits_of(blueprint) | ({} if host.batched else read_limits(options.get("limits")))
     cluster = None if engine.placement.here else engine.cluster()
+    tenants = None if cluster else await engine.programs.tenants_of(programs, started.metadata)
     if (cluster or chose_id) and not await engine.claims.own(id, engine.journal.reserve(id)):
         raise Conflict(f"run {id} exists already. Resume it, or choose another id.")
     submitted = await cluster.submit(id, launch, host) if cluster else None
     spawned.inputs = texts
     spawned.limits = limits
     active = engine.launch(id, programs, host, started, spawned, submitted)
+    active.state.tenants = tenants
     if cluster:
         await engine.save(active)
     return id

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import Context
 from dataclasses import dataclass, field
 
@@ -46,6 +47,7 @@ class _Entry:
     spare: Amount = NOTHING
     reserved: bool = False  # True if the store has a reservation of this world's.
     used_at: float = 0.0
+    waiting_since: float = 0.0  # Other worlds have kept this one's calls waiting since then.
     posted_at: float = 0.0
     # The latest posting knew of the jobs up to this arrival number, and some of them waited for it.
     arrivals: int = 0
@@ -64,6 +66,7 @@ class Ledger:
         self._pools = pools
         self._commit = commit
         self._entries: dict[str, _Entry] = {}
+        self._passes: dict[str, list[dict[str, float]]] = {}  # See `passing`.
         self._due: dict[_Entry, None] = {}  # The next commit posts these accounts.
         self._timer: asyncio.TimerHandle | None = None
 
@@ -99,12 +102,29 @@ class Ledger:
         limits = await self._db(lambda store: store.writing(in_transaction))
         entry = self._entries.get(name)
         if entry:
-            entry.account.limits = limits
+            entry.account.limits = self._own_limits(entry.account) or limits
             entry.account.read_at = 0.0
+
+    @contextmanager
+    def passing(self, name: str, limits: dict[str, float]) -> Iterator[None]:
+        """Keep to a pass's limits for as long as it lasts, whatever other passes store."""
+        if not limits:
+            yield
+            return
+        passes = self._passes.setdefault(name, [])
+        passes.append(limits)
+        try:
+            yield
+        finally:
+            passes.remove(limits)
+            if not passes:
+                del self._passes[name]
 
     async def raise_batch_limits(self, run: RunState, limits: Mapping[str, float]) -> None:
         """Give a row's new limits to its batch, if it was the batch's limit that paused it."""
         if run.code == "batch_limit" and run.batch_account:
+            for of_pass in self._passes.get(run.batch_account, ()):
+                of_pass.update(limits)
             await self.change(run.batch_account, lambda _, balance: balance.limits.update(limits))
 
     def _open(self, active: ActiveRun, name: str, kind: AccountKind) -> Account:
@@ -226,7 +246,11 @@ class Ledger:
         if demand != NOTHING or account.in_flight or entry.spent_since.calls:
             entry.used_at = now
         is_short = account in self._pools.unfunded and not account.asking
-        if is_short or now > entry.used_at + IDLE:
+        if account.funded != NOTHING or account not in self._pools.unfunded:
+            entry.waiting_since = 0.0
+        if self._is_blocked(account) and not entry.waiting_since:
+            entry.waiting_since = now
+        if is_short or account.yields or now > entry.used_at + IDLE:
             entry.spare = NOTHING
         spent = Amount.of(account.spent)
         held = Amount(account.held_tokens, account.held_cost)
@@ -243,8 +267,18 @@ class Ledger:
         account.asking = False
         account.wanted = NOTHING
         account.funded = NOTHING
-        limits = account.limits if account.kind == "tree" else None
-        return Posting(account.name, kept, needed, entry.spare, limits)
+        limits = self._own_limits(account)
+        return Posting(account.name, kept, needed, entry.spare, entry.waiting_since, limits)
+
+    def _own_limits(self, account: Account) -> dict[str, float] | None:
+        """Return the limits that this world has for an account, in place of the stored ones."""
+        if account.kind == "tree":
+            return account.limits
+        return self._passes[account.name][-1] if account.name in self._passes else None
+
+    def _is_blocked(self, account: Account) -> bool:
+        """Whether some job waits for an account of which other worlds hold or await a part."""
+        return account in self._pools.unfunded and (account.yields or account.others != NOTHING)
 
     def learn(self, postings: Sequence[Posting]) -> bool:
         """Take in the store's answers, and return whether some job should try again."""
@@ -254,8 +288,9 @@ class Ledger:
             if entry is None:
                 continue
             account = entry.account
-            if account.kind != "tree":
-                account.limits = posting.balance.limits
+            own_limits = self._own_limits(account)
+            account.limits = posting.balance.limits if own_limits is None else own_limits
+            account.yields = posting.yields
             account.period = posting.balance.period
             account.spent = posting.spent + entry.spent_since
             account.agents = posting.balance.agents + entry.agents_since
@@ -263,7 +298,7 @@ class Ledger:
             account.ceiling = Amount.of(posting.spent).plus(posting.granted)
             account.read_at = entry.posted_at
             account.learned = entry.arrivals
-            entry.reserved = posting.granted != NOTHING
+            entry.reserved = posting.granted != NOTHING or posting.waiting_since > 0
             retried = retried or account in self._pools.unfunded
             retry_unfunded(self._pools, account, every_job=entry.was_asked)
         return retried
@@ -291,9 +326,10 @@ class Ledger:
         for entry in list(self._entries.values()):
             account = entry.account
             is_idle = not account.in_flight and now > entry.used_at + IDLE
-            is_blocked = account in self._pools.unfunded and account.others != NOTHING
             needs_renewing = entry.reserved and (is_idle or now > entry.posted_at + RENEW_AFTER)
-            if is_blocked or needs_renewing:
+            # A world that has had its turn, or must yield, says so without delay.
+            is_in_line = entry.reserved and (account.yields or entry.waiting_since)
+            if self._is_blocked(account) or is_in_line or needs_renewing:
                 self._due[entry] = None
             elif is_idle and not (entry.runs or entry in self._due or now < entry.posted_at + IDLE):
                 del self._entries[account.name]

@@ -325,6 +325,7 @@ class RunManager:
             return []
 
     async def programs(self, run: RunState, command: Command | None) -> list[Program]:
+        """Return the programs that a stored run needs, and look up the run's tenants."""
         engine = self._engine
         workdir = run.launch.workdir
         if workdir and not Path(workdir).is_dir():
@@ -340,6 +341,7 @@ class RunManager:
                 earlier = await engine.db(methodcaller("document", facts))
             programs.append(await engine.programs.prepare(sources, name, run.launch, earlier))
         check_prices(programs, command.limits if command else {})
+        run.tenants = await engine.programs.tenants_of(programs, run.metadata)
         return programs
 
     def queue(self, active: ActiveRun, rows: list[tuple[int, str, bytes]]) -> None:

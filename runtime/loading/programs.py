@@ -69,6 +69,13 @@ class Program(msgspec.Struct, frozen=True):
         """Return the event that records a run's use of this program."""
         return Prepared(self.name, self.digest, self.plan.blueprint.agent.version)
 
+    @property
+    def models(self) -> list[ModelInfo]:
+        """Return every model that the program can call."""
+        facts = self.plan.facts
+        models = [model for of_stage in facts.models.values() for model in of_stage]
+        return [*models, facts.summarizer] if facts.summarizer else models
+
     def function(self, file: str, name: str) -> Function:
         """Return a function from a Python file, or the registered function that `file` names."""
         if file not in self.scripts:
@@ -179,6 +186,15 @@ class Programs:
         except Exception:
             self._programs.pop(key, None)
             raise
+
+    async def tenants_of(
+        self, programs: Iterable[Program], metadata: Mapping[str, Any]
+    ) -> dict[str, str] | None:
+        """Name a run's key at each provider of these programs whose key depends on the run."""
+        if not any(table.token_provider for table in self._config.providers.values()):
+            return None
+        models = (model.id for program in programs for model in program.models)
+        return await self._gateway.tenants_of(models, metadata)
 
     async def aclose(self) -> None:
         for task in self._programs.values():

@@ -70,8 +70,11 @@ async def check_regions(
             )
         if launch.private_memory:
             continue
-        stored = await db(methodcaller("reading", shared.summary, Address(name, namespace, value)))
-        if stored and stored.declaration not in ("", spec.declaration):
+        address = Address(name, namespace, value)
+        stored = await db(methodcaller("reading", shared.summary, address))
+        if stored and not stored.declaration:
+            await db(methodcaller("writing", shared.declare, address, spec.declaration))
+        elif stored and stored.declaration != spec.declaration:
             problem = (
                 f"has {spec.declaration}, but the store's copy was written with "
                 f"{stored.declaration}. Rename the region, or clear it with `tickwork memory`"

@@ -56,7 +56,11 @@ def queued_calls(engine: Engine) -> Counter[str]:
     pools = engine.tick_loop.pools
     queues = [("tools", pools.tools.queue), ("scripts", pools.scripts.queue)]
     # A model's pool is inside that of its provider, in which nothing queues.
-    queues += [(name, pool.queue) for name, pool in list(pools.by_name.items()) if pool.outer]
+    queues += [(name, pool.queue) for (_, name), pool in list(pools.by_name.items()) if pool.outer]
+    for pool in list(pools.waiting):
+        for job in list(pool.queue)[:1]:
+            if job.model_call and job.model_call.request.tenant:
+                queues.append((job.model_call.model.id, pool.queue))
     queues += [("limits", queue) for queue in list(pools.unfunded.values())]
     counts = Counter[str](limits=0)
     for name, queue in queues:

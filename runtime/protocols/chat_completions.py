@@ -23,7 +23,7 @@ from tickwork.runtime.protocols.json_input import json_in
 from tickwork.runtime.protocols.text_stream import TextStream
 from tickwork.runtime.world import World
 
-CODES = {401: "invalid_api_key", 404: "model_not_found"}
+CODES = {401: "invalid_api_key", 404: "model_not_found", 429: "insufficient_quota"}
 
 
 def _failure(status: int, message: str) -> str:
@@ -87,6 +87,10 @@ class _Completion:
             "model": request.body.model,
         }
 
+    @property
+    def _error_status(self) -> int:
+        return 429 if self._reply.code == "account_limit" else 500
+
     async def send(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._request.stream:
             await send_events(scope, send, self._chunks())
@@ -100,7 +104,7 @@ class _Completion:
         reply = self._reply
         await self._turn.replied(self._request.outcome("" if reply.error else reply.final))
         if reply.error:
-            return error_response(500, reply.error)
+            return error_response(self._error_status, reply.error)
         said = {"role": "assistant", "content": reply.final, "refusal": None}
         choice = {"index": 0, "message": said, "finish_reason": "stop", "logprobs": None}
         body = self._json("chat.completion", choices=[choice], usage=self._usage())
@@ -125,7 +129,7 @@ class _Completion:
         except TickworkError as error:
             reply.error = str(error)
         if reply.error:
-            yield _failure(500, reply.error)
+            yield _failure(self._error_status, reply.error)
             return
         if ending:
             yield self._content(ending)

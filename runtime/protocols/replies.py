@@ -19,6 +19,7 @@ class ClientReply:
     output: str = ""
     questions: list[ev.Question] = field(default_factory=list)
     error: str | None = None
+    code: ev.Code = ""  # This is the code of the run that gave the error.
     finished: bool = False
     stopped: bool = False
     # True if the client was given text from a model call that then failed.
@@ -73,6 +74,7 @@ class ClientReply:
         if run.status in ("failed", "stuck", "paused", "running") or run.code in ev.AT_WORK:
             why = root.error or run.reason or "its process stopped"
             self.error = f"run {run.id} is {run.status}: {why}"
+            self.code = run.code
         elif run.status == "cancelled":
             self.stopped = True
         elif run.questions:

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Coroutine, Mapping
+from collections.abc import Coroutine, Iterable, Mapping
 from typing import Any
 
 from msgspec import structs
@@ -91,6 +91,17 @@ class Gateway:
                     await self._load_model(model)
         return self._clients[model].info
 
+    async def tenants_of(
+        self, models: Iterable[str], metadata: Mapping[str, Any]
+    ) -> dict[str, str]:
+        """Name a run's key at each of these models' providers whose key depends on the run."""
+        found = {}
+        for provider in {model.partition("/")[0] for model in models}:
+            remote = self._remotes.get(provider)
+            if remote and remote.has_tenants:
+                found[provider] = f"{provider} {hash(await remote.key_for(metadata))}"
+        return found
+
     def complete(
         self, request: Request, on_text: OnText | None = None, on_retry: OnRetry | None = None
     ) -> Coroutine[Any, Any, Reply]:
@@ -99,7 +110,7 @@ class Gateway:
         `on_retry(error, delay)` is called before each retry; discard the text streamed so far.
         """
         client = self._clients.get(request.model)
-        if client and request.timeout is None and request.model not in self._tenants.pools:
+        if client and request.timeout is None and not request.tenant:
             return client.complete(request, on_text, on_retry)
         return self._load_and_complete(request, on_text, on_retry)
 
@@ -112,10 +123,10 @@ class Gateway:
             except ConfigError as error:
                 raise ProviderError(str(error), "key") from None
         client = self._clients[request.model]
+        if request.tenant:
+            client = self._tenants.client(request.tenant, client)
         try:
             async with asyncio.timeout(request.timeout):
-                if isinstance(client.provider, Remote) and client.provider.has_tenants:
-                    client = self._tenants.client(await client.provider.key_for(request), client)
                 return await client.complete(request, on_text, on_retry)
         except TimeoutError:
             message = f"{request.model}: no reply within request_timeout_secs ({request.timeout:g})"
@@ -217,11 +228,6 @@ class Gateway:
             billed = remote.endpoint.is_openrouter or not (own.prices or shared.prices)
             await _add_facts(known, remote, model)
             search_fee = remote.search_fee(model, known)
-            if remote.has_tenants:  # Each key has these slots, so the tick loop needs none.
-                sizes = {model: pool, provider: provider_pool}
-                self._tenants.pools[model] = {scope: n for scope, n in sizes.items() if n}
-                pool = None
-                provider_pool = None
         self._known[model] = known
         info, _ = catalog.combine(model, known, settings.cache_ttl)
         answers = (own.images, shared.images, *(facts.images for facts in known))

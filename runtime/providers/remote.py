@@ -1,7 +1,8 @@
 """A provider behind an HTTP API: a `Dialect` writes requests, and a `Transport` sends them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from copy import copy
 from functools import partial
 from importlib import import_module
 from time import monotonic
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tickwork.components.inference import ProviderError, Reply, Request
 from tickwork.components.text import clean, estimate
 from tickwork.runtime.providers import cache_watch, clouds
-from tickwork.runtime.providers.apis.dialect import Dialect, shared_prefix
+from tickwork.runtime.providers.apis.dialect import SAMPLING, Dialect, shared_prefix
 from tickwork.runtime.providers.apis.fallbacks import shown_refused, simpler_dialect
 from tickwork.runtime.providers.auth.credentials import Credentials, Secret
 from tickwork.runtime.providers.codec import Json
@@ -54,6 +55,7 @@ class Remote:
         self._transport: Transport | None = None
         self._stagger = Stagger()
         self._drops_tools = False
+        self._refused_values: set[tuple[str, str, str]] = set()
 
     @property
     def transport(self) -> "Transport":
@@ -68,10 +70,10 @@ class Remote:
         """Whether the key depends on the run that makes the call."""
         return self._credentials.is_per_run
 
-    async def key_for(self, request: Request) -> str:
-        """Return a request's key, or "" if there is none. The call itself reports why not."""
+    async def key_for(self, metadata: Mapping[str, Any]) -> str:
+        """Return a run's key, or "" if there is none. The run's first call reports why not."""
         try:
-            return (await self._credentials.get(request.metadata)).key
+            return (await self._credentials.get(metadata)).key
         except ProviderError:
             return ""
 
@@ -178,8 +180,17 @@ class Remote:
     ) -> Reply:
         """Send a request, and again in a simpler form if it is rejected or must be continued."""
         usual, path = self._dialect(request.model)
+        # A server may have refused only the value of a parameter, which other runs do not send.
+        values = {
+            name: (request.model, name, repr(request.parameters[name]))
+            for name in SAMPLING.intersection(request.parameters)
+        }
         dialect = usual
-        failed = usual
+        known = {name for name, value in values.items() if value in self._refused_values}
+        if known:
+            dialect = copy(usual)
+            dialect.refused = usual.refused | known
+        failed = dialect
         reader = dialect.reader(request, on_text)
         more = None
         continued = 0
@@ -211,7 +222,9 @@ class Remote:
                 message = f"{self.endpoint.address} sent no valid {api} reply ({cause})"
                 raise ProviderError(message, "outage").because("reply_unreadable") from None
             if dialect is not usual:  # Only success shows that what was left out was the cause.
-                usual.refused |= shown_refused(failed, dialect)
+                refused = shown_refused(failed, dialect) - usual.refused
+                usual.refused |= refused - values.keys()
+                self._refused_values.update(values[name] for name in refused & values.keys())
             more = reader.resume
             full = reader.usage.output_tokens >= request.max_output_tokens
             if not more or full or continued >= MAX_CONTINUATIONS:

@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-from contextlib import AsyncExitStack
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -43,8 +42,6 @@ class ModelClient(Struct):
     tokens: list[RateLimit] = []
     # A full flex tier says nothing of the standard one, so it has a circuit breaker of its own.
     flex_breaker: Breaker | None = None
-    # A tenant's call holds one of each of these. The tick loop has the slots of all other calls.
-    slots: list[asyncio.Semaphore] = []
 
     async def complete(
         self, request: Request, on_text: OnText | None, on_retry: OnRetry | None
@@ -58,8 +55,6 @@ class ModelClient(Struct):
         replies = breaker.replies
         while True:
             try:
-                if self.slots:
-                    return await self._attempt_in_slots(request, meter, on_text)
                 return await self._attempt(request, meter, on_text)
             except ProviderError as error:
                 if error.kind != "outage" or (error.retry_after or 0) > MAX_RETRY_AFTER:
@@ -91,14 +86,6 @@ class ModelClient(Struct):
     def _backoff(self, request: Request, tries: int) -> float:
         seconds = min(self.retry.base_ms / 1000 * 2.0 ** min(tries - 1, 32), MAX_BACKOFF)
         return seconds * FLEX_FACTOR if request.is_flex else seconds
-
-    async def _attempt_in_slots(
-        self, request: Request, meter: Meter, on_text: OnText | None
-    ) -> Reply:
-        async with AsyncExitStack() as held:
-            for slot in self.slots:
-                await held.enter_async_context(slot)
-            return await self._attempt(request, meter, on_text)
 
     async def _attempt(self, request: Request, meter: Meter, on_text: OnText | None) -> Reply:
         """Make one attempt, once the circuit breaker and the rate limits allow it."""

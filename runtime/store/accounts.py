@@ -4,6 +4,7 @@ Each account is one row, which holds its limits, what has been spent and what ea
 reserved. A commit changes that row together with the journals, so a call is charged exactly once.
 """
 
+import math
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from tickwork.runtime.errors import UsageError
 from tickwork.runtime.store.database import Database, value_lists
 from tickwork.runtime.store.rows import Charge, encode
 
+TURN_LAPSE = 2.0  # A waiting world loses its turn if it is silent for this many seconds.
 SPARE_SHARE = 1 / 8  # A world may reserve this share of what is left, beyond what it needs now.
 LONGEST_NAME = 255
 # In the store, the names of a host's account and of a batch's begin like this. A tree's account is
@@ -38,6 +40,7 @@ class Reservation(msgspec.Struct, array_like=True):
 
     amount: Amount
     renewed: float
+    waiting_since: float = 0.0  # Other worlds' reservations have kept a call waiting since then.
 
 
 class Balance(msgspec.Struct, omit_defaults=True):
@@ -76,12 +79,15 @@ class Posting(msgspec.Struct):
     kept: Amount  # The world has this much reserved already, and keeps it whatever is left.
     needed: Amount  # Its calls in flight and its waiting calls need this much.
     spare: Amount  # It would like this much more, for the calls that are likely to follow.
-    limits: dict[str, float] | None = None  # A tree's limits are in its journals, and given here.
+    waiting_since: float = 0.0
+    # These replace the stored limits. A tree has them in its journals, and a pass was given them.
+    limits: dict[str, float] | None = None
     # The store fills these in.
     balance: Balance = msgspec.field(default_factory=Balance)
     spent: Usage = NO_USAGE
     granted: Amount = NOTHING
     others: Amount = NOTHING
+    yields: bool = False
 
 
 _decode = msgspec.json.Decoder(Balance).decode
@@ -148,8 +154,9 @@ def commit(store: Database, charges: Sequence[Charge], postings: Sequence[Postin
             if owner != store._me and reservation.renewed > now - LAPSE and is_alive(owner)
         }
         _grant(posting, now)
-        if posting.granted != NOTHING:
-            balance.reservations[store._me] = Reservation(posting.granted, now)
+        if posting.granted != NOTHING or posting.waiting_since:
+            mine = Reservation(posting.granted, now, posting.waiting_since)
+            balance.reservations[store._me] = mine
         if balance.reservations != before:
             changed[posting.account] = balance
     _save(store, changed)
@@ -166,6 +173,14 @@ def _grant(posting: Posting, now: float) -> None:
     posting.others = others
     if not has_spending_limit(limits):
         posting.granted = NOTHING
+        return
+    posting.yields = any(
+        0 < other.waiting_since < (posting.waiting_since or math.inf)
+        and other.renewed > now - TURN_LAPSE
+        for other in balance.reservations.values()
+    )
+    if posting.yields:
+        posting.granted = posting.kept
         return
     free = Amount.allowed_by(limits).minus(Amount.of(posting.spent)).minus(others)
     needed = posting.needed.at_most(free)

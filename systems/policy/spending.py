@@ -162,6 +162,8 @@ def _accounts_allow(tick: Tick, job: Job, amount: Amount) -> bool:
     agent = job.agent
     accounts = agent.accounts
     for account in accounts:
+        if account.yields:
+            return _set_aside(tick, job, account)
         if not (_is_current(tick, job, account) and _covers(account, amount)):
             return _ask(tick, job, account, amount)
         if "max_agents" in account.limits and agent.parent and not agent.usage.calls:

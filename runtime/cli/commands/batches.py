@@ -19,7 +19,7 @@ from tickwork.blueprints.source import unknown
 from tickwork.components.events import Paused
 from tickwork.components.models import Usage
 from tickwork.runtime import home
-from tickwork.runtime.batch.runner import FAILED
+from tickwork.runtime.batch.stored_rows import FAILED
 from tickwork.runtime.batch.task_file import Row, TaskFile, too_deep
 from tickwork.runtime.cli import files
 from tickwork.runtime.cli.formatting import many, spending

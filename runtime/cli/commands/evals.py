@@ -55,6 +55,7 @@ def _share(text: str) -> float:
 @click.option("--no-code", is_flag=True, help="Refuse a blueprint that brings its own code.")
 @options.metadata_option
 @options.limit_options
+@options.account_option
 @options.json_option
 @options.quiet_option
 def eval(
@@ -71,6 +72,7 @@ def eval(
     concurrency: int,
     no_code: bool,
     metadata: dict[str, str],
+    account: str | None,
     limits: dict[str, float],
     as_json: bool,
     quiet: bool,
@@ -87,7 +89,13 @@ def eval(
         contenders,
         cases,
         home.trials_folder(),
-        Options(allow=tool_names(allow), no_code=no_code, metadata=metadata, limits=limits),
+        Options(
+            allow=tool_names(allow),
+            no_code=no_code,
+            metadata=metadata,
+            limits=limits,
+            account=account,
+        ),
         trials,
         load_check(check) if check else None,
         [home.home(), *(Path(file).expanduser() for file in (tasks, check) if file)],

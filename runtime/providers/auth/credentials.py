@@ -14,6 +14,7 @@ from tickwork.blueprints.variables import SHORTEST_SECRET
 from tickwork.components.inference import ProviderError
 from tickwork.runtime.errors import ConfigError
 from tickwork.runtime.providers.endpoints import Endpoint, fits_in_header, resolve
+from tickwork.runtime.threads import call_function
 
 if TYPE_CHECKING:
     from tickwork.runtime.providers.auth.sign_in import Login, Sign
@@ -104,12 +105,7 @@ class Credentials:
 
     async def _call(self, callback: Callable[..., str | Awaitable[str]], *arguments: object) -> str:
         try:
-            is_async = inspect.iscoroutinefunction(callback)
-            token = (
-                callback(*arguments) if is_async else await asyncio.to_thread(callback, *arguments)
-            )
-            if inspect.isawaitable(token):
-                token = await token
+            token = await call_function(callback, *arguments)
         except Exception as error:
             raise _failure("token_provider failed", error).because("token_provider") from error
         if not (isinstance(token, str) and token.strip() and fits_in_header(token.strip())):

@@ -10,6 +10,8 @@ import pytest
 from support.model_server_replies import THOUGHT
 from support.serving import TOKEN, client, command
 from support.shop import PICTURE, STORY
+from tickwork import World
+from tickwork.runtime.home import store_path
 
 QUESTION = (
     'Allow refund?\n\n    {\n      "order": "A1"\n    }\n\nAnswer with one of: yes, no, always.'
@@ -249,3 +251,12 @@ async def test_a_conversation_branches_at_an_approval_inside_a_script(shop):
         stopped = await say(api, messages, "no")
     assert "script was stopped" in stopped and stopped.endswith('- refund {"order":"S1"}: done')
     assert (shop.refunds, len(await shop.runs())) == (["S1", "S2"], 2)
+
+
+async def test_an_account_at_its_limit_is_a_spent_quota(shop):
+    async with World(store=store_path()) as world:
+        await world.account("acme").set({"max_tokens": 1})
+    async with served(shop, "--account", "acme") as api:
+        with pytest.raises(openai.RateLimitError) as raised:
+            await say(api, [], "Hello")
+    assert (raised.value.code, len(await shop.runs())) == ("insufficient_quota", 1)

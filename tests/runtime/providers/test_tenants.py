@@ -47,12 +47,13 @@ async def test_a_tenants_bad_or_missing_key_fails_only_its_own_runs():
     assert Counter(result.status for result in others) == {"complete": 7, "failed": 14}
 
 
-async def test_a_tenant_that_is_rate_limited_takes_no_slot_and_opens_no_breaker_of_another():
+@pytest.mark.parametrize("slots", [2, 6])
+async def test_a_tenant_that_is_rate_limited_takes_no_slot_and_opens_no_breaker_of_another(slots):
     with ModelServer(by_key) as server:
-        async with world_of(server, retry={"base_ms": 60_000}, max_concurrent=2) as world:
+        async with world_of(server, retry={"base_ms": 60_000}, max_concurrent=slots) as world:
             for _ in range(12):
                 await start(world, "busy")
-            await until(lambda: len(server.seen) >= 5)
+            await until(lambda: len(server.seen) == slots)
             results = [await outcome(await start(world, "acme")) for _ in range(3)]
     assert [result.output for result in results] == ["acme-key"] * 3
 
@@ -67,7 +68,9 @@ async def test_the_configs_limits_hold_for_each_key(table):
             await until(lambda: len(server.seen) == 4)
             await asyncio.sleep(0.2)
             keys = Counter(seen.headers["authorization"] for seen in server.seen)
+            queued = (await world.health()).queued
             finish.set()
+    assert queued == (4 if "max_concurrent" in table else 0)
     assert keys == {"Bearer acme-key": 2, "Bearer busy-key": 2}
 
 
@@ -85,6 +88,22 @@ async def test_a_tenants_key_goes_in_the_header_that_its_api_takes(api, key, hea
         async with world_of(server, api, {"acme": key}) as world:
             assert (await outcome(await start(world, "acme"))).output == sent
     assert "tenant" not in str(server.seen[0].body)
+
+
+async def test_a_value_that_the_server_refuses_costs_no_other_run_its_parameter():
+    def policy(seen):
+        too_hot = seen.body.get("temperature", 0) > 2
+        return Answer("Invalid 'temperature': above maximum", status=400) if too_hot else "Hello."
+
+    with ModelServer(policy) as server:
+        async with world_of(server) as world:
+            for temperature in (3, 0, 3):
+                options = {
+                    "metadata": {"tenant": "acme"},
+                    "parameters": {"temperature": temperature},
+                }
+                await outcome(await world.spawn(WORK, "Go.", **options))
+    assert [seen.body.get("temperature") for seen in server.seen] == [3, None, 0, None]
 
 
 async def test_a_runs_parameters_replace_the_blueprints_and_outlast_a_restart(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 
 from support.waiting import outcome, soon, until
 from support.worlds import blueprint, world_for
-from tickwork import Conflict, Reply, SyncWorld, Usage, UsageError, tool
+from tickwork import Conflict, ProviderError, Reply, SyncWorld, Usage, UsageError, tool
 from tickwork.components.budgets import LAPSE, Amount
 from tickwork.runtime.store import accounts
 from tickwork.testing import ScriptedModel, call
@@ -18,7 +18,8 @@ from tickwork.testing import ScriptedModel, call
 SHORT = "model.parameters.max_output_tokens = 600"
 WORK = blueprint(f"[stages.work]\n{SHORT}")
 CHAT = blueprint(f'[stages.talk]\nmode = "chat"\n{SHORT}')
-LOOP = blueprint(f'[stages.work]\navailable_tools = ["look"]\nmax_iterations = 10000\n{SHORT}')
+LOOPING = f'[stages.work]\navailable_tools = ["look"]\nmax_iterations = 10000\n{SHORT}'
+LOOP = blueprint(LOOPING)
 CALL = 510  # Every call is billed this many tokens, at a cent for each hundred.
 
 
@@ -32,7 +33,7 @@ class Billing(ScriptedModel):
     """Counts its calls. It calls `look` for as long as it is offered, and waits for `gate`."""
 
     def __init__(self):
-        super().__init__(self.answer, price=100)
+        super().__init__(self.answer, price=100, window=4_000_000)
         self.calls = 0
         self.gate = asyncio.Event()
         self.gate.set()
@@ -271,6 +272,63 @@ async def test_two_worlds_on_halves_of_a_batch_obey_its_limit_and_its_accounts(
     assert 10_000 - 2 * CALL < model.calls * CALL <= 10_000
     assert {result.code for result in first + second} == {"", f"{tighter}_limit"}
     assert len(first + second) < 40
+
+
+async def test_a_pass_without_limits_does_not_lift_those_of_another(world, model):
+    async with world() as one, world() as two:
+        model.gate.clear()
+        limited = asyncio.create_task(rows_of(one, ["Go."] * 100, limits={"max_tokens": 10_000}))
+        await until(lambda: model.calls == 4)
+        other = asyncio.create_task(rows_of(two, [{"id": "x", "task": "Go."}]))
+        await until(lambda: model.calls == 5)
+        model.gate.set()
+        await soon(asyncio.gather(limited, other))
+    assert model.calls * CALL <= 10_000
+
+
+async def test_each_world_on_a_batch_fills_its_own_slots(world, model):
+    model.gate.clear()
+    async with world() as one, world() as two:
+        both = asyncio.gather(rows_of(one, ["Go."] * 20), rows_of(two, ["Go."] * 20))
+        await until(lambda: model.calls == 8)
+        model.gate.set()
+        await soon(both)
+    assert model.calls == 20
+
+
+async def test_two_worlds_that_retry_failed_rows_together_give_each_one_attempt(location):
+    async def fail(request):
+        await asyncio.sleep(0.3)
+        raise ProviderError("no")
+
+    model = ScriptedModel(fail)
+    async with world_for(model, store=location) as one, world_for(model, store=location) as two:
+        await rows_of(one, ["Go."] * 6)
+        retries = (rows_of(opened, ["Go."] * 6, retry_failed=True) for opened in (one, two))
+        await soon(asyncio.gather(*retries))
+    assert len(model.requests) == 12
+
+
+async def test_a_world_that_waits_for_room_gets_its_turn_while_another_stays_busy(world, model):
+    endless = blueprint(LOOPING.replace("600", "600000"))
+    async with world() as busy, world() as quiet:
+        await busy.account("acme").set({"max_tokens": 10**6})
+        runs = [await busy.spawn(endless, "Go.", account="acme") for _ in range(3)]
+        await until(lambda: model.calls > 5)
+        long_reply = {"max_output_tokens": 600_000}
+        assert (await finish(quiet, parameters=long_reply)).status == "complete"
+        calls = model.calls
+        await until(lambda: model.calls > calls + 5)
+        assert [await run.status() for run in runs] == ["running"] * 3
+
+
+async def test_a_rows_column_cannot_replace_the_batchs_metadata(world):
+    rows = [{"task": "Go.", "tenant": tenant} for tenant in ("acme", "", "globex")]
+    async with world() as opened:
+        results = await rows_of(opened, rows, metadata={"tenant": "acme"})
+        assert [info.metadata for info in await opened.runs()] == [{"tenant": "acme"}] * 2
+    (refused,) = [result for result in results if result.error]
+    assert refused.error.startswith("row 3: its column 'tenant' differs")
 
 
 async def test_a_row_that_is_resumed_alone_still_obeys_its_batch(world, model):

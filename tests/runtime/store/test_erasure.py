@@ -90,6 +90,18 @@ async def test_another_name_in_the_metadata_erases_by_that_name():
         assert (len(erased.runs), erased.memories) == (2, [("test", "team")])
 
 
+@pytest.mark.parametrize("user", [42, "42"])
+async def test_a_number_finds_the_users_runs_and_not_a_teams_memory_of_that_number(user):
+    async with world_for(Assistant()) as world:
+        for team in ("42", "43"):
+            await world.memory("test", "team", per=team).write("We open at nine.")
+        plain = blueprint('[stages.talk]\nmode = "chat"')
+        runs = [await world.spawn(plain, metadata={"user": id}) for id in (42, "42", "042")]
+        await world.spawn(CHAT, metadata={"user": "bob", "team": "43"})
+        erased = await world.erase(user)
+        assert (sorted(erased.runs), erased.memories) == (sorted(run.id for run in runs[:2]), [])
+
+
 async def test_a_user_called_all_takes_no_common_memory_along():
     async with world_for(Assistant()) as world:
         common = world.memory("test", "faq", per="all")
@@ -112,7 +124,9 @@ async def test_a_chat_whose_process_is_frozen_is_reported(location, connect, mon
         assert (await world.erase("ann")).runs == [chat.id]
 
 
-@pytest.mark.parametrize(("user", "per"), [("", "user"), (None, "user"), (7, "user"), ("a", "all")])
+@pytest.mark.parametrize(
+    ("user", "per"), [("", "user"), (None, "user"), (True, "user"), ("a", "all")]
+)
 async def test_a_value_that_could_match_the_wrong_runs_is_refused(user, per):
     async with world_for(Assistant()) as world:
         with pytest.raises(UsageError):
