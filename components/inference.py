@@ -24,7 +24,7 @@ class Block(Struct, frozen=True, gc=False):
 
 
 class CallRetry(Struct, frozen=True, gc=False):
-    """The reply is to be one call, which the model meant to make or which its stage requires."""
+    """The last reply had a call in the wrong form, or lacked one, so the next must be valid."""
 
     tools: tuple[str, ...]  # The call is of one of these.
     required: bool = False  # Unless the call is required, the model may answer in its place.
@@ -124,7 +124,6 @@ class Reply(Struct):
     stop: Literal["end", "length", "refusal"] = "end"
     warnings: tuple[str, ...] = ()
     service_tier: str = ""  # The tier that served the call, if the provider names it.
-    constrained: bool = False  # Whether the server was asked to enforce `Request.retry`.
     found: Findings | None = None  # Only the reply to a `Request.search` has this.
     # This many requests in a row, up to this one, have missed the cache where they should hit.
     cache_misses: int = 0

@@ -1,10 +1,8 @@
-"""Which call a model is to write again, after a reply that had it in the wrong form or not at all.
+"""When a model's next reply must be a valid call, since its last had a malformed one or none.
 
 Some servers can hold a reply to a schema. Only the form is forced: unless the stage cannot end
-without the call, the model may still answer in its place.
+without the call, the model may choose any of its tools, or answer with no call.
 """
-
-import re
 
 import msgspec
 
@@ -13,7 +11,7 @@ from tickwork.components.agent_tools import defined_tools
 from tickwork.components.entries import Entry, ToolCall
 from tickwork.components.inference import CallRetry
 from tickwork.components.tools import ToolSpec
-from tickwork.systems.stages.completion import NUDGED, owed_tool
+from tickwork.systems.stages.completion import HOUSEKEEPING, NUDGED, owed_tool
 from tickwork.systems.tool_arguments import coerce
 from tickwork.systems.tools.output import submission
 
@@ -37,19 +35,11 @@ def call_retry(agent: Agent, allowed: tuple[str, ...] | None) -> CallRetry | Non
     owed = owed_tool(agent)
     if not cursor.reply.calls and owed in cursor.tries and owed in tools:
         return CallRetry((owed,), required=True)
-    meant = []
-    for call in cursor.reply.calls:
-        if (
-            call.id in failed
-            and call.name in tools
-            and _is_malformed(agent, call, tools[call.name])
-        ):
-            meant.append(call.name)
-    if NUDGED in cursor.tries and not cursor.tool_calls:
-        # The model has used no tool yet, but it may have said which one it would use.
-        words = re.findall(r"[\w-]+", cursor.reply.text)
-        meant += [name for name in tools if name in words]
-    return CallRetry(tuple(dict.fromkeys(meant))) if meant else None
+    rejected = [call for call in cursor.reply.calls if call.id in failed and call.name in tools]
+    meant = {call.name for call in rejected if _is_malformed(agent, call, tools[call.name])}
+    nudged = NUDGED in cursor.tries and not cursor.tool_calls
+    offered = tuple(name for name in tools if name in meant or name not in HOUSEKEEPING)
+    return CallRetry(offered) if offered and (meant or nudged) else None
 
 
 def _entries_since_reply(agent: Agent) -> list[Entry]:

@@ -13,6 +13,7 @@ from tickwork.runtime.errors import UsageError
 
 NOTHING: Any = object()
 DRAFT_GROWTH = 1.03  # A growing text is parsed again only at this ratio, so the work stays linear.
+_FORMS = {"date": "YYYY-MM-DD", "time": "HH:MM:SS", "datetime": "YYYY-MM-DDTHH:MM:SS"}
 
 
 def _made(kind: Any) -> tuple[TypeAdapter[Any], dict[str, Any]]:
@@ -111,7 +112,13 @@ def output_problems(kind: Any, text: str) -> list[str]:
         read_output(kind, text)
     except ValidationError as error:
         return [
-            f"{'.'.join(map(str, one['loc'])) or 'content'}: {one['msg']}"
+            f"{'.'.join(map(str, one['loc'])) or 'content'}: {one['msg']}{_form(one['type'])}"
             for one in error.errors()[:10]
         ]
     return []
+
+
+def _form(error_type: str) -> str:
+    """Say how to write a value that could not be parsed, since pydantic's message does not."""
+    form = _FORMS.get(error_type.removesuffix("_parsing").partition("_from_")[0])
+    return f". Write it as {form}" if form else ""

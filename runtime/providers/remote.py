@@ -234,7 +234,6 @@ class Remote:
                     request, sent_at, reply.usage, reader.id
                 )
                 reply.warnings += warnings
-                reply.constrained = dialect.constrains(request)
                 if self._drops_tools and request.tools:
                     reply.warnings += (f"{request.model} {_NO_TOOLS}",)
                 return reply

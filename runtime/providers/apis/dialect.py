@@ -121,10 +121,6 @@ class Dialect(ABC):
         """Whether a message can define a tool, so that the list before it stays the same."""
         return False
 
-    def constrains(self, request: Request) -> bool:
-        """Whether the server is asked to hold its reply to `request.retry`."""
-        return False
-
     def headers(self, request: Request | None = None) -> dict[str, str]:
         """Return the headers that the API needs, apart from the key."""
         return {}

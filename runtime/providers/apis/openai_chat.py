@@ -210,14 +210,10 @@ class Chat(OpenAIDialect):
         if closed_model or not self.text_calls:
             self.refused.add(CONSTRAINED_REPLIES)
 
-    def constrains(self, request: Request) -> bool:
-        if request.retry is None or CONSTRAINED_REPLIES in self.refused:
-            return False
-        return "response_format" not in request.parameters
-
     def body(self, request: Request, more: Json | None = None) -> tuple[bytes, tuple[str, ...]]:
         retry = request.retry
-        if retry is None or not self.constrains(request):
+        unable = CONSTRAINED_REPLIES in self.refused or "response_format" in request.parameters
+        if retry is None or unable:
             return super().body(request, more)
         specs = [spec for spec in request.tools if spec.name in retry.tools]
         schema = constraints.reply_schema({one.name: structure(one.schema) for one in specs}, retry)

@@ -58,8 +58,6 @@ def _standard(schema: Any, simple: set[str] = _SIMPLE) -> Any:
             kept[keyword] = _standard(value, simple)
         elif keyword in simple and not (keyword == "pattern" and _RARE_SYNTAX.search(str(value))):
             kept[keyword] = value
-    if simple is _STRUCTURAL and "oneOf" in kept:  # Without their values, the branches may overlap.
-        kept["anyOf"] = kept.pop("oneOf")
     if kept.get("type") == "array":
         kept.setdefault("items", {})  # OpenAI and Gemini refuse an array without it.
     return kept

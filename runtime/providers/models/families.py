@@ -19,8 +19,9 @@ class OpenFamily(NamedTuple):
 _OPEN_FAMILIES = {
     r"(mi[sx]|code|dev|magi|mini)s?tral": OpenFamily(alternation=True, short_ids=True),
     r"gemma-?[23]": OpenFamily(alternation=True),
-    r"^deepseek-|kimi|^mimo-": OpenFamily(reasoning_content=True),
-    r"deepseek|gemma|glm|gpt-oss|llama|minimax|qwen": OpenFamily(),
+    # Kimi's own server asks for that field too, but Groq refuses it, so there it is learnt.
+    r"^deepseek-": OpenFamily(reasoning_content=True),
+    r"deepseek|gemma|glm|gpt-oss|kimi|llama|minimax|qwen": OpenFamily(),
 }
 
 

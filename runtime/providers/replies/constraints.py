@@ -5,16 +5,17 @@ from msgspec.structs import replace
 from tickwork.components.entries import Entry
 from tickwork.components.inference import CallRetry, Request
 from tickwork.runtime.providers.codec import Json, decode, encode
+from tickwork.runtime.providers.replies.text_calls import json_in
 
-_ANSWER = "answer"
+_NO_CALL = "no_call"
 
 
 def with_instruction(request: Request, retry: CallRetry) -> Request:
     """Tell the model which replies it can give, since a server does not show it the schema."""
-    forms = " or ".join(f'{{"name": "{name}", "arguments": {{...}}}}' for name in retry.tools)
-    text = f"Make the call now. Reply with only this JSON: {forms}"
+    name = retry.tools[0] if len(retry.tools) == 1 else "TOOL"
+    text = f'Reply with only JSON. To call a tool: {{"name": "{name}", "arguments": {{...}}}}'
     if not retry.required:
-        text += f'\nOnly if no call should be made, reply {{"{_ANSWER}": "YOUR WHOLE ANSWER"}}'
+        text += f'\nIf no tool should be called: {{"{_NO_CALL}": "YOUR WHOLE ANSWER"}}'
     # The next request will not have this message, so it must stay out of the memo.
     return replace(request, messages=(*request.messages, Entry(0, "user", text)), memo=None)
 
@@ -30,7 +31,7 @@ def reply_schema(arguments: dict[str, Json], retry: CallRetry) -> Json:
         definitions[f"tool{number}"] = decode(moved)
         options.append(_object({"name": {"const": name}, "arguments": {"$ref": place}}))
     if not retry.required:
-        options.append(_object({_ANSWER: {"type": "string"}}))
+        options.append(_object({_NO_CALL: {"type": "string"}}))
     return {"anyOf": options, "$defs": definitions}
 
 
@@ -43,12 +44,11 @@ def _object(properties: Json) -> Json:
     }
 
 
-def answer_in(value: object) -> str | None:
-    """Return the text of the JSON by which a model declines to make the call."""
-    if isinstance(value, dict) and value.keys() == {_ANSWER} and isinstance(value[_ANSWER], str):
-        return str(value[_ANSWER])
-    return None
-
-
-def begins_answer(text: str) -> bool:
-    return "".join(text.split()).removeprefix("```json").startswith(f'{{"{_ANSWER}":')
+def answer_in(text: str, *, cut_off: bool) -> str | None:
+    """Return the answer of a model that has declined to call a tool, or else None."""
+    if cut_off:  # Its JSON cannot be continued, so the answer is asked for again.
+        start = "".join(text.split()).removeprefix("```json")
+        return "" if start.startswith(f'{{"{_NO_CALL}":') else None
+    value = json_in(text)
+    answer = value.get(_NO_CALL) if isinstance(value, dict) else None
+    return answer if isinstance(answer, str) else None

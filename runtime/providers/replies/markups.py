@@ -54,13 +54,13 @@ MARKUPS = {
         around=r"<\|tool_calls_section_(?:begin|end)\|>",
     ),
     "gpt-oss": Markup(
-        ("<|channel|>commentary to=", "<|start|>assistant to="),
+        ("<|channel|>commentary to=", "<|start|>assistant"),
         rf"(?:<\|channel\|>\w+ )?to=functions\.{_NAME}[^{{]{{0,60}}<\|message\|>"
         rf"{_BODY}(?:<\|call\|>|\Z)",
-        around=r"<\|start\|>assistant|<\|channel\|>analysis<\|message\|>.*?<\|end\|>",
+        around=r"<\|start\|>assistant",
     ),
     "MiniMax": Markup(
-        ("<minimax:tool_call>", "]<]minimax[>[", "<invoke name="),
+        ("<minimax:tool_call>", "]<]minimax[>["),
         rf'<invoke name="{_NAME}">{_BODY}</invoke>',
         rf'<parameter name="{_KEY}">{_VALUE}</parameter>',
         r"</?minimax:tool_call>",
@@ -79,7 +79,8 @@ def call_at(text: str, at: int) -> tuple[ToolCall | None, int]:
     """Return the call whose markup starts at this index, if there is one, and where it ends."""
     for markup in MARKUPS.values():
         found = re.compile(markup.call, re.DOTALL).match(text, at)
-        if found:
+        # Without its family's mark before it, a call's shape may be that of some other text.
+        if found and any(text.find(mark, 0, found.end()) >= 0 for mark in markup.marks):
             arguments = _arguments(markup, found["body"].strip())
             if arguments is not None:
                 return ToolCall("", found["name"], arguments), found.end()

@@ -12,13 +12,12 @@ from tickwork.components.models import ModelInfo, Usage, requested_tier
 from tickwork.components.text import clean, estimate
 from tickwork.runtime.providers.codec import object_text
 from tickwork.runtime.providers.protocol import OnText
-from tickwork.runtime.providers.replies.constraints import answer_in, begins_answer
+from tickwork.runtime.providers.replies.constraints import answer_in
 from tickwork.runtime.providers.replies.text_calls import (
     IN_PROSE,
-    json_in,
+    may_be_example,
     may_begin_call,
     read_calls,
-    repeats_example,
 )
 
 MAX_HELD = 400  # Past this many characters, held text waits for the end of the reply.
@@ -26,7 +25,12 @@ MAX_HELD = 400  # Past this many characters, held text waits for the end of the 
 OPEN = "<think>"
 CLOSE = "</think>"
 _STANDARD_TIERS = ("", "auto", "default", "on_demand", "standard", "standard_only", "unspecified")
-_BLOCKS = re.compile(rf"(?:\s*+{OPEN}.*?(?:{CLOSE}\s*+|\Z))*+", re.DOTALL)
+# gpt-oss has its reasoning in a channel of its own, and opens another for its answer.
+_CHANNELS = (
+    r"<\|channel\|>analysis<\|message\|>.*?(?:<\|end\|>|\Z)"
+    r"|(?:<\|start\|>assistant)?<\|channel\|>final<\|message\|>"
+)
+_BLOCKS = re.compile(rf"(?:\s*+(?:{OPEN}.*?(?:{CLOSE}\s*+|\Z)|{_CHANNELS}))*+", re.DOTALL)
 
 # With this cache, all the calls of one tool share one string for its name.
 _shared_name = lru_cache(maxsize=256)(clean)
@@ -42,7 +46,7 @@ def opened_by_template(text: str) -> bool:
 
 
 def without_thinking(text: str) -> str:
-    """Return the text after any leading `<think>` blocks. A tag elsewhere is ordinary text."""
+    """Return the text after any leading blocks of reasoning. A tag elsewhere is ordinary text."""
     blocks = _BLOCKS.match(text)
     return text[blocks.end() :] if blocks else text
 
@@ -75,7 +79,9 @@ class TextFilter:
                 return
             text = after
         self._held = text
-        if not (OPEN.startswith(text.lstrip()) or (self._calls and may_begin_call(text))):
+        start = text.lstrip()
+        may_reason = OPEN.startswith(start) or start.startswith("<|")
+        if not (may_reason or (self._calls and may_begin_call(text))):
             self.finish(text.lstrip() if self._thought else text)
 
     def finish(self, text: str) -> None:
@@ -94,16 +100,20 @@ def normalise(
     calls = reply.calls
     stop = reply.stop
     given = reply.usage
-    if reply.constrained and begins_answer(text):
-        # An answer that was cut off is dropped, since its JSON cannot be continued.
-        text = clean(answer_in(json_in(text)) or "")
+    retry = request.retry
+    answer = answer_in(text, cut_off=stop == "length") if retry and not retry.required else None
+    if answer is not None:
+        text = clean(answer)
     elif text_calls and not calls and stop != "refusal":
         prose, calls = read_calls(text, [spec.name for spec in request.tools])
-        if calls and repeats_example(request, prose, text):
+        doubtful = bool(calls) and may_be_example(prose, text)
+        if doubtful and IN_PROSE in request.messages[-1].text:  # The model insists on its text.
             calls = ()
-            warnings = (*warnings, "a reply ended with a tool call that was not run")
+            warnings = (*warnings, "a reply had a tool call in its text that was not run")
         elif calls:
-            text = ""
+            # A model needs its own words in order to say that it gave an example. Otherwise its
+            # turn shows the call alone, since a small model copies its own earlier turns.
+            text = prose if doubtful else ""
     if calls and stop == "end" and given.output_tokens == request.max_output_tokens:
         stop = "length"  # Some servers report only that there were calls.
     if calls and stop == "length":  # Arguments that were cut off may still be valid JSON.

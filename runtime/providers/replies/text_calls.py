@@ -12,7 +12,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from tickwork.components.entries import ToolCall
-from tickwork.components.inference import Request
 from tickwork.runtime.providers.codec import decode, encode
 from tickwork.runtime.providers.replies import markups
 
@@ -28,7 +27,6 @@ _NAME_KEYS = ("name", "tool", "tool_name", "function")
 _ARGUMENT_KEYS = ("arguments", "args", "parameters", "input")
 _FIRST_KEYS = (*_NAME_KEYS, *_ARGUMENT_KEYS, "tool_calls", "type", "id")
 _OPENINGS = (
-    "<|",  # A model's own token may open reasoning that comes before its calls.
     *(mark.replace(" ", "") for mark in markups.MARKS),
     *(f'{start}"{key}"' for start in ("{", "[{") for key in _FIRST_KEYS),
 )
@@ -37,15 +35,14 @@ _WRAPPER = re.compile(rf"(?:\s|[,;]|{markups.AROUND}|```\w*|`)*", re.DOTALL)
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}\[\]]', re.DOTALL)
 _MARK = "|".join(map(re.escape, markups.MARKS))
 _START = re.compile(rf"""{_MARK}|\{{\s*["'](?:{"|".join(_FIRST_KEYS)})["']""")
-_NAME = re.compile(
-    r"""(?:<function=|<tool_call>\s*|functions\.|invoke name="|["'](?:name|tool|tool_name)["']"""
-    r"""\s*:\s*["'])([\w.-]+)"""
-)
+_NAME = re.compile(r"""(?:<function=|["'](?:name|tool|tool_name)["']\s*:\s*["'])([\w.-]+)""")
+# These marks mean a call even if no tool's name follows them.
+_TAGS = ("<tool_call>", "<function=")
+_WORD_IN_MARKUP = re.compile(r'[>\].="]([\w-]+)')
 _HAS_ARGUMENTS = re.compile(r"""["'](?:arguments|args|parameters)["']\s*:""")
-# A line begins with a name, and its arguments follow in brackets, perhaps in a code block.
-_NAME_FIRST = re.compile(
-    r"^[ `*]*+([\w.-]++)(?:(?=\([^{])|[`*:]*+\s*+(?:```\w*\s*+|\()?(?=\{))", re.MULTILINE
-)
+# A line begins with a name, and a JSON object follows, perhaps in brackets or a code block.
+_NAME_FIRST = re.compile(r"^[ `*]*+([\w.-]++)[`*:]*+\s*+(?:```\w*\s*+|\()?(?=\{)", re.MULTILINE)
+_PYTHON_CALL = re.compile(r"([\w.-]+)\((?:\w+ ?=.*)?\)", re.DOTALL)
 _MAX_STARTS = 8  # Only this many possible starts of a call are tried, so the work stays linear.
 
 
@@ -69,28 +66,31 @@ def read_calls(text: str, tools: Collection[str]) -> tuple[str, tuple[ToolCall, 
     if named:
         return named
     if _is_call_with_other_keys(text, tools):
-        return "", (_broken_call(text, UNREADABLE),)
+        return "", (_unreadable(name_in(text)),)
     for start in islice(_START.finditer(text), _MAX_STARTS):
         before = text[: start.start()]
         rest = text[start.start() :]
         prose = re.sub(r"(```\w*)?[\s\[]*$", "", before[-200:], count=1)
         prose = (before[:-200] + prose).rstrip()
-        tagged = rest.startswith(markups.MARKS)
-        if not (tagged or name_in(rest) in tools):
+        marked = rest.startswith(markups.MARKS)
+        words = _WORD_IN_MARKUP.findall(rest[:200]) if marked else []
+        name = next((word for word in words if word in tools), name_in(rest))
+        if not (name in tools or rest.startswith(_TAGS)):
             continue
-        if before.replace("```", "").count("`") % 2 and not text.rstrip().endswith("`"):
-            continue  # It is quoted inside a sentence.
-        quoted = before.count("`") % 2 or before.endswith(tuple(" \"'("))
-        leaked = tagged and not quoted  # A model's own marks follow its prose with no space.
-        if prose and not (leaked or _stands_alone(before) or _only_calls(rest, tools)):
+        quoted = before.replace("```", "").count("`") % 2
+        if quoted and not text.rstrip().endswith("`"):
+            continue
+        # A model's own marks follow its prose with no space.
+        leaked = marked and name in tools and not before.endswith(tuple(" \"'("))
+        apart = _stands_alone(before) or (name in tools and _opens_code_block(before))
+        if prose and not (leaked or apart or _only_calls(rest, tools)):
             continue
         first = _first_call(rest)
         calls = _only_calls(first, tools)
         if calls:
-            # Its turn will show the call alone, since a small model copies its own earlier turns.
             return prose, (replace(calls[0], broken=True, problem=IN_PROSE),)
-        if tagged or (_HAS_ARGUMENTS.search(first) and _json(first) is None):
-            return prose, (_broken_call(rest, UNREADABLE),)  # Any other valid JSON is an answer.
+        if marked or (_HAS_ARGUMENTS.search(first) and _json(first) is None):
+            return prose, (_unreadable(name),)  # Any other valid JSON is an answer.
     return text, ()
 
 
@@ -98,30 +98,26 @@ def _name_then_arguments(
     text: str, tools: Collection[str]
 ) -> tuple[str, tuple[ToolCall, ...]] | None:
     """Read a reply that ends with a tool's name at the start of a line, and then its arguments."""
+    python = _PYTHON_CALL.fullmatch(text.strip())
+    if python and python[1] in tools:
+        return "", (_unreadable(python[1]),)
     starts = (start for start in _NAME_FIRST.finditer(text) if start[1] in tools)
     for start in islice(starts, _MAX_STARTS):
-        prose = text[: start.start()].strip()
-        arguments = text[start.end() :].rstrip("` \r\n")
-        if arguments.startswith("{"):
-            arguments = arguments.removesuffix(")").rstrip()
-            ends_reply = _json_end(arguments, 0) == len(arguments)
-        else:
-            ends_reply = arguments.endswith(")") and "\n\n" not in arguments
-        if re.fullmatch(r"```\w*", prose):
-            prose = ""
-        if not ends_reply or prose.count("```") % 2:
+        prose = re.sub(r"\A```\w*\Z", "", text[: start.start()].strip())
+        arguments = text[start.end() :].rstrip("` \r\n").removesuffix(")").rstrip()
+        if _json_end(arguments, 0) < len(arguments) or prose.count("```") % 2:
             continue
-        if not isinstance(_json(arguments), dict):
-            return prose, (ToolCall("", start[1], "{}", broken=True, problem=UNREADABLE),)
-        problem = IN_PROSE if prose else ""
-        return prose, (ToolCall("", start[1], arguments, bool(problem), problem),)
+        if _json(arguments) is not None:
+            problem = IN_PROSE if prose else ""
+            return prose, (ToolCall("", start[1], arguments, bool(problem), problem),)
+        if not prose:
+            return "", (_unreadable(start[1]),)
     return None
 
 
-def repeats_example(request: Request, prose: str, text: str) -> bool:
-    """Whether a reply ends with a call in a code block again, after the model was told not to."""
-    fenced = prose and text[len(prose) :].lstrip().startswith("```")
-    return bool(fenced) and IN_PROSE in request.messages[-1].text
+def may_be_example(prose: str, text: str) -> bool:
+    """Whether the call after some prose is set out as an example would be, as in a code block."""
+    return bool(prose) and not text[len(prose) :].lstrip().startswith(("{", "[", *markups.MARKS))
 
 
 def _is_call_with_other_keys(text: str, tools: Collection[str]) -> bool:
@@ -144,8 +140,12 @@ def name_in(text: str) -> str:
     return found[1] if found else UNNAMED
 
 
-def _broken_call(text: str, problem: str) -> ToolCall:
-    return ToolCall("", name_in(text), "{}", broken=True, problem=problem)
+def _unreadable(name: str) -> ToolCall:
+    return ToolCall("", name, "{}", broken=True, problem=UNREADABLE)
+
+
+def _opens_code_block(before: str) -> bool:
+    return bool(before.count("```") % 2 and re.search(r"```\w*\s*$", before[-40:]))
 
 
 def _stands_alone(before: str) -> bool:

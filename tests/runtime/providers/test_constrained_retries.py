@@ -14,7 +14,7 @@ from tickwork import World, tool
 
 BOOKING = {"name": "book", "arguments": {"trip": {"city": "Oslo"}}}
 CALL = json.dumps(BOOKING)
-DECLINED = {"answer": "It was an example."}
+DECLINED = {"no_call": "It was an example."}
 
 
 class Trip(BaseModel):
@@ -63,42 +63,50 @@ def allows(seen, reply):
         'Booking now.\nbook\n{"trip": {"city": "Oslo"}}',
         call("book", town="Oslo"),
         Answer(calls=[("book", "{trip")]),
-        "I would use the book function for that.",
+        f"First:\n```json\n{CALL}\n```\nThen I will tell you.",
+        "I will not cancel anything.",
     ],
 )
-async def test_the_retry_can_only_be_the_call_that_was_meant_or_an_answer(mistake):
+async def test_the_retry_is_a_valid_call_of_any_tool_or_an_answer(mistake):
     result, seen, booked = await served(mistake, CALL, "Done.")
     assert (result.output, booked) == ("Done.", ["Oslo"])
     assert list(map(is_constrained, seen)) == [False, True, False]
     assert allows(seen[1], BOOKING) and allows(seen[1], DECLINED)
     assert not allows(seen[1], {"name": "book", "arguments": {"trip": {"city": 1}}})
-    assert not allows(seen[1], {"name": "cancel", "arguments": {}})
-    assert '{"answer"' in seen[1].text and '{"answer"' not in seen[2].text
+    assert allows(seen[1], {"name": "cancel", "arguments": {}})
+    assert not allows(seen[1], {"name": "refund", "arguments": {}})
+    assert not any(name in seen[1].items[-1].text for name in ("book", "cancel"))
+    assert '{"no_call"' in seen[1].text and '{"no_call"' not in seen[2].text
 
 
 async def test_a_call_that_was_only_an_example_is_not_forced():
     example = f"You would send:\n```json\n{CALL}\n```"
-    result, _, booked = await served(example, json.dumps(DECLINED))
+    result, seen, booked = await served(example, json.dumps(DECLINED))
+    assert "You would send:" in seen[1].of("assistant")[0]
     assert (result.output, booked) == ("It was an example.", [])
 
 
 async def test_an_answer_that_was_cut_off_inside_its_json_is_asked_for_again():
-    result, seen, _ = await served(CALL[:-1], Answer('{"answer": "It w', stop="length"), "No.")
+    result, seen, _ = await served(CALL[:-1], Answer('{"no_call": "It w', stop="length"), "No.")
     assert result.output == "No." and not is_constrained(seen[2])
 
 
 @pytest.mark.parametrize(
     "first",
     [
-        "There is nothing to do.",
         call("cancel"),
         call("refund"),
         Answer(calls=[("book", '{"trip": {"ci')], stop="length"),
     ],
 )
 async def test_nothing_is_forced_unless_the_form_of_a_call_was_wrong(first):
-    result, seen, _ = await served(first, *['{"answer": "No."}'] * 3)
-    assert result.output == '{"answer": "No."}' and not any(map(is_constrained, seen))
+    result, seen, _ = await served(first, *['{"no_call": "No."}'] * 3)
+    assert result.output == '{"no_call": "No."}' and not any(map(is_constrained, seen))
+
+
+async def test_a_server_that_ignores_the_schema_loses_no_answer():
+    result, _, _ = await served(CALL[:-1], '{"answer": 42}')
+    assert result.data == {"answer": 42}
 
 
 async def test_an_output_that_the_stage_requires_is_held_to_its_type():
@@ -123,6 +131,7 @@ async def test_a_wrong_value_is_refused_and_never_bent_to_fit():
     assert result.data == Stay(day=date(2026, 4, 19), room="single")
     assert list(map(is_constrained, seen)) == [False, True, False]
     assert allows(seen[1], submission("19 April", "suite"))
+    assert "day: " in seen[2].results[-1] and "Write it as YYYY-MM-DD" in seen[2].results[-1]
     assert "format" not in json.dumps(seen[1].body["response_format"])
 
 

@@ -69,7 +69,7 @@ async def test_a_reply_that_is_only_a_call_is_that_call_and_is_not_streamed(lab,
 async def test_a_tools_name_and_then_its_arguments_is_a_call(lab, text, broken):
     reply = await lab.agent(CHAT, text).step()
     assert [call.broken for call in reply.calls] == broken
-    assert reply.text == ("" if broken else text)
+    assert reply.text == (text.partition("lookup")[0].strip("`*\n") if broken else text)
     if broken == [False]:
         assert json.loads(reply.calls[0].arguments) == {"key": "a"}
 
@@ -89,7 +89,16 @@ async def test_several_calls_are_read_in_every_dialect_and_can_be_sent_back(lab,
     [
         f"You could send {CALL} to look it up.",
         f"The form is `<tool_call>{CALL}</tool_call>`, as the manual says.",
-        f"An example:\n```\n<tool_call>\n{CALL}\n</tool_call>\n```\nIt looks up a.",
+        "To look it up yourself, run:\n\nlookup()",
+        "I have two tools:\nlookup(key)\nnote(key)",
+        '```\nlookup("a")\n```',
+        "note(s) are final (no edits)",
+        '```xml\n<invoke name="lookup"></invoke>\n```',
+        '<invoke name="CheckCredit" partnerLink="bank"/>',
+        "Mistral marks calls with **[TOOL_CALLS]** and then a name.",
+        "[TOOL_CALLS] opens a call.",
+        "| Kimi |<|tool_call_begin|>|",
+        "lookup[ARGS]",
         'Their API takes:\n```json\n{"name": "other", "arguments": {}}\n```',
         '{"name": "Ada"}',
         '{"name": "Smith v. Jones", "arguments": ["a", "b"]}',
@@ -134,7 +143,8 @@ async def test_text_that_is_no_call_is_streamed_as_it_comes(lab, text):
 async def test_what_only_looks_like_a_call_is_broken_and_leaves_the_text(lab, text, problem):
     reply = await lab.agent(CHAT, text).step()
     (call,) = reply.calls
-    assert (reply.text, call.broken) == ("", True) and problem in call.problem
+    kept = "Now I look." if "```" in text else ""  # A call in a code block may be an example.
+    assert (reply.text, call.broken) == (kept, True) and problem in call.problem
     assert json.loads(call.arguments) == ({"key": "a"} if "among" in problem else {})
 
 

@@ -73,7 +73,7 @@ async def test_calls_in_a_models_own_markup_run_and_are_not_streamed(lab, family
 
 @families
 async def test_such_a_call_after_prose_or_cut_short_is_neither_run_nor_the_answer(lab, family):
-    whole = written(family, "a")
+    whole = written(family, "a").rpartition("<|end|>")[2]
     cut = whole[: whole.index("key")]
     agent = lab.agent(CHAT, f"Let me look.{whole}", cut)
     for _ in range(2):
@@ -88,9 +88,15 @@ async def test_a_markup_that_is_quoted_stays_text(lab, family):
     assert (reply.text, reply.calls) == (text, ())
 
 
-async def test_an_answer_among_a_models_own_tokens_is_no_call(lab):
+async def test_an_answer_among_a_models_own_tokens_comes_without_its_reasoning(lab):
     text = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>4"
-    assert (await lab.agent(CHAT, text).step()).calls == ()
+    agent = lab.agent(CHAT, text)
+    reply = await agent.step(tools=())
+    assert (reply.text, agent.deltas, (await lab.agent(CHAT, text).step()).text) == (
+        "4",
+        ["4"],
+        "4",
+    )
 
 
 async def test_a_markup_that_cannot_be_read_still_names_its_tool(lab):
@@ -99,7 +105,7 @@ async def test_a_markup_that_cannot_be_read_still_names_its_tool(lab):
     assert (reply.text, [(one.name, one.broken) for one in reply.calls]) == ("", [("lookup", True)])
 
 
-@pytest.mark.parametrize(("model", "refusals"), [("moonshotai/Kimi-K2.6", 0), ("alias", 1)])
+@pytest.mark.parametrize(("model", "refusals"), [("deepseek-v4", 0), ("kimi-k2.6", 1)])
 async def test_a_model_that_needs_reasoning_content_takes_over_a_history(lab, model, refusals):
     def policy(seen):
         turns = [one for one in seen.body["messages"] if one["role"] == "assistant"]
