@@ -813,6 +813,7 @@ class ReasoningDelta(Event):
     """More of the model's reasoning, or of its provider's summary of that."""
 
     text: str
+    public: bool = False  # True if the blueprint lets the clients of a served agent see it.
 
 
 class OutputDraft(Event):

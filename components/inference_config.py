@@ -7,6 +7,24 @@ from msgspec import Struct
 
 from tickwork.components.models import ModelInfo
 
+# These parameters shape a reply. They are written in lower case, and without underscores.
+_SHAPING = frozenset(
+    {
+        *("effort", "thinking", "thinkingconfig", "reasoning", "reasoningeffort", "verbosity"),
+        *(
+            "temperature",
+            "topp",
+            "topk",
+            "stop",
+            "stopsequences",
+            "toolchoice",
+            "paralleltoolcalls",
+        ),
+        *("responseformat", "text", "outputconfig", "generationconfig", "grammar"),
+        *("responsemimetype", "responseschema", "responsejsonschema", "cachediagnostics"),
+    }
+)
+
 
 class InferenceConfig(Struct, frozen=True):
     """How an agent calls its model. Each stage brings its own."""
@@ -15,3 +33,12 @@ class InferenceConfig(Struct, frozen=True):
     max_output_tokens: int | None = None
     parameters: Mapping[str, Any] = {}
     timeout: float | None = None  # The whole call, retries included, may take this many seconds.
+
+    def parameters_aside(self) -> dict[str, Any]:
+        """Return the parameters for a call beside the agent's own turns, such as a summary.
+
+        Any parameter may say where the user's data is allowed to go, so only those that are known
+        to shape the agent's replies are left out.
+        """
+        given = self.parameters.items()
+        return {key: value for key, value in given if key.lower().replace("_", "") not in _SHAPING}

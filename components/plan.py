@@ -118,9 +118,10 @@ class StagePlan(Struct, frozen=True):
     shared: tuple[str, ...] = ()  # These are the names of the stage's shared regions.
 
     @property
-    def shows_reasoning(self) -> bool:
+    def show_reasoning(self) -> bool | None:
+        """Whether everyone is shown the reasoning, or nobody. With None, only the operator is."""
         own = self.spec.show_reasoning
-        return self.blueprint.agent.show_reasoning is not False if own is None else own
+        return self.blueprint.agent.show_reasoning if own is None else own
 
 
 class Plan(Struct, frozen=True):

@@ -24,6 +24,7 @@ from tickwork.systems.waiting_calls import begin_wait
 
 MAX_REFUSALS = 8
 CACHE_MISSES = 3  # A run is warned once this many requests in a row have missed the cache.
+GEMINI_CACHE_MISSES = 8  # Gemini promises no hit, so a few misses are usual.
 
 
 def land_outcomes(tick: Tick) -> None:
@@ -72,7 +73,7 @@ def _land(tick: Tick, agent: Agent, job: Job, outcome: Outcome) -> None:
             usage = outcome.usage
             why = outcome.cache_miss
             tick.record(agent, ev.ModelReplied(entry, usage, outcome.stop, verdict, withheld, why))
-            if outcome.cache_misses >= CACHE_MISSES and job.model_call:
+            if outcome.cache_misses and job.model_call:
                 _warn_of_cache(tick, agent, job.model_call.model, outcome)
         else:
             failed = outcome.stop == "refusal" or bool(outcome.calls)
@@ -107,6 +108,8 @@ def _warn_if_cut_off(tick: Tick, agent: Agent, job: Job) -> None:
 
 def _warn_of_cache(tick: Tick, agent: Agent, model: ModelInfo, reply: Reply) -> None:
     """Say once in a run that a model's cache keeps missing, if a hit would have been cheaper."""
+    if reply.cache_misses < (GEMINI_CACHE_MISSES if "gemini" in model.id else CACHE_MISSES):
+        return
     prices = model.prices_at(reply.usage.input_tokens)
     if not prices or prices.cache_read >= prices.input:
         return

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tickwork.components.agent import Agent
-from tickwork.components.inference import EFFORT, Request
+from tickwork.components.inference import EFFORT, TIER, Request
 from tickwork.components.jobs import Infer, RunTool
 from tickwork.components.rendering import notice
 from tickwork.components.tick import Tick
@@ -28,15 +28,18 @@ def with_search_call(tick: Tick, agent: Agent, work: RunTool) -> RunTool:
     facts = agent.plan.facts
     if work.name != "web_search" or not facts.hosted_search or facts.tools[work.name].custom:
         return work
-    model = TokenBudget(tick, agent).model.at_tier("default")
+    budget = TokenBudget(tick, agent)
+    model = budget.model
     if model.search_fee is None:
         return work
+    parameters = budget.config.parameters_aside() | {EFFORT: "low"}
+    parameters.pop(TIER, None)  # The tool's timeout is too short for the flex tier's queue.
     request = Request(
         model.id,
         (),
         (notice(_question(work.arguments)),),
         min(OUTPUT_TOKENS, model.max_output_tokens or OUTPUT_TOKENS),
-        parameters={EFFORT: "low"},
+        parameters=parameters,
         tokens=INPUT_TOKENS,
         search=True,
     )

@@ -190,7 +190,7 @@ class Executor:
         stream = ReplyStream(job.agent, self._streams, self._note, job.streamed)
         if work.hook or work.choices:
             return self._screened(active, job, work, stream)
-        if job.agent.stage.shows_reasoning:
+        if job.agent.stage.show_reasoning is not False:
             work.request.on_reasoning = stream.on_reasoning
         if job.agent.stage.final and job.agent.stage.owes_output:
             work.request.on_arguments = stream.on_arguments

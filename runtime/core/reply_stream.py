@@ -30,7 +30,7 @@ class ReplyStream(Struct):
 
     def on_reasoning(self, text: str) -> None:
         if self.streams.heard(self.agent.run.id) and not self.agent.cursor.choosing:
-            self._announce(ev.ReasoningDelta(text))
+            self._announce(ev.ReasoningDelta(text, public=bool(self.agent.stage.show_reasoning)))
 
     def on_arguments(self, tool: str, piece: str) -> None:
         if tool != "submit_output":

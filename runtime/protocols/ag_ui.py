@@ -244,7 +244,7 @@ class _Translation:
         if isinstance(event, ev.TextDelta | ev.ModelReplied | ev.CallRetried | ev.ModelFailed):
             yield from self._end_reasoning()
         match event:
-            case ev.ReasoningDelta():
+            case ev.ReasoningDelta(public=True):
                 if not self._reasoning:
                     self._reasoning = _new_id()
                     yield ui.ReasoningStartEvent(message_id=self._reasoning)

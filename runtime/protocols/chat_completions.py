@@ -121,7 +121,7 @@ class _Completion:
                 piece = "" if only_output else text.read(event)
                 if piece:
                     yield self._content(piece)
-                elif isinstance(event, ev.ReasoningDelta):
+                elif isinstance(event, ev.ReasoningDelta) and event.public:
                     yield self._chunk({"reasoning_content": event.text})
             if (only_output or reply.questions) and not reply.error:
                 ending = text.paragraph(reply.final)

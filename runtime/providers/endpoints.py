@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
-from tickwork.blueprints.variables import expand, is_variable_name, variables_in
+from tickwork.blueprints.variables import SHORTEST_SECRET, expand, is_variable_name, variables_in
 from tickwork.runtime.config import Api, ProviderConfig, header_problem
 from tickwork.runtime.errors import ConfigError, missing_extra
 from tickwork.runtime.providers import clouds
@@ -125,6 +125,15 @@ class Endpoint:
     @property
     def host(self) -> str:
         return urlsplit(self.url).hostname or ""
+
+    def hide(self, text: str) -> str:
+        """Return a message without the URL's password or query, which a server may echo."""
+        parts = urlsplit(self.url)
+        values = [pair.partition("=")[2] for pair in parts.query.split("&")]
+        for value in (parts.password or "", *values):
+            if len(value) >= SHORTEST_SECRET:
+                text = text.replace(value, "[key]").replace(unquote(value), "[key]")
+        return text
 
     @property
     def is_openrouter(self) -> bool:

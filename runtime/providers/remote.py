@@ -197,10 +197,7 @@ class Remote:
         sent_at = monotonic()
         while True:
             body, warnings = dialect.body(request, more)
-            tier = dialect.tier(request)
-            silence = self.endpoint.flex_silence if tier else self.endpoint.silence
-            if request.is_flex and request.meter:
-                request.meter.model = request.meter.model.at_tier(tier or "default")
+            silence = self.endpoint.flex_silence if dialect.tier(request) else self.endpoint.silence
             try:
                 headers = _headers(dialect, secret, request)
                 await self.transport.post(
@@ -211,7 +208,7 @@ class Remote:
                 reader.reject_calls(problem if error.written else str(error), error.written)
             except ProviderError as error:
                 trial = simpler_dialect(dialect, request, error)
-                if trial is None:
+                if trial is None or reader.began:
                     raise
                 failed = dialect
                 dialect = trial
@@ -222,14 +219,13 @@ class Remote:
                 message = f"{self.endpoint.address} sent no valid {api} reply ({cause})"
                 raise ProviderError(message, "outage").because("reply_unreadable") from None
             if dialect is not usual:  # Only success shows that what was left out was the cause.
-                refused = shown_refused(failed, dialect) - usual.refused
+                refused = shown_refused(request, failed, dialect) - usual.refused
                 usual.refused |= refused - values.keys()
                 self._refused_values.update(values[name] for name in refused & values.keys())
             more = reader.resume
             full = reader.usage.output_tokens >= request.max_output_tokens
             if not more or full or continued >= MAX_CONTINUATIONS:
                 reply = reader.reply(request.model, dialect.bound)
-                reply.service_tier = reply.service_tier or tier
                 reply.cache_misses = cache_watch.note_reply(
                     request, sent_at, reply.usage, reader.id
                 )
@@ -261,7 +257,7 @@ class Remote:
     def _explain(self, model: str, error: ProviderError, secret: Secret | None) -> str:
         """Return an error's message without secrets, and with advice on what to do."""
         endpoint = self.endpoint
-        text = secret.hide(str(error)) if secret else str(error)
+        text = endpoint.hide(secret.hide(str(error)) if secret else str(error))
         text = f"{model}: {clean(text[:1000]).rstrip('. ')}."
         api = endpoint.api_of(model)
         if isinstance(error, ProxyLogin):

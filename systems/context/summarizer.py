@@ -8,7 +8,7 @@ from tickwork.blueprints.regions import CONVERSATION
 from tickwork.components.agent import Agent
 from tickwork.components.agent_tools import prompt_tools
 from tickwork.components.entries import Entry, measure
-from tickwork.components.inference import TIER, Block, Request
+from tickwork.components.inference import Block, Request
 from tickwork.components.jobs import Infer
 from tickwork.components.rendering import notice
 from tickwork.components.tick import Tick
@@ -236,7 +236,8 @@ def _from_transcript(
     limit = min(wanted, model.max_output_tokens or DEFAULT_REPLY, window // 4)
     closing = f"\n\nWrite the summary in at most {max(words // len(chunks), 5)} words."
     messages = [notice(opening + chunk + closing) for chunk in chunks]
-    tier = {TIER: budget.config.parameters[TIER]} if TIER in budget.config.parameters else {}
+    same_provider = model.id.partition("/")[0] == budget.model.id.partition("/")[0]
+    inherited = budget.config.parameters_aside() if same_provider else {}
     return [
         Infer(
             Request(
@@ -244,7 +245,7 @@ def _from_transcript(
                 (system,),
                 (message,),
                 limit,
-                parameters=_parameters(agent) | tier,
+                parameters=inherited | _parameters(agent),
                 timeout=budget.config.timeout,
                 tokens=int((message.tokens + measure(system.text)) * factor),
             ),

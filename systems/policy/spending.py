@@ -24,7 +24,10 @@ MARGIN = 1.1  # An estimate of the input is multiplied by this, to be safe.
 # Added for each token that the provider has not counted yet. At worst, every byte is a token.
 LIKELY_EXCESS = 0.4
 WORST_EXCESS = 3
-SEARCHES = 3  # A model that is asked to search once may make several, each with a fee.
+# A model that is asked to search once may search this often, for a fee each time. Gemini's API
+# has no way to set a cap.
+SEARCHES = 3
+GEMINI_SEARCHES = 10
 USUAL_REPLY = 4096
 SHORTEST_REPLY = 512
 RETRIED = 4  # While other calls are in flight, this many waiting jobs try again at a time.
@@ -89,7 +92,7 @@ def fund(tick: Tick, job: Job, work: Infer) -> bool:
     prices = work.model.prices_at(likely)
     input_price = max(prices.input, prices.cache_write) / 1e6 if prices else 0
     output_price = prices.output / 1e6 if prices else 0
-    fees = SEARCHES * work.search_fee
+    fees = work.search_fee * (GEMINI_SEARCHES if work.model.api == "gemini" else SEARCHES)
     affordable = math.inf
     tightest = None
     limit = ""
@@ -98,7 +101,8 @@ def fund(tick: Tick, job: Job, work: Infer) -> bool:
             pause(tick, agent.run.root, no_price(work.model.id))
             return False
         # Assume the worst only while other calls run: then this one waits, and no run pauses.
-        tokens = worst if _is_busy(budget) else likely
+        # The size of a search's results cannot be estimated, so for it the worst is always assumed.
+        tokens = worst if _is_busy(budget) or request.search else likely
         for name, output in _affordable(
             budget, Amount(tokens, tokens * input_price + fees), output_price
         ):

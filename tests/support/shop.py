@@ -120,6 +120,9 @@ class Shop:
         (install(self.home / "blueprints", BLUEPRINTS) / "shop_tools.py").write_text(TOOLS)
         return self
 
+    def show_reasoning(self):
+        install(self.home / "blueprints", {"desk": f"show_reasoning = true\n{BLUEPRINTS['desk']}"})
+
     def store(self):
         return World(store=self.home / "runs.db")
 

@@ -1,19 +1,24 @@
 """Judges each assumption from what the checkup's runs recorded."""
 
+import re
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
 from tickwork.components import events as ev
+from tickwork.components.inference import EFFORT
 from tickwork.components.models import ModelInfo
-from tickwork.runtime.cli.checkup.trials import CODE, Call, Trial, Trials
+from tickwork.runtime.cli.checkup.trials import CODE, COLOURS, Call, Trial, Trials
 from tickwork.runtime.providers.apis.dialect import EFFORT_CHANGES
 from tickwork.runtime.providers.cache_watch import CACHED_TOKENS, missed
+from tickwork.runtime.tools.web.web import TRY_LATER
 
+GEMINI_CALLS = 5  # Gemini's cache has failed only if none of this many calls reads from it.
 # A spending limit holds while a provider counts at most the second of these times our estimate.
 LOWEST_RATIO = 0.5
 HIGHEST_RATIO = 1.5
+NOT_REACHED = "the run did not get to that step"
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ async def run_checks(
     yield _step(stages, model)
     yield _stage_change(stages, model)
     yield _found_tool(stages, model)
-    yield _effort_change(stages, model, expected=EFFORT_CHANGES not in known)
+    yield _effort_change(stages, model, known, refused())
     masking = await trials.masking()
     yield _masked_result(masking, model)
     yield _reasoning(stages, masking)
@@ -56,6 +61,8 @@ async def run_checks(
     if search and model.search_fee is not None:
         yield _web_search(await trials.web_search())
     yield _features(refused() - known)
+    if trials.pauses:
+        yield Check("every run to its end", "failed", trials.pauses[0], TRY_LATER)
 
 
 def _round_trip(trial: Trial) -> Check:
@@ -64,6 +71,8 @@ def _round_trip(trial: Trial) -> Check:
     if not any(reply.calls for reply in replies):
         advice = "Use a model that is trained to call tools, with a chat template that has them."
         return Check(name, "failed", "the model did not call the tool", advice)
+    if trial.paused and len(replies) == 1:
+        return Check(name, "not tried", NOT_REACHED)
     if not any(CODE in reply.text for reply in replies):
         return Check(name, "failed", trial.problem or "the model did not repeat the tool's result")
     return Check(name, "held", "the model called the tool and read its result")
@@ -92,7 +101,9 @@ def _first(trial: Trial, wanted: Callable[[Call], bool]) -> tuple[Call, Call] | 
     return next((pair for pair in pairwise(trial.calls) if wanted(pair[1])), None)
 
 
-def _cache(name: str, pair: tuple[Call, Call], model: ModelInfo, advice: str) -> Check:
+def _cache(
+    name: str, trial: Trial, pair: tuple[Call, Call], model: ModelInfo, advice: str
+) -> Check:
     """Judge whether the second call read the first one's input from the cache."""
     earlier, later = pair
     sent = earlier.reply.usage.input_tokens
@@ -106,6 +117,9 @@ def _cache(name: str, pair: tuple[Call, Call], model: ModelInfo, advice: str) ->
     prices = model.prices_at(sent)
     if prices and prices.cache_read >= prices.input:
         return Check(name, "not tried", f"{detail}, and the model's prices have no discount for it")
+    ever_hit = any(call.reply.usage.cache_read_tokens for call in trial.calls)
+    if "gemini" in model.id and (ever_hit or len(trial.calls) < GEMINI_CALLS):
+        return Check(name, "not tried", f"{detail}, but Gemini promises no hit")
     if later.reply.cache_miss:
         detail += f"; the provider's reason is {later.reply.cache_miss}"
     return Check(name, "failed", detail, advice)
@@ -116,13 +130,13 @@ def _appended(
 ) -> Check:
     """Judge the cache at the first such call, if its request only added to the one before it."""
     pair = _first(trial, wanted)
-    if pair is None and trial.was_cut_short:
+    if pair is None and trial.was_rejected:
         return Check(name, "failed", trial.problem)
     if pair is None:
-        return Check(name, "not tried", "the model did not take that step")
+        return Check(name, "not tried", NOT_REACHED)
     if pair[1].rebuilt:
         return Check(name, "not tried", f"the prompt is rebuilt here ({pair[1].rebuilt})")
-    return _cache(name, pair, model, advice)
+    return _cache(name, trial, pair, model, advice)
 
 
 def _step(trial: Trial, model: ModelInfo) -> Check:
@@ -146,24 +160,28 @@ def _found_tool(trial: Trial, model: ModelInfo) -> Check:
     return _appended(name, trial, lambda call: call.after_search, model, advice)
 
 
-def _effort_change(trial: Trial, model: ModelInfo, *, expected: bool) -> Check:
+def _effort_change(
+    trial: Trial, model: ModelInfo, known: frozenset[str], refused: frozenset[str]
+) -> Check:
     name = "the cache across a change of effort"
+    if EFFORT in refused:
+        return Check(name, "not tried", "the model takes no effort")
     advice = "Give all the stages of a long run the same effort."
     check = _appended(name, trial, lambda call: call.stage == "effort", model, advice)
-    if check.outcome == "failed" and not (expected or trial.was_cut_short):
+    if check.outcome == "failed" and EFFORT_CHANGES in known and not trial.was_rejected:
         return Check(name, "not tried", "this model's API has no way to keep it", advice)
     return check
 
 
 def _masked_result(trial: Trial, model: ModelInfo) -> Check:
     name = "the cache across a masked result"
-    if trial.was_cut_short:
+    if trial.was_rejected:
         return Check(name, "failed", trial.problem)
     pair = _first(trial, lambda call: bool(call.rebuilt))
     if pair is None:
-        return Check(name, "not tried", "the model did not take that step")
+        return Check(name, "not tried", NOT_REACHED)
     advice = 'Set working_set = "100%" under [context], so that results stay while they fit.'
-    return _cache(name, (trial.calls[0], pair[1]), model, advice)
+    return _cache(name, trial, (trial.calls[0], pair[1]), model, advice)
 
 
 def _reasoning(*trials: Trial) -> Check:
@@ -181,6 +199,8 @@ def _reasoning(*trials: Trial) -> Check:
 
 def _typed_output(trial: Trial) -> Check:
     name = "typed output"
+    if trial.paused:
+        return Check(name, "not tried", NOT_REACHED)
     if trial.problem:
         return Check(
             name, "failed", trial.problem, "Do not rely on output schemas with this model."
@@ -190,8 +210,10 @@ def _typed_output(trial: Trial) -> Check:
 
 def _image(trial: Trial, colour: str, table: str) -> Check:
     name = "an image"
+    if trial.paused:
+        return Check(name, "not tried", NOT_REACHED)
     said = str(trial.result.output or "")
-    if colour in said.lower():
+    if COLOURS.keys() & re.findall(r"\w+", said.lower()) == {colour}:
         return Check(name, "held", "the model named its colour")
     detail = trial.problem or f"the image is {colour}, and the model said {said[:80]!r}"
     return Check(name, "failed", detail, f"Set images = false under {table}.")
@@ -204,6 +226,8 @@ def _web_search(trial: Trial) -> Check:
     text = outputs[0].text if outputs else trial.problem
     if outputs and not outputs[0].is_error and "\nhttp" in text:
         return Check(name, "held", "it gave pages with their addresses")
+    if text.endswith(TRY_LATER) or not outputs:
+        return Check(name, "not tried", text)
     return Check(name, "failed", text, advice)
 
 
@@ -211,4 +235,4 @@ def _features(rejected: frozenset[str]) -> Check:
     name = "optional features"
     if not rejected:
         return Check(name, "held", "the server rejected none")
-    return Check(name, "adapted", f"requests now leave out: {'; '.join(sorted(rejected))}")
+    return Check(name, "adapted", f"requests now avoid: {'; '.join(sorted(rejected))}")

@@ -1,6 +1,7 @@
 """The runs of a checkup. They are ordinary runs, so their requests are those of any blueprint."""
 
 import random
+import re
 import struct
 import zlib
 from dataclasses import dataclass, field
@@ -22,7 +23,7 @@ PADDING_TOKENS = 5000  # Every provider caches this much, and Tickwork appends t
 # In a smaller window, the padding would bring on evictions, and is left out.
 SMALLEST_PADDED_WINDOW = 32_000
 # The checkup is expected to use about this much, and is stopped at a multiple of it.
-EXPECTED = Usage(0, 80_000, 50_000, 14_000, 1500)
+EXPECTED = Usage(0, 80_000, 50_000, 14_000, 2000)
 LIMIT_FACTOR = 5
 OUTPUT_TOKENS = 2000
 SUM_SCHEMA = {
@@ -32,6 +33,10 @@ SUM_SCHEMA = {
     "additionalProperties": False,
 }
 _LOOK_UP = "Call lookup with the key 'apple'. Then reply with the code that it gives."
+# A model that thinks only where it must needs a reason to think before its call.
+_WORK_OUT = (
+    "Call lookup, with the 40th prime number as the key. Then reply with the code that it gives."
+)
 _THINGS = ("apples", "barrels", "candles", "ropes", "lamps", "blankets", "nails", "kettles")
 _PLACES = ("north gate", "old mill", "harbour office", "market hall", "river bridge")
 
@@ -109,9 +114,14 @@ class Trial:
         return self.result.error or "".join(pauses[-1:]) or f"the run is {self.result.status}"
 
     @property
-    def was_cut_short(self) -> bool:
-        """Whether the provider or the limit stopped the run, and not the model's own conduct."""
-        return bool(self.problem and (self.failures or self.result.status == "paused"))
+    def paused(self) -> bool:
+        """Whether an outage, a quota or the limit stopped the run, which disproves nothing."""
+        return self.result.status == "paused"
+
+    @property
+    def was_rejected(self) -> bool:
+        """Whether the provider ended the run, and not the model's own conduct."""
+        return bool(self.problem and self.failures and not self.paused)
 
 
 class Trials:
@@ -121,24 +131,29 @@ class Trials:
         self._world = world
         self._model = model
         self.spent = NO_USAGE
+        self.pauses: list[str] = []  # An outage, a quota or the limit has stopped these runs.
         self.colour = random.choice(list(COLOURS))
         cost = model.cost(EXPECTED)
         self.expected_cost = cost and cost + (model.search_fee or 0)
 
     async def stages(self) -> Trial:
         """Call a tool, change the stage, find a tool and change the effort, in one prompt."""
+        # A small model that has to work something out may forget to make the call.
+        task = _WORK_OUT if re.search("claude|gpt-|gemini", self._model.id) else _LOOK_UP
         tools = {"available_tools": ["weigh", "tide_table"], "deferred_tools": ["tide_table"]}
         stages = {
-            "look_up": _stage(_LOOK_UP, available_tools=["lookup"], transitions={"search": {}}),
+            "look_up": _stage(task, available_tools=["lookup"], transitions={"search": {}}),
             "search": _stage(
                 "Call search_tools to find a tool for tides. Then reply with that tool's name.",
                 transitions={"effort": {}},
                 **tools,
             ),
-            "effort": _stage("Reply with the word done.", effort="high", **tools),
+            "effort": _stage("Reply with the word done.", effort="low", **tools),
         }
         # The padding is a message, so that a cache of only the system prompt counts as a miss.
-        return await self._run({"stages": stages}, f"{self._padding()}\n\n{_LOOK_UP}".strip())
+        return await self._run(
+            {"stages": stages}, f"{self._padding()}\n\n{task}".strip(), effort="high"
+        )
 
     async def masking(self) -> Trial:
         """Have a result leave the prompt, which is then rebuilt without it."""
@@ -168,13 +183,18 @@ class Trials:
         return await self._run(definition, "Go on.", allow=["web_search"])
 
     async def _run(
-        self, definition: dict[str, Any], task: str, follow_up: str = "", **options: Any
+        self,
+        definition: dict[str, Any],
+        task: str,
+        follow_up: str = "",
+        effort: str = "low",
+        **options: Any,
     ) -> Trial:
         most = min(OUTPUT_TOKENS, self._model.max_output_tokens or OUTPUT_TOKENS)
         parameters = {"max_output_tokens": most, CACHE_DIAGNOSTICS: True}
         agent = {
             "name": "doctor",
-            "effort": "low",
+            "effort": effort,
             "model": {"parameters": parameters},
             "nudge": {"enabled": False},
         }
@@ -187,7 +207,10 @@ class Trials:
             await run.send(follow_up)
             result = await run.result()
         self.spent += result.usage
-        return Trial(result, await run.history())
+        trial = Trial(result, await run.history())
+        if trial.paused:
+            self.pauses.append(trial.problem)
+        return trial
 
     def _limits(self) -> dict[str, float]:
         """Return what is left of the checkup's limit. A run with the least of it pauses at once."""

@@ -189,7 +189,8 @@ class Messages(Dialect):
             betas.append(TOOL_CHANGES_BETA)
         if self.adds_tools:
             betas.append(INLINE_TOOLS_BETA)
-        if request and self.changes_effort and EFFORT in request.parameters:
+        has_effort = request and self.changes_effort and EFFORT in request.parameters
+        if request and has_effort and any(entry.effort for entry in request.messages[1:]):
             betas.append(EFFORT_CHANGES_BETA)
         if betas:
             headers["anthropic-beta"] = ",".join(betas)

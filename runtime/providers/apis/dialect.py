@@ -202,8 +202,9 @@ class Dialect(ABC):
     def apply(self, body: Json, name: str, value: Any) -> None:
         """Put one of the user's parameters into the body. A table adds to the dialect's own."""
         own = body.get(name)
-        both_tables = isinstance(own, dict) and isinstance(value, dict) and "type" not in value
-        body[name] = body[name] | value if both_tables else value
+        if isinstance(own, dict) and isinstance(value, dict) and "type" not in value:
+            value = own | value
+        body[name] = value
 
     def allowed_tools(self, request: Request) -> list[str] | None:
         """Return the names of the tools that may be called, or None if the API is not told."""

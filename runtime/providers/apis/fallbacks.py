@@ -64,15 +64,15 @@ _EXTRAS = {
 # twice as much without it.
 _NEWER_FEATURES = (
     {CONSTRAINED_REPLIES},
+    {EFFORT_CHANGES},
     _EXTRAS,
+    {BREAKPOINTS},
     {ALLOWED_TOOLS},
     {ADDED_TOOLS},
     {TOOL_CHANGES},
     {SYSTEM_MESSAGES},
     {STRICT},
-    {BREAKPOINTS},
     {"prompt_cache_key"},
-    {EFFORT_CHANGES},
     {EFFORT},
 )
 
@@ -88,13 +88,16 @@ def simpler_dialect(dialect: Dialect, request: Request, error: ProviderError) ->
     if "/v1/responses" in text:  # The model needs another API.
         return None
     suspects = [{cause} for words, cause in _NAMED_CAUSES.items() if re.search(words, text, re.I)]
-    if not (rejected or (suspects and text.startswith("HTTP 500"))):
+    # A gateway may have opened the stream before its upstream refused the request.
+    in_stream = error.kind == "rejected" and not text.startswith("HTTP ")
+    if not (rejected or in_stream or (suspects and text.startswith("HTTP 500"))):
         return None
     if "max_completion_tokens" in text and "unsupported" in text.lower():
         suspects.append({"max_tokens"})
     suspects.append({name for name in _OPTIONAL_FIELDS if name in text})
     suspects += [cause for words, cause in _LIKELY_CAUSES if re.search(words, text, re.I)]
-    suspects += _NEWER_FEATURES
+    if not in_stream:
+        suspects += _NEWER_FEATURES
     sent = dialect.headers(request), dialect.body(request)[0]
     for names in suspects:
         trial = copy(dialect)
@@ -104,9 +107,11 @@ def simpler_dialect(dialect: Dialect, request: Request, error: ProviderError) ->
     return None
 
 
-def shown_refused(failed: Dialect, accepted: Dialect) -> set[str]:
+def shown_refused(request: Request, failed: Dialect, accepted: Dialect) -> set[str]:
     """Return what to leave out from now on, given the last dialect to fail and the next one.
 
     An extra that had been left out in vain gets another chance, since that costs no cache.
     """
+    if request.search:  # What a server refuses beside its search, it may take in other requests.
+        return accepted.refused & {"include", "max_tool_calls"}
     return accepted.refused - (failed.refused & _EXTRAS)

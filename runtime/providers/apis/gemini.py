@@ -142,12 +142,10 @@ class Gemini(Dialect):
             self.refused.add(SUMMARIES)
         if "gemini" in self.name:
             self.search_fee = 0.014
-        # These models give every call an id, so a call whose state was dropped is sent with one.
-        self._has_ids = families.gemini_thinks(self.name) and not families.is_early_gemini(
-            self.name
-        )
-        if endpoint.preset == "vertex":
-            self._has_ids = False
+        # Google's own API wants an id on every call from Gemini 3 on. Vertex AI refuses one that
+        # it did not give, and any other host may be a gateway to Vertex AI.
+        is_googles = endpoint.host == "generativelanguage.googleapis.com"
+        self._has_ids = is_googles and not families.is_early_gemini(self.name)
 
     def headers(self, request: Request | None = None) -> dict[str, str]:
         if not (request and self.tier(request)):

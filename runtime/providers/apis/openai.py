@@ -65,7 +65,8 @@ class OpenAIDialect(Dialect):
             body["tools"] = self.tools(request)
         if self._takes_cache_key:
             body["prompt_cache_key"] = _cache_key(request)
-        if self.endpoint.is_openrouter:  # This keeps the requests with the host that has the cache.
+        # A session keeps the requests with the host that has their cache.
+        if self.endpoint.is_openrouter and request.system:
             body["session_id"] = _cache_key(request)
         is_one_off = request.memo is None and len(request.messages) == 1
         if is_one_off and self.breakpoint is _BREAKPOINT:

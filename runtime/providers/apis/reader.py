@@ -62,6 +62,7 @@ class Reader(ABC):
         self.cache_miss = ""  # The provider's reason for not reading the prompt from its cache.
         self.found = Findings()
         self._warnings: tuple[str, ...] = ()
+        self.began = False  # Whether any of the reply has been passed on.
         self._has_thought = False
         self._thought_gap = ""  # This text goes before the next piece of reasoning.
 
@@ -84,6 +85,7 @@ class Reader(ABC):
     def say(self, part: Part, text: str) -> None:
         """Take the next piece of a text."""
         part.pieces.append(text)
+        self.began = True
         if self.on_text and text:
             self.on_text(clean(text))
 
@@ -99,6 +101,7 @@ class Reader(ABC):
         self.count(estimate(text))
         if self._request.on_reasoning:
             self._request.on_reasoning(self._thought_gap + clean(text))
+        self.began = True
         self._has_thought = True
         self._thought_gap = ""
 
@@ -111,6 +114,7 @@ class Reader(ABC):
     def write(self, part: Part, piece: str) -> None:
         """Take the next piece of a call's arguments."""
         part.pieces.append(piece)
+        self.began = True
         if piece:
             self.count(estimate(piece))
             if self._request.on_arguments:

@@ -27,6 +27,7 @@ MAX_REDIRECTS = 10
 SEARCH_ATTEMPTS = 6
 LONGEST_WAIT = 10  # A search service that asks for more seconds than this is not tried again.
 LONGEST_EXCERPT = 600  # Of what a provider's search gives for a page, this much is shown.
+TRY_LATER = "Try again later."
 SET_UP_SEARCH = (
     "Under [web] in the config, the user can set search_url to a SearXNG server, or "
     'search = "brave".'
@@ -137,7 +138,7 @@ async def _hosted_hits(search: Callable[[], Awaitable[Reply]]) -> list[str]:
     try:
         found = (await search()).found
     except ProviderError as error:
-        advice = "Try again later." if error.kind in ("outage", "retry") else SET_UP_SEARCH
+        advice = TRY_LATER if error.kind in ("outage", "retry") else SET_UP_SEARCH
         raise ToolError(f"The search failed: {error} {advice}") from None
     if found and found.error and not found.pages:
         raise ToolError(f"The provider's search failed ({found.error}).")

@@ -12,7 +12,7 @@ from PIL import Image
 
 from support.hosted_search import asks_for_search, searched
 from support.llama import llama_server  # noqa: F401
-from support.model_server import Answer, call
+from support.model_server import ROUTES, Answer, call
 from support.model_server_replies import WRITERS
 from tickwork.runtime.cli import cli
 
@@ -82,7 +82,7 @@ def test_a_provider_that_keeps_the_rules_passes_for_a_few_cents(user, api, untri
     assert outcomes(report, "not tried") == untried
     assert len(outcomes(report, "held")) == 12 - len(untried)
     announced = float(re.search(r"cost about \$([\d.]+)", done.stderr)[1])
-    assert announced / 2 < report["cost_usd"] < announced * 1.5 and announced < 0.12
+    assert announced / 2 < report["cost_usd"] < announced * 1.5 and announced < 0.15
     assert 10 <= len(server.seen) <= 14
     assert user.json("ps", "--all") == []
 
@@ -117,7 +117,7 @@ BROKEN = {
     "no cache": (missing_when(lambda _: True), {STEP, STAGE, FOUND, EFFORT, MASKED}, "gateway"),
     "stage": (missing_when(lambda s: "Stage search" in last_text(s)), {STAGE}, "on_stage_change"),
     "found tool": (missing_when(lambda s: "More tools" in last_text(s)), {FOUND}, "deferred_tools"),
-    "effort": (missing_when(lambda s: s.effort == "high"), {EFFORT}, "same effort"),
+    "effort": (missing_when(lambda s: "Stage effort" in last_text(s)), {EFFORT}, "same effort"),
     "masked": (missing_when(lambda s: "ledger" in s.system), {MASKED}, "working_set"),
     "no calls": (
         answering(lambda s: "lookup" in s.tools, "Apple."),
@@ -144,7 +144,11 @@ BROKEN = {
         {"an image"},
         "images = false",
     ),
-    "image unseen": (answering(lambda s: "<file " in s.text, "Black."), {"an image"}, "'Black.'"),
+    "image unseen": (
+        answering(lambda s: "<file " in s.text, "Shared: red, green, blue or yellow?"),
+        {"an image"},
+        "Shared",
+    ),
     "search": (
         answering(asks_for_search, Answer("Search is off.", status=400)),
         {"the provider's web search"},
@@ -170,6 +174,50 @@ def test_a_model_that_wanders_off_is_not_taken_for_a_broken_cache(user):
     set_up(user, answering(lambda s: "Stage search" in s.text, call("weigh", item="a")))
     report = user.json("doctor", "--live")
     assert outcomes(report, "not tried") == {FOUND}
+
+
+def thinking_at_high_effort(seen):
+    answer = obedient(seen)
+    answer = Answer(answer) if isinstance(answer, str) else answer
+    answer.think = seen.effort == "high"
+    return answer
+
+
+def test_a_model_that_thinks_only_at_a_high_effort_has_its_reasoning_tested(user):
+    set_up(user, thinking_at_high_effort)
+    assert "reasoning sent back" in outcomes(user.json("doctor", "--live"), "held")
+
+
+def test_an_outage_disproves_nothing_and_changes_no_setting(user):
+    set_up(user, answering(lambda s: "ledger" not in s.text, Answer(status=529)))
+    report = user.json("doctor", "--live", code=1)
+    assert outcomes(report, "failed") == {"every run to its end"}
+    assert outcomes(report, "not tried") == {
+        "typed output",
+        "an image",
+        "the provider's web search",
+    }
+
+
+def test_geminis_cache_fails_only_if_it_never_hits(user):
+    set_up(user, missing_when(lambda s: "7391" in last_text(s)), "gemini")
+    assert STEP in outcomes(user.json("doctor", "--live"), "not tried")
+    set_up(user, missing_when(lambda _: True), "gemini")
+    assert STEP in outcomes(user.json("doctor", "--live", code=1), "failed")
+
+
+def test_a_change_of_effort_is_not_judged_on_a_model_that_takes_none(user):
+    set_up(user, thinking_at_high_effort)
+    report = user.json("doctor", "--live", "--model", "anthropic/claude-haiku-4-5")
+    assert EFFORT in outcomes(report, "not tried")
+
+
+def test_a_key_in_the_address_is_hidden_when_the_server_echoes_it(user, monkeypatch):
+    server = set_up(user, lambda _: Answer("Cannot POST ?code=the-secret-code", status=404))
+    monkeypatch.setitem(ROUTES, r"/v1/messages\?code=.*", "anthropic")
+    config = user.home / "config.toml"
+    config.write_text(config.read_text().replace(server.url, f"{server.url}?code=the-secret-code"))
+    assert "Cannot POST ?code=[key]" in user("doctor", "--live", code=1).stdout
 
 
 def test_a_miss_is_reported_with_the_providers_reason(user):

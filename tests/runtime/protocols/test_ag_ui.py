@@ -69,7 +69,7 @@ async def test_a_thread_goes_through_approvals_a_crash_and_a_reload(shop, step):
         assert [one["content"] for one in reloaded["messages"][:2]] == ["Hello", "Heard: Hello"]
         done = await step(answer=resolved(True))
         assert reply(done) == "Result: refunded A1"
-        assert done["messages"][-3]["toolCallId"] == call["id"]
+        assert done["messages"][-2]["toolCallId"] == call["id"]
         assert reloaded["messages"][-1]["toolCalls"] == [call]
 
         await step(say="Pick a colour")
@@ -158,6 +158,13 @@ async def test_an_approval_in_a_script_names_no_call_that_the_client_lacks(shop,
         await step(answer=resolved(True))
         done = await step(answer=resolved(True))
     assert reply(done) == "Result: ['refunded S1', 'refunded S2']"
-    roles = [one["role"] for one in done["messages"]]
-    assert roles == ["user", "reasoning", "assistant", "tool", "reasoning", "assistant"]
+    assert [one["role"] for one in done["messages"]] == ["user", "assistant", "tool", "assistant"]
+
+
+async def test_a_blueprint_can_show_its_reasoning(shop, step):
+    shop.show_reasoning()
+    with command(cwd=shop.work) as (_, url):
+        await step(url=f"{url}api/ag-ui/desk", headers=SIGNED_IN, thread="t1", say="Hello")
+        done = await step(say="Again")
+    assert [one["role"] for one in done["messages"]] == ["user", "reasoning", "assistant"] * 2
     assert done["messages"][1]["content"] == THOUGHT

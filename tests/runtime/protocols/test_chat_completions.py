@@ -131,12 +131,15 @@ async def test_hanging_up_stops_the_reply_and_the_conversation_goes_on(shop):
     assert len(await shop.runs()) == 1
 
 
-async def test_reasoning_streams_apart_from_the_reply(shop):
+@pytest.mark.parametrize("shown", ["", THOUGHT])
+async def test_reasoning_reaches_a_client_only_if_the_blueprint_shows_it(shop, shown):
+    if shown:
+        shop.show_reasoning()
     messages = [{"role": "user", "content": "Hello"}]
     async with served(shop) as api:
         stream = await api.chat.completions.create(model="desk", messages=messages, stream=True)
         deltas = [chunk.choices[0].delta.model_dump() async for chunk in stream]
-    assert "".join(delta.get("reasoning_content", "") for delta in deltas) == THOUGHT
+    assert "".join(delta.get("reasoning_content", "") for delta in deltas) == shown
     assert "".join(delta["content"] or "" for delta in deltas) == "Heard: Hello"
 
 

@@ -1,6 +1,7 @@
 """A stage's effort reaches each API, and the model's reasoning reaches listeners."""
 
 import json
+from contextlib import suppress
 from itertools import pairwise
 
 import pytest
@@ -9,7 +10,7 @@ from pydantic import TypeAdapter
 from support.model_server import Answer, ModelServer, call, script
 from support.model_server_replies import THOUGHT
 from support.worlds import blueprint
-from tickwork import InferenceConfig, World, events, tool
+from tickwork import InferenceConfig, ProviderError, World, events, tool
 
 LONG = "A rule that every stage follows. " * 700
 CLAUDE = ("anthropic", "anthropic/claude-sonnet-5-6")
@@ -217,3 +218,21 @@ async def test_a_server_that_refuses_summaries_is_asked_for_one_only_once(
     seen, result = await played(api, model, policy=refusing(word, message))
     assert [one.effort for one in seen[1:]] == EFFORTS
     assert not [text for text in result.warnings if "accept" in text]
+
+
+async def test_the_beta_is_sent_only_with_a_change_and_its_refusal_costs_nothing_else():
+    seen, _ = await played(*CLAUDE, policy=refusing("output-config", "invalid beta flag"))
+    betas = [one.headers["anthropic-beta"] for one in seen]
+    assert ["output-config" in beta for beta in betas] == [False, False, True, False, False, False]
+    assert "inline-tools" in betas[-1] and "thinking" in seen[-1].body
+
+
+@pytest.mark.parametrize("began", [False, True])
+async def test_summaries_refused_in_a_stream_are_dropped_unless_the_reply_has_begun(lab, began):
+    error = {"type": "invalid_request_error", "message": "reasoning.summary is not supported"}
+    text = [{"type": "response.output_text.delta", "delta": "Half"}] if began else []
+    refusal = Answer(raw=[*text, {"type": "error", "error": error}])
+    agent = lab.agent(GPT[0], refusal, "ok", model=GPT[1])
+    with suppress(ProviderError):
+        await agent.step()
+    assert "".join(agent.deltas) == ("Half" if began else "ok")

@@ -10,7 +10,6 @@ from support.model_server_replies import WRITERS
 from support.worlds import blueprint
 from tickwork import UsageError, World
 from tickwork.components.inference import ProviderError
-from tickwork.components.models import Meter
 from tickwork.runtime.providers import endpoints
 
 FLEX = {"parameters": {"tier": "flex"}}
@@ -49,7 +48,7 @@ def served_at(tier):
 
 
 @pytest.mark.parametrize("api", MODELS)
-@pytest.mark.parametrize(("served", "share"), [("flex", 0.5), (None, 0.5), ("standard", 1)])
+@pytest.mark.parametrize(("served", "share"), [("flex", 0.5), (None, 1), ("standard", 1)])
 async def test_a_call_is_priced_at_the_tier_that_served_it(lab, api, served, share):
     agent = lab.agent(api, policy=served_at(served), model=MODELS[api])
     reply = await agent.step(**FLEX)
@@ -71,15 +70,6 @@ async def test_a_model_with_no_flex_tier_is_called_and_priced_at_the_standard_on
     assert reply.usage.cost_usd == (await agent.gateway.describe(model)).cost(reply.usage)
     assert reply.warnings == (f"{model} does not accept 'tier', so it was not sent.",)
     assert not (await agent.step(parameters={"tier": "standard"})).warnings
-
-
-async def test_an_attempt_that_is_cut_off_is_counted_at_the_flex_price(lab):
-    agent = lab.agent("gemini", Answer("cut " * 9, fault="cut"), "ok", model=MODELS["gemini"])
-    model = await agent.gateway.describe(agent.model)
-    meter = Meter(model)
-    await agent.step(meter=meter, tokens=100, **FLEX)
-    assert meter.unanswered.calls == 1
-    assert meter.unanswered.cost_usd == pytest.approx(model.cost(meter.unanswered) / 2)
 
 
 async def test_an_error_with_another_cause_never_moves_a_call_to_the_dearer_tier(lab):

@@ -199,3 +199,28 @@ async def test_researcher_needs_only_the_models_key():
         async with world_on(server) as world:
             run = await world.spawn("researcher", "When is high tide?", **ALLOW)
             assert (await run.result()).output == "14:10"
+
+
+async def test_a_search_goes_only_where_the_stages_parameters_allow():
+    routing = 'provider = { zdr = true }, response_format = { type = "text" }'
+    text = f'{STAGE}tier = "flex"\nmodel.parameters = {{ {routing} }}'
+    (_, search, _), _, _ = await played(searching(), "openai-chat", text)
+    assert search.body["provider"] == {"zdr": True}
+    assert not {"response_format", "service_tier", "session_id"} & search.body.keys()
+
+
+@pytest.mark.parametrize(
+    ("api", "limits"), [("gemini", {"max_cost_usd": 0.1}), ("anthropic", {"max_tokens": 25_000})]
+)
+async def test_even_a_lone_search_needs_room_for_its_worst_case(api, limits):
+    seen, result, _ = await played(searching(), api, limits=limits)
+    assert (result.status, len(seen)) == ("paused", 1)
+
+
+async def test_what_a_server_refuses_beside_its_search_stays_in_other_requests():
+    def search(seen):
+        return Answer("No search at this effort", status=400) if seen.effort else searched(seen)
+
+    seen, result, _ = await played(searching(search), text=STAGE + 'effort = "high"')
+    assert "tides.example" in seen[-1].results[0]
+    assert (seen[-1].effort, result.warnings) == ("high", [])

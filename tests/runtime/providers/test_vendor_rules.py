@@ -13,6 +13,8 @@ from support.worlds import blueprint
 from tickwork import World, tool
 from tickwork.components.entries import ToolCall
 from tickwork.components.inference import ProviderError
+from tickwork.runtime.providers.endpoints import PRESETS, Endpoint
+from tickwork.runtime.providers.remote import dialect_for
 
 RESPONSES = "openai-responses"
 
@@ -41,13 +43,20 @@ async def test_gemini_keeps_its_signatures_when_the_prompt_is_rebuilt():
     assert len(last.of("thought")) == 3 and UNSIGNED not in json.dumps(last.body)
 
 
-@pytest.mark.parametrize(("name", "id"), [("gemini-4-neon", "c1"), ("gemini-2.5-flash", None)])
-async def test_a_gemini_call_without_its_state_still_has_its_id(lab, name, id):
-    agent = lab.agent("gemini", "ok", model=f"google/{name}")
+@pytest.mark.parametrize(
+    ("url", "name", "id"),
+    [
+        (PRESETS["google"].url, "gemini-4-neon", "c1"),
+        (PRESETS["google"].url, "gemini-2.5-flash", None),
+        ("https://gateway.example", "gemini-4-neon", None),
+    ],
+)
+async def test_only_google_gets_an_id_for_a_call_that_has_lost_its_state(lab, url, name, id):
+    agent = lab.agent_of(None, f"google/{name}")
     agent.add("assistant", calls=(ToolCall("c1", "lookup", "{}"),))
     agent.add("result", "found", call_id="c1")
-    await agent.step()
-    _, asked, answered = (turn["parts"][0] for turn in agent.server.seen[0].body["contents"])
+    body, _ = dialect_for(Endpoint("google", "gemini", url), agent.model).body(agent.request())
+    _, asked, answered = (turn["parts"][0] for turn in json.loads(body)["contents"])
     assert asked["functionCall"].get("id") == answered["functionResponse"].get("id") == id
 
 

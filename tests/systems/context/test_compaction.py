@@ -185,6 +185,18 @@ def test_the_compaction_table_says_who_summarises_and_how(start):
     assert TASK in asked.text and not asked.tools
 
 
+def test_a_summary_goes_only_where_the_stages_parameters_allow(start):
+    top = """
+    [agent]
+    name = "private"
+    model.parameters = { inference_geo = "us", thinking = { type = "adaptive" } }
+    [compaction]
+    model = "test/other"
+    """
+    (asked,) = until_pressure(start(layout(top=top)), small_round).summaries
+    assert asked.parameters == {"inference_geo": "us"}
+
+
 def test_a_summarizer_with_a_small_window_gets_chunks(start):
     agent = until_pressure(start(layout(top='[compaction]\nmodel = "test/tiny"')), small_round)
     assert len(agent.summaries) > 5
