@@ -41,6 +41,23 @@ def _metadata(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> 
     return metadata
 
 
+def _account(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
+    """Say so if the account is new, since a misspelt name would escape the real one's limits."""
+    if name is not None:
+        from tickwork.runtime.cli.stores import user_store
+        from tickwork.runtime.cli.terminal import note
+        from tickwork.runtime.store import accounts
+
+        stored_name = accounts.name_of(name)
+        with user_store() as store:
+            balance = store.reading(accounts.read, stored_name)
+        if not (balance.limits or balance.spent):
+            note(
+                f"Account {name!r} is new, and has no limit. `tickwork accounts` lists the others."
+            )
+    return name
+
+
 metadata_option = click.option(
     "--metadata",
     metavar="NAME=VALUE",
@@ -49,7 +66,10 @@ metadata_option = click.option(
     help="Store a value with the run, such as its user.",
 )
 account_option = click.option(
-    "--account", metavar="NAME", help="Charge the calls to this account, and obey its limits."
+    "--account",
+    metavar="NAME",
+    callback=_account,
+    help="Charge the calls to this account, and obey its limits.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")

@@ -16,7 +16,6 @@ from tickwork.runtime.core.launching import Options, read_limits
 from tickwork.runtime.errors import Forbidden, UsageError
 from tickwork.runtime.loading.sources import Sources
 from tickwork.runtime.server.schemas import StartRequest
-from tickwork.runtime.store import accounts
 
 
 @dataclass(frozen=True)
@@ -34,10 +33,6 @@ class ServerPolicy:
     metadata: Mapping[str, str] = field(default_factory=dict)
     trust_user: bool = False  # True if the `user` field of /v1 becomes a run's metadata.
     account: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.account is not None:
-            accounts.name_of(self.account)  # This raises if no account can have the name.
 
     @property
     def name(self) -> str:

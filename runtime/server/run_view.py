@@ -68,6 +68,7 @@ def detail_of(state: RunState, listed: RunInfo) -> RunDetail:
     known |= {
         "id": state.id,
         "task": state.root.origin.task,
+        "metadata": state.metadata,
         "limits": state.root.budgets[0].limits,
         "last_event": state.seq,
     }

@@ -1,5 +1,7 @@
 """`tickwork accounts` and `--account`."""
 
+import json
+
 import pytest
 
 
@@ -7,7 +9,9 @@ def test_an_account_is_set_charged_and_raised(user):
     user.serve(lambda seen: "Done.")
     run = ("run", user.blueprint(), "--task", "Go.", "--account", "acme")
     assert "No accounts yet" in user("accounts").stderr
-    spent = user.json(*run)["usage"]
+    first = user(*run, "--json")
+    assert "Account 'acme' is new" in first.stderr
+    spent = json.loads(first.stdout)["usage"]
     user("accounts", "acme", "--max-tokens", "100", "--period", "Month")
     paused = user.json(*run, code=3)
     assert "tickwork accounts acme --max-tokens" in paused["reason"]
