@@ -12,17 +12,20 @@ from tickwork.runtime.results import RunInfo
 from tickwork.runtime.store.run_list import listed
 from tickwork.runtime.store.sql import Store
 
-MATCHES_READ = 1000
+SAFE_PREFIX = 4  # A command that cannot be undone needs this much of a generated id.
 MATCHES_SHOWN = 5
 _GENERATED_ID = re.compile(r"[0-9a-f]{12}")
 
 
-def full_name(store: Store, name: str) -> str:
-    """Return RUN or RUN/AGENT with the run's whole id. A name that fits no run is left as it is."""
+def full_name(store: Store, name: str, *, for_good: bool = False) -> str:
+    """Return RUN or RUN/AGENT with the run's whole id. A name that fits no run is left as it is.
+
+    With `for_good`, a chosen id must be whole, since its start may have been another run's id.
+    """
     prefix, slash, agent = name.partition("/")
     if not RUN_ID.fullmatch(prefix) or store.listings(id=prefix):
         return name
-    found = map(listed, store.listings(prefix=prefix, limit=MATCHES_READ))
+    found = map(listed, store.listings(prefix=prefix))
     # The shards of a distributed fan-out have ids that begin with their run's.
     matches = [info for info in found if not info.parent and _begins_with(info.id, prefix)]
     if len(matches) > 1:
@@ -30,7 +33,12 @@ def full_name(store: Store, name: str) -> str:
         more = ["  and more"] if len(matches) > MATCHES_SHOWN else []
         problem = f"several runs begin with {prefix!r}. Give more of the id:"
         raise UsageError("\n".join([problem, *rows, *more]))
-    return f"{matches[0].id}{slash}{agent}" if matches else name
+    if not matches:
+        return name
+    id = matches[0].id
+    if for_good and not (len(prefix) >= SAFE_PREFIX and _GENERATED_ID.fullmatch(id)):
+        raise UnknownRun(f"there is no run {prefix!r}. If you mean {id}, give its whole id.")
+    return f"{id}{slash}{agent}"
 
 
 def _begins_with(id: str, prefix: str) -> bool:

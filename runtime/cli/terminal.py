@@ -15,6 +15,7 @@ Styled = NewType("Styled", str)
 # This matches direction overrides, lone surrogates, and control characters other than tabs and
 # line ends.
 _UNSAFE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202d\u202e\ud800-\udfff]|\r(?!\n)")
+ROOM_FOR_TEXT = 36  # A table gives up spare columns until its last one is this wide.
 
 
 def prepare_streams() -> None:
@@ -111,8 +112,16 @@ def _width(text: str) -> int:
     return cell_len(text)
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[str] = ()) -> None:
-    """Write a table in aligned columns. On a terminal, cut the last column to fit."""
+def table(
+    header: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    right: Sequence[str] = (),
+    spare: Sequence[str] = (),
+) -> None:
+    """Write a table in aligned columns.
+
+    To fit a terminal, leave out `spare` columns in their order, and then cut the last column.
+    """
     cells = [[safe(re.sub(r"\s", " ", cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     if sys.stdout.isatty():
@@ -121,12 +130,18 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[
         from rich.cells import set_cell_size
 
         room = get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths[:-1])
+        for name in spare:
+            if room < min(widths[-1], ROOM_FOR_TEXT):
+                index = cells[0].index(name)
+                room += widths.pop(index) + 2
+                for row in cells:
+                    del row[index]
         for row in cells:
             if _width(row[-1]) > max(room, 20):
                 row[-1] = set_cell_size(row[-1], max(room, 20) - 1) + "…"
     for row in cells:
         padded = []
-        for name, cell, width in zip(header, row, widths, strict=True):
+        for name, cell, width in zip(cells[0], row, widths, strict=True):
             gap = " " * (width - _width(cell))
             padded.append(gap + cell if name in right else cell + gap)
         style = {"bold": True} if row is cells[0] else {}

@@ -38,17 +38,17 @@ def observer_world() -> World:
     return user_world(Placement(here=False))
 
 
-async def named(world: World, name: str) -> str:
+async def named(world: World, name: str, *, for_good: bool = False) -> str:
     """Return RUN or RUN/AGENT with the whole id of the run that it names or begins."""
-    return await engine_of(world).db(lambda store: full_name(store, name))
+    return await engine_of(world).db(lambda store: full_name(store, name, for_good=for_good))
 
 
-def with_run(name: str, act: Callable[[Run], Awaitable[T]]) -> T:
+def with_run(name: str, act: Callable[[Run], Awaitable[T]], *, for_good: bool = False) -> T:
     """Find RUN or RUN/AGENT in an observer world, and return what `act` makes of it."""
 
     async def work() -> T:
         async with observer_world() as world:
-            return await act(await world.get(await named(world, name)))
+            return await act(await world.get(await named(world, name, for_good=for_good)))
 
     return execute(work())
 

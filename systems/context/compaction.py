@@ -183,7 +183,7 @@ def autocompact(tick: Tick, agent: Agent) -> None:
 
 
 def compact_on_request(tick: Tick, agent: Agent) -> None:
-    """Summarise all but the last two turns, however much room the window has."""
+    """Summarise all but the latest exchange, however much room the window has."""
     conversation = agent.window.conversation
     before = conversation.tokens
     old = [entry for unit in _older_than(agent, 2) for entry in unit]

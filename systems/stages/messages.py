@@ -6,6 +6,7 @@ from tickwork.components.agent import Agent
 from tickwork.components.text import clean
 from tickwork.components.tick import Tick
 from tickwork.systems.agents.interrupt import stop_turn
+from tickwork.systems.agents.late_results import show_late_results
 from tickwork.systems.agents.lifecycle import end
 from tickwork.systems.agents.turns import due_messages, end_turns
 from tickwork.systems.context.compaction import compact_on_request
@@ -24,6 +25,9 @@ def listen(tick: Tick, agent: Agent) -> None:
         compact_on_request(tick, agent)
     if not agent.inbox:
         return
+    # The output of a command that the user stopped comes before what the user says next.
+    if any(late.stopped for late in agent.late_results):
+        show_late_results(tick, agent)
     delivered = _deliver(tick, agent, opens=True)
     if not delivered and agent.parent:  # The `on_message` hook has answered a child's follow-up.
         end(tick, agent, "complete")

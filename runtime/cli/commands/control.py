@@ -30,7 +30,7 @@ def _command(name: str, done: str, act: Callable[[Run], Awaitable[None]]) -> Non
         elif info.status == "paused" and (act is Run.pause or not info.host):
             note(f"To continue: tickwork resume {shlex.quote(run.id)}")
 
-    with_run(name, work)
+    with_run(name, work, for_good=act is Run.cancel)
 
 
 @click.command()

@@ -85,7 +85,7 @@ def ps(statuses: tuple[Status, ...], everything: bool, limit: int | None, as_jso
         for info in infos
     ]
     header = ("RUN", "BLUEPRINT", "STATUS", "STAGE", "AGE", "TOKENS", "COST", "FOLDER", "TASK")
-    table(header, rows, right=("AGE", "TOKENS", "COST"))
+    table(header, rows, right=("AGE", "TOKENS", "COST"), spare=("TOKENS", "STAGE", "AGE", "COST"))
     return note("There are more: tickwork ps --all") if more else None
 
 
@@ -101,7 +101,8 @@ def _folder(workdir: str | None) -> str:
 
 
 def _task_and_reason(info: RunInfo) -> str:
-    if not info.reason:
+    wants_message = info.status == "waiting" and not (info.questions or info.code)
+    if wants_message or not info.reason:
         return line(info.task, 100)
     return f"{line(info.task, 30)} [{line(info.reason, 100)}]".lstrip()
 
@@ -148,7 +149,7 @@ def prune(
         if strange:
             raise click.UsageError(f"{strange[0]} is an agent; only a whole run can be deleted")
         async with observer_world() as world:
-            ids = [await named(world, name) for name in runs]
+            ids = [await named(world, name, for_good=True) for name in runs]
             infos = [await (await world.get(id)).info() for id in dict.fromkeys(ids)]
             cutoff = time.time() - age
             chosen = {

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import click
 from msgspec.structs import replace
 
+from tickwork.blueprints.source import nearest
 from tickwork.components.agent import RunState
 from tickwork.components.events import AT_WORK, ROOT, Question
 from tickwork.components.inference import ProviderError
@@ -27,7 +28,7 @@ from tickwork.runtime.run import Run, state_of
 from tickwork.runtime.threads import in_thread
 from tickwork.runtime.tools.files.changes import FileChange, pending_change
 from tickwork.runtime.world import World
-from tickwork.systems.commands import read_answer
+from tickwork.systems.commands import NO, YES, read_answer
 from tickwork.systems.stages.review import REVISE, takes_revision
 
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ WORKING = "Type to steer. Esc stops the reply, and Ctrl-C pauses the run."
 WAITING = "Type a message, or /help. Ctrl-D leaves, and `tickwork resume` comes back."
 # A second Esc within this many seconds confirms the first.
 CONFIRM_WITHIN = 5
+# At a checkpoint these words ask for no change, even if they are not among its options.
+_VERDICTS = {*YES, *NO, "ok", "okay", "sure", "yep", "nope", "lgtm", "go ahead", "looks good"}
 _APPROVALS = {
     "yes": "[y] yes",
     "always-command": "[c] always this command",
@@ -155,6 +158,7 @@ class Dialogue:
                     message = await self._with_files(slash.as_text(text))
                     await self._run.send(message.text, message.files)
         except (UsageError, ProviderError) as error:
+            self._keyboard.put_back(text or "")
             self._progress.show([styled(str(error), fg="red")])
 
     async def _obeyed(self, text: str) -> bool:
@@ -165,7 +169,7 @@ class Dialogue:
         return command is not None
 
     async def _with_files(self, text: str) -> mentions.Message:
-        message = await in_thread(mentions.with_files, text, self._folder)
+        message = await in_thread(mentions.with_files, text, self._folder, self._keyboard.pasted)
         self._progress.show(message.receipt())
         return message
 
@@ -176,7 +180,7 @@ class Dialogue:
             message = await self._with_files(text)
             if message.files:
                 raise UsageError("an answer cannot hold an image or a PDF. Send it as a message.")
-            text = REVISE + message.text if is_revision else message.text
+            text = REVISE + message.text.removeprefix(REVISE) if is_revision else message.text
         await self._run.answer(question.id, text)
 
     async def _interrupt(self) -> None:
@@ -274,7 +278,9 @@ def _question(question: Question, change: FileChange | None) -> list[Styled]:
 def _is_own_words(question: Question, text: str) -> bool:
     """Whether a text is neither one of the question's options nor a slip in choosing one."""
     words = text.strip()
-    if len(words) < 2 or words.isdecimal():
+    if len(words) < 2 or words.isdecimal() or words.rstrip(".!").casefold() in _VERDICTS:
+        return False
+    if " " not in words and nearest(words.casefold(), map(str.casefold, question.options)):
         return False
     for candidate in (words, words.rstrip(".!")):
         with suppress(ValueError):

@@ -19,6 +19,7 @@ from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.input import create_input
 from prompt_toolkit.input.typeahead import clear_typeahead
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
 from prompt_toolkit.output import create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 
@@ -54,6 +55,7 @@ class Keyboard:
         self.loop = asyncio.get_running_loop()
         # The message that the person has begun and not sent.
         self.draft = Document()
+        self.pasted: list[str] = []  # These texts were pasted into the latest message or answer.
         self._input = create_input()
         self._output = create_output(sys.stderr)
         if isinstance(self._output, Vt100_Output):
@@ -109,11 +111,18 @@ class Keyboard:
     async def message(self) -> str | None:
         """Read a message. Esc returns None and Ctrl-D raises `EOFError`; both keep the draft."""
         text = None
+        if not self.draft.text:
+            self.pasted = []
         try:
             text = await self._read("> ", self.draft, message=True)
             return text
         finally:
             self.draft = self._session.default_buffer.document if text is None else Document()
+
+    def put_back(self, text: str) -> None:
+        """Make a line that was refused the draft again, so that the person can mend it."""
+        if text:
+            self.draft = Document(text)
 
     def drop_typeahead(self) -> None:
         """Discard what was typed before a question appeared, since it is no answer to it."""
@@ -175,6 +184,12 @@ class Keyboard:
                     with suppress(OSError):
                         buffer.append_to_history()
                 event.app.exit(result=buffer.text)
+
+        @keys.add(Keys.BracketedPaste)
+        def paste(event: KeyPressEvent) -> None:
+            text = event.data.replace("\r\n", "\n").replace("\r", "\n")
+            self.pasted.append(text)
+            event.current_buffer.insert_text(text)
 
         @keys.add("escape", "enter")
         def new_line(event: KeyPressEvent) -> None:

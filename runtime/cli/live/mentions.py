@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -29,11 +29,15 @@ class Message(NamedTuple):
         return [styled(f"  attached {line(name)}", dim=True) for name in self.attached]
 
 
-def with_files(text: str, folder: Path) -> Message:
-    """Read the files that a text mentions. Any other `@word`, such as a decorator, stays text."""
+def with_files(text: str, folder: Path, pasted: Iterable[str]) -> Message:
+    """Read the files that a text mentions. Any other `@word`, such as a decorator, stays text.
+
+    So does a mention that was pasted, as in `curl -d @secrets.json`, which nobody meant to attach.
+    """
+    unmeant = {path for piece in pasted for path, _ in _mentioned(piece, folder)}
     parts = [text]
     media = []
-    found = dict(_mentioned(text, folder))
+    found = {path: name for path, name in _mentioned(text, folder) if path not in unmeant}
     for path, name in found.items():
         with os_errors(f"cannot attach {name}"), path.open("rb") as file:
             is_media = type_of(file.read(SIGNATURE))

@@ -33,15 +33,23 @@ async def ask_and_spawn(world: World, blueprint: Blueprint, start: Start) -> Run
             try:
                 command = slash.parse(text)
                 if command:
-                    write([*await slash.obey_before_start(*command, world, options), styled()])
+                    write(
+                        [
+                            *await slash.obey_before_start(*command, world, blueprint, options),
+                            styled(),
+                        ]
+                    )
                     continue
-                task = await in_thread(mentions.with_files, slash.as_text(text), keyboard.folder)
+                task = await in_thread(
+                    mentions.with_files, slash.as_text(text), keyboard.folder, keyboard.pasted
+                )
                 write(task.receipt())
                 given = options | Options(files=task.files)
                 return await world.spawn(blueprint, task.text, start.inputs, id=start.id, **given)
             except Conflict:  # No other task would get the id that was asked for.
                 raise
             except UsageError as error:
+                keyboard.put_back(text)
                 note(str(error), fg="red")
 
 

@@ -2,15 +2,20 @@
 
 import re
 
+import msgspec
+
+from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.source import unknown
 from tickwork.components.agent import RunState
 from tickwork.components.entries import measure
+from tickwork.components.models import ModelInfo
+from tickwork.components.plan import Facts
 from tickwork.runtime.cli import formatting
 from tickwork.runtime.cli.terminal import Styled, line, styled
-from tickwork.runtime.core.launching import Options
+from tickwork.runtime.core.launching import Options, prepare
 from tickwork.runtime.errors import ConfigError, UsageError
-from tickwork.runtime.run import Run, command_of, state_of
-from tickwork.runtime.world import World
+from tickwork.runtime.run import Run, command_of, document_of, state_of
+from tickwork.runtime.world import World, engine_of
 from tickwork.systems.policy.spending import no_price
 
 COMMANDS = {
@@ -46,6 +51,8 @@ def parse(text: str) -> tuple[str, str] | None:
         raise UsageError(f"{problem}\nTo send that as text, put a space before it.")
     if found[2] and name != "/model":
         raise UsageError(f"{name} takes nothing after it")
+    if len((found[2] or "").split()) > 1:
+        raise UsageError("/model takes one PROVIDER/NAME, with no spaces")
     return name, found[2] or ""
 
 
@@ -73,7 +80,7 @@ async def obey(name: str, argument: str, world: World, run: Run) -> list[Styled]
             await command_of(run, "model", argument)
             return [styled(f"The model is now {line(argument)}.")]
         case "/model":
-            return _model(state.launch.model or (await run.context()).model)
+            return _model(state.launch.model or (await _stage_model(run, state)).id)
         case "/new":
             if state.status == "running":
                 await run.interrupt()
@@ -82,7 +89,7 @@ async def obey(name: str, argument: str, world: World, run: Run) -> list[Styled]
 
 
 async def obey_before_start(
-    name: str, argument: str, world: World, options: Options
+    name: str, argument: str, world: World, blueprint: Blueprint, options: Options
 ) -> list[Styled]:
     """Carry out a command while there is no run yet, only the options that it will have."""
     match name:
@@ -92,7 +99,8 @@ async def obey_before_start(
             if argument:
                 await world.describe(argument)
                 options["model"] = argument
-            return _model(options.get("model"))
+            _, programs = await prepare(engine_of(world), blueprint, options)
+            return _model(programs[0].plan.facts.models[blueprint.entry][0].id)
     return [styled("Nothing has begun yet. Type the task.")]
 
 
@@ -100,8 +108,14 @@ def _help() -> list[Styled]:
     return [styled(f"  {name:11}{about}") for name, about in (COMMANDS | KEYS).items()]
 
 
-def _model(model: str | None) -> list[Styled]:
-    return [styled(f"The model is {line(model or 'the usual one')}.")]
+def _model(model: str) -> list[Styled]:
+    return [styled(f"The model is {line(model)}.")]
+
+
+async def _stage_model(run: Run, state: RunState) -> ModelInfo:
+    """Return the first model of the root agent's stage, as the run was last prepared."""
+    document = await document_of(run, state.prepared[state.root.origin.blueprint])
+    return msgspec.json.decode(document, type=Facts).models[state.root.cursor.stage][0]
 
 
 def _cost(state: RunState) -> list[Styled]:
@@ -129,8 +143,10 @@ async def _context(run: Run, state: RunState) -> list[Styled]:
         texts += sum(entry.tokens for entry in latest.messages)
         sizes["tool definitions"] = max(latest.tokens - round(texts * factor), 0)
     total = sum(sizes.values())
-    share = f" of {latest.window:,} ({total / latest.window:.0%})" if latest.window else ""
-    lines = [styled(f"The window holds about {total:,} tokens{share}.")]
+    size = latest.window or (await _stage_model(run, state)).context_window
+    lines = [styled(f"The window holds about {total:,} tokens of {size:,} ({total / size:.0%}).")]
+    if not latest.step:
+        lines.append(styled("The tool definitions are counted from the first model call on."))
     for name in sorted(sizes, key=lambda name: -sizes[name]):
         lines.append(styled(f"  {sizes[name]:>9,}  {line(name)}"))
     return lines

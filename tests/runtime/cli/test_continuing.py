@@ -32,6 +32,14 @@ def enter(terminal, keys, then):
     terminal.see(rf"(?s){then}.*{WAITING}")
 
 
+def refuse(terminal, keys, why):
+    """The line comes back to be mended, and is then cleared."""
+    terminal.type(f"{keys}\r")
+    terminal.see(rf"(?s){why}.*> {keys}$")
+    terminal.type("\x03")
+    terminal.see(WAITING)
+
+
 def leave(terminal):
     terminal.type("\x04")
     return terminal.wait()
@@ -76,8 +84,22 @@ def test_a_unique_prefix_names_a_run_in_every_command(user):
         user(command, "nightl")
     assert "nightly/main: message recorded" in user("send", "nightl/main", "More.").stderr
     assert user.json("resume", "nightl", code=3)["run_id"] == "nightly"
-    user("cancel", "jo")
-    assert user.json("prune", "jo")["deleted"] == ["job-12"]
+    assert user.json("prune", "night")["deleted"] == ["night"]
+    for command in ("prune", "cancel"):
+        assert "If you mean nightly," in user(command, "night", code=2).stderr
+        user(command, generated[:3], code=2)
+    user("cancel", generated[:6])
+    assert user.json("prune", generated[:6])["deleted"] == [generated]
+
+
+def test_ps_gives_up_columns_to_keep_the_task_on_a_narrow_terminal(user):
+    numbered(user)
+    task = "Mend the parser, and run its tests."
+    user("run", user.blueprint(CHAT), "-t", task, "--id", "a-long-name-" * 2, code=3)
+    terminal = user.terminal("ps")
+    assert terminal.wait() == 0
+    header, row = terminal.shown.splitlines()
+    assert row.endswith(task) and "TOKENS" not in header
 
 
 def test_a_resumed_chat_shows_its_last_exchanges_and_is_listed_by_its_first_message(user):
@@ -137,9 +159,10 @@ def test_commands_are_obeyed_and_never_reach_the_model(user):
     enter(terminal, "/context", r"holds about \d+ tokens of [\d,]+ .*\d+  conversation")
     enter(terminal, "/compact", "too little to compact")
     enter(terminal, "/model", r"The model is lab/m\.")
-    enter(terminal, "/model nobody/m", "nobody.*needs")
-    enter(terminal, "/cots", r"'/cots'.*/cost")
-    enter(terminal, "/new please", "takes nothing")
+    refuse(terminal, "/model a/b c", "no spaces")
+    refuse(terminal, "/model nobody/m", "nobody.*needs")
+    refuse(terminal, "/cots", r"'/cots'.*/cost")
+    refuse(terminal, "/new please", "takes nothing")
     assert len(server.seen) == 1
     enter(terminal, "/etc/hosts is odd", "reply 2")
     enter(terminal, " /tmp", "reply 3")
@@ -158,6 +181,8 @@ def test_a_new_model_and_a_compaction_last_through_a_resume_a_replay_and_a_fork(
     server = user.serve(policy)
     terminal = user.terminal("run", user.blueprint(CHAT), "--id", "r")
     terminal.see(WAITING)
+    enter(terminal, "/model", r"The model is lab/m\.")
+    enter(terminal, "/context", "tokens of 200,000")
     for number in (1, 2, 3):
         enter(terminal, f"question {number}", f"reply {number}")
     enter(terminal, "/compact", r"freed \d+ tokens")
@@ -216,17 +241,20 @@ def test_a_mention_completes_and_attaches_its_file(user):
     enter(terminal, ", as @property does.", r"attached alpha\.py.*reply 1")
     sent = server.seen[-1].of("user")[-1]
     assert "plan.md:\n````\n```\nTHE-PLAN\n```\n````" in sent and sent.endswith("ALPHA\n```")
-    enter(terminal, "@blob", "not text")
+    refuse(terminal, "@blob", "not text")
     enter(terminal, "See @alps.png", "reply 2")
     assert "data:image/png" in json.dumps(server.seen[-1].body) and len(server.seen) == 2
+    enter(terminal, "\x1b[200~curl -d @alpha.py\x1b[201~", "reply 3")
+    assert server.seen[-1].of("user")[-1] == "curl -d @alpha.py"
 
 
 def test_what_is_typed_at_a_checkpoint_is_the_revision(user):
     server = user.serve("Plan one.", "Plan two.", "Done.")
     terminal = user.terminal("run", user.blueprint(PLANNED), "-t", "x", "--id", "r")
     terminal.see(r"say what to change\.\n>$")
-    terminal.type("7\r")
-    terminal.see(r"answer with one of.*\n>$")
+    for slip in ("7", "ok", "revsie"):
+        terminal.type(f"{slip}\r")
+        terminal.see(rf"> {slip}\nanswer with one of.*\n>$")
     terminal.type("/cost\r")
     terminal.see(r"1 call.*\n>$")
     terminal.type("No tabs, please.\r")
@@ -246,7 +274,8 @@ def test_a_commands_output_is_seen_while_it_runs_and_kept_after_a_stop(user):
     terminal.type(ESC)
     terminal.see(rf"(?s)✗ shell[^\n]*\n    42 passed\n.*Stopped.*{WAITING}")
     enter(terminal, "What did it print?", r"Very well\.")
-    assert "was killed" in server.seen[-1].text and "42 passed" in server.seen[-1].text
+    *_, output, message = server.seen[-1].of("user")
+    assert "was killed" in output and "42 passed" in output and message == "What did it print?"
     assert leave(terminal) == 3
     user("export", "r", "-o", "r.jsonl")
     assert replay("r.jsonl").status == "waiting"
