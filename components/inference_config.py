@@ -8,22 +8,11 @@ from msgspec import Struct
 from tickwork.components.models import ModelInfo
 
 # These parameters shape a reply. They are written in lower case, and without underscores.
-_SHAPING = frozenset(
-    {
-        *("effort", "thinking", "thinkingconfig", "reasoning", "reasoningeffort", "verbosity"),
-        *(
-            "temperature",
-            "topp",
-            "topk",
-            "stop",
-            "stopsequences",
-            "toolchoice",
-            "paralleltoolcalls",
-        ),
-        *("responseformat", "text", "outputconfig", "generationconfig", "grammar"),
-        *("responsemimetype", "responseschema", "responsejsonschema", "cachediagnostics"),
-    }
-)
+_SHAPING = {"effort", "thinking", "thinkingconfig", "reasoning", "reasoningeffort", "verbosity"}
+_SHAPING |= {"temperature", "topp", "topk", "stop", "stopsequences"}
+_SHAPING |= {"toolchoice", "paralleltoolcalls", "cachediagnostics"}
+_SHAPING |= {"responseformat", "text", "outputconfig", "generationconfig", "grammar"}
+_SHAPING |= {"responsemimetype", "responseschema", "responsejsonschema"}
 
 
 class InferenceConfig(Struct, frozen=True):

@@ -65,15 +65,14 @@ def _identify(row: Row, number: int) -> tuple[Row, str]:
         return BadRow(number, "its id is too large to write as text; shorten it"), str(number)
 
 
-def _with_columns(metadata: Mapping[str, Any], columns: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a row's metadata. It can choose a key or a memory, so no row overrules the host."""
+def _check_columns(metadata: Mapping[str, Any], columns: Mapping[str, Any]) -> None:
+    """Refuse a row that contradicts the host's metadata, which can choose a key or a memory."""
     for name in metadata.keys() & columns.keys():
         if columns[name] not in (None, "", metadata[name]):
             raise UsageError(
                 f"its column {name!r} differs from the batch's metadata of that name. "
                 "Remove one of the two"
             )
-    return {**columns, **metadata}
 
 
 @dataclass(frozen=True)
@@ -232,10 +231,10 @@ class Batch:
             fields["file"] = as_metadata(cell)
         if task in (None, "") and not inputs:
             raise UsageError("it has no task")
-        if id not in self._stored.ids:
-            options["metadata"] = _with_columns(options.get("metadata") or {}, fields)
-        else:  # The row has a run, and these options are only checked.
-            options["metadata"] = {**(options.get("metadata") or {}), **fields}
+        metadata = options.get("metadata") or {}
+        if id not in self._stored.ids:  # A row that an earlier release ran still gives its result.
+            _check_columns(metadata, fields)
+        options["metadata"] = {**fields, **metadata}
         retries = RowRetries(self._outage, 0, new=True)
         warning = None
         if setup and id and not await self.runs.infos(id):
@@ -263,11 +262,8 @@ class Batch:
                 )
             retries = RowRetries(self._outage, run.usage.calls, new=False)
             warning = None if setup else await self._warn(run)
-            if (
-                info.status == "running"
-                and self.engine.placement.here
-                and not self.engine.active(id)
-            ):
+            runs_elsewhere = info.status == "running" and not self.engine.active(id)
+            if runs_elsewhere and self.engine.placement.here:
                 self._slots.give_up(id)
             if info.status not in ENDED and (info.host, info.status) != (CLUSTER.name, "running"):
                 with suppress(Conflict):  # Another process has the row, or has just ended it.
