@@ -93,6 +93,10 @@ class Blueprint(Definition):
         """Return a problem that has the file and the line of this key."""
         return self._source.problem(key, message)
 
+    def folder_of(self, key: Key) -> Path | None:
+        """Return the folder of the file in which this key is written."""
+        return self._source.writer_of(key).folder
+
     def __eq__(self, other: object) -> bool:
         """Blueprints with the same settings are equal, wherever they were loaded from."""
         return (

@@ -15,6 +15,10 @@ EXTENDS = "extends"
 _NAMED = ("stages", "regions", "transitions", "mcp_servers", "overrides")
 # Each of these tables is one value, whose parts would mean nothing beside those of another.
 _WHOLE = ("system_prompt", "seed", "items_from", "schema", "when")
+_IDENTITIES: dict[str | int, tuple[str, ...]] = {
+    "mcp_servers": ("url", "command"),
+    "regions": ("kind",),
+}
 # These keys name Python files. A star stands for any key or index.
 _CODE = (
     "agent.tools.*",
@@ -69,6 +73,8 @@ def _base_of(source: Source, written: object, chain: list[Source]) -> Source:
         path = resolve(Path(source.file).parent / os.path.expanduser(written))
     except BlueprintError as error:
         raise _error(source, at, str(error)) from None
+    if path.suffix not in (".toml", ".leviath"):
+        raise _error(source, at, f"{written!r} is not a blueprint; its name must end in .toml")
     files = [one.file for one in chain]
     if os.path.realpath(path) in map(os.path.realpath, files):
         circle = " -> ".join([*files, str(path)])
@@ -89,9 +95,15 @@ def _merged(base: Any, own: Any, key: Key) -> Any:
     if setting == "model":
         base = _inherited_model(base, own)
     ends_run = setting == "transitions" and not own
-    if not isinstance(base, dict) or setting in _WHOLE or ends_run:
+    if not isinstance(base, dict) or setting in _WHOLE or ends_run or _is_another(base, own, key):
         return own
     return base | {name: _merged(base.get(name), own[name], (*key, name)) for name in own}
+
+
+def _is_another(base: dict[str, Any], own: dict[str, Any], key: Key) -> bool:
+    """Whether a server or a region has become another, for which the base's keys were not meant."""
+    names = _IDENTITIES.get(key[-2], ()) if len(key) > 1 else ()
+    return any(name in own and own[name] != base.get(name) for name in names)
 
 
 def _inherited_model(base: Any, own: dict[str, Any]) -> Any:
@@ -161,12 +173,27 @@ def _anchor_paths(tables: dict[str, Any], source: Source) -> None:
 
     for pattern in (*_CODE, "skills.folders.*"):
         for key, holder, path in _found(tables, pattern):
-            folder = other_folder(key)
             # A name without ".py" is that of a function which the host registers.
-            if folder and isinstance(path, str) and (".py" in path or pattern not in _CODE):
+            if not isinstance(path, str) or (pattern in _CODE and ".py" not in path):
+                continue
+            _check_place(source, key, path)
+            folder = other_folder(key)
+            if folder and not path.startswith("~"):
                 holder[key[-1]] = str(folder / path)
     for key, server, _ in _found(tables, "mcp_servers.*.command"):
         folder = other_folder((*key[:-1], "cwd") if "cwd" in server else key)
         cwd = server.get("cwd", ".")
         if folder and isinstance(cwd, str) and not cwd.startswith(("~", "$")):
             server["cwd"] = str(folder / cwd)
+
+
+def _check_place(source: Source, key: Key, path: str) -> None:
+    """Refuse a path that leaves the folder of its own file for that of another in the chain."""
+    folder = source.writer_of(key).folder
+    if "\0" in path:
+        raise _error(source, key, "a path cannot hold a NUL character")
+    real = Path(os.path.realpath(Path(folder or "", os.path.expanduser(path))))
+    if not (folder and real.is_relative_to(folder)) and any(
+        map(real.is_relative_to, source.folders)
+    ):
+        raise _error(source, key, f"{path!r} is outside the blueprint's folder; move it inside")

@@ -28,6 +28,7 @@ class CallRetry(Struct, frozen=True, gc=False):
 
     tools: tuple[str, ...]  # The call is of one of these.
     required: bool = False  # Unless the call is required, the model may answer in its place.
+    typed: tuple[str, ...] = ()  # The arguments of these tools are also held to their types.
 
 
 class Request(Struct):

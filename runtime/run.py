@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 from os import PathLike
-from typing import Any, Generic, cast
+from typing import Any, Generic, Literal, cast
 
 import msgspec
 import pydantic_core
@@ -134,7 +134,7 @@ class Run(Generic[T]):
 
     async def fork(
         self,
-        step: int | None = None,
+        step: int | Literal["next"] | None = None,
         *,
         id: str | None = None,
         model: str | None = None,

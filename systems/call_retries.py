@@ -34,12 +34,14 @@ def call_retry(agent: Agent, allowed: tuple[str, ...] | None) -> CallRetry | Non
     }
     owed = owed_tool(agent)
     if not cursor.reply.calls and owed in cursor.tries and owed in tools:
-        return CallRetry((owed,), required=True)
+        return CallRetry((owed,), required=True, typed=(owed,))
     rejected = [call for call in cursor.reply.calls if call.id in failed and call.name in tools]
-    meant = {call.name for call in rejected if _is_malformed(agent, call, tools[call.name])}
+    # A forced type could bend a value unnoticed, unless the model has been told what was wrong.
+    typed = tuple(call.name for call in rejected if _misfits(agent, call, tools[call.name]))
+    meant = {*typed, *(call.name for call in rejected if call.broken)}
     nudged = NUDGED in cursor.tries and not cursor.tool_calls
     offered = tuple(name for name in tools if name in meant or name not in HOUSEKEEPING)
-    return CallRetry(offered) if offered and (meant or nudged) else None
+    return CallRetry(offered, typed=typed) if offered and (meant or nudged) else None
 
 
 def _entries_since_reply(agent: Agent) -> list[Entry]:
@@ -51,13 +53,13 @@ def _entries_since_reply(agent: Agent) -> list[Entry]:
     return entries
 
 
-def _is_malformed(agent: Agent, call: ToolCall, spec: ToolSpec) -> bool:
+def _misfits(agent: Agent, call: ToolCall, spec: ToolSpec) -> bool:
     if call.broken:
-        return True
+        return False
     try:
         arguments = msgspec.json.decode(call.arguments)
     except (msgspec.MsgspecError, RecursionError):
-        return True
+        return False
     if call.name == "submit_output":  # An output's fields are also accepted as the arguments.
         arguments = submission(agent, arguments)
     return bool(agent.plan.check(spec.schema)(coerce(arguments, spec.schema)))

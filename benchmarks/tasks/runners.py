@@ -10,8 +10,8 @@ from tickwork import ToolContext, World
 from tickwork.blueprints.stages import Stage
 from tickwork.components.models import Usage
 from tickwork.components.script import RUN_CODE
+from tickwork.runtime import trial_folders
 from tickwork.runtime.config import Config, ModelConfig
-from tickwork.runtime.evals import workdirs
 from tickwork.runtime.evals.cases import Case
 from tickwork.runtime.evals.evaluation import Contender, Evaluation
 from tickwork.runtime.evals.judging import Trial, why_failed
@@ -73,7 +73,7 @@ async def _pydantic_trial(job: Job, case: Case, target: Target) -> Verdict:
     known = builtin_tools()
     for file in blueprint.agent.tools:
         known |= {one.spec.name: one for one in tools_in(load_module(blueprint.folder / file))}
-    folder = workdirs.make(target.scratch, case.id, case.workdir, ())
+    folder = trial_folders.make(target.scratch, case.id, case.workdir, ())
     context = ToolContext(metadata=case.columns, workdir=folder)
 
     def wrapped(tool: Tool) -> ai.Tool:

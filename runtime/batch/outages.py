@@ -6,6 +6,7 @@ from time import monotonic
 
 from tickwork.components import events as ev
 from tickwork.components.agent import RunState
+from tickwork.components.events import ModelFailed, ModelReplied
 from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.streams import POLL
 from tickwork.runtime.log import log
@@ -25,6 +26,13 @@ def stalled(run: RunState) -> bool:
     """Whether the run is paused by a failure that may pass, and not by a person or a limit."""
     paused = [one for one in run.agents.values() if one.paused is not None and not one.ended]
     return run.status == "paused" and bool(paused) and all(one.stalled for one in paused)
+
+
+async def key_was_refused(engine: Engine, run_id: str) -> bool:
+    """Whether the last model call of a run failed because of its key."""
+    events = await engine.journal.history(run_id)
+    calls = [event for event in events if isinstance(event, ModelFailed | ModelReplied)]
+    return bool(calls) and isinstance(calls[-1], ModelFailed) and calls[-1].kind == "key"
 
 
 async def final_result(run: Run) -> Result:

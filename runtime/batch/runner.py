@@ -22,7 +22,7 @@ from msgspec.structs import replace
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.components.agent import RunState
 from tickwork.components.text import clean
-from tickwork.runtime.batch.outages import Outage, RowRetries, Slots, stalled
+from tickwork.runtime.batch.outages import Outage, RowRetries, Slots, key_was_refused, stalled
 from tickwork.runtime.batch.row_files import as_metadata, files_of
 from tickwork.runtime.batch.stored_rows import FAILED, StoredRows
 from tickwork.runtime.batch.task_file import TOO_DEEP, BadRow, Row, too_deep
@@ -80,6 +80,7 @@ class Setup:
     """What one row runs with, in place of the batch's own blueprint and options.
 
     The row's id must change whenever these do, since a stored run is not compared with them.
+    If the row failed only because a key was refused, the next pass runs it again.
     """
 
     blueprint: Blueprint
@@ -251,7 +252,8 @@ class Batch:
                 row, _, attempt = last.partition("+")
                 again = f"{head}{colon}{row}+{int(attempt or 1) + 1}"
                 # An attempt that has failed since this pass began was another process's retry.
-                retried = self.retry_failed and id in self._stored.failed
+                wanted = self.retry_failed or (setup and await key_was_refused(self.engine, id))
+                retried = wanted and id in self._stored.failed
                 if retried or await self.runs.infos(again):
                     return await self._run(given, again, setup)
             run = await self.runs.state(id)

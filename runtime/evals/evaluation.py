@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections import Counter
 from collections.abc import AsyncGenerator, Collection, Iterator, Sequence
 from contextlib import aclosing
@@ -12,16 +13,21 @@ from pathlib import Path
 from typing import Any
 
 from tickwork.blueprints.blueprint import Blueprint
-from tickwork.runtime.batch.outages import stalled
+from tickwork.runtime import trial_folders
+from tickwork.runtime.batch.outages import key_was_refused, stalled
+from tickwork.runtime.batch.row_files import files_of
 from tickwork.runtime.batch.runner import SETUP, Setup
 from tickwork.runtime.core import launching
-from tickwork.runtime.evals import workdirs
+from tickwork.runtime.errors import UsageError
 from tickwork.runtime.evals.cases import Case
 from tickwork.runtime.evals.judging import Check, Trial, why_failed
 from tickwork.runtime.evals.scores import Score, Verdict
 from tickwork.runtime.loading.programs import Program
+from tickwork.runtime.loading.sources import digest_of
+from tickwork.runtime.media.file import attachments, load_files
 from tickwork.runtime.results import ENDED, Result
 from tickwork.runtime.run import state_of
+from tickwork.runtime.threads import in_thread
 from tickwork.runtime.world import World, engine_of
 
 # These options do not change what a trial does, so they may differ when an evaluation is resumed.
@@ -66,10 +72,13 @@ class Evaluation:
     async def results(self, world: World, concurrency: int) -> AsyncGenerator[Result, None]:
         """Yield each trial's result once it is in `scores`, or is known to be unfinished."""
         self.folder.mkdir(parents=True, exist_ok=True)
+        files = {case.id: await self._check(case) for case in self.cases}
+        for original in dict.fromkeys(case.workdir for case in self.cases if case.workdir):
+            await in_thread(trial_folders.check, original, (self.folder, *self.hidden))
         entries = await self._enter(world)
         self.scores = [entry.score for entry in entries]
         first = entries[0]
-        rows = self._plan(entries)
+        rows = self._plan(entries, files)
         results = world.map(first.blueprint, rows, concurrency, id=self.id, **first.options)
         order = {case.id: number for number, case in enumerate(self.cases)}
         try:
@@ -80,6 +89,20 @@ class Evaluation:
         finally:
             for score in self.scores:
                 score.verdicts.sort(key=lambda verdict: (order[verdict.case], verdict.trial))
+
+    async def _check(self, case: Case) -> list[str]:
+        """Refuse a case that could not start, and return the digests of its attached files."""
+        for contender in self.contenders:
+            for name, required in contender.blueprint.inputs.items():
+                if required and case.columns.get(name) in (None, ""):
+                    raise UsageError(f"row {case.line}: {contender.label} needs a column {name!r}")
+        try:
+            files = await load_files(
+                files_of(case.columns.get("file"), case.columns.get("_folder"))
+            )
+        except UsageError as error:
+            raise UsageError(f"row {case.line}: {error}") from None
+        return [file.digest for file in attachments(files)]
 
     async def _enter(self, world: World) -> list[_Entry]:
         """Prepare every contender, so that a mistake in any shows before anything is spent."""
@@ -100,7 +123,8 @@ class Evaluation:
             models = dict.fromkeys(models[0].id for models in facts.models.values())
             settings = {name: value for name, value in options.items() if name not in _OF_THE_BATCH}
             code = [program.plan.facts.code for program in programs]
-            digest = _digest(programs[0].sources.digest, list(models), code, settings)
+            skills = [list(_skill_files(program.plan.blueprint)) for program in programs]
+            digest = _digest(programs[0].sources.digest, list(models), code, skills, settings)
             seen[digest] += 1  # A contender that is given twice shows how much is chance.
             score = Score(contender.label, ", ".join(models), len(self.cases) * self.trials)
             entries.append(_Entry(contender.blueprint, options, (digest, seen[digest]), score))
@@ -122,14 +146,18 @@ class Evaluation:
         _, programs = await launching.prepare(engine_of(world), contender.blueprint, options)
         return options, programs
 
-    def _plan(self, entries: Sequence[_Entry]) -> Iterator[dict[str, Any]]:
+    def _plan(
+        self, entries: Sequence[_Entry], files: dict[str, list[str]]
+    ) -> Iterator[dict[str, Any]]:
         """Yield the rows, in an order that is fair to each contender if a limit stops them."""
         for trial, case, entry in product(range(1, self.trials + 1), self.cases, entries):
-            # An edit gives a trial another id, so a resumed evaluation never scores stale answers.
-            digest = _digest(entry.identity, case.id, case.columns, case.workdir)
+            # An edit gives a trial another id, so that a resumed evaluation runs it again.
+            digest = _digest(entry.identity, case.id, case.columns, case.workdir, files[case.id])
             id = f"{case.id[:16]}.{trial}.{digest}"
             self._rows[id] = entry, case, trial
-            workdir = partial(workdirs.make, self.folder, original=case.workdir, hidden=self.hidden)
+            workdir = partial(
+                trial_folders.make, self.folder, original=case.workdir, hidden=self.hidden
+            )
             setup = Setup(entry.blueprint, entry.options, workdir)
             yield case.columns | {"id": id, "_row": case.line, SETUP: setup}
 
@@ -141,7 +169,9 @@ class Evaluation:
             # A pause at a limit that the trials share has a code, and an outage's is stalled.
             paused_itself = result.status == "paused" and not result.code and not stalled(run)
             over_own_limit = paused_itself and any(budget.limits for budget in run.root.budgets)
-            if result.status not in ENDED and not over_own_limit:
+            refused = result.status == "failed" and await key_was_refused(engine_of(world), run.id)
+            if refused or (result.status not in ENDED and not over_own_limit):
+                entry.score.unjudged += result.usage
                 return
             if result.status == "complete":
                 columns = {name: cell for name, cell in case.columns.items() if name != "_folder"}
@@ -152,6 +182,14 @@ class Evaluation:
                 failure = f"{result.status}: {result.error or result.reason}"
             verdict = replace(verdict, failure=failure)
         entry.score.verdicts.append(verdict)
+
+
+def _skill_files(blueprint: Blueprint) -> Iterator[tuple[Path, str]]:
+    """Yield each file of the blueprint's own skills, with the digest of its contents."""
+    for name in blueprint.skills.folders if blueprint.skills else ():
+        for path in sorted(Path(blueprint.folder or "", os.path.expanduser(name)).rglob("*")):
+            if path.is_file() and os.access(path, os.R_OK) and "__pycache__" not in path.parts:
+                yield path, digest_of(path.read_bytes())
 
 
 def _digest(*parts: object) -> str:

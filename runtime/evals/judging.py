@@ -56,7 +56,11 @@ def _mismatch(trial: Trial) -> str | None:
     expected = trial.expected
     if not isinstance(expected, dict):
         text = expected if isinstance(expected, str) else json.dumps(expected)
-        return None if _folded(text) in _folded(trial.output) else f"the output lacks {text!r}"
+        outputs = [trial.output]
+        if isinstance(trial.data, dict | list):  # The output's own text may have escapes.
+            outputs.append(json.dumps(trial.data, ensure_ascii=False, default=str))
+        found = any(_folded(text) in _folded(output) for output in outputs)
+        return None if found else f"the output lacks {text!r}"
     try:
         data = json.loads(unfenced(trial.output))
     except (ValueError, RecursionError):
@@ -72,7 +76,8 @@ def _mismatch(trial: Trial) -> str | None:
 
 
 def _folded(text: str) -> str:
-    """Remove differences of letter case, of spacing and of how accents are encoded."""
+    """Remove differences of letter case, spacing, apostrophes and how accents are encoded."""
+    text = text.replace("\u2019", "'")
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 

@@ -35,6 +35,7 @@ class Score:
     model: str
     planned: int
     verdicts: list[Verdict] = field(default_factory=list)
+    unjudged: Usage = field(default_factory=Usage)  # The unfinished trials have spent this.
 
     @property
     def passed(self) -> int:
@@ -50,7 +51,7 @@ class Score:
 
     @property
     def usage(self) -> Usage:
-        return sum((verdict.usage for verdict in self.verdicts), Usage())
+        return sum((verdict.usage for verdict in self.verdicts), self.unjudged)
 
     @property
     def cache_share(self) -> float:

@@ -130,7 +130,10 @@ def _new_children(
         elif name in hosts:
             yield name, hosts[name]
         elif name in paths:
-            yield name, Blueprint.load(paths[name])
+            # A base means the blueprint beside itself, whatever lies beside those that extend it.
+            folder = blueprint.folder_of(key)
+            nearer = catalog((folder, folder.parent, *installed)) if folder else {}
+            yield name, Blueprint.load(nearer.get(name, paths[name]))
         elif is_pattern(name) and "available_agents" in key:
             patterns.append(name)
         else:

@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 from operator import methodcaller
 from os import PathLike
+from pathlib import Path
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -12,6 +14,7 @@ from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.regions import ENVIRONMENT
 from tickwork.components import events as ev
 from tickwork.components.inference_config import InferenceConfig
+from tickwork.runtime import trial_folders
 from tickwork.runtime.core.engine import Engine
 from tickwork.runtime.core.launching import check_id, resolve_workdir
 from tickwork.runtime.errors import Conflict, UsageError
@@ -19,6 +22,7 @@ from tickwork.runtime.recordings.revisions import revise
 from tickwork.runtime.store import shared
 from tickwork.runtime.store.rows import Write, first_write, shared_writes
 from tickwork.runtime.store.sql import Store
+from tickwork.runtime.threads import in_thread
 from tickwork.runtime.views.inspection import step_positions
 
 
@@ -26,7 +30,7 @@ async def fork(
     engine: Engine,
     source: str,
     agent: str,
-    step: int | None,
+    step: int | Literal["next"] | None,
     id: str | None,
     model: str | None,
     workdir: str | PathLike[str] | None,
@@ -34,7 +38,10 @@ async def fork(
 ) -> str:
     """Store a paused run whose next act is the model call of this step."""
     check_id(id)
-    events, step = _until(await engine.journal.query(methodcaller("read", source)), agent, step)
+    history = await engine.journal.query(methodcaller("read", source))
+    if step is None and blueprint is not None and _has_unanswered_message(history, agent):
+        step = "next"
+    events, step = _whole(history, agent) if step == "next" else _until(history, agent, step)
     if is_spread(events):
         raise UsageError(f"run {source} is spread over several runs by then, and cannot be forked")
     events = [event for event in events if not isinstance(event, ev.Submitted)]
@@ -45,6 +52,9 @@ async def fork(
     if workdir and not launch.workdir:
         raise UsageError(f"run {source} has no workdir, so its fork cannot have one")
     folder = resolve_workdir(workdir) if workdir else launch.workdir
+    trials = trial_folders.root_of(source, folder) if folder and not workdir else None
+    if trials and folder:  # The trial's own folder is what its check judges.
+        folder = str(await in_thread(trial_folders.make, trials, id, Path(folder), ()))
     if launch.workdir and folder and folder != launch.workdir:
         _rename_workdir(events, launch.workdir, folder)
     started.launch = replace(
@@ -115,6 +125,22 @@ def _rename_workdir(events: Sequence[ev.Event], old: str, new: str) -> None:
             event.output = replace(event.output, text=event.output.text.replace(old, new, 1))
         elif isinstance(event, ev.EntryAdded) and event.region == ENVIRONMENT:
             event.entry = event.entry.reworded(event.entry.text.replace(old, new, 1))
+
+
+def _has_unanswered_message(events: Sequence[ev.Event], agent: str) -> bool:
+    """Whether the agent was sent a message after its last model call, and can still read it."""
+    kinds = ev.MessageSent | ev.ModelCalled | ev.AgentEnded
+    own = [event for event in events if event.agent == agent and isinstance(event, kinds)]
+    return bool(own) and isinstance(own[-1], ev.MessageSent)
+
+
+def _whole(events: Sequence[ev.Event], agent: str) -> tuple[list[ev.Event], int]:
+    """Return all the events of a run that is waiting or paused, and the agent's next step."""
+    statuses = [event.status for event in events if isinstance(event, ev.StatusChanged)]
+    status = statuses[-1] if statuses else "running"
+    if status not in ("waiting", "paused"):
+        raise UsageError(f"run {events[0].run} is {status}, so give the step to fork it at")
+    return list(events), len(step_positions(events, agent)) + 1
 
 
 def _until(events: Sequence[ev.Event], agent: str, step: int | None) -> tuple[list[ev.Event], int]:

@@ -7,6 +7,8 @@ from jsonschema import Draft202012Validator
 
 from tickwork import Blueprint, BlueprintError, World
 from tickwork.blueprints.editors import json_schema
+from tickwork.blueprints.scripts import python_files
+from tickwork.runtime.loading.sources import Sources
 from tickwork.testing import ScriptedModel, call
 
 BASE = """
@@ -130,6 +132,55 @@ def test_an_inherited_server_runs_in_the_folder_of_its_own_file(load, tmp_path):
     files = {"lib/base.toml": f'{BASE}[mcp_servers.a]\ncommand = "./a"'}
     child = load('extends = "lib/base.toml"\n[mcp_servers.b]\ncommand = "./b"', files)
     assert [one.cwd for one in child.mcp_servers.values()] == [str(tmp_path / "lib"), None]
+
+
+@pytest.mark.parametrize("own", ['skills.folders = ["{}/sk"]', 'agent.tools = ["{}/tools.py"]'])
+def test_extending_a_file_opens_nothing_else_in_its_folder(load, tmp_path, own):
+    text = f'extends = "../lib/base.toml"\n{own.format(tmp_path / "lib")}'
+    load(BASE, {"lib/base.toml": BASE, "lib/tools.py": "", "own/agent.toml": text})
+    with pytest.raises(BlueprintError, match=r"agent\.toml:2: .* outside the blueprint's folder"):
+        Blueprint.load(tmp_path / "own")
+
+
+def test_every_key_that_names_a_python_file_is_inherited_with_its_folder(load, tmp_path):
+    base = f"""{BASE}
+    output.validator = "a.py"
+    acceptance.script = "a.py"
+    hooks.on_error = "a.py"
+    context.regions.own = {{ kind = "custom", script = "a.py" }}
+    [stages.split]
+    mode = "fan_out"
+    worker_agent = "chat"
+    items_from.script = "a.py"
+    [stages.last]
+    function = "a.py:items"
+    [agent.output]
+    validator = "a.py"
+    [context.regions.all]
+    kind = "custom"
+    script = "a.py"
+    """
+    code = "validate = check = on_error = render = items = print"
+    child = load('extends = "lib/base.toml"', {"lib/base.toml": base, "lib/a.py": code})
+    assert [file for _, file, _ in python_files(child)] == [str(tmp_path / "lib/a.py")] * 8
+
+
+def test_a_server_at_another_address_does_not_get_the_bases_headers(load):
+    server = '[mcp_servers.a]\nurl = "https://{}.example"\n'
+    base = f'{BASE}{server.format("old")}headers.Authorization = "${{KEY}}"'
+    assert load(EXTENDS + server.format("new"), {"base.toml": base}).mcp_servers["a"].headers == {}
+
+
+def test_a_base_keeps_its_own_helpers_and_the_users_skills(load):
+    base = f'{BASE}available_agents = ["helper"]\n[skills]\nfolders = ["~/skills"]'
+    files = {
+        "lib/base.toml": base,
+        "lib/helper.toml": BASE.replace("Plan.", "The base's."),
+        "helper.toml": BASE,
+    }
+    child = load('extends = "lib/base.toml"', files)
+    assert Sources.gather(child, ())["helper"].stages["plan"].system_prompt == "The base's."
+    assert child.skills.folders == ("~/skills",)
 
 
 def test_the_editors_schema_requires_a_name_only_without_extends():

@@ -69,6 +69,21 @@ async def test_a_fork_keeps_its_history_and_takes_the_new_prompt_tools_and_seeds
     assert (await run.blueprints())["desk"].stages["talk"].system_prompt == "PROMPT-1"
 
 
+@pytest.mark.parametrize("pending", [False, True])
+async def test_a_chat_moves_as_it_stands_with_its_last_reply_and_unread_messages(chat, pending):
+    run, model = chat
+    if pending:
+        await run.pause()
+        await run.send("How many?")
+    fork = await run.fork(None if pending else "next", blueprint=Blueprint.from_toml(NEW))
+    if not pending:
+        await fork.send("How many?")
+    await fork.resume()
+    assert (await fork.result()).output == "We have seven."
+    assert all(text in model.requests[2].text for text in ("PROMPT-2", "Hello.", "How many?"))
+    assert replay(recording_file.read("fork", await fork.recording())).difference is None
+
+
 async def test_a_region_that_the_new_version_hides_is_not_shown(chat):
     run, model = chat
     await resumed(run, f'{NEW}context.hide = ["rules"]')

@@ -27,6 +27,7 @@ from tickwork.runtime.evals.judging import load_check
 from tickwork.runtime.evals.scores import Score, Verdict
 
 MOST_CASES = 20  # Each list shows this many cases, and `--json` has them all.
+MOST_ERRORS = 5  # This many different errors are shown as they happen.
 NUMBERS = ("passed", "rate", "95% interval", "cost", "calls", "cached")
 
 
@@ -102,6 +103,7 @@ def eval(
     )
     tally = Tally(evaluation.id)
     progress = Progress(quiet, tally.__str__)
+    errors: set[str] = set()
 
     async def work() -> None:
         async with user_world() as world, progress.following(world.events()):
@@ -109,6 +111,9 @@ def eval(
             async with reporting_outages(world, progress), aclosing(results):
                 async for result in results:
                     tally.add(result)
+                    if result.error and len(errors) < MOST_ERRORS and result.error not in errors:
+                        errors.add(result.error)
+                        progress.say(line(f"{result.run_id}: {result.error}".lstrip(": "), 400))
 
     code = 0
     try:
@@ -129,7 +134,8 @@ def eval(
             note(f"Paused: {tally.reason}")
         args = click.get_current_context().meta["args"] + ([] if id else ["--id", evaluation.id])
         note(f"The scores leave out {many(unfinished, 'unfinished trial')}.", fg="yellow")
-        note(f"To continue:\n  tickwork {shlex.join(args)}")
+        how = "To continue, with a higher limit if it was reached" if limits else "To continue"
+        note(f"{how}:\n  tickwork {shlex.join(args)}")
         raise SystemExit(code or 3)
     below = [score for score in scores if min_pass and score.rate < min_pass]
     for score in below:

@@ -134,8 +134,8 @@ def prune(
 ) -> None:
     """Delete the runs that ended long ago, or those named. One that is running is never deleted."""
     # These take long to import, and `ps` does without them.
+    from tickwork.runtime import trial_folders
     from tickwork.runtime.cli.worlds import execute, named, observer_world
-    from tickwork.runtime.evals import workdirs
     from tickwork.runtime.world import engine_of
 
     default_age = 0 if runs else 30 * UNITS["d"]
@@ -169,7 +169,7 @@ def prune(
 
     deleted, kept = execute(work())
     if not dry_run:
-        workdirs.remove(home.trials_folder(), deleted)
+        trial_folders.remove(home.trials_folder(), deleted)
     if as_json:
         out_json({"deleted": deleted, "in_use": kept, "dry_run": dry_run})
     elif deleted:

@@ -4,6 +4,7 @@ import shlex
 import sys
 from dataclasses import asdict
 from pathlib import Path
+from typing import Literal
 
 import click
 
@@ -24,6 +25,12 @@ _VERDICTS = {
     "blueprint": "the blueprint's settings, tools and custom regions are as recorded",
     "nothing": "the recording was only read",
 }
+
+
+def _step(text: str) -> int | str:
+    if text != "next" and not text.removeprefix("-").isdecimal():
+        raise click.BadParameter(f"{text!r} is neither the number of a model call nor next")
+    return text if text == "next" else int(text)
 
 
 @click.command()
@@ -91,12 +98,14 @@ def replay(path: str, blueprint: str | None, as_json: bool) -> None:
 
 @click.command()
 @click.argument("run")
-@click.option("--step", type=int, metavar="N", help="The model call to redo. Default: the last.")
+@click.option(
+    "--step", type=_step, metavar="N", help="The call to redo, or next. Default: the last."
+)
 @click.option("--id", metavar="ID", help="Name the new run.")
 @model_option
 @click.option("--workdir", metavar="DIR", help="The tools' folder. Default: the original run's.")
 @click.option("--blueprint", "-b", metavar="BLUEPRINT", help="Go on under this new version.")
-def fork(run: str, step: int | None, **options: str | None) -> None:
+def fork(run: str, step: int | Literal["next"] | None, **options: str | None) -> None:
     """Copy RUN up to a step, as a new run that is paused there, and print its id.
 
     With RUN/AGENT the step is that agent's. Files that the run changed are not put back.

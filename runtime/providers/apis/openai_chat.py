@@ -215,8 +215,10 @@ class Chat(OpenAIDialect):
         unable = CONSTRAINED_REPLIES in self.refused or "response_format" in request.parameters
         if retry is None or unable:
             return super().body(request, more)
-        specs = [spec for spec in request.tools if spec.name in retry.tools]
-        schema = constraints.reply_schema({one.name: structure(one.schema) for one in specs}, retry)
+        typed = {
+            one.name: structure(one.schema) for one in request.tools if one.name in retry.typed
+        }
+        schema = constraints.reply_schema(retry, typed)
         form = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
         return super().body(constraints.with_instruction(request, retry), {"response_format": form})
 

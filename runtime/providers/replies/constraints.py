@@ -20,11 +20,12 @@ def with_instruction(request: Request, retry: CallRetry) -> Request:
     return replace(request, messages=(*request.messages, Entry(0, "user", text)), memo=None)
 
 
-def reply_schema(arguments: dict[str, Json], retry: CallRetry) -> Json:
-    """Return the schema of a reply, from the schema of each tool's arguments."""
+def reply_schema(retry: CallRetry, typed: dict[str, Json]) -> Json:
+    """Return the schema of a reply, given the arguments' schemas of the `typed` tools."""
     options = []
     definitions = {}
-    for number, (name, schema) in enumerate(arguments.items()):
+    for number, name in enumerate(retry.tools):
+        schema = typed.get(name, {"type": "object"})
         place = f"#/$defs/tool{number}"
         # The tool's own references start from its schema, which is no longer the root.
         moved = encode(schema).replace(b'"$ref":"#', b'"$ref":"' + place.encode())

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -223,3 +224,75 @@ def test_a_tool_or_an_input_may_belong_to_only_one_of_the_blueprints(serve):
     Path("cases.csv").write_text("task,country,expected\nCapital?,PERU,Lima\n")
     assert passes(evaluate("old.toml", "new.toml", "--allow", "atlas")) == [(0, 1), (1, 1)]
     assert tickwork("eval", "old.toml", "--tasks", "cases.csv", "--allow", "atlas").exit_code == 2
+
+
+def git(*args):
+    subprocess.run(["git", "-c", "user.name=A", "-c", "user.email=a@b.c", *args], check=True)
+
+
+@pytest.mark.parametrize(
+    ("workdir", "said"),
+    [(".", "git would show the model cases.csv"), ("tree", "Use a clone"), ("linked", "link up")],
+)
+def test_a_workdir_whose_copy_would_leak_is_refused(serve, workdir, said):
+    server = serve()
+    git("init")
+    git("add", "cases.csv")
+    git("commit", "-m", "Add the cases")
+    git("worktree", "add", "../tree")
+    Path("../linked").mkdir()
+    Path("../linked/up").symlink_to("../tree")
+    folder = workdir if workdir == "." else f"../{workdir}"
+    done = tickwork("eval", "old.toml", "--tasks", "cases.csv", "--workdir", folder)
+    assert (done.exit_code, server.seen) == (2, []) and said in done.stderr
+
+
+def test_a_missing_file_or_input_stops_everything_and_an_edited_skill_runs_again(serve):
+    server = serve()
+    Path("skills/a").mkdir(parents=True)
+    write("old", "Go.", '[skills]\nfolders = ["skills"]')
+    for manner, passed in (("HASTY", 1), ("CAREFUL", 2)):
+        Path("skills/a/SKILL.md").write_text(f"---\nname: a\ndescription: {manner}\n---\nGo.")
+        assert passes(evaluate("old.toml", "--id", "e")) == [(passed, 2)]
+    server.seen.clear()
+    write("new", "Go.", '[context.regions]\nland = { seed = "land", required = true }')
+    Path("cases.csv").write_text("task,expected,file\nPeru?,Lima,\nMali?,Bamako,gone.png\n")
+    for name, said in (("old", "row 3: "), ("new", "row 2: new needs a column 'land'")):
+        done = tickwork("eval", f"{name}.toml", "--tasks", "cases.csv")
+        assert (done.exit_code, server.seen) == (2, []) and said in done.stderr
+
+
+def test_a_refused_key_is_no_verdict_and_is_tried_again(serve):
+    server = serve(lambda _: Answer("Invalid API key", status=401))
+    assert passes(evaluate("new.toml", "--id", "e", code=3)) == [(0, 0)]
+    server.policy = geography
+    assert passes(evaluate("new.toml", "--id", "e")) == [(2, 2)]
+
+
+def test_the_cost_includes_trials_that_a_limit_cut_short(serve):
+    serve(lambda seen: call("list_dir", path=str(len(seen.results))))
+    write("old", "Look.", 'available_tools = ["list_dir"]')
+    (score,) = evaluate("old.toml", "--max-cost", "0.003", code=3)
+    assert score["total"] == 0 and 0 < score["usage"]["cost_usd"] <= 0.003
+
+
+def test_a_fork_of_a_trial_changes_neither_its_folder_nor_its_score(serve):
+    def policy(seen):
+        word = "mended" if "CAREFUL" in seen.text else "broken"
+        return "Done." if seen.results else call("shell", command=f"echo {word} > a.txt")
+
+    serve(policy)
+    write("old", "HASTY", 'available_tools = ["shell"]')
+    write("old", "CAREFUL", 'available_tools = ["shell"]', file="fix.toml")
+    Path("check.py").write_text("check = lambda t: 'mended' in (t.workdir / 'a.txt').read_text()")
+    args = ("old.toml", "--check", "check.py", "--allow", "shell", "--id", "e")
+    run_id = evaluate(*args)[0]["trials"][0]["run_id"]
+    tickwork("fork", run_id, "--step", "1", "--id", "f", "-b", "fix.toml")
+    assert tickwork("resume", "f").stdout == "Done.\n"
+    assert passes(evaluate(*args)) == [(0, 2)]
+
+
+def test_text_is_found_behind_json_escapes_and_curly_apostrophes(serve):
+    serve(lambda _: json.dumps({"city": "It\u2019s Zürich"}))
+    Path("cases.csv").write_text("task,expected\nWhere?,it's zürich\n", encoding="utf-8")
+    assert passes(evaluate("old.toml")) == [(1, 1)]

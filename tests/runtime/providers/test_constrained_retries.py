@@ -72,7 +72,8 @@ async def test_the_retry_is_a_valid_call_of_any_tool_or_an_answer(mistake):
     assert (result.output, booked) == ("Done.", ["Oslo"])
     assert list(map(is_constrained, seen)) == [False, True, False]
     assert allows(seen[1], BOOKING) and allows(seen[1], DECLINED)
-    assert not allows(seen[1], {"name": "book", "arguments": {"trip": {"city": 1}}})
+    told_of_types = any("do not fit" in result for result in seen[1].results)
+    assert allows(seen[1], {"name": "book", "arguments": {"trip": {"city": 1}}}) != told_of_types
     assert allows(seen[1], {"name": "cancel", "arguments": {}})
     assert not allows(seen[1], {"name": "refund", "arguments": {}})
     assert not any(name in seen[1].items[-1].text for name in ("book", "cancel"))
