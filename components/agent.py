@@ -12,7 +12,7 @@ from tickwork.components import events as ev
 from tickwork.components.budgets import Account, Budget
 from tickwork.components.context_window import ContextWindow
 from tickwork.components.entries import Entry, ToolCall
-from tickwork.components.jobs import TURN, Infer, RunHook, RunTool, Work, model_call_of
+from tickwork.components.jobs import TURN, Infer, RunHook, RunTool, Work
 from tickwork.components.models import NO_USAGE, Usage
 from tickwork.components.plan import Check, Plan, Role, StagePlan
 from tickwork.components.script import Effect, Script
@@ -397,6 +397,7 @@ class Job(msgspec.Struct, eq=False):
     work: Work
     pool: "SlotPool"
     arrival: int
+    model_call: Infer | None = None  # The work is this model call, or its tool makes this one.
     state: Literal["queued", "running", "dropped"] = "queued"
     # These are the tokens and dollars reserved for the call, and the budgets that hold them.
     held: tuple[int, float, list[Budget]] | None = None
@@ -405,10 +406,6 @@ class Job(msgspec.Struct, eq=False):
     @property
     def is_turn(self) -> bool:
         return self.key == TURN
-
-    @property
-    def model_call(self) -> Infer | None:
-        return model_call_of(self.work)
 
     @property
     def is_tool_call(self) -> bool:

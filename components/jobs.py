@@ -174,13 +174,6 @@ Work = Infer | RunTool | RunHook | RunScript | ReadShared | AskShared | Prepare
 Outcome = Reply | Hooked | ProviderError | ToolOutput | ScriptStep | SharedRead | None
 
 
-def model_call_of(work: Work) -> Infer | None:
-    """Return the model call that this work is, or that its tool makes."""
-    if isinstance(work, Infer):
-        return work
-    return work.infer if isinstance(work, RunTool) else None
-
-
 class Command(Struct, frozen=True, omit_defaults=True):
     """What a person or a host asks of an agent, from this process or another."""
 

@@ -19,7 +19,6 @@ from tickwork.components.jobs import (
     RunScript,
     RunTool,
     Work,
-    model_call_of,
 )
 from tickwork.components.text import clean
 from tickwork.components.tick import SlotPools, Tick
@@ -51,7 +50,9 @@ def enqueue(tick: Tick, agent: Agent, key: str | int, work: Work) -> None:
     """Queue a job for a slot in its pool."""
     pools = tick.pools
     pool = pools.tools
-    call = model_call_of(work)
+    call = work.infer if isinstance(work, RunTool) else None
+    if isinstance(work, Infer):
+        call = work
     if call:
         pool = _model_pool(pools, agent.run, call)
     elif isinstance(work, RunScript):
@@ -59,7 +60,7 @@ def enqueue(tick: Tick, agent: Agent, key: str | int, work: Work) -> None:
     elif isinstance(work, ReadShared | AskShared):
         pool = pools.shared_regions
     pools.arrivals += 1
-    job = agent.jobs[key] = Job(agent, key, work, pool, pools.arrivals)
+    job = agent.jobs[key] = Job(agent, key, work, pool, pools.arrivals, call)
     agent.run.busy += 1
     pool.queue.append(job)
     pools.waiting[pool] = None

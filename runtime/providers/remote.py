@@ -180,16 +180,7 @@ class Remote:
     ) -> Reply:
         """Send a request, and again in a simpler form if it is rejected or must be continued."""
         usual, path = self._dialect(request.model)
-        # A server may have refused only the value of a parameter, which other runs do not send.
-        values = {
-            name: (request.model, name, repr(request.parameters[name]))
-            for name in SAMPLING.intersection(request.parameters)
-        }
-        dialect = usual
-        known = {name for name, value in values.items() if value in self._refused_values}
-        if known:
-            dialect = copy(usual)
-            dialect.refused = usual.refused | known
+        dialect = self._without_refused_values(usual, request) if self._refused_values else usual
         failed = dialect
         reader = dialect.reader(request, on_text)
         more = None
@@ -219,9 +210,7 @@ class Remote:
                 message = f"{self.endpoint.address} sent no valid {api} reply ({cause})"
                 raise ProviderError(message, "outage").because("reply_unreadable") from None
             if dialect is not usual:  # Only success shows that what was left out was the cause.
-                refused = shown_refused(request, failed, dialect) - usual.refused
-                usual.refused |= refused - values.keys()
-                self._refused_values.update(values[name] for name in refused & values.keys())
+                self._learn(usual, request, shown_refused(request, failed, dialect))
             more = reader.resume
             full = reader.usage.output_tokens >= request.max_output_tokens
             if not more or full or continued >= MAX_CONTINUATIONS:
@@ -236,6 +225,24 @@ class Remote:
             continued += 1
             reader.resume = None
             reader.stop = None
+
+    def _learn(self, usual: Dialect, request: Request, refused: set[str]) -> None:
+        """Remember what a server refuses. Of a sampling parameter, that may be only its value."""
+        for name in refused - usual.refused:
+            if name in SAMPLING and name in request.parameters:
+                self._refused_values.add(_setting(request, name))
+            else:
+                usual.refused.add(name)
+
+    def _without_refused_values(self, usual: Dialect, request: Request) -> Dialect:
+        """Return a dialect that leaves out each parameter whose value the server has refused."""
+        given = SAMPLING.intersection(request.parameters)
+        refused = {name for name in given if _setting(request, name) in self._refused_values}
+        if not refused:
+            return usual
+        dialect = copy(usual)
+        dialect.refused = usual.refused | refused
+        return dialect
 
     async def _wait_for_sibling(self, request: Request) -> Callable[[], None] | None:
         """Wait until a shared prefix is cached. The first call gets a function to announce that."""
@@ -276,6 +283,10 @@ class Remote:
         if re.match(r"HTTP (3..|404|405)", str(error)):
             return f"{text} Check the model name, and that {endpoint.address} uses {api}."
         return text
+
+
+def _setting(request: Request, parameter: str) -> tuple[str, str, str]:
+    return request.model, parameter, repr(request.parameters[parameter])
 
 
 def _headers(dialect: Dialect, secret: Secret, request: Request | None = None) -> dict[str, str]:

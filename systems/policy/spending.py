@@ -83,7 +83,7 @@ def fund(tick: Tick, job: Job, work: Infer) -> bool:
     agent = job.agent
     request = work.request
     accounts = agent.accounts
-    budgets = _budgets(agent)
+    budgets = [one for one in (*agent.budgets, *accounts) if one.limits]
     if not budgets and (not accounts or all(_is_current(tick, job, one) for one in accounts)):
         return True
     if not _has_time(tick, agent, budgets):

@@ -6,8 +6,8 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from tickwork import Blueprint, BlueprintError, World
-from tickwork.blueprints.editors import json_schema
 from tickwork.blueprints.scripts import python_files
+from tickwork.runtime.cli.editors import json_schema
 from tickwork.runtime.loading.sources import Sources
 from tickwork.testing import ScriptedModel, call
 

@@ -5,9 +5,9 @@ import tomllib
 import pytest
 
 from tickwork.blueprints.blueprint import Blueprint
-from tickwork.blueprints.editors import json_schema, mermaid
 from tickwork.blueprints.lint import lint
 from tickwork.blueprints.schemas import compile_schema
+from tickwork.runtime.cli.editors import json_schema, mermaid
 
 LOOP = """
 [stages.write]

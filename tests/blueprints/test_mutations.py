@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tickwork.blueprints.blueprint import Blueprint
-from tickwork.blueprints.editors import mermaid
 from tickwork.blueprints.errors import BlueprintError
 from tickwork.blueprints.lint import lint
+from tickwork.runtime.cli.editors import mermaid
 
 WORDS = """
 plan scan report task input conversation stage_instructions tool_results tree bash shell 30% nan%

@@ -9,9 +9,9 @@ import pytest
 import tomli_w
 
 from tickwork.blueprints.blueprint import Blueprint
-from tickwork.blueprints.editors import json_schema
 from tickwork.blueprints.errors import BlueprintError
 from tickwork.blueprints.stages import Hooks, Stage
+from tickwork.runtime.cli.editors import json_schema
 from tickwork.runtime.config import Config
 from tickwork.runtime.home import load_config
 

@@ -11,11 +11,11 @@ import click
 
 from tickwork.blueprints.blueprint import Blueprint
 from tickwork.blueprints.definition import named_models
-from tickwork.blueprints.editors import json_schema, mermaid
 from tickwork.blueprints.errors import BlueprintError, Problem
 from tickwork.blueprints.library import MANIFESTS
 from tickwork.blueprints.lint import lint
 from tickwork.runtime import home
+from tickwork.runtime.cli.editors import json_schema, mermaid
 from tickwork.runtime.cli.formatting import many
 from tickwork.runtime.cli.options import json_option
 from tickwork.runtime.cli.terminal import note, out, out_json

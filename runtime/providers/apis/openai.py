@@ -41,6 +41,7 @@ class OpenAIDialect(Dialect):
             endpoint.is_openrouter or endpoint.preset == "bedrock"
         )
         self._takes_cache_key = self.native or resold
+        self._takes_session = endpoint.is_openrouter
         self.breakpoint: Json = {}  # The fields that end a cached part of the system prompt.
         if self._takes_cache_key and families.openai_takes_breakpoints(name):
             self.breakpoint = _BREAKPOINT
@@ -66,7 +67,7 @@ class OpenAIDialect(Dialect):
         if self._takes_cache_key:
             body["prompt_cache_key"] = _cache_key(request)
         # A session keeps the requests with the host that has their cache.
-        if self.endpoint.is_openrouter and request.system:
+        if self._takes_session and request.system:
             body["session_id"] = _cache_key(request)
         is_one_off = request.memo is None and len(request.messages) == 1
         if is_one_off and self.breakpoint is _BREAKPOINT:

@@ -174,7 +174,9 @@ async def test_the_report_names_sources_and_gaps_without_contacting_anything(lab
 
 async def test_the_examples_in_the_docs_work(lab):
     page = (Path(__file__).parents[3] / "docs" / "providers.md").read_text(encoding="utf-8")
-    examples, names = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)), {}
+    blocks = re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)
+    examples = {language: text for language, text in blocks if "[stages." not in text}
+    names = {}
     exec(examples["python"], names)
     gateway = lab.gateway({"shout": names["Shouter"]()}, **tomllib.loads(examples["toml"]))
     assert (await lab.agent_of(gateway, "shout/anything").step()).text == "BEGIN."

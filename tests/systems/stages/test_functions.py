@@ -12,7 +12,7 @@ from support.waiting import outcome, soon
 from support.worlds import StrictModel, blueprint, play, world_for
 from tickwork import Blueprint, BlueprintError, UsageError, World, run_sync, tool
 from tickwork import events as ev
-from tickwork.blueprints.editors import mermaid
+from tickwork.runtime.cli.editors import mermaid
 from tickwork.runtime.recordings.replay import replay
 from tickwork.runtime.store import recording_file
 from tickwork.testing import call
