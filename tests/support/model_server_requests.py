@@ -243,7 +243,8 @@ def read_responses(body, headers):
         kind = item.get("type", "message")
         if kind == "reasoning":
             require("id" in following, "reasoning provided without its required following item")
-            items.append(Item("thought", "", item["encrypted_content"]))
+            summary = "\n\n".join(part["text"] for part in item["summary"])
+            items.append(Item("thought", summary, item["encrypted_content"]))
         elif kind == "configuration_update":
             require(following.get("type") != kind, "configuration updates may not be adjacent")
             items.append(Item("effort", item["reasoning"]["effort"]))
