@@ -124,6 +124,7 @@ class Cursor:
     call: ev.ModelCalled | None = None
     reply: Entry = NO_REPLY
     stop: str = "end"
+    declined: bool = False  # In this turn, the model was offered a call and chose none.
     withheld: int = 0  # How many tokens `Agent.withheld` adds to the next request.
     round: Round = field(default_factory=Round)
     fan: FanOut | None = None

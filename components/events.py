@@ -520,7 +520,7 @@ class ModelReplied(Event):
 
     entry: Entry
     usage: Usage
-    stop: Literal["end", "length", "refusal"] = "end"
+    stop: Literal["end", "length", "refusal", "no_call"] = "end"
     # This is what the `after_inference` hook returned. The entry has the hook's text already.
     verdict: ToolOutput | None = None
     # This many tokens of a cut-off reply are kept back until the hook can see the whole.

@@ -122,7 +122,8 @@ class Reply(Struct):
     reasoning: Reasoning | None = None
     # A provider gives the token counts, and the runtime fills in `calls` and the cost.
     usage: Usage = Usage()
-    stop: Literal["end", "length", "refusal"] = "end"
+    # Only the runtime sets "no_call", for a model that has declined a `Request.retry`.
+    stop: Literal["end", "length", "refusal", "no_call"] = "end"
     warnings: tuple[str, ...] = ()
     service_tier: str = ""  # The tier that served the call, if the provider names it.
     found: Findings | None = None  # Only the reply to a `Request.search` has this.

@@ -1,7 +1,7 @@
 """When a model's next reply must be a valid call, since its last had a malformed one or none.
 
 Some servers can hold a reply to a schema. Only the form is forced: unless the stage cannot end
-without the call, the model may choose any of its tools, or answer with no call.
+without the call, the model may choose any of its tools. If it chooses none, it is asked to answer.
 """
 
 import msgspec
@@ -35,6 +35,8 @@ def call_retry(agent: Agent, allowed: tuple[str, ...] | None) -> CallRetry | Non
     owed = owed_tool(agent)
     if not cursor.reply.calls and owed in cursor.tries and owed in tools:
         return CallRetry((owed,), required=True, typed=(owed,))
+    if cursor.declined:  # Asking again could send the model round in a circle.
+        return None
     rejected = [call for call in cursor.reply.calls if call.id in failed and call.name in tools]
     # A forced type could bend a value unnoticed, unless the model has been told what was wrong.
     typed = tuple(call.name for call in rejected if _misfits(agent, call, tools[call.name]))

@@ -13,6 +13,7 @@ from tickwork.systems.stage_hooks import run_hook
 from tickwork.systems.stages.transitions import chat_goes_on
 
 CUT_THOUGHT = "The output limit was reached before your answer began. Think less, and answer now."
+ANSWER_INSTEAD = "You have chosen to call no tool. Give your whole answer now."
 
 
 def act_on_reply(tick: Tick, agent: Agent) -> None:
@@ -42,6 +43,9 @@ def act_on_reply(tick: Tick, agent: Agent) -> None:
                 "bad_tool_calls",
             )
         _run_batch(tick, agent)
+    elif cursor.stop == "no_call":
+        notify(tick, agent, ANSWER_INSTEAD)
+        move(tick, agent, "ready")
     elif cursor.stop == "length" and cursor.faults <= MAX_FAULTS:
         # For a withheld reply, the notice goes with its text, outside the window.
         if not cursor.withheld:

@@ -51,6 +51,8 @@ def _replied(agent: Agent, event: ev.ModelReplied) -> None:
     cursor.faults = cursor.faults + 1 if faulty else 0
     cursor.reply = entry
     cursor.stop = event.stop
+    if event.stop == "no_call":
+        cursor.declined = True
     cursor.withheld = event.withheld
     agent.replies += 1
     agent.idle_entries = 0

@@ -83,6 +83,7 @@ def _delivered(agent: Agent, event: ev.MessageDelivered) -> None:
         cursor.iterations = cursor.faults = 0
         cursor.repetition = Repetition()
         cursor.stop = "end"
+        cursor.declined = False
         agent.said = ""
         agent.submission = None
 

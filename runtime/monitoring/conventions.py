@@ -16,7 +16,7 @@ _PROVIDERS = {
     "google": "gcp.gemini",
     "vertex": "gcp.vertex_ai",
 }
-_FINISH = {"end": "stop", "length": "length", "refusal": "content_filter"}
+_FINISH = {"end": "stop", "length": "length", "refusal": "content_filter", "no_call": "stop"}
 
 
 def model(id: str) -> Attributes:

@@ -121,7 +121,7 @@ class ModelClient(Struct):
 
         def feed(text: str) -> None:
             meter.output_tokens += estimate(text)
-            if shown and not (calls and request.retry):  # Such a reply may be JSON around its text.
+            if shown:
                 shown.feed(text)
 
         try:

@@ -133,7 +133,8 @@ def _nudged(tick: Tick, agent: Agent) -> bool:
     text = (stage.nudge.text or NUDGE).replace("{stage}", stage.name).replace("{regions}", required)
     tools = (name for name in stage.tools.by_name if name not in HOUSEKEEPING)
     text = text.replace("{tools}", ", ".join(tools))
-    if not agent.capped and send_back(tick, agent, NUDGED, stage.nudge.max, text):
+    is_settled = agent.capped or cursor.declined
+    if not is_settled and send_back(tick, agent, NUDGED, stage.nudge.max, text):
         return True
     if stage.nudge.max:
         warn(tick, agent, f"{place(agent)} ended without using any of its tools")

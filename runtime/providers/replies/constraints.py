@@ -7,7 +7,9 @@ from tickwork.components.inference import CallRetry, Request
 from tickwork.runtime.providers.codec import Json, decode, encode
 from tickwork.runtime.providers.replies.text_calls import json_in
 
-_NO_CALL = "no_call"
+# A model declines by this name, which no tool can have. The schema has no place for its answer,
+# since a small model fills any free text with talk about the call, and ends it at the first quote.
+_NO_TOOL = "no tool"
 
 
 def with_instruction(request: Request, retry: CallRetry) -> Request:
@@ -15,7 +17,7 @@ def with_instruction(request: Request, retry: CallRetry) -> Request:
     name = retry.tools[0] if len(retry.tools) == 1 else "TOOL"
     text = f'Reply with only JSON. To call a tool: {{"name": "{name}", "arguments": {{...}}}}'
     if not retry.required:
-        text += f'\nIf no tool should be called: {{"{_NO_CALL}": "YOUR WHOLE ANSWER"}}'
+        text += f'\nIf no tool should be called: {{"name": "{_NO_TOOL}"}}'
     # The next request will not have this message, so it must stay out of the memo.
     return replace(request, messages=(*request.messages, Entry(0, "user", text)), memo=None)
 
@@ -32,7 +34,7 @@ def reply_schema(retry: CallRetry, typed: dict[str, Json]) -> Json:
         definitions[f"tool{number}"] = decode(moved)
         options.append(_object({"name": {"const": name}, "arguments": {"$ref": place}}))
     if not retry.required:
-        options.append(_object({_NO_CALL: {"type": "string"}}))
+        options.append(_object({"name": {"const": _NO_TOOL}}))
     return {"anyOf": options, "$defs": definitions}
 
 
@@ -45,11 +47,7 @@ def _object(properties: Json) -> Json:
     }
 
 
-def answer_in(text: str, *, cut_off: bool) -> str | None:
-    """Return the answer of a model that has declined to call a tool, or else None."""
-    if cut_off:  # Its JSON cannot be continued, so the answer is asked for again.
-        start = "".join(text.split()).removeprefix("```json")
-        return "" if start.startswith(f'{{"{_NO_CALL}":') else None
+def declines(text: str) -> bool:
+    """Whether this reply chooses to call no tool."""
     value = json_in(text)
-    answer = value.get(_NO_CALL) if isinstance(value, dict) else None
-    return answer if isinstance(answer, str) else None
+    return isinstance(value, dict) and value.get("name") == _NO_TOOL

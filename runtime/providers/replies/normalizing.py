@@ -12,7 +12,7 @@ from tickwork.components.models import ModelInfo, Usage, requested_tier
 from tickwork.components.text import clean, estimate
 from tickwork.runtime.providers.codec import object_text
 from tickwork.runtime.providers.protocol import OnText
-from tickwork.runtime.providers.replies.constraints import answer_in
+from tickwork.runtime.providers.replies.constraints import declines
 from tickwork.runtime.providers.replies.text_calls import (
     IN_PROSE,
     may_be_example,
@@ -100,10 +100,9 @@ def normalise(
     calls = reply.calls
     stop = reply.stop
     given = reply.usage
-    retry = request.retry
-    answer = answer_in(text, cut_off=stop == "length") if retry and not retry.required else None
-    if answer is not None:
-        text = clean(answer)
+    if request.retry and not calls and declines(text):
+        text = ""
+        stop = "no_call"
     elif text_calls and not calls and stop != "refusal":
         prose, calls = read_calls(text, [spec.name for spec in request.tools])
         doubtful = bool(calls) and may_be_example(prose, text)

@@ -32,6 +32,7 @@ function remarks(memory, step) {
     asides && `Summaries, and attempts that gave no reply, took ${many(asides, "more call")}${asideCost ? `, for ${dollars(asideCost)}` : ""}.`,
     step.stop === "length" && "The output limit cut the reply off.",
     step.stop === "refusal" && "The model refused.",
+    step.stop === "no_call" && "The model chose to call no tool.",
     ...(memory.failures.get(step.step) ?? []).map((one) => `An attempt failed (${one.kind}): ${one.message}`),
   ].filter(Boolean).join(" ");
 }

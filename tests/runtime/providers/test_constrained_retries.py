@@ -10,11 +10,11 @@ from pydantic import BaseModel
 
 from support.model_server import Answer, ModelServer, call, script
 from support.worlds import blueprint
-from tickwork import World, tool
+from tickwork import World, events, tool
 
 BOOKING = {"name": "book", "arguments": {"trip": {"city": "Oslo"}}}
 CALL = json.dumps(BOOKING)
-DECLINED = {"no_call": "It was an example."}
+DECLINED = {"name": "no tool"}
 
 
 class Trip(BaseModel):
@@ -22,7 +22,7 @@ class Trip(BaseModel):
 
 
 async def served(*answers, api="openai-chat", model="m", more="", keys=None, **options):
-    """Return the run's result, the requests, the trips that were booked and the streamed text."""
+    """Return the run's result, the requests and the trips that were booked."""
     booked = []
 
     @tool
@@ -67,7 +67,7 @@ def allows(seen, reply):
         "I will not cancel anything.",
     ],
 )
-async def test_the_retry_is_a_valid_call_of_any_tool_or_an_answer(mistake):
+async def test_the_retry_is_a_valid_call_of_any_tool_or_of_none(mistake):
     result, seen, booked = await served(mistake, CALL, "Done.")
     assert (result.output, booked) == ("Done.", ["Oslo"])
     assert list(map(is_constrained, seen)) == [False, True, False]
@@ -77,19 +77,43 @@ async def test_the_retry_is_a_valid_call_of_any_tool_or_an_answer(mistake):
     assert allows(seen[1], {"name": "cancel", "arguments": {}})
     assert not allows(seen[1], {"name": "refund", "arguments": {}})
     assert not any(name in seen[1].items[-1].text for name in ("book", "cancel"))
-    assert '{"no_call"' in seen[1].text and '{"no_call"' not in seen[2].text
+    assert json.dumps(DECLINED) in seen[1].text and json.dumps(DECLINED) not in seen[2].text
 
 
 async def test_a_call_that_was_only_an_example_is_not_forced():
     example = f"You would send:\n```json\n{CALL}\n```"
-    result, seen, booked = await served(example, json.dumps(DECLINED))
+    result, seen, booked = await served(example, json.dumps(DECLINED), example, example)
     assert "You would send:" in seen[1].of("assistant")[0]
-    assert (result.output, booked) == ("It was an example.", [])
+    assert list(map(is_constrained, seen)) == [False, True, False, False]
+    assert (result.output, booked) == (example, [])
 
 
-async def test_an_answer_that_was_cut_off_inside_its_json_is_asked_for_again():
-    result, seen, _ = await served(CALL[:-1], Answer('{"no_call": "It w', stop="length"), "No.")
-    assert result.output == "No." and not is_constrained(seen[2])
+@pytest.mark.parametrize("first", [CALL[:-1], "There is no need."])
+async def test_a_model_that_declines_answers_in_its_own_words_and_is_not_nudged_again(first):
+    answer = 'You said "Go", but not where.'
+    result, seen, booked = await served(first, json.dumps(DECLINED), answer)
+    assert (result.output, booked) == (answer, [])
+    assert list(map(is_constrained, seen)) == [False, True, False]
+    assert "Give your whole answer" in seen[2].items[-1].text
+
+
+async def test_a_chat_shows_no_refusal_to_call_and_constrains_its_next_turn_again():
+    @tool
+    def book(trip: Trip) -> str:
+        """Book a trip."""
+        return "Booked."
+
+    answers = script(CALL[:-1], json.dumps(DECLINED), "Where to?", CALL[:-1], CALL, "Done.")
+    with ModelServer(answers) as server:
+        config = {"default_model": "lab/m", "providers": {"lab": server.provider("openai-chat")}}
+        async with World(config, tools=[book]) as world:
+            chat = blueprint('[stages.a]\nmode = "chat"\navailable_tools = ["book"]')
+            run = await world.spawn(chat, allow=["*"])
+            turn = run.turn("Book a trip.")
+            pieces = [event.text async for event in turn if isinstance(event, events.TextDelta)]
+            assert "".join(pieces) == "Where to?"
+            assert await run.ask("Oslo.") == "Done."
+    assert list(map(is_constrained, server.seen)) == [False, True, False, False, True, False]
 
 
 @pytest.mark.parametrize(
@@ -101,8 +125,8 @@ async def test_an_answer_that_was_cut_off_inside_its_json_is_asked_for_again():
     ],
 )
 async def test_nothing_is_forced_unless_the_form_of_a_call_was_wrong(first):
-    result, seen, _ = await served(first, *['{"no_call": "No."}'] * 3)
-    assert result.output == '{"no_call": "No."}' and not any(map(is_constrained, seen))
+    result, seen, _ = await served(first, *[json.dumps(DECLINED)] * 3)
+    assert result.data == DECLINED and not any(map(is_constrained, seen))
 
 
 async def test_a_server_that_ignores_the_schema_loses_no_answer():
