@@ -23,6 +23,9 @@ class Block(Struct, frozen=True, gc=False):
     cache: bool = False  # A cache breakpoint follows it; at most three blocks have one.
 
 
+ANSWER_INSTEAD = "You have chosen to call no tool. Give your whole answer now."
+
+
 class CallRetry(Struct, frozen=True, gc=False):
     """The last reply had a call in the wrong form, or lacked one, so the next must be valid."""
 

@@ -46,6 +46,8 @@ def screen(agent: Agent, work: Infer, file: str) -> None:
 
 def withhold(work: Infer, reply: Reply) -> Reply | Hooked:
     """Return the whole reply for the hook, or an outcome with no text if more is to come."""
+    if reply.stop == "no_call":
+        return Hooked(reply, ALLOWED)
     reply = _reworded(reply, work.begun + reply.text)
     if not (work.continues and reply.stop == "length" and reply.text.strip()) or reply.calls:
         return reply

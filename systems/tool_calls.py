@@ -3,6 +3,7 @@
 from tickwork.components import events as ev
 from tickwork.components.agent import Agent
 from tickwork.components.agent_tools import callable_tools
+from tickwork.components.inference import ANSWER_INSTEAD
 from tickwork.components.tick import Tick
 from tickwork.systems.call_checks import advance_call
 from tickwork.systems.context.tool_results import close_round
@@ -13,7 +14,6 @@ from tickwork.systems.stage_hooks import run_hook
 from tickwork.systems.stages.transitions import chat_goes_on
 
 CUT_THOUGHT = "The output limit was reached before your answer began. Think less, and answer now."
-ANSWER_INSTEAD = "You have chosen to call no tool. Give your whole answer now."
 
 
 def act_on_reply(tick: Tick, agent: Agent) -> None:

@@ -41,7 +41,9 @@ def _replied(agent: Agent, event: ev.ModelReplied) -> None:
     window.admit(entry, seen=True)
     if entry.text or entry.calls:
         window.say(entry, event.seq)
-    if not cursor.choosing:
+    if event.stop == "no_call":  # This is no iteration, since the answer is still to come.
+        cursor.declined = True
+    elif not cursor.choosing:
         cursor.iterations += 1
         if entry.text:
             agent.said_last = True
@@ -51,8 +53,6 @@ def _replied(agent: Agent, event: ev.ModelReplied) -> None:
     cursor.faults = cursor.faults + 1 if faulty else 0
     cursor.reply = entry
     cursor.stop = event.stop
-    if event.stop == "no_call":
-        cursor.declined = True
     cursor.withheld = event.withheld
     agent.replies += 1
     agent.idle_entries = 0

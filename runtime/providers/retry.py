@@ -121,7 +121,7 @@ class ModelClient(Struct):
 
         def feed(text: str) -> None:
             meter.output_tokens += estimate(text)
-            if shown:
+            if shown and not (calls and request.retry):  # Such a reply may turn out to decline.
                 shown.feed(text)
 
         try:

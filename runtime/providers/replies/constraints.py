@@ -1,11 +1,12 @@
 """Holding a reply to one valid call, on a server that enforces a JSON schema."""
 
+import re
+
 from msgspec.structs import replace
 
 from tickwork.components.entries import Entry
 from tickwork.components.inference import CallRetry, Request
 from tickwork.runtime.providers.codec import Json, decode, encode
-from tickwork.runtime.providers.replies.text_calls import json_in
 
 # A model declines by this name, which no tool can have. The schema has no place for its answer,
 # since a small model fills any free text with talk about the call, and ends it at the first quote.
@@ -49,5 +50,4 @@ def _object(properties: Json) -> Json:
 
 def declines(text: str) -> bool:
     """Whether this reply chooses to call no tool."""
-    value = json_in(text)
-    return isinstance(value, dict) and value.get("name") == _NO_TOOL
+    return bool(re.search(rf'"name"\s*:\s*"{_NO_TOOL}"', text))

@@ -7,7 +7,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from tickwork.components.entries import ToolCall
-from tickwork.components.inference import Reply, Request
+from tickwork.components.inference import ANSWER_INSTEAD, Reply, Request
 from tickwork.components.models import ModelInfo, Usage, requested_tier
 from tickwork.components.text import clean, estimate
 from tickwork.runtime.providers.codec import object_text
@@ -100,13 +100,15 @@ def normalise(
     calls = reply.calls
     stop = reply.stop
     given = reply.usage
-    if request.retry and not calls and declines(text):
+    if request.retry and not request.retry.required and not calls and declines(text):
         text = ""
         stop = "no_call"
     elif text_calls and not calls and stop != "refusal":
         prose, calls = read_calls(text, [spec.name for spec in request.tools])
         doubtful = bool(calls) and may_be_example(prose, text)
-        if doubtful and IN_PROSE in request.messages[-1].text:  # The model insists on its text.
+        last = request.messages[-1].text if calls else ""
+        insists = doubtful and IN_PROSE in last
+        if insists or (prose and ANSWER_INSTEAD in last):
             calls = ()
             warnings = (*warnings, "a reply had a tool call in its text that was not run")
         elif calls:

@@ -129,11 +129,6 @@ def _is_call_with_other_keys(text: str, tools: Collection[str]) -> bool:
     return named and ("arguments" in value or "args" in value)
 
 
-def json_in(text: str) -> Any:
-    """Return the value of a text that is only JSON, in a code block or not, or else None."""
-    return _json(text[_skip_wrapper(text, 0) :].rstrip("` \r\n"))
-
-
 def name_in(text: str) -> str:
     """Return the name of the tool that a malformed call seems to be for."""
     found = _NAME.search(text)

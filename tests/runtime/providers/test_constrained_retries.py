@@ -21,7 +21,9 @@ class Trip(BaseModel):
     city: str
 
 
-async def served(*answers, api="openai-chat", model="m", more="", keys=None, **options):
+async def served(
+    *answers, api="openai-chat", model="m", more="", keys=None, folder=None, **options
+):
     """Return the run's result, the requests and the trips that were booked."""
     booked = []
 
@@ -41,7 +43,7 @@ async def served(*answers, api="openai-chat", model="m", more="", keys=None, **o
         config = {"default_model": f"lab/{model}", "providers": providers}
         async with World(config, tools=[book, cancel]) as world:
             text = f'[stages.a]\navailable_tools = ["book", "cancel"]\n{more}'
-            run = await world.spawn(blueprint(text), "Go.", allow=["*"], **options)
+            run = await world.spawn(blueprint(text, folder), "Go.", allow=["*"], **options)
             return await run.result(), server.seen, booked
 
 
@@ -80,21 +82,33 @@ async def test_the_retry_is_a_valid_call_of_any_tool_or_of_none(mistake):
     assert json.dumps(DECLINED) in seen[1].text and json.dumps(DECLINED) not in seen[2].text
 
 
-async def test_a_call_that_was_only_an_example_is_not_forced():
-    example = f"You would send:\n```json\n{CALL}\n```"
-    result, seen, booked = await served(example, json.dumps(DECLINED), example, example)
-    assert "You would send:" in seen[1].of("assistant")[0]
-    assert list(map(is_constrained, seen)) == [False, True, False, False]
+@pytest.mark.parametrize("shown", [f"```json\n{CALL}\n```", CALL])
+async def test_a_call_that_was_only_an_example_is_not_forced(shown):
+    example = f"You would send:\n{shown}"
+    result, seen, booked = await served(example, json.dumps(DECLINED), example)
+    assert ("You would send:" in seen[1].text) == (shown != CALL)
+    assert list(map(is_constrained, seen)) == [False, True, False]
     assert (result.output, booked) == (example, [])
 
 
 @pytest.mark.parametrize("first", [CALL[:-1], "There is no need."])
 async def test_a_model_that_declines_answers_in_its_own_words_and_is_not_nudged_again(first):
     answer = 'You said "Go", but not where.'
-    result, seen, booked = await served(first, json.dumps(DECLINED), answer)
+    result, seen, booked = await served(
+        first, json.dumps(DECLINED), answer, more="max_iterations = 2"
+    )
     assert (result.output, booked) == (answer, [])
     assert list(map(is_constrained, seen)) == [False, True, False]
     assert "Give your whole answer" in seen[2].items[-1].text
+
+
+async def test_a_hook_sees_the_answer_and_not_the_choice_of_no_tool(tmp_path):
+    (tmp_path / "hooks.py").write_text("def after_inference(ctx):\n    assert ctx.text\n")
+    hooks = 'hooks = { after_inference = "hooks.py" }'
+    result, _, _ = await served(
+        "No need.", json.dumps(DECLINED), "No.", more=hooks, folder=tmp_path
+    )
+    assert (result.status, result.output) == ("complete", "No.")
 
 
 async def test_a_chat_shows_no_refusal_to_call_and_constrains_its_next_turn_again():
@@ -103,7 +117,8 @@ async def test_a_chat_shows_no_refusal_to_call_and_constrains_its_next_turn_agai
         """Book a trip."""
         return "Booked."
 
-    answers = script(CALL[:-1], json.dumps(DECLINED), "Where to?", CALL[:-1], CALL, "Done.")
+    amid_prose = f"No booking is needed.\n{json.dumps(DECLINED)}"
+    answers = script(CALL[:-1], amid_prose, "Where to?", CALL[:-1], CALL, "Done.")
     with ModelServer(answers) as server:
         config = {"default_model": "lab/m", "providers": {"lab": server.provider("openai-chat")}}
         async with World(config, tools=[book]) as world:
