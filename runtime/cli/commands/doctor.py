@@ -36,7 +36,7 @@ EXTRAS = {
 
 @click.command()
 @click.option("--model", "-m", metavar="PROVIDER/NAME", help="Check this model as the default.")
-@click.option("--live", is_flag=True, help="Test the model with real calls, for a few cents.")
+@click.option("--live", is_flag=True, help="Test the model with real calls, for about 15 cents.")
 @json_option
 def doctor(model: str | None, live: bool, as_json: bool) -> None:
     """Say which providers, models, windows and prices are in effect, and what is missing."""
