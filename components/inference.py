@@ -23,6 +23,7 @@ class Block(Struct, frozen=True, gc=False):
     cache: bool = False  # A cache breakpoint follows it; at most three blocks have one.
 
 
+# The engine says this to a model that has declined a `CallRetry`, and the gateway looks for it.
 ANSWER_INSTEAD = "You have chosen to call no tool. Give your whole answer now."
 
 
@@ -30,7 +31,7 @@ class CallRetry(Struct, frozen=True, gc=False):
     """The last reply had a call in the wrong form, or lacked one, so the next must be valid."""
 
     tools: tuple[str, ...]  # The call is of one of these.
-    required: bool = False  # Unless the call is required, the model may answer in its place.
+    required: bool = False  # Unless the call is required, the model may decline to make it.
     typed: tuple[str, ...] = ()  # The arguments of these tools are also held to their types.
 
 

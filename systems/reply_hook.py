@@ -45,7 +45,10 @@ def screen(agent: Agent, work: Infer, file: str) -> None:
 
 
 def withhold(work: Infer, reply: Reply) -> Reply | Hooked:
-    """Return the whole reply for the hook, or an outcome with no text if more is to come."""
+    """Return the whole reply for the hook, or an outcome with no text if more is to come.
+
+    More is to come after a reply that was cut off, and after the choice of no tool.
+    """
     if reply.stop == "no_call":
         return Hooked(reply, ALLOWED)
     reply = _reworded(reply, work.begun + reply.text)

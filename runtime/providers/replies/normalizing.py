@@ -106,9 +106,7 @@ def normalise(
     elif text_calls and not calls and stop != "refusal":
         prose, calls = read_calls(text, [spec.name for spec in request.tools])
         doubtful = bool(calls) and may_be_example(prose, text)
-        last = request.messages[-1].text if calls else ""
-        insists = doubtful and IN_PROSE in last
-        if insists or (prose and ANSWER_INSTEAD in last):
+        if calls and _insists_on_text(request, prose, doubtful=doubtful):
             calls = ()
             warnings = (*warnings, "a reply had a tool call in its text that was not run")
         elif calls:
@@ -134,6 +132,12 @@ def normalise(
             cost += reply.found.searches * (model.search_fee or 0)
     usage = Usage(*counts, cost)
     return replace(reply, text=text, calls=calls, usage=usage, stop=stop, warnings=warnings)
+
+
+def _insists_on_text(request: Request, prose: str, *, doubtful: bool) -> bool:
+    """Whether a model repeats a likely example, or writes a call after it chose to make none."""
+    last = request.messages[-1].text
+    return (doubtful and IN_PROSE in last) or (bool(prose) and ANSWER_INSTEAD in last)
 
 
 def _unpriced_tier(model: ModelInfo, tier: str) -> list[str]:
